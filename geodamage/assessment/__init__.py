@@ -1,0 +1,1 @@
+"""The method: blocks, tiles, classifying on Dask, the vote and accuracy."""

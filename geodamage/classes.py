@@ -1,0 +1,32 @@
+"""The damage scale and the units of the method, defined once."""
+
+SLIGHT, MODERATE, SEVERE = "slight", "moderate", "severe"
+NO_BUILDINGS, NOT_ASSESSED = "no_buildings", "not_assessed"
+BACKGROUND = "background"
+
+GRADES = (SLIGHT, MODERATE, SEVERE)  # mildest first
+TILE_CLASSES = (*GRADES, BACKGROUND)
+BLOCK_CLASSES = (*GRADES, NO_BUILDINGS, NOT_ASSESSED)
+
+# Share of damaged buildings: moderate from the first, severe above the second.
+MODERATE_FROM, SEVERE_ABOVE = 0.5, 0.7
+
+# What a cell of a cover map can show.
+COVER = ("ground", "building", "rubble", "unseen")
+GROUND, BUILDING, RUBBLE, UNSEEN = range(len(COVER))
+
+PIXEL_M = 0.5
+WINDOW_PX = 224
+CELL_PX = 8
+WINDOW_M = WINDOW_PX * PIXEL_M
+CELL_M = CELL_PX * PIXEL_M
+WINDOW_CELLS = WINDOW_PX // CELL_PX
+
+
+def grade(rate: float) -> str:
+    """Return the class for a share of damaged buildings.
+
+    >>> [grade(rate) for rate in (0.49, 0.5, 0.7, 0.71)]
+    ['slight', 'moderate', 'moderate', 'severe']
+    """
+    return SEVERE if rate > SEVERE_ABOVE else MODERATE if rate >= MODERATE_FROM else SLIGHT

@@ -1,0 +1,42 @@
+"""The command line. A command imports its workflow only when it runs, so `--help` is instant."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from geodamage import __version__
+from geodamage.cli import evaluate, mapping, report
+from geodamage.errors import GeodamageError
+
+# QGIS's shell points these at its own data, which does not fit the libraries installed here.
+FOREIGN_SETTINGS = ("PROJ_LIB", "PROJ_DATA", "GDAL_DATA", "GDAL_DRIVER_PATH")
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except GeodamageError as error:
+            raise click.ClickException(" ".join(str(error).split())) from error
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def main() -> None:
+    """Grade earthquake damage by street block from one overhead image, offline.
+
+    Start with: geodamage map ortho.tif --roads roads.shp
+    """
+    for name in FOREIGN_SETTINGS:
+        if name in os.environ and not Path(os.environ[name]).is_relative_to(sys.prefix):
+            del os.environ[name]
+
+
+for module in (mapping, report, evaluate):
+    main.add_command(module.command)

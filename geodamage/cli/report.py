@@ -1,0 +1,21 @@
+"""geodamage report"""
+
+from typing import Any
+
+import click
+
+from geodamage.cli import options
+
+
+@click.command("report", short_help="Rebuild the outputs with your corrections.")
+@options.folder
+@options.handing_over
+def command(folder: str, **arguments: Any) -> None:
+    """Rebuild the maps, report and exports in FOLDER with the classes that you set in `verified`.
+
+    Other blocks stay as they are. To let the model learn from your labels, use refit.
+    """
+    from geodamage.display import terminal
+    from geodamage.workflows import report
+
+    terminal.show_map(report(folder, **arguments), folder)

@@ -1,0 +1,1 @@
+"""What people look at: QGIS styles, the web map, the briefing and exports."""

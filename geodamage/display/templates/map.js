@@ -1,0 +1,177 @@
+// Folium makes the map further down the page, so this waits for it.
+addEventListener("DOMContentLoaded", () => {
+  const map = {{ map_name }};
+  const data = {{ data|tojson }};
+  const classes = {{ palette.CLASSES|tojson }}; // name: [colour, label, opacity]
+  const rates = {{ palette.RATES|tojson }};
+  const collapseColour = {{ palette.COLLAPSE.colour|tojson }};
+  const reviewColour = {{ palette.REVIEW.colour|tojson }};
+  const wrongColour = {{ palette.DISAGREES.colour|tojson }};
+  const byId = (id) => document.getElementById(id);
+  const CLOSE_ZOOM = 16.5;
+
+  function rings(outline) {
+    return outline.map((steps) => {
+      const points = [];
+      for (let i = 0, y = 0, x = 0; i < steps.length; i += 2) {
+        points.push([(y += steps[i]) / 1e6, (x += steps[i + 1]) / 1e6]);
+      }
+      return points;
+    });
+  }
+
+  // Pictures. Each is laid on the map by three of its corners.
+  const Picture = L.Layer.extend({
+    initialize(picture, pane) {
+      this.picture = picture;
+      this.options = { pane };
+      const [a, b, c] = picture.corners;
+      this.bounds = L.latLngBounds([a, b, c, [b[0] + c[0] - a[0], b[1] + c[1] - a[1]]]);
+    },
+    onAdd() {
+      this.image = L.DomUtil.create("img", "picture", this.getPane());
+      this.image.onload = () => this.place();
+      this.image.src = this.picture.url;
+    },
+    onRemove() {
+      this.image.remove();
+    },
+    getEvents() {
+      return { zoom: this.place, viewreset: this.place };
+    },
+    place() {
+      // Half a pixel of overlap hides the seams between pictures.
+      const w = this.image.naturalWidth - 0.5, h = this.image.naturalHeight - 0.5;
+      const [a, b, c] = this.picture.corners.map((p) => map.project(p).subtract(map.getPixelOrigin()));
+      const matrix = [(b.x - a.x) / w, (b.y - a.y) / w, (c.x - a.x) / h, (c.y - a.y) / h, a.x, a.y];
+      this.image.style.transform = `matrix(${matrix})`;
+    },
+  });
+  ["after", "close", "before"].forEach((name, i) => (map.createPane(name).style.zIndex = 250 + i));
+
+  // Blocks.
+  const hatch = Object.assign(document.createElement("canvas"), { width: 8, height: 8 }).getContext("2d");
+  hatch.fillStyle = "rgba(255, 255, 255, 0.5)";
+  hatch.fillRect(0, 0, 8, 8);
+  hatch.strokeStyle = classes.not_assessed[0];
+  hatch.lineWidth = 1.5;
+  hatch.stroke(new Path2D("M-1 9L9 -1M-1 1L1 -1M7 9L9 7"));
+  const hatching = hatch.createPattern(hatch.canvas, "repeat");
+
+  function style(block, view) {
+    const unseen = block.final === "not_assessed";
+    const byRate = view.byRate && !unseen && !block.verified && block.damage_rate !== null;
+    const [colour, , opacity] = byRate ? rates.find(([end]) => block.damage_rate < end)[1] : classes[block.final];
+    const flagged = view.review && block.review_reason !== null;
+    return {
+      fillColor: unseen ? hatching : colour,
+      fillOpacity: Math.min(1, opacity * view.opacity),
+      color: flagged ? reviewColour : "#222",
+      weight: flagged ? 2.5 : view.far ? 0.2 : 0.7,
+    };
+  }
+
+  function popup(block) {
+    const percent = (share) => (share === null ? null : `${Math.round(share * 100)}%`);
+    const area = (m2) => `${m2.toLocaleString("en")} m²`;
+    const degrees = (value, sides) => `${Math.abs(value).toFixed(5)} ${sides[+(value < 0)]}`;
+    const facts = {
+      Streets: block.streets,
+      Position: `${degrees(block.latitude, "NS")}, ${degrees(block.longitude, "EW")}`,
+      District: block.unit,
+      Verified: block.verified && `${block.verified} (the model said ${block.damage})`,
+      Damaged: block.damage_rate === null ? null
+        : `${percent(block.damage_rate)}: ${area(block.damaged_m2)} of ${area(block.building_m2)}`,
+      Collapses: String(block.collapses),
+      Buildings: block.buildings && `${block.damaged_buildings} of ${block.buildings} damaged`,
+      Seen: percent(block.seen_share),
+      Confidence: percent(block.confidence),
+      Check: block.review_reason,
+      Block: block.block_id,
+    };
+    // Text goes in as text: names come from the user's files.
+    const box = document.createElement("div");
+    box.appendChild(document.createElement("h2")).textContent = classes[block.final][1];
+    const table = box.appendChild(document.createElement("table"));
+    for (const fact of Object.entries(facts).filter(([, value]) => value)) {
+      const row = table.insertRow();
+      fact.forEach((text) => (row.insertCell().textContent = text));
+    }
+    return box;
+  }
+
+  const blocks = new Map();
+  data.rows.forEach((row, i) => {
+    const block = Object.fromEntries(data.columns.map((column, j) => [column, row[j]]));
+    if (data.blocks[i].length) {
+      blocks.set(block.block_id, Object.assign(L.polygon(rings(data.blocks[i])), { block }));
+    }
+  });
+  const blockLayer = L.featureGroup([...blocks.values()]);
+  const open = (shape, place) => map.openPopup(popup(shape.block), place, { maxWidth: 280 });
+  blockLayer.on("click", (event) => open(event.propagatedFrom, event.latlng));
+  map.fitBounds(blockLayer.getBounds(), { animate: false });
+
+  // What lies over the blocks lets clicks through to them.
+  map.createPane("marks").style.cssText = "z-index: 420; pointer-events: none";
+  const over = { renderer: L.canvas({ pane: "marks" }), interactive: false };
+  const outlines = (shapes, options) => L.featureGroup(shapes.map((s) => L.polygon(rings(s), { ...over, ...options })));
+  const patches = outlines(data.collapses, { color: collapseColour, weight: 1.8, fill: false });
+  const spots = L.featureGroup(data.collapseSpots.map((spot) =>
+    L.circleMarker(spot, { ...over, color: "#fff", fillColor: collapseColour, fillOpacity: 1 })));
+  const wrong = outlines(data.wrong, { color: wrongColour, weight: 4, dashArray: "2 7", fill: false });
+  outlines(data.units, { color: "#fff", weight: 2, dashArray: "10 6", fill: false }).addTo(map);
+  const closeUps = data.closeUps.map((picture) => new Picture(picture, "close"));
+  const baseMap = L.tileLayer(
+    "https://server.arcgisonline.com/ArcGIS/rest/services/World_Street_Map/MapServer/tile/{z}/{y}/{x}",
+    { attribution: "Street map: Esri and its data providers", maxNativeZoom: 18, maxZoom: 21 });
+  const show = (layer, shown) => (shown ? map.addLayer(layer) : map.removeLayer(layer));
+
+  let drawn = "";
+  function refresh() {
+    const zoom = map.getZoom(), seen = map.getBounds();
+    const view = {
+      byRate: document.querySelector("[name=colour]:checked").value === "rate",
+      opacity: +byId("opacity").value,
+      review: byId("review").checked,
+      far: zoom < 14.5,
+    };
+    if (JSON.stringify(view) !== drawn) {
+      drawn = JSON.stringify(view);
+      blocks.forEach((shape) => shape.setStyle(style(shape.block, view)));
+      spots.setStyle({ radius: view.far ? 1.6 : 3.5, weight: view.far ? 0.4 : 1.2 });
+      byId("class-legend").hidden = view.byRate;
+      byId("rate-legend").hidden = !view.byRate;
+    }
+    show(patches, byId("collapses").checked && zoom >= 15.5);
+    show(spots, byId("collapses").checked && zoom < 18);
+    show(wrong, byId("wrong")?.checked);
+    show(baseMap, byId("base-map").checked);
+    closeUps.forEach((picture) => show(picture, zoom >= CLOSE_ZOOM && seen.intersects(picture.bounds)));
+  }
+
+  const divider = L.DomUtil.create("div", "", map.getPane("marks"));
+  function swipe() {
+    const size = map.getSize(), x = size.x * (byId("swipe")?.value ?? 0);
+    const [a, b] = [[0, 0], [x, size.y]].map((point) => map.containerPointToLayerPoint(point));
+    map.getPane("before").style.clip = `rect(${a.y}px, ${b.x}px, ${b.y}px, ${a.x}px)`;
+    divider.id = x ? "divider" : "";
+    divider.style.cssText = `left: ${b.x}px; top: ${a.y}px; height: ${size.y}px`;
+  }
+
+  data.pictures.forEach((picture) => new Picture(picture, picture.when).addTo(map));
+  if (byId("wrong")) byId("wrong-count").textContent = data.wrong.length;
+  refresh();
+  swipe();
+  blockLayer.addTo(map);
+  map.on("moveend", refresh).on("move resize", swipe);
+  byId("panel").addEventListener("input", () => (refresh(), swipe()));
+  byId("panel").addEventListener("click", (event) => {
+    const shape = blocks.get(event.target.closest("[data-block]")?.dataset.block);
+    if (!shape) return;
+    const bounds = shape.getBounds();
+    map.fitBounds(bounds, { maxZoom: 18.5, animate: false, paddingTopLeft: [0, map.getSize().y * 0.45] });
+    open(shape, [bounds.getNorth(), bounds.getCenter().lng]);
+  });
+  document.body.dataset.ready = "true";
+});

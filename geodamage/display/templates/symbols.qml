@@ -1,0 +1,31 @@
+{# QGIS symbol layers. Sizes are in millimetres, so they hold at every zoom. #}
+{% macro rgba(colour, opacity=1) -%}
+{{ colour[1:3]|int(base=16) }},{{ colour[3:5]|int(base=16) }},{{ colour[5:7]|int(base=16) }},{{ (opacity * 255)|int }}
+{%- endmacro %}
+
+{% macro symbol_layer(kind, options) %}
+<layer class="{{ kind }}" enabled="1" pass="0">
+  <Option type="Map">
+    {% for name, value in options.items() %}
+    <Option type="QString" name="{{ name }}" value="{{ value }}"/>
+    {% endfor %}
+  </Option>
+</layer>
+{% endmacro %}
+
+{% macro fill(colour, opacity, style="solid", edge="#303030", width=0.15) %}
+{{ symbol_layer("SimpleFill", {"color": rgba(colour, opacity), "style": style, "outline_color": rgba(edge), "outline_width": width, "joinstyle": "round"}) }}
+{% endmacro %}
+
+{% macro line(colour, width, style="solid", inside=0) %}
+{{ symbol_layer("SimpleLine", {"line_color": rgba(colour), "line_width": width, "line_style": style, "draw_inside_polygon": inside, "joinstyle": "round"}) }}
+{% endmacro %}
+
+{% macro class_fill(name) %}
+{% set swatch = palette.CLASSES[name] %}
+{% if name == "not_assessed" %}
+{{ fill("#ffffff", 0.45) }}{{ fill(swatch.colour, 1, "diagonal_x") }}
+{% else %}
+{{ fill(swatch.colour, swatch.opacity) }}
+{% endif %}
+{% endmacro %}

@@ -1,0 +1,1 @@
+"""Users' imagery, vector layers and references, read into one clean form."""

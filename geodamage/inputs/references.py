@@ -1,0 +1,116 @@
+"""References and labels: graded polygons, footprints or points, in anyone's wording."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import geopandas as gpd
+import pandas as pd
+
+from geodamage.errors import InputError
+from geodamage.inputs.spreadsheet import SUFFIXES, read_spreadsheet
+from geodamage.inputs.vectors import (
+    POINT,
+    POLYGON,
+    Role,
+    Site,
+    Source,
+    find_column,
+    read_layer,
+    source_name,
+)
+from geodamage.inputs.wording import DESTROYED, INTACT, fold, meanings
+
+LAYER_NAMES = (
+    "^blocks$",
+    "builtupp",
+    "builtupa|grading$",
+    "reference|label|damage",
+    "building|multipolygons",
+)
+OSM_FIELD = "destroyed[:_]building|destroyed_b?u?"  # shapefiles cut it short
+FIELDS = (
+    "damage_gra",
+    "grading",
+    "main_damage_site_class|main_damag|main_dmg",
+    "damage",
+    OSM_FIELD,
+)
+
+
+@dataclass(frozen=True)
+class Wording:
+    """How to read a layer whose labels are not recognised by themselves."""
+
+    column: str | None = None
+    words: Mapping[str, str] = field(default_factory=dict)
+
+
+def read_grades(
+    source: Source, option: str, site: Site, blocks: gpd.GeoDataFrame, wording: Wording
+) -> gpd.GeoDataFrame:
+    """Return the labelled features, with their `meaning`: a block class or a building state."""
+    name = source_name(source)
+    if not isinstance(source, gpd.GeoDataFrame) and Path(source).suffix.lower() in SUFFIXES:
+        source = read_spreadsheet(Path(source), blocks, site.assume_crs)
+        if not source.to_crs(site.crs).intersects(site.area).any():
+            raise InputError(
+                f"{name}: does not overlap the image. Are longitude and latitude swapped?"
+            )
+    layer = read_layer(source, Role(option, (POLYGON, POINT), LAYER_NAMES), site)
+    if "other_tags" in layer:
+        layer["destroyed:building"] = layer.other_tags.str.extract(
+            '"destroyed:building"=>"([^"]*)"'
+        )[0]
+    known = meanings(wording.words)
+    column = _label_column(name, layer, wording.column, known)
+    labels = layer[column].dropna().map(_text)
+    labels = labels[labels.str.strip() != ""]
+    if labels.empty:
+        raise InputError(f"{name}: column {column} holds no label near the image. Fill some in.")
+    if find_column(layer[[column]], OSM_FIELD):  # its value is yes, or the kind of building
+        known = {fold(label): DESTROYED for label in labels.unique()} | {"no": INTACT}
+    meaning = labels.map(fold).map(known)
+    if meaning.isna().any():
+        unknown = labels[meaning.isna()].unique().tolist()
+        raise InputError(
+            f"{name}: unknown label {', '.join(map(repr, unknown[:8]))} in column {column}. "
+            f'Say what it means, as --word "{unknown[0]}=severe" (or destroyed, damaged, intact).'
+        )
+    return gpd.GeoDataFrame(
+        {"meaning": meaning}, geometry=layer.geometry[meaning.index]
+    ).reset_index(drop=True)
+
+
+def _text(label: object) -> str:
+    """A column of codes with a gap in it is read as floats."""
+    return f"{label:g}" if isinstance(label, float) else str(label)
+
+
+def _label_column(
+    name: str, layer: gpd.GeoDataFrame, asked: str | None, known: Mapping[str, str]
+) -> str:
+    attributes = pd.DataFrame(layer.drop(columns="geometry"))
+    columns = {str(column).lower(): str(column) for column in attributes.columns}
+    if asked and asked.lower() in columns:
+        return columns[asked.lower()]
+    if not asked:
+        # In our own files `damage` is the model's answer, which must never pass for a label.
+        if column := columns.get("verified") or find_column(attributes, *FIELDS):
+            return column
+        if column := find_column(attributes, "label|class|grade|subtype"):
+            return column
+        fitting = [
+            str(column)
+            for column, values in attributes.items()
+            if any(
+                known.get(fold(_text(v)), "not_assessed") != "not_assessed"
+                for v in values.dropna().unique()[:50]
+            )
+        ]
+        if len(fitting) == 1:
+            return fitting[0]
+    raise InputError(
+        f"{name}: which column holds the damage labels? Give --label-column one of: "
+        f"{', '.join(columns.values()) or 'it has none'}."
+    )

@@ -1,0 +1,196 @@
+"""Opening imagery: check each file, and settle its place, bands, stretch and collar."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import product
+from pathlib import Path
+
+import geopandas as gpd
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from rasterio import DatasetReader
+from rasterio.enums import ColorInterp
+from rasterio.errors import RasterioError
+from rasterio.features import shapes
+from rasterio.transform import xy
+from rasterio.windows import Window
+from scipy import ndimage
+
+from geodamage.errors import InputError
+from geodamage.inputs.crs import metric_crs, stated_crs
+from geodamage.inputs.imagery import Imagery, Scene, Stretch, file_name, is_remote, opened
+from geodamage.inputs.retry import patiently
+from geodamage.limits import COARSEST_PIXEL_M
+
+COLOURS = ("red", "green", "blue")
+SURVEY_PX = 4096  # collars are traced on a copy no wider than this
+BLANK_TOLERANCE = 4  # of 255; compression leaves a collar not quite black or white
+
+
+def open_imagery(
+    paths: Sequence[str | Path],
+    bands: Sequence[int] | None = None,
+    assume_crs: str | None = None,
+    crs: str | None = None,
+) -> Imagery:
+    """Open scenes under crs, or else under a metric CRS that suits the first."""
+    scenes = []
+    for path in map(str, paths):
+        if not is_remote(path):
+            if not Path(path).exists():
+                raise InputError(f"{path}: no such file. Check the path.")
+            path = str(Path(path).resolve())  # workers have their own current folder
+        try:
+            scene, crs = patiently(path, _open_scene, path, bands, assume_crs, crs)
+        except RasterioError as error:
+            cure = "Check the address and the server" if is_remote(path) else "Copy it again"
+            raise InputError(
+                f"{file_name(path)}: cannot be read as an image. {cure}, or give a GeoTIFF."
+            ) from error
+        scenes.append(scene)
+    if crs is None:
+        raise InputError("No image was given. Name at least one.")
+    return Imagery(tuple(scenes), crs)
+
+
+def _open_scene(
+    path: str, bands: Sequence[int] | None, assume_crs: str | None, crs: str | None
+) -> tuple[Scene, str]:
+    name = file_name(path)
+    with opened(path) as source:
+        points, points_crs = source.gcps
+        if source.transform.is_identity and not points:
+            raise InputError(
+                f"{name}: has no CRS and no place on the ground. Keep its world file beside it, "
+                "or georeference it in QGIS."
+            )
+        placing = points if source.transform.is_identity else source.transform
+        own_crs = stated_crs(name, source.crs or points_crs, assume_crs, source.bounds)
+
+        def placed(shape: shapely.Geometry) -> gpd.GeoSeries:
+            dense = shapely.segmentize(shape, max(source.shape) / 16)
+            moved = shapely.transform(
+                dense, lambda p: np.transpose(xy(placing, p[:, 1], p[:, 0], offset="ul"))
+            )
+            return gpd.GeoSeries([moved], crs=own_crs)
+
+        frame = shapely.box(0, 0, source.width, source.height)
+        x, y = source.width // 2, source.height // 2
+        centre = shapely.box(x, y, x + 1, y + 1)
+        crs = crs or metric_crs(name, placed(centre))
+        pixel_m = placed(centre).to_crs(crs).area.iloc[0] ** 0.5
+        if not pixel_m <= COARSEST_PIXEL_M:
+            raise InputError(
+                f"{name}: its {pixel_m:,.1f} m pixels are too coarse to show buildings. "
+                "Use imagery of 1.5 m or finer."
+            )
+        chosen = _colour_bands(name, source, bands)
+        sample = _sample(name, source, chosen)
+        plain = source.dtypes[0] == "uint8"
+        outline, collar = (
+            shape if shape.is_empty else shapely.make_valid(placed(shape).to_crs(crs).iloc[0])
+            for shape in _outline_and_collar(source, chosen) or (frame, shapely.Polygon())
+        )
+        scene = Scene(
+            path=path,
+            crs=own_crs,
+            bands=chosen,
+            stretch=None if plain else _stretch(sample),
+            pixel_m=float(pixel_m),
+            overviews=tuple(source.overviews(chosen[0])),
+            outline=outline.simplify(0.01),
+            collar=collar,
+            fingerprint=hashlib.sha256(sample.tobytes()).hexdigest()[:12],
+        )
+    return scene, crs
+
+
+def _colour_bands(name: str, source: DatasetReader, given: Sequence[int] | None) -> tuple[int, ...]:
+    if given:
+        if len(given) != 3 or not set(given) <= set(source.indexes):
+            raise InputError(
+                f"{name}: has {source.count} bands. Give --bands three of them, as 3,2,1."
+            )
+        return tuple(given)
+    tags = [tag.name for tag in source.colorinterp]
+    for names in ([(text or "").strip().lower() for text in source.descriptions], tags):
+        if set(COLOURS) <= set(names):
+            return tuple(names.index(colour) + 1 for colour in COLOURS)
+    if ColorInterp.palette in source.colorinterp:
+        raise InputError(f"{name}: has a colour table. Convert it with gdal_translate -expand rgb.")
+    plain = [index for index, tag in enumerate(tags, 1) if tag != "alpha"]
+    if len(plain) in (1, 3):
+        return tuple(plain * 3)[:3]
+    raise InputError(
+        f"{name}: nothing says which of its {source.count} bands are red, green and blue. Give "
+        "--bands: often 3,2,1 for four bands, 5,3,2 for WorldView's eight, 6,4,2 for SuperDove's."
+    )
+
+
+def _sample(name: str, source: DatasetReader, bands: tuple[int, ...]) -> NDArray[np.float32]:
+    """Return (3, n) values of ground from patches spread over the scene."""
+    found = []
+    # A plain 8-bit scene needs no stretch, and is only sampled for its fingerprint.
+    across, size = (4, 32) if source.dtypes[0] == "uint8" else (12, 96)
+    for row, column in product((np.arange(across) + 0.5) / across, repeat=2):
+        window = Window(int(column * source.width), int(row * source.height), size, size)
+        with suppress(RasterioError):  # unreadable parts are reported when they are mapped
+            patch = source.read(bands, window=window, masked=True, out_dtype="float32")
+            values = patch.data.reshape(3, -1)
+            shown = ~np.ma.getmaskarray(patch).all(0).ravel() & np.isfinite(values).all(0)
+            if shown.any() and np.ptp(values[:, shown]) > 0:  # a flat patch is collar
+                found.append(values[:, shown & values.any(0)])
+    if not found and source.dtypes[0] != "uint8":
+        raise InputError(f"{name}: no ground can be read in it. Copy or export it again.")
+    return np.concatenate([np.zeros((3, 0), np.float32), *found], axis=1)
+
+
+def _stretch(sample: NDArray[np.float32]) -> Stretch:
+    """Stretch each band between its extremes, and lift the middle tones of a dark scene."""
+    low, middle, high = np.percentile(sample, [0.01, 50, 99.8], axis=1)
+    high = np.maximum(high, low + 1e-6)
+    grey = np.mean((middle - low) / (high - low)).clip(0.05, 0.3)
+    return Stretch(tuple(low.tolist()), tuple(high.tolist()), float(np.log(0.3) / np.log(grey)))
+
+
+def _outline_and_collar(
+    source: DatasetReader, bands: tuple[int, ...]
+) -> tuple[shapely.Geometry, shapely.Geometry] | None:
+    """Trace the blank margin, in pixel coordinates. A shadow or a roof never runs far along an edge."""
+
+    def blank(**where: object) -> NDArray[np.bool_]:
+        values = source.read(bands, **where)
+        eight_bit = values.dtype == np.uint8
+        white = (
+            255 - BLANK_TOLERANCE if eight_bit else 65535 if values.dtype == np.uint16 else np.inf
+        )
+        flat = (np.abs(values).max(0) <= BLANK_TOLERANCE * eight_bit) | (values.min(0) >= white)
+        masked = ~source.read_masks(bands, **where).any(0)
+        found: NDArray[np.bool_] = flat | masked | np.isnan(values[0])
+        return found
+
+    corners = product((0, source.width - 1), (0, source.height - 1))
+    shape = np.ceil(np.array(source.shape) / max(1, max(source.shape) / SURVEY_PX)).astype(int)
+    try:
+        if not any(blank(window=Window(x, y, 1, 1)).all() for x, y in corners):
+            return None
+        regions, _ = ndimage.label(blank(out_shape=(3, *shape)))
+    except RasterioError:
+        return None
+    edge = np.r_[regions[0], regions[-1], regions[:, 0], regions[:, -1]]
+    margins = np.flatnonzero(np.bincount(edge)[1:] > len(edge) / 20) + 1
+    collar = np.isin(regions, margins)
+    rows = np.flatnonzero(~collar.all(1))
+    if not len(rows):
+        raise InputError(f"{file_name(source.name)}: every pixel is blank. Export it again.")
+    first, last = collar[rows].argmin(1), shape[1] - collar[rows, ::-1].argmin(1)
+    ends = np.concatenate([np.c_[x, rows + down] for x in (first, last) for down in (0, 1)])
+    traced = shapes(collar.view(np.uint8), collar)
+    collar_shape = shapely.MultiPolygon([shapely.geometry.shape(shape) for shape, _ in traced])
+    scale = (np.array(source.shape) / shape)[::-1]
+    outline, margin = shapely.transform(
+        [shapely.multipoints(ends).convex_hull, collar_shape], lambda p: p * scale
+    )
+    return outline, margin

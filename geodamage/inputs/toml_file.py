@@ -1,0 +1,62 @@
+"""Pipeline files: TOML checked against a schema, with paths relative to the file."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo
+
+from geodamage.errors import InputError
+
+
+def _beside_the_file(path: str, info: ValidationInfo) -> str:
+    path = os.path.expandvars(path)
+    if not path or "://" in path or info.context is None:
+        return path
+    return os.path.normpath(info.context / Path(path).expanduser())
+
+
+def _name_or_folder(model: str, info: ValidationInfo) -> str:
+    folder = _beside_the_file(model, info)
+    return folder if Path(folder).is_dir() or Path(model).name != model else model
+
+
+Located = Annotated[str, AfterValidator(_beside_the_file)]
+ModelName = Annotated[str, AfterValidator(_name_or_folder)]
+
+
+class Table(BaseModel):
+    """Base of every schema. An unknown key is an error, in nested dataclasses too."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+T = TypeVar("T", bound=Table)
+
+
+def read_toml(path: str | Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path}: not valid TOML: {error}. Text needs straight quotes, "
+            "and a Windows path needs 'single quotes'."
+        ) from error
+
+
+def checked(schema: type[T], content: dict[str, Any], path: str | Path) -> T:
+    """Validate a file's content, and name the first key that is wrong."""
+    try:
+        return schema.model_validate(content, context=Path(path).resolve().parent)
+    except ValidationError as error:
+        # A misspelt key is also a missing one, and the misspelling is the more useful to hear.
+        fault = min(error.errors(), key=lambda fault: fault["type"] == "missing")
+        key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
+        unknown = fault["type"] in ("extra_forbidden", "unexpected_keyword_argument")
+        cause = "no such key" if unknown else fault["msg"]
+        raise InputError(f"{path}: {key}: {cause}. See docs/pipelines.md.") from error

@@ -1,0 +1,1 @@
+"""The model interface, model folders, the networks and their bundled weights."""

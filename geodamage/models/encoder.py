@@ -1,0 +1,59 @@
+"""Running an encoder: ONNX Runtime on a processor, torch on a GPU."""
+
+import ctypes
+import os
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from geodamage.models.folder import Model
+from geodamage.models.head import Floats
+
+
+class Encoded(NamedTuple):
+    vectors: Floats  # (tiles, width)
+    cover: Floats | None  # (4, 28, 28) probabilities
+
+
+# Takes (224, 224, 3) windows and, for each, its (tiles, 28, 28) masks.
+Encoder = Callable[[Sequence[NDArray[np.uint8]], Sequence[Floats]], list[Encoded]]
+
+
+def onnx_encoder(model: Model, threads: int) -> Encoder:
+    import onnxruntime  # only workers pay for loading it
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession(model.onnx, options, ["CPUExecutionProvider"])
+
+    def encode(windows: Sequence[NDArray[np.uint8]], masks: Sequence[Floats]) -> list[Encoded]:
+        # One window a call keeps activations in the processor's cache, and results free of batching.
+        encoded = []
+        for window, tiles in zip(windows, masks, strict=True):
+            vectors, *cover = session.run(None, {"windows": window[None], "masks": tiles[None]})
+            encoded.append(Encoded(vectors[0], cover[0][0] if cover else None))
+        return encoded
+
+    return encode
+
+
+def cuda_devices() -> int:
+    """Count the GPUs that torch can use, without importing it on machines that have none."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return 0
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def load_encoder(model: Model, threads: int, gpu: int | None) -> Encoder:
+    if gpu is None:
+        return onnx_encoder(model, threads)
+    from geodamage.models.networks.loading import torch_encoder
+
+    return torch_encoder(model, f"cuda:{gpu}")

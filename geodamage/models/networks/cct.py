@@ -1,0 +1,126 @@
+"""The Cross Conv-Transformer. Its branches run once a window, and its fusion once a tile."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from geodamage.classes import BUILDING, COVER, RUBBLE, UNSEEN
+from geodamage.models.networks.base import Encoding, Network
+from geodamage.models.networks.conv_transformer import (
+    ConvTransformerBlock,
+    CrossAttention,
+    Reach,
+    Stage,
+)
+from geodamage.models.networks.resnet_stem import COARSE_WIDTH, FINE_WIDTH, ResNetStem
+
+EVIDENCE_WIDTH = 6
+
+
+@dataclass(frozen=True)
+class CctSettings:
+    """The defaults are the compact network. Sequences have one entry a stage."""
+
+    stem: bool = True  # a shared ResNet stem, which the cover map needs
+    kernels: tuple[int, ...] = (1,)
+    strides: tuple[int, ...] = (1,)
+    window_widths: tuple[int, ...] = (128,)
+    window_depths: tuple[int, ...] = (2,)
+    grid_widths: tuple[int, ...] = (96,)
+    grid_depths: tuple[int, ...] = (1,)
+    head_width: int = 32
+    group: int = 7  # tokens along a window or a grid
+    expansion: int = 2
+    fusion_width: int = 64
+    fusion_heads: int = 4
+    branches: tuple[Reach, ...] = ("window", "grid")
+    fusion: Literal["cross-attention", "concatenation"] = "cross-attention"
+    cover: bool = True
+
+
+def _branch(settings: CctSettings, reach: Reach) -> nn.Sequential:
+    widths, depths = (getattr(settings, f"{reach}_{name}") for name in ("widths", "depths"))
+    inputs = [COARSE_WIDTH if settings.stem else 3, *widths[:-1]]
+    stages = []
+    for before, width, depth, kernel, stride in zip(
+        inputs, widths, depths, settings.kernels, settings.strides, strict=True
+    ):
+        shape = (width, width // settings.head_width, settings.group, reach, settings.expansion)
+        blocks = [ConvTransformerBlock(*shape) for _ in range(depth)]
+        stages.append(Stage(nn.Conv2d(before, width, kernel, stride, kernel // 2), blocks))
+    return nn.Sequential(*stages)
+
+
+class CoverDecoder(nn.Module):
+    """Draws the cover map from the stem's fine features and the branches' context."""
+
+    def __init__(self, context: int, width: int = 48) -> None:
+        super().__init__()
+        self.fine, self.context = nn.Conv2d(FINE_WIDTH, width, 1), nn.Conv2d(context, width, 1)
+        self.draw = nn.Sequential(
+            nn.ReLU(),
+            nn.Conv2d(width, width, 3, padding=1, bias=False),
+            nn.BatchNorm2d(width),
+            nn.ReLU(),
+            nn.Conv2d(width, len(COVER), 1),
+        )
+
+    def forward(self, fine: Tensor, context: Tensor) -> Tensor:
+        logits: Tensor = self.draw(
+            self.fine(fine) + F.interpolate(self.context(context), scale_factor=2.0)
+        )
+        return logits
+
+
+def cover_evidence(cover: Tensor, masks: Tensor) -> Tensor:
+    """Sum up the cover map under each mask, so that the head need not learn to count."""
+    sums = (masks.flatten(2) @ cover.softmax(1).flatten(2).transpose(1, 2)).float()
+    building, rubble, unseen = sums[..., BUILDING], sums[..., RUBBLE], sums[..., UNSEEN]
+    built, area = building + rubble, sums.sum(-1) + 1e-3
+    rate = rubble / (built + 0.1)
+    odds = ((rubble + 0.5) / (building + 0.5)).log()
+    return torch.stack(
+        [8 * rate - 4, odds, built.log1p(), area.log1p(), built / area, unseen / area], -1
+    )
+
+
+class CrossConvTransformer(Network):
+    def __init__(self, classes: int, settings: CctSettings) -> None:
+        widths = [getattr(settings, f"{reach}_widths")[-1] for reach in settings.branches]
+        super().__init__(sum(widths) + EVIDENCE_WIDTH * settings.cover, classes, hidden=64)
+        self.stem = ResNetStem() if settings.stem else None
+        self.branches = nn.ModuleList(_branch(settings, reach) for reach in settings.branches)
+        self.class_tokens = nn.ParameterList(torch.zeros(width) for width in widths)
+        crossed = len(widths) == 2 and settings.fusion == "cross-attention"
+        self.fusions = nn.ModuleList(
+            CrossAttention(own, other, settings.fusion_width, settings.fusion_heads)
+            for own, other in zip(widths, widths[::-1], strict=True)
+            if crossed
+        )
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for width in widths)
+        self.decoder = CoverDecoder(sum(widths)) if settings.cover else None
+
+    def encode(self, images: Tensor, masks: Tensor) -> Encoding:
+        fine, coarse = self.stem(images) if self.stem else (images, images)
+        tokens = torch.cat([branch(coarse) for branch in self.branches], 1)
+        widths = [len(token) for token in self.class_tokens]
+        patches = tokens.flatten(2).transpose(1, 2).split(widths, -1)
+
+        # A tile's class token starts from its own patches, so branches need not know the tiles.
+        inside = F.avg_pool2d(masks, masks.shape[-1] // tokens.shape[-1]).flatten(2)
+        shares = inside / (inside.sum(-1, keepdim=True) + 1e-6)
+        classes = [t + shares @ own for t, own in zip(self.class_tokens, patches, strict=True)]
+        if self.fusions:
+            pairs = zip(self.fusions, classes, patches[::-1], strict=True)
+            classes = [fuse(own, other, inside) for fuse, own, other in pairs]
+        parts = [norm(token) for norm, token in zip(self.norms, classes, strict=True)]
+
+        if self.decoder is None:
+            return Encoding(torch.cat(parts, -1), None, tokens)
+        cover = self.decoder(fine, tokens)
+        return Encoding(
+            torch.cat([*parts, cover_evidence(cover.detach(), masks)], -1), cover, tokens
+        )

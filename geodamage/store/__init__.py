@@ -1,0 +1,1 @@
+"""The output folder: encoded chunks, the GeoPackage and the analyst's labels."""

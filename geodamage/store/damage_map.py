@@ -1,0 +1,66 @@
+"""A damage map in memory: the layers of `damage.gpkg`, and how they were made."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import geopandas as gpd
+
+FORMAT = 1
+# In the order shown. The user's own columns follow, renamed if they clash with one of these.
+BLOCK_COLUMNS = [
+    *("block_id", "damage", "verified", "damage_rate", "confidence", "review", "review_reason"),
+    *("review_rank", "collapses", "building_m2", "damaged_m2", "seen_share", "buildings"),
+    *("damaged_buildings", "streets", "unit", "latitude", "longitude", "votes_slight"),
+    *("votes_moderate", "votes_severe", "entropy", "kept_tiles", "extra_tiles", "verified_before"),
+]
+NOTICE = "Graded by a model from overhead imagery. Not field validated."
+
+
+@dataclass(frozen=True)
+class About:
+    geodamage: str
+    run: str  # names the run's files in the work folder
+    created: str
+    inputs: dict[str, str]  # file names by option, without their folders
+    image_id: str
+    model: str
+    settings: dict[str, Any]
+    chunks: list[str]
+    reused_chunks: int = 0
+    unreadable_m2: float = 0.0
+    acquired: str | None = None
+    credit: str | None = None
+    learned_blocks: list[str] = field(default_factory=list)
+    block_columns: list[str] = field(
+        default_factory=list
+    )  # ours; any other was added by the analyst
+    notice: str = NOTICE
+    format: int = FORMAT
+
+    @property
+    def provenance(self) -> str:
+        """The line that every output carries."""
+        date = f"Image taken {self.acquired}" if self.acquired else "image date unknown"
+        return " · ".join(filter(None, [date, self.credit]))
+
+
+@dataclass(frozen=True)
+class DamageMap:
+    about: About
+    blocks: gpd.GeoDataFrame
+    collapses: gpd.GeoDataFrame
+    tiles: gpd.GeoDataFrame
+    admin: gpd.GeoDataFrame
+    labels: gpd.GeoDataFrame | None = None
+    roads: gpd.GeoDataFrame | None = None
+    buildings: gpd.GeoDataFrame | None = None
+    reference: gpd.GeoDataFrame | None = None
+
+    @property
+    def layers(self) -> dict[str, gpd.GeoDataFrame]:
+        return {
+            name: layer for name, layer in vars(self).items() if isinstance(layer, gpd.GeoDataFrame)
+        }
+
+
+LAYERS = [name for name in DamageMap.__annotations__ if name != "about"]

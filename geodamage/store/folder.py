@@ -1,0 +1,63 @@
+"""The output folder: where each thing lives, and the lock that keeps two runs apart."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from geodamage.errors import OutputError
+from geodamage.store.chunks import ChunkStore
+from geodamage.store.damage_map import About
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    path: Path
+
+    @property
+    def geopackage(self) -> Path:
+        return self.path / "damage.gpkg"
+
+    @property
+    def work(self) -> Path:
+        """Ours alone, and safe to delete: `map` makes it again."""
+        return self.path / "geodamage_work"
+
+    @property
+    def chunks(self) -> ChunkStore:
+        return ChunkStore(self.work / "chunks")
+
+    def run_file(self, about: About, name: str) -> Path:
+        """A run keeps its model, pictures and image paths apart, so a killed one spoils no other."""
+        return self.work / f"run-{int(about.run, 16):x}" / name
+
+    def tidy(self, about: About) -> None:
+        """Delete the work that the published map does not rest on."""
+        self.chunks.keep_only(about.chunks)
+        for run in self.work.glob("run-*"):
+            if run != self.run_file(about, ""):
+                shutil.rmtree(run)
+
+
+@contextmanager
+def locked(path: str | Path) -> Iterator[OutputFolder]:
+    """Hold the folder for one command. The system frees the lock however the command ends."""
+    folder = OutputFolder(Path(path))
+    try:
+        folder.work.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.work / "lock", timeout=0):
+            yield folder
+    except Timeout as error:
+        raise OutputError(
+            f"{path}: another geodamage command is writing here. Wait for it, or choose another -o."
+        ) from error
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OutputError(
+            f"{error.filename2 or error.filename or path}: {error.strerror}. Make sure that the folder can be "
+            "written, has room, and that no program holds the file; or choose another -o."
+        ) from error

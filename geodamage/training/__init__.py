@@ -1,0 +1,1 @@
+"""Making models: training data, augmentation, fitting, calibration and export."""

@@ -1,0 +1,118 @@
+"""Turn a trained network into a model: its encoder in int8 ONNX, and its head in NumPy."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx
+import torch
+from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from geodamage.models.card import Card
+from geodamage.models.folder import Model
+from geodamage.models.head import Head
+from geodamage.models.networks.base import Network
+from geodamage.training.batch import Sample
+
+
+class _Exported(nn.Module):
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, windows: Tensor, masks: Tensor) -> tuple[Tensor, ...]:
+        vectors, cover, _ = self.network(windows, masks)
+        return (vectors,) if cover is None else (vectors, cover.softmax(1))
+
+
+class _Samples(CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self.feeds = ({"windows": s.window[None], "masks": s.masks[None]} for s in samples)
+
+    def get_next(self) -> object:
+        return next(self.feeds, None)
+
+
+def export(network: Network, card: Card, samples: Sequence[Sample]) -> Model:
+    """Package the network. The samples set the ranges of its int8 activations."""
+    network = network.eval().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    state = network.state_dict()
+    layers = [state.pop(f"head.{i}.{name}").numpy() for i in (0, 3) for name in ("weight", "bias")]
+    direct = np.zeros((len(card.classes), layers[0].shape[1]), np.float32)
+    # Half precision halves the file. Normalisation statistics can be too large or small for it.
+    weights = save({k: (v.half() if v.ndim > 1 else v).contiguous() for k, v in state.items()})
+    return Model(
+        card,
+        Head(layers[0], layers[1], layers[2], layers[3], direct),
+        _int8(network, samples),
+        weights,
+    )
+
+
+def _int8(network: Network, samples: Sequence[Sample]) -> bytes:
+    masks = torch.tensor(samples[0].masks[:1]).repeat(1, 3, 1, 1)
+    with TemporaryDirectory() as folder, _quiet():
+        plain, quantised = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+        program = torch.onnx.export(
+            _Exported(network).eval(),
+            (torch.tensor(samples[0].window[None]), masks),
+            input_names=["windows", "masks"],
+            dynamic_shapes=(None, {1: torch.export.Dim.DYNAMIC}),
+            opset_version=20,
+            verbose=False,
+        )
+        assert program is not None
+        graph = program.model_proto
+        _strip_notes(graph)
+        onnx.save(graph, plain)
+        quantize_static(
+            plain,
+            quantised,
+            _Samples(samples),
+            nodes_to_quantize=_int8_nodes(graph),
+            activation_type=QuantType.QUInt8,
+            per_channel=True,
+            # Without VNNI, pairs of products are summed in 16 bits. 7-bit weights cannot overflow that.
+            reduce_range=True,
+        )
+        return quantised.read_bytes()
+
+
+def _strip_notes(graph: onnx.ModelProto) -> None:
+    """Drop the exporter's stack traces, which name folders on the machine that trained."""
+    body = graph.graph
+    for part in (body, *body.node, *body.value_info, *body.input, *body.output, *body.initializer):
+        part.ClearField("metadata_props")
+
+
+def _int8_nodes(graph: onnx.ModelProto) -> list[str]:
+    """Name the convolutional trunk: every node reached from the first convolution by such layers.
+
+    Attention and what follows it stay in float, where they cost little and int8 would harm them.
+    """
+    nodes = graph.graph.node
+    inside = {next(node for node in nodes if node.op_type == "Conv").input[0]}
+    names = []
+    for node in nodes:
+        sources = node.input[: 2 if node.op_type == "Add" else 1]
+        if node.op_type in ("Conv", "Relu", "MaxPool", "Add") and inside.issuperset(sources):
+            inside.update(node.output)
+            names.append(node.name)
+    return names
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter and quantiser log advice for their own developers."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

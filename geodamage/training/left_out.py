@@ -1,0 +1,138 @@
+"""Ground that a model never saw, cut into blocks and encoded exactly as `map` would."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+from sklearn.metrics import roc_auc_score
+
+from geodamage.assessment.accuracy import calibration_error, figures
+from geodamage.assessment.blocks import named_blocks, unit_of
+from geodamage.assessment.collapses import find_collapses
+from geodamage.assessment.encoding import encode_chunk
+from geodamage.assessment.settings import Settings
+from geodamage.assessment.tiles import chunk_corners, chunks
+from geodamage.assessment.vote import gather_tiles, grade_tiles, vote
+from geodamage.assessment.worker import job_encoder
+from geodamage.classes import GRADES, WINDOW_PX, grade
+from geodamage.inputs.imagery import read_pixels
+from geodamage.inputs.scenes import open_imagery
+from geodamage.inputs.wording import DAMAGED, DESTROYED, MEANINGS, fold
+from geodamage.models.card import CoverCalibration
+from geodamage.models.folder import Model, with_cover
+from geodamage.store.chunks import EncodedChunk
+from geodamage.training.grounds import Ground, scene_paths, strip
+
+BLOCK_M = 66  # about the median street block, and out of step with the windows
+FEWEST_BUILDINGS = 3  # for a block to have a reference class
+FOUND_WITHIN_M, EXPLAINED_WITHIN_M = 20, 40
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    name: str
+    blocks: (
+        gpd.GeoDataFrame
+    )  # with the reference: `rate` where buildings were counted, `destroyed`, `marked`
+    points: gpd.GeoDataFrame  # graded buildings, with their `meaning`
+    chunks: list[EncodedChunk]
+
+
+def encode_ground(ground: Ground, model: Model, threads: int) -> LeftOut:
+    imagery = open_imagery(scene_paths(ground))
+    area = strip(ground, imagery)
+    squares = []
+    for west, south, east, north in shapely.bounds(shapely.get_parts(area)):
+        x, y = (
+            a.ravel()
+            for a in np.meshgrid(np.arange(west, east, BLOCK_M), np.arange(south, north, BLOCK_M))
+        )
+        squares.append(shapely.box(x, y, x + BLOCK_M, y + BLOCK_M))
+    shapes = np.concatenate(squares)
+    blocks = named_blocks(
+        gpd.GeoDataFrame(geometry=shapes[shapely.contains(area, shapes)], crs=imagery.crs)
+    )
+    shapes = blocks.geometry.to_numpy()
+
+    labels = gpd.read_file(ground.labels).to_crs(imagery.crs)
+    words = labels["damage_gra" if ground.survey == "points" else "damage"]
+    points = gpd.GeoDataFrame({"meaning": words.map(fold).map(MEANINGS)}, geometry=labels.centroid)
+    points["block"] = unit_of(points.geometry.to_numpy(), shapes)
+    hit = points.meaning.isin([DESTROYED, DAMAGED]).groupby(points.block)
+    blocks["rate"] = (
+        hit.mean()[hit.size() >= FEWEST_BUILDINGS] if ground.survey == "buildings" else np.nan
+    )
+    blocks["destroyed"] = blocks.index.isin(points.block[points.meaning == DESTROYED])
+    near_damage = points[points.meaning.isin([DESTROYED, DAMAGED])].sindex.query(
+        shapes, "dwithin", distance=15
+    )
+    blocks["marked"] = blocks.index.isin(near_damage[0])
+
+    encode = job_encoder(with_cover(model), threads)
+    work = chunks(
+        chunk_corners(area, shapes, WINDOW_PX),
+        WINDOW_PX,
+        blocks.block_id.to_numpy(str),
+        shapes,
+        shapes[:0],
+        shapes[:0],
+    )
+    encoded = [encode_chunk(chunk, read_pixels(imagery, chunk.bounds), encode) for chunk in work]
+    return LeftOut(ground.name, blocks, points, encoded)
+
+
+def mapped(
+    ground: LeftOut, model: Model, cover: CoverCalibration
+) -> tuple[gpd.GeoDataFrame, gpd.GeoDataFrame]:
+    """Return the graded blocks, with the `truth` where there is one, and the collapses."""
+    tiles, vectors = gather_tiles(ground.chunks, ground.blocks.crs, cover.rubble_scale)
+    collapses = find_collapses(ground.chunks, ground.blocks, cover)
+    blocks = vote(
+        ground.blocks, grade_tiles(tiles, vectors, model, Settings()), collapses, None, model.card
+    )
+    return blocks.assign(truth=blocks.rate.map(grade, na_action="ignore")), collapses
+
+
+def collapse_scores(ground: LeftOut, collapses: gpd.GeoDataFrame) -> tuple[float, float]:
+    """Return the share of destroyed buildings near a patch, and of patch area near any damage."""
+    points = ground.points
+    destroyed = points[(points.meaning == DESTROYED) & (points.block >= 0)]
+    found = np.unique(
+        collapses.sindex.query(destroyed.geometry, "dwithin", distance=FOUND_WITHIN_M)[0]
+    )
+    damage = (
+        points[points.meaning.isin([DESTROYED, DAMAGED])].buffer(EXPLAINED_WITHIN_M).union_all()
+    )
+    explained = collapses.union_all().intersection(damage).area
+    return len(found) / len(destroyed), explained / max(collapses.area.sum(), 1)
+
+
+def scores(ground: LeftOut, model: Model, cover: CoverCalibration) -> dict[str, Any]:
+    blocks, collapses = mapped(ground, model, cover)
+    built = blocks[blocks.destroyed | (~blocks.marked & (blocks.building_m2 >= 300))]
+    recall, precision = collapse_scores(ground, collapses)
+    found = {
+        "built_blocks": len(built),
+        "collapse_auroc": roc_auc_score(built.destroyed, built.damaged_m2),
+        "false_alarms": built.damage[~built.destroyed].isin(GRADES[1:]).mean(),
+        "collapse_recall": recall,
+        "collapse_precision": precision,
+    }
+    counted = blocks[blocks.truth.notna()]
+    if counted.truth.nunique() > 1:
+        agreement, graded = (
+            figures(counted.truth, counted.damage),
+            counted[counted.damage.isin(GRADES)],
+        )
+        found |= {name: agreement[name] for name in ("blocks", "kappa", "weighted_kappa")}
+        found["auroc"] = roc_auc_score(counted.truth != GRADES[0], counted.damage_rate.fillna(0))
+        found["calibration_error"] = calibration_error(
+            graded.confidence.to_numpy(), (graded.damage == graded.truth).to_numpy()
+        )
+    return {
+        name: round(float(value), 3) if isinstance(value, float) else value
+        for name, value in pd.Series(found, dtype=object).items()
+    }

@@ -1,0 +1,122 @@
+"""`map`: from an image to graded blocks."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from uuid import uuid4
+
+import geopandas as gpd
+import numpy as np
+
+from geodamage import __version__
+from geodamage.assessment.buildings import grade_buildings
+from geodamage.assessment.cluster import connect, encode_chunks, fitting_workers
+from geodamage.assessment.collapses import find_collapses
+from geodamage.assessment.reference import compare
+from geodamage.assessment.tiles import chunk_corners, chunks
+from geodamage.assessment.vote import gather_tiles, grade_tiles, vote
+from geodamage.assessment.worker import Job
+from geodamage.classes import PIXEL_M
+from geodamage.errors import InputError
+from geodamage.inputs.vectors import apart_from
+from geodamage.models.card import CoverCalibration
+from geodamage.models.folder import Model, load_damage_model, with_cover
+from geodamage.store.chunks import EncodedChunk
+from geodamage.store.damage_map import About, DamageMap
+from geodamage.store.folder import locked
+from geodamage.store.geopackage import read_about
+from geodamage.workflows.publishing import keep_run, publish
+from geodamage.workflows.survey import Request, Survey, survey
+
+Progress = Callable[[int, int], None]  # steps done, and steps in all
+OVERVIEW_PIXELS = 18e6  # keeps the web map's pictures to a few megabytes, whatever the area
+
+
+def map_damage(request: Request, progress: Progress = lambda done, total: None) -> DamageMap:
+    """Grade the blocks, write every output into the request's folder, and return the map."""
+    models = with_cover(load_damage_model(request.model))
+    town = survey(request)  # imagery, and blocks from roads and borders
+    blocks = town.blocks.geometry.to_numpy()
+    corners = chunk_corners(town.imagery.outline, blocks, request.stride)
+    footprints = blocks[:0] if town.footprints is None else town.footprints.geometry.to_numpy()
+    work = chunks(
+        corners,
+        request.stride,
+        town.blocks.block_id.to_numpy(str),
+        blocks,
+        footprints,
+        town.streets,
+    )
+    job = Job(town.imagery, models, overview_pixel_m(town), town.before)
+
+    with locked(request.folder) as folder:
+        if folder.geopackage.exists():
+            read_about(folder.geopackage)  # refuses now what could not be rewritten later
+        workers = request.workers or min(fitting_workers(), len(corners))
+        progress(0, len(corners))
+        with connect(workers, request.scheduler) as cluster:  # windows, tiles, and their vectors
+            encoding = encode_chunks(
+                cluster, job, work, folder.chunks, lambda done: progress(done, len(corners))
+            )
+        about = About(
+            geodamage=__version__,
+            run=uuid4().hex[:12],
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            inputs=request.names,
+            image_id=town.imagery.fingerprint,
+            model=models[0].card.name,
+            settings=asdict(request.settings),
+            chunks=encoding.keys,
+            reused_chunks=encoding.reused,
+            unreadable_m2=round(encoding.unreadable_m2),
+            acquired=request.acquired,
+            credit=request.credit,
+            learned_blocks=models[0].card.learned_blocks,
+        )
+        damage_map = assess(
+            town, [folder.chunks.load(key) for key in about.chunks], models, request, about
+        )
+        keep_run(folder, about, models[0], encoding.pictures, request)
+        return publish(folder, damage_map, request.export, town.imagery)
+
+
+def assess(
+    town: Survey,
+    encoded: Sequence[EncodedChunk],
+    models: Sequence[Model],
+    request: Request,
+    about: About,
+) -> DamageMap:
+    """Turn encoded chunks into classes, collapses, the vote, and a comparison with the reference."""
+    if not any(len(chunk.block_ids) for chunk in encoded):
+        raise InputError(
+            f"{about.inputs['image']}: no block lies on a readable part of it. Check the file and the layers' extent."
+        )
+    cover = models[-1].card.cover or CoverCalibration()
+    tiles, vectors = gather_tiles(encoded, town.site.crs, cover.rubble_scale)
+    tiles = grade_tiles(tiles, vectors, models[0], request.settings)
+    collapses = find_collapses(encoded, town.blocks, cover)
+    buildings = (
+        None if town.footprints is None else grade_buildings(town.footprints, encoded, town.blocks)
+    )
+    blocks = vote(town.blocks, tiles, collapses, buildings, models[0].card)
+    reference = (
+        None if town.reference is None else compare(town.reference, blocks, about.learned_blocks)
+    )
+    return DamageMap(
+        about, blocks, collapses, tiles, town.units, None, _roads(town), buildings, reference
+    )
+
+
+def overview_pixel_m(town: Survey) -> float:
+    area = min(town.imagery.outline.area, town.blocks.area.sum())
+    return max(PIXEL_M, math.sqrt(area / OVERVIEW_PIXELS))
+
+
+def _roads(town: Survey) -> gpd.GeoDataFrame | None:
+    """Return the roads that touch a block. Surfaces become their outlines, as a layer has one kind."""
+    if town.roads is None:
+        return None
+    roads = town.roads.iloc[np.unique(town.blocks.sindex.query(town.roads.envelope)[0])]
+    return apart_from(roads.set_geometry(roads.geometry.mask(roads.area > 0, roads.boundary)), [])

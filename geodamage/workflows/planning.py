@@ -1,0 +1,78 @@
+"""`map --dry-run`: what would be done, and about how long it would take."""
+
+import time
+
+import numpy as np
+import shapely
+from pyproj import CRS
+
+from geodamage.assessment.cluster import fitting_workers
+from geodamage.assessment.worker import job_encoder
+from geodamage.classes import PIXEL_M, WINDOW_CELLS, WINDOW_PX
+from geodamage.display.rendering import percent
+from geodamage.inputs.imagery import file_name
+from geodamage.models.folder import Model, load_damage_model, with_cover
+from geodamage.workflows.survey import Request, survey
+
+START_S = 6
+OVERHEAD = 1.7  # reading, tiles and outputs, over the encoder's own time
+
+
+def plan_map(request: Request) -> dict[str, str]:
+    """Check every input as `map` would, write nothing, and return the findings in words."""
+    models, town = with_cover(load_damage_model(request.model)), survey(request)
+    area, blocks = town.site.area, town.blocks
+    facts = {}
+    for number, scene in enumerate(town.imagery.scenes, 1):
+        facts[f"Image {number}"] = (
+            f"{file_name(scene.path)}: {scene.pixel_m:.2f} m pixels, read at {PIXEL_M} m; "
+            f"bands {','.join(map(str, scene.bands))} as red, green, blue"
+            f"{'; stretched to 8 bits' if scene.stretch else ''}"
+        )
+    facts["CRS"] = CRS(town.site.crs).name
+    facts["Area"] = f"{area.area / 1e6:,.2f} km²"
+    layers = {
+        "roads": town.roads,
+        "admin": town.units,
+        "footprints": town.footprints,
+        "reference": town.reference,
+    }
+    for name, layer in layers.items():
+        if layer is not None and name in request.names:
+            shapes = layer.geometry[layer.intersects(area)].to_numpy()
+            reach = (
+                shapely.union_all(shapes)
+                if name == "admin"
+                else shapely.GeometryCollection(shapes.tolist()).convex_hull
+            )
+            facts[name.capitalize()] = (
+                f"{len(shapes):,} on the image, spanning {percent(round(reach.intersection(area).area / area.area, 3))} of it"
+            )
+    mapped_m2 = blocks.intersection(area).area.sum()
+    facts["Blocks"] = (
+        f"{len(blocks):,}, of median {blocks.area.median():,.0f} m², covering {percent(round(mapped_m2 / area.area, 3))} of the area"
+    )
+    windows, workers = (
+        mapped_m2 / (request.stride * PIXEL_M) ** 2,
+        request.workers or fitting_workers(),
+    )
+    seconds = START_S + windows * _seconds_a_window(models) * OVERHEAD / min(
+        workers, fitting_workers()
+    )
+    facts["Model"] = f"{models[0].card.name}, on about {windows:,.0f} windows"
+    expected = f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:.0f} minutes"
+    facts["Expected time"] = f"about {expected} on this machine's processor, with {workers} workers"
+    facts["Output"] = str(request.folder)
+    return facts
+
+
+def _seconds_a_window(models: tuple[Model, ...], trials: int = 8) -> float:
+    encode = job_encoder(models, threads=1)
+    window, masks = (
+        np.zeros((WINDOW_PX, WINDOW_PX, 3), np.uint8),
+        np.ones((2, WINDOW_CELLS, WINDOW_CELLS), np.float32),
+    )
+    encode([window], [masks])
+    start = time.perf_counter()
+    encode([window] * trials, [masks] * trials)
+    return (time.perf_counter() - start) / trials

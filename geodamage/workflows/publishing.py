@@ -1,0 +1,138 @@
+"""Writing a damage map's outputs, around whatever the analyst has added to the last ones."""
+
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+
+import geopandas as gpd
+
+from geodamage.assessment.review import review
+from geodamage.assessment.totals import unit_totals
+from geodamage.classes import PIXEL_M
+from geodamage.display import close_ups
+from geodamage.display.briefing import WORST, briefing
+from geodamage.display.exports import field_files, summary_csv
+from geodamage.display.overview import overview
+from geodamage.display.qgis_styles import layer_styles
+from geodamage.display.web_map import web_map
+from geodamage.errors import InputError
+from geodamage.files import replacing
+from geodamage.inputs.imagery import Imagery
+from geodamage.inputs.scenes import open_imagery
+from geodamage.models.folder import Model, save_model
+from geodamage.store.additions import Additions, read_additions, restore_notes
+from geodamage.store.damage_map import BLOCK_COLUMNS, About, DamageMap
+from geodamage.store.folder import OutputFolder
+from geodamage.store.geopackage import STYLES, LockedError, Watched, write_geopackage
+from geodamage.store.labels import add_labels, fill, no_labels
+from geodamage.store.pictures import Picture, load_pictures, save_pictures
+from geodamage.workflows.survey import Request
+
+MODEL, PICTURES, IMAGES = "model", "pictures.zip", "images.json"
+EXPORTS = ("geojson", "kml")
+
+
+def keep_run(
+    folder: OutputFolder, about: About, model: Model, pictures: Sequence[Picture], request: Request
+) -> None:
+    """Keep what `report` and `refit` need. Paths stay here, out of the files that get passed on."""
+    save_model(model, folder.run_file(about, MODEL))
+    save_pictures(pictures, folder.run_file(about, PICTURES))
+    paths = [str(Path(path).resolve() if Path(path).exists() else path) for path in request.images]
+    opening = {"paths": paths, "bands": request.bands, "assume_crs": request.assume_crs}
+    folder.run_file(about, IMAGES).write_text(json.dumps(opening))
+
+
+def run_imagery(folder: OutputFolder, about: About) -> Imagery | None:
+    """Open the run's image again, if it is still there and still the same."""
+    try:
+        imagery = open_imagery(**json.loads(folder.run_file(about, IMAGES).read_text()))
+    except (InputError, FileNotFoundError):
+        return None
+    return imagery if imagery.fingerprint == about.image_id else None
+
+
+def publish(
+    folder: OutputFolder,
+    damage_map: DamageMap,
+    exports: Sequence[str],
+    imagery: Imagery | None,
+    given_labels: gpd.GeoDataFrame | None = None,
+) -> DamageMap:
+    """Write every output beside its place, and move them in only when all are whole."""
+    path, crs = folder.geopackage, damage_map.blocks.crs
+    # Exports left from before would show yesterday's classes, so they are written again too.
+    kinds = [
+        kind for kind in EXPORTS if kind in exports or (folder.path / f"blocks.{kind}").exists()
+    ]
+    new = folder.work / "new.gpkg"
+    with ExitStack() as stack:
+        stack.callback(new.unlink, missing_ok=True)
+        try:
+            while True:  # again, if the analyst saves an edit meanwhile
+                old = stack.enter_context(closing(Watched(path))) if path.exists() else None
+                finished = _write_new(new, damage_map, read_additions(path, crs), given_labels)
+                partials = stack.enter_context(ExitStack())
+                for name, content in _documents(folder, finished, kinds, imagery).items():
+                    partials.enter_context(replacing(folder.path / name)).write_bytes(content)
+                if old.overwrite(new) if old else new.replace(path):
+                    break
+                partials.close()
+        except LockedError as error:
+            if not new.exists():
+                _write_new(new, damage_map, Additions(no_labels(crs), None, {}), given_labels)
+            new.replace(kept := folder.path / "damage.new.gpkg")
+            raise LockedError(
+                f"{path}: locked by another program, so the result is in {kept.name} for now. "
+                "Close that program and run the same command, which will be quick."
+            ) from error
+    if finished.reference is None or finished.reference.learned.all():
+        (folder.path / "accuracy.json").unlink(missing_ok=True)
+    folder.tidy(finished.about)
+    return finished
+
+
+def _write_new(
+    path: Path, damage_map: DamageMap, additions: Additions, given: gpd.GeoDataFrame | None
+) -> DamageMap:
+    about = damage_map.about
+    labels = additions.labels if given is None else add_labels(additions.labels, given, about)
+    blocks = damage_map.blocks.filter(about.block_columns or damage_map.blocks.columns)
+    blocks = review(*fill(blocks, labels, about.image_id))
+    first = [column for column in BLOCK_COLUMNS if column in blocks]
+    blocks = blocks[first + blocks.columns.difference(first, sort=False).tolist()]
+    about = replace(about, block_columns=blocks.columns.tolist())
+    admin = unit_totals(damage_map.admin, blocks)
+    blocks, others = restore_notes(blocks, additions)
+    finished = replace(damage_map, about=about, blocks=blocks, admin=admin, labels=labels)
+    path.unlink(missing_ok=True)
+    write_geopackage(path, finished, others | {STYLES: layer_styles(finished, others.get(STYLES))})
+    return finished
+
+
+def _documents(
+    folder: OutputFolder, damage_map: DamageMap, exports: Sequence[str], imagery: Imagery | None
+) -> dict[str, bytes]:
+    summary = overview(damage_map)
+    pictures = load_pictures(folder.run_file(damage_map.about, PICTURES))
+    sharp = all(item.pixel_m <= PIXEL_M for item in pictures)
+    close = (
+        close_ups.close_ups(summary, imagery, 2 * WORST if sharp else close_ups.MOST)
+        if imagery
+        else {}
+    )
+    documents = {
+        "map.html": web_map(
+            damage_map, summary, pictures, [] if sharp else list(close.values())
+        ).encode(),
+        "report.html": briefing(damage_map, summary, pictures, close).encode(),
+        "summary.csv": summary_csv(damage_map),
+    }
+    if summary.accuracy:
+        stamped = summary.accuracy | {"image": damage_map.about.provenance}
+        documents["accuracy.json"] = json.dumps(stamped, indent=2).encode()
+    for kind in exports:
+        documents |= field_files(damage_map, summary, kind)
+    return documents

@@ -1,0 +1,235 @@
+"""Before any long work: read and check every input, and lay out the blocks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+
+from geodamage.assessment import totals
+from geodamage.assessment.blocks import bounding_streets, named_blocks, street_blocks, unit_of
+from geodamage.assessment.geometry import Shapes, multipolygons
+from geodamage.assessment.reference import reference_blocks
+from geodamage.assessment.settings import Settings
+from geodamage.assessment.street_network import noded
+from geodamage.classes import WINDOW_PX
+from geodamage.errors import InputError
+from geodamage.inputs.imagery import Imagery, file_name
+from geodamage.inputs.references import Wording, read_grades
+from geodamage.inputs.roads import centre_lines, read_roads, streets
+from geodamage.inputs.scenes import open_imagery
+from geodamage.inputs.vectors import (
+    ADMIN,
+    BLOCKS,
+    FOOTPRINTS,
+    Site,
+    Source,
+    apart_from,
+    find_column,
+    read_layer,
+    source_name,
+)
+from geodamage.limits import AREA_KM2
+from geodamage.models.folder import DEFAULT
+from geodamage.store.damage_map import BLOCK_COLUMNS
+
+Export = Literal["geojson", "kml"]
+NAMES = (
+    "name",
+    "nam|street|street_?name|ad|adi|nombre",
+    *(f"adm{n}_(name|en|..)|name_{n}" for n in range(5, -1, -1)),
+    ".*name.*",
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `geodamage map`. Layers are paths or GeoDataFrames."""
+
+    images: Sequence[str | Path]
+    roads: Source | None = None
+    admin: Source | None = None
+    blocks: Source | None = None
+    footprints: Source | None = None
+    reference: Source | None = None
+    before: Sequence[str | Path] = ()
+    output: str | Path | None = None
+    model: str | Path = DEFAULT
+    bbox: tuple[float, float, float, float] | None = None
+    bands: tuple[int, int, int] | None = None
+    before_bands: tuple[int, int, int] | None = None
+    assume_crs: str | None = None
+    label_column: str | None = None
+    words: Mapping[str, str] = field(default_factory=dict)
+    stride: int = WINDOW_PX
+    threshold: float = 0.5
+    rules: Literal["default", "paper"] = "default"
+    workers: int | None = None
+    scheduler: str | None = None
+    acquired: str | None = None
+    credit: str | None = None
+    export: Sequence[Export] = ()
+
+    def __post_init__(self) -> None:
+        if self.workers and self.scheduler:
+            raise InputError(
+                "--workers starts a cluster and --scheduler joins one. Give only one of them."
+            )
+        if self.settings.rules == "paper" and self.footprints is None:
+            raise InputError(
+                "--rules paper counts building footprints. Give them with --footprints."
+            )
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(self.stride, self.threshold, self.rules)
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.output or f"{Path(file_name(str(self.images[0]))).stem}_damage")
+
+    @property
+    def names(self) -> dict[str, str]:
+        """The inputs' file names, which is all that the outputs say of them."""
+        images = {"image": self.images, "before": self.before}
+        layers = {
+            name: getattr(self, name)
+            for name in ("roads", "admin", "blocks", "footprints", "reference")
+        }
+        return {
+            name: ", ".join(file_name(str(path)) for path in paths)
+            for name, paths in images.items()
+            if paths
+        } | {name: source_name(source) for name, source in layers.items() if source is not None}
+
+
+@dataclass(frozen=True)
+class Survey:
+    imagery: Imagery
+    before: Imagery | None
+    site: Site
+    blocks: gpd.GeoDataFrame
+    units: gpd.GeoDataFrame
+    roads: gpd.GeoDataFrame | None
+    streets: Shapes  # the centre lines of the roads that bound blocks
+    footprints: gpd.GeoDataFrame | None
+    reference: gpd.GeoDataFrame | None
+
+
+def survey(request: Request) -> Survey:
+    imagery = open_imagery(request.images, request.bands, request.assume_crs)
+    site = Site(imagery.crs, _area(imagery, request), request.assume_crs)
+    before = None
+    if request.before:
+        before = open_imagery(request.before, request.before_bands, request.assume_crs, imagery.crs)
+        if not before.outline.intersects(site.area):
+            raise InputError(
+                f"{request.names['before']}: does not overlap the image. Check that both are of one place."
+            )
+    roads = None if request.roads is None else read_roads(request.roads, site)
+    admin = None if request.admin is None else read_layer(request.admin, ADMIN, site)
+    footprints = (
+        None if request.footprints is None else read_layer(request.footprints, FOOTPRINTS, site)
+    )
+    lines = np.array([], object) if roads is None else noded(centre_lines(roads))
+    blocks = _blocks(request, site, lines, admin)
+    units = _units(admin, blocks, site, given=request.blocks is not None)
+    blocks["unit"] = units.unit.reindex(
+        unit_of(blocks.geometry.to_numpy(), units.geometry.to_numpy())
+    ).array
+    blocks["streets"] = _streets(blocks, roads)
+    reference = None
+    if request.reference is not None:
+        reference = read_reference(
+            request.reference,
+            "--reference",
+            site,
+            blocks,
+            Wording(request.label_column, request.words),
+        )
+    return Survey(imagery, before, site, blocks, units, roads, lines, footprints, reference)
+
+
+def read_reference(
+    source: Source, option: str, site: Site, blocks: gpd.GeoDataFrame, wording: Wording
+) -> gpd.GeoDataFrame:
+    reference = reference_blocks(read_grades(source, option, site, blocks, wording), blocks)
+    reference = reference[reference.intersects(site.area)].reset_index(drop=True)
+    if reference.empty:
+        raise InputError(
+            f"{source_name(source)}: none of its graded features lies in a block. Check the file."
+        )
+    return reference
+
+
+def _area(imagery: Imagery, request: Request) -> shapely.Geometry:
+    area = imagery.outline
+    if request.bbox:
+        west, south, east, north = request.bbox
+        degrees = max(abs(west), abs(east)) <= 180 and max(abs(south), abs(north)) <= 90
+        outline = gpd.GeoSeries([area], crs=imagery.crs).to_crs(4326 if degrees else imagery.crs)
+        area = outline.intersection(shapely.box(*request.bbox)).to_crs(imagery.crs).iloc[0]
+        if not area.area:
+            spans = ",".join(f"{edge:.5f}" for edge in outline.to_crs(4326).total_bounds)
+            raise InputError(f"--bbox misses the image. Give west,south,east,north within {spans}.")
+    if area.area > AREA_KM2 * 1e6:
+        raise InputError(
+            f"{request.names['image']}: covers {area.area / 1e6:,.0f} km², and one run takes "
+            f"{AREA_KM2:,}. Map it in parts with --bbox."
+        )
+    return area
+
+
+def _blocks(
+    request: Request, site: Site, lines: Shapes, admin: gpd.GeoDataFrame | None
+) -> gpd.GeoDataFrame:
+    if request.blocks is not None:
+        given = apart_from(read_layer(request.blocks, BLOCKS, site), BLOCK_COLUMNS)
+        return named_blocks(given[given.intersects(site.area)] if request.bbox else given)
+    shapes = street_blocks(
+        lines, site.area, lines[:0] if admin is None else admin.geometry.to_numpy()
+    )
+    if not len(shapes):
+        raise InputError(
+            f"{request.names.get('admin', request.names['image'])}: leaves no ground to map. Check its extent."
+        )
+    return named_blocks(gpd.GeoDataFrame(geometry=shapes, crs=site.crs))
+
+
+def _units(
+    admin: gpd.GeoDataFrame | None, blocks: gpd.GeoDataFrame, site: Site, given: bool
+) -> gpd.GeoDataFrame:
+    """Return the units that totals are given for: the user's, or one that holds every block."""
+    if admin is None:
+        shapes = blocks.geometry.to_numpy()
+        shapely.prepare(site.area)
+        parts = shapes if given else [site.area, *shapes[~shapely.contains(site.area, shapes)]]
+        admin = gpd.GeoDataFrame(geometry=[shapely.union_all(parts)], crs=site.crs)
+        names = pd.Series(["Mapped area"])
+    else:
+        touched = np.unique(blocks.sindex.query(admin.geometry, "intersects")[0])
+        admin = admin.iloc[touched]
+        admin = admin[~admin.normalize().to_wkb().duplicated()].reset_index(drop=True)
+        numbered = "Unit " + pd.Series(admin.index + 1).astype("str")
+        column = find_column(admin, *NAMES) or next(iter(admin.select_dtypes("str")), None)
+        names = admin[column].astype("str").fillna(numbered) if column else numbered
+    units = apart_from(admin, [*totals.COLUMNS, "image", "notice"])
+    units.insert(0, "unit", names.astype("str"))
+    return units.set_geometry(multipolygons(units.geometry.to_numpy()), crs=site.crs)
+
+
+def _streets(blocks: gpd.GeoDataFrame, roads: gpd.GeoDataFrame | None) -> pd.Series:
+    names = pd.Series("", blocks.index, "str")
+    if roads is not None and (column := find_column(roads, *NAMES[:2])):
+        named = streets(roads).dropna(subset=column)
+        named = named[
+            ~named[column].astype("str").str.lower().isin(["unknown", "not applicable", ""])
+        ]
+        names[:] = bounding_streets(
+            blocks.geometry.to_numpy(), named.geometry.set_axis(named[column].astype("str"))
+        )
+    return names.where(names != "")
