@@ -7,13 +7,14 @@ import shapely
 from numpy.typing import NDArray
 
 from geodamage.assessment.geometry import Shapes, multipolygons
-from geodamage.assessment.street_network import cut, faces, gap_closers
+from geodamage.assessment.street_network import cut, faces, gap_closers, inside
 from geodamage.classes import WINDOW_M
 
 LARGEST_BLOCK_M2 = 62_500  # anything larger is open ground, and is split by the grid
 SLIVER_M2, SLIVER_WIDTH_M = 400, 10
 SMALLEST_PART_M2 = 2000
 CRUMB_M2 = 1.0
+SNAP_M = 1e-6  # a cut adds vertices to a border, which then matches its neighbour's only this well
 
 
 def street_blocks(streets: Shapes, area: shapely.Geometry, units: Shapes) -> Shapes:
@@ -29,8 +30,8 @@ def street_blocks(streets: Shapes, area: shapely.Geometry, units: Shapes) -> Sha
     closed = closed[
         (shapely.area(closed) <= LARGEST_BLOCK_M2) & (_within_m2(closed, area) > CRUMB_M2)
     ]
-    open_ground = shapely.get_parts(area.difference(shapely.coverage_union_all(closed)))
-    open_ground = cut(open_ground[shapely.area(open_ground) > CRUMB_M2], lines)
+    pieces = faces(np.concatenate([lines, rim]))
+    open_ground = pieces[inside(pieces, np.array([area])) & ~inside(pieces, closed)]
     huge = (
         shapely.area(open_ground) > LARGEST_BLOCK_M2
         if len(streets)
@@ -51,8 +52,10 @@ def street_blocks(streets: Shapes, area: shapely.Geometry, units: Shapes) -> Sha
     if len(units):
         near = shapely.buffer(area.envelope, 2000, join_style="mitre")
         blocks = cut(blocks, shapely.intersection(shapely.boundary(units), near))
-        zones = unit_of(blocks, units)
-        blocks, zones = blocks[zones >= 0], zones[zones >= 0]
+        # Units can overlap, so a zone is ground that lies in the same set of them.
+        unit, block = shapely.STRtree(shapely.point_on_surface(blocks)).query(units, "intersects")
+        sets = pd.Series(unit).groupby(block).agg(frozenset)
+        blocks, zones = blocks[sets.index], pd.factorize(sets)[0]
     blocks = merge_slivers(blocks, zones)
     return blocks[(shapely.area(blocks) > CRUMB_M2) & shapely.dwithin(area, blocks, 0.01)]
 
@@ -92,14 +95,14 @@ def merge_slivers(blocks: Shapes, zones: Shapes, rounds: int = 4) -> Shapes:
     area = shapely.area(blocks)
     thin = (area < SLIVER_M2) | (2 * area < SLIVER_WIDTH_M * shapely.length(blocks))
     slivers = np.flatnonzero(thin)
-    index, neighbour = shapely.STRtree(blocks).query(blocks[slivers], "intersects")
+    index, neighbour = shapely.STRtree(blocks).query(blocks[slivers], "dwithin", SNAP_M)
     pairs = pd.DataFrame({"sliver": slivers[index], "neighbour": neighbour})
     pairs = pairs[
         (pairs.sliver != pairs.neighbour) & (zones[pairs.sliver] == zones[pairs.neighbour])
     ]
     rims = shapely.boundary(blocks)
     pairs["border"] = shapely.length(
-        shapely.intersection(rims[pairs.sliver], rims[pairs.neighbour])
+        shapely.intersection(rims[pairs.sliver], rims[pairs.neighbour], grid_size=SNAP_M)
     ).round(2)
     pairs = pairs[pairs.border > 0].sort_values(["border", "neighbour"])
 
@@ -110,7 +113,7 @@ def merge_slivers(blocks: Shapes, zones: Shapes, rounds: int = 4) -> Shapes:
     merged = blocks.copy()
     joined = slivers[owner[slivers] >= 0]
     for block, members in pd.Series(joined).groupby(owner[joined]):
-        merged[block] = shapely.union_all(blocks[[block, *members]])
+        merged[block] = shapely.union_all(blocks[[block, *members]], grid_size=SNAP_M)
     return np.delete(merged, joined)
 
 

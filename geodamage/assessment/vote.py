@@ -57,7 +57,7 @@ def grade_tiles(
     chances = found.reindex(columns=TILE_CLASSES, fill_value=0).astype(float)
     tiles = tiles.assign(
         damage=np.where(
-            chances[BACKGROUND] > 0.5, BACKGROUND, _grade_of(chances[list(GRADES)].to_numpy())
+            chances[BACKGROUND] > 0.5, BACKGROUND, middle_grade(chances[list(GRADES)].to_numpy())
         ),
         **chances.add_prefix("p_"),
     )
@@ -78,7 +78,7 @@ def grade_tiles(
     return tiles.assign(building_share=share, kept=kept, weight=tiles.building_m2 * (kept | needed))
 
 
-def _grade_of(chances: Floats) -> Floats:
+def middle_grade(chances: Floats) -> Floats:
     """Return the middle grade by probability: `slight` only where it is likelier than not."""
     running = chances.cumsum(1)
     return np.array(GRADES)[(running <= running[:, -1:] / 2).sum(1).clip(max=len(GRADES) - 1)]
@@ -111,7 +111,7 @@ def vote(
         .div(tiles[CHANCES].sum(axis=1).clip(lower=1e-12), axis=0)
         .set_axis(GRADES, axis=1)
     )
-    ballots = _grade_of(chances.to_numpy())[:, None] == np.array(GRADES)
+    ballots = middle_grade(chances.to_numpy())[:, None] == np.array(GRADES)
     votes = total(pd.DataFrame(ballots, tiles.index, GRADES).mul(tiles.weight, axis=0))
     cast = votes.sum(axis=1)
     chances = total(chances.mul(tiles.weight, axis=0)).div(cast, axis=0)

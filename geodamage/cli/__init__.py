@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from geodamage import __version__
-from geodamage.cli import evaluate, mapping, report
+from geodamage.cli import dataset, evaluate, explain, mapping, refit, report, run, train
 from geodamage.errors import GeodamageError
 
 # QGIS's shell points these at its own data, which does not fit the libraries installed here.
@@ -38,5 +38,5 @@ def main() -> None:
             del os.environ[name]
 
 
-for module in (mapping, report, evaluate):
+for module in (mapping, report, refit, evaluate, dataset, train, explain, run):
     main.add_command(module.command)

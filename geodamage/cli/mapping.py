@@ -45,12 +45,7 @@ from geodamage.cli import options
     show_default=True,
     help="Pixels between windows. 112 takes four times as long.",
 )
-@click.option(
-    "--threshold",
-    default=0.5,
-    show_default=True,
-    help="Share of building area above which a tile is kept.",
-)
+@options.threshold
 @click.option(
     "--rules",
     type=click.Choice(["default", "paper"]),

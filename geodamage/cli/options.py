@@ -64,6 +64,12 @@ bands = click.option(
 assume_crs = click.option(
     "--assume-crs", metavar="CRS", help="The CRS of any input that states none, as EPSG:4326."
 )
+threshold = click.option(
+    "--threshold",
+    default=0.5,
+    show_default=True,
+    help="Share of building area above which a tile is kept.",
+)
 wording: Any = together(
     click.option(
         "--label-column", metavar="NAME", help="The column of damage labels, if it is not found."

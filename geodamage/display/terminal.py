@@ -35,7 +35,8 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
 
         def advance(done: int, total: int) -> None:
             bar.update(task, completed=done, total=total)
-            if not console.is_terminal and done and (tenth := 10 * done // total) not in tenths:
+            tenth = (total, 10 * done // max(total, 1))
+            if not console.is_terminal and done and tenth not in tenths:
                 tenths.add(tenth)  # a log gets a line now and then, in place of a bar
                 console.print(f"{label} {done}/{total}", highlight=False)
 
@@ -123,3 +124,45 @@ def show_accuracy(found: Mapping[str, Any]) -> None:
     if found.get("left_out_as_learned"):
         say(f"{found['left_out_as_learned']} blocks that the model learned from are left out.")
     say()
+
+
+def show_training(found: Mapping[str, Any], folder: Path) -> None:
+    columns = (found[name] for name in ("classes", "precision", "recall", "f1", "support"))
+    rows = [
+        (name, *(number(value, 2) for value in scores), count)
+        for name, *scores, count in zip(*columns, strict=True)
+    ]
+    show_table(["Class", "Precision", "Recall", "F1", "Images"], rows)
+    before = (
+        f" ({percent(found['accuracy_before'])} before training)"
+        if "accuracy_before" in found
+        else ""
+    )
+    say(f"Started from {found['started_from']}. On {found['images']} {found['split']} images:")
+    say(
+        f"accuracy {percent(found['accuracy'])}{before}, kappa {number(found['kappa'], 2)}, ECE {number(found['ece'], 3)}."
+    )
+    say(f"The model and report.html are in {folder}.")
+
+
+def show_comparison(rows: Sequence[Mapping[str, Any]]) -> None:
+    for dataset in dict.fromkeys(row["dataset"] for row in rows):
+        cells = [
+            (
+                row["model"] + "*" * row.get("pretrained", False),
+                *(
+                    number(row.get(name), 2)
+                    for name in ("accuracy", "kappa", "ece", "ece_one_pass")
+                ),
+                number(row["weights"] / 1e6, 1),
+                number(row["multiply_adds"] / 1e9, 2),
+                number(row["images_per_s"]),
+            )
+            for row in rows
+            if row["dataset"] == dataset
+        ]
+        show_table(
+            [dataset, "Accuracy", "Kappa", "ECE", "ECE, 1 pass", "M weights", "GMAC", "Images/s"],
+            cells,
+        )
+    say("* started from ImageNet weights")

@@ -65,6 +65,7 @@ def web_map(
         control_scale=True,
         zoom_snap=0.25,
         zoom_animation=False,
+        fade_animation=False,
         max_zoom=21,
     )
     page.default_js, page.default_css = [], []

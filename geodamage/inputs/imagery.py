@@ -103,7 +103,13 @@ def opened(path: str, **options: int) -> Iterator[rasterio.DatasetReader]:
         with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
             source = rasterio.open(path, **options)
         with source:
-            yield source
+            if source.transform.is_identity and source.gcps[0]:
+                # Warping follows control points only where GDAL chooses the grid itself.
+                alpha = ColorInterp.alpha not in source.colorinterp
+                with WarpedVRT(source, resampling=Resampling.cubic, add_alpha=alpha) as rectified:
+                    yield rectified
+            else:
+                yield source
 
 
 def read_pixels(imagery: Imagery, bounds: Bounds, pixel_m: float = PIXEL_M) -> Pixels:

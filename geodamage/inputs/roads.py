@@ -4,6 +4,7 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
+from scipy.spatial import Voronoi
 
 from geodamage.errors import InputError
 from geodamage.inputs.vectors import (
@@ -69,7 +70,16 @@ def centre_lines(roads: gpd.GeoDataFrame) -> Shapes:
         return np.asarray(shapes[flat])
     surface = shapely.union_all(shapes[narrow])
     kerbs = shapely.get_coordinates(shapely.segmentize(surface, SKELETON_STEP_M)).round(2)
-    ribs = shapely.get_parts(shapely.voronoi_polygons(shapely.multipoints(kerbs), only_edges=True))
+    # The skeleton is the part of the kerbs' Voronoi diagram that runs between opposite kerbs.
+    origin = kerbs.min(0)
+    diagram = Voronoi(np.unique(kerbs, axis=0) - origin)
     shapely.prepare(surface)
-    spine = shapely.line_merge(shapely.multilinestrings(ribs[shapely.contains(surface, ribs)]))
+    points, ribs = diagram.vertices + origin, np.array(diagram.ridge_vertices)
+    on_road = np.r_[shapely.contains_xy(surface, *points.T), False]  # -1 is a vertex at infinity
+    across = (
+        np.hypot(*np.diff(diagram.points[diagram.ridge_points], axis=1)[:, 0].T)
+        > 1.2 * SKELETON_STEP_M
+    )
+    lines = shapely.linestrings(points[ribs[on_road[ribs].all(1) & across]])
+    spine = shapely.line_merge(shapely.multilinestrings(lines))
     return np.concatenate([shapes[flat], shapely.get_parts(spine.simplify(0.3))])

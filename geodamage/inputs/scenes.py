@@ -14,7 +14,6 @@ from rasterio import DatasetReader
 from rasterio.enums import ColorInterp
 from rasterio.errors import RasterioError
 from rasterio.features import shapes
-from rasterio.transform import xy
 from rasterio.windows import Window
 from scipy import ndimage
 
@@ -60,21 +59,18 @@ def _open_scene(
 ) -> tuple[Scene, str]:
     name = file_name(path)
     with opened(path) as source:
-        points, points_crs = source.gcps
-        if source.transform.is_identity and not points:
+        if source.transform.is_identity:
             raise InputError(
                 f"{name}: has no CRS and no place on the ground. Keep its world file beside it, "
                 "or georeference it in QGIS."
             )
-        placing = points if source.transform.is_identity else source.transform
-        own_crs = stated_crs(name, source.crs or points_crs, assume_crs, source.bounds)
+        own_crs = stated_crs(name, source.crs, assume_crs, source.bounds)
 
         def placed(shape: shapely.Geometry) -> gpd.GeoSeries:
             dense = shapely.segmentize(shape, max(source.shape) / 16)
-            moved = shapely.transform(
-                dense, lambda p: np.transpose(xy(placing, p[:, 1], p[:, 0], offset="ul"))
+            return gpd.GeoSeries([dense], crs=own_crs).affine_transform(
+                source.transform.to_shapely()
             )
-            return gpd.GeoSeries([moved], crs=own_crs)
 
         frame = shapely.box(0, 0, source.width, source.height)
         x, y = source.width // 2, source.height // 2

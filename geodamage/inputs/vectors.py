@@ -2,9 +2,8 @@
 
 import re
 import warnings
-import zipfile
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import geopandas as gpd
@@ -65,7 +64,7 @@ def read_layer(source: Source, role: Role, site: Site) -> gpd.GeoDataFrame:
             frame = (
                 source if isinstance(source, gpd.GeoDataFrame) else _read(str(source), role, site)
             )
-    except (DataSourceError, DataLayerError, zipfile.BadZipFile, OSError, ValueError) as error:
+    except (DataSourceError, DataLayerError, OSError, ValueError) as error:
         parts = " A shapefile needs its .shx and .dbf beside it." * name.lower().endswith(".shp")
         raise InputError(
             f"{name}: cannot be read as a vector layer; it may be cut short.{parts} "
@@ -129,18 +128,16 @@ def _check_whole(dataset: str, layer: str, count: int) -> None:
 def _choose_layers(path: Path, asked: str, role: Role) -> list[tuple[str, str]]:
     datasets = [str(path)]
     if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as archive:
-            members = [PurePosixPath(name) for name in archive.namelist() if "__MACOSX" not in name]
+        # Braces keep GDAL from taking any part of the path for the archive's end.
+        archive = f"/vsizip/{{{path.resolve()}}}"
+        members = [name for name in pyogrio.vsi_listtree(archive) if "__MACOSX" not in name]
         copies = {
-            m.with_suffix(""): m
+            m[: -len(kind)]: m
             for kind in IN_ARCHIVES[::-1]
             for m in members
-            if m.suffix.lower() == kind
+            if m.lower().endswith(kind)
         }
-        # Braces keep GDAL from taking any part of the path for the archive's end.
-        datasets = [
-            f"/vsizip/{{{path.resolve()}}}/{member}" for member in copies.values()
-        ] or datasets
+        datasets = list(copies.values()) or datasets
     layers = [(d, name, kind) for d in datasets for name, kind in pyogrio.list_layers(d) if kind]
     if asked:
         chosen = [layer for layer in layers if layer[1].lower() == asked.lower()]

@@ -88,6 +88,11 @@ def with_cover(model: Model) -> tuple[Model, ...]:
     return (model,) if model.card.cover else (model, load_model())
 
 
+def cover_of(model: Model) -> CoverCalibration:
+    """Return how to read the cover map that the model draws or borrows."""
+    return model.card.cover or cover_of(load_model())
+
+
 def save_model(model: Model, folder: Path) -> None:
     head = save(
         {name: array.astype("float32", order="C") for name, array in vars(model.head).items()}

@@ -26,6 +26,7 @@ class About:
     model: str
     settings: dict[str, Any]
     chunks: list[str]
+    rubble_scale: float
     reused_chunks: int = 0
     unreadable_m2: float = 0.0
     acquired: str | None = None

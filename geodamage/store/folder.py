@@ -43,21 +43,30 @@ class OutputFolder:
 
 
 @contextmanager
-def locked(path: str | Path) -> Iterator[OutputFolder]:
-    """Hold the folder for one command. The system frees the lock however the command ends."""
-    folder = OutputFolder(Path(path))
+def writing(path: str | Path) -> Iterator[None]:
+    """Turn the system's refusals into a line that names the file and the cure."""
     try:
-        folder.work.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.work / "lock", timeout=0):
-            yield folder
-    except Timeout as error:
-        raise OutputError(
-            f"{path}: another geodamage command is writing here. Wait for it, or choose another -o."
-        ) from error
+        yield
     except OSError as error:
         if error.errno is None:
             raise
         raise OutputError(
-            f"{error.filename2 or error.filename or path}: {error.strerror}. Make sure that the folder can be "
-            "written, has room, and that no program holds the file; or choose another -o."
+            f"{error.filename2 or error.filename or path}: {error.strerror}. Make sure that the "
+            "folder can be written, has room, and that no program holds the file; or choose another -o."
         ) from error
+
+
+@contextmanager
+def locked(path: str | Path) -> Iterator[OutputFolder]:
+    """Hold the folder for one command. The system frees the lock however the command ends."""
+    folder = OutputFolder(Path(path))
+    with writing(path):
+        folder.work.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(folder.work / "lock", timeout=0).acquire()
+        except Timeout as error:
+            raise OutputError(
+                f"{path}: another geodamage command is writing here. Wait, or choose another -o."
+            ) from error
+        with lock:
+            yield folder

@@ -9,7 +9,9 @@ from geodamage.classes import BLOCK_CLASSES, SEVERE, SLIGHT
 from geodamage.inputs.wording import DESTROYED, INTACT, MEANINGS, fold
 from geodamage.store.damage_map import About
 
-COLUMNS = ["verified", "block_id", "image", "image_id"]
+COLUMNS = ["verified", "block_id", "source", "image", "image_id"]
+TYPED = "verified column"  # the source of labels that came from no file
+NOT_A_CLASS, ANOTHER_IMAGE = "verified is not a class", "verified was given for another image"
 SAME_GROUND = 0.8  # overlap over union, below which a label was given for another outline
 CLASSES = {word: meaning for word, meaning in MEANINGS.items() if meaning in BLOCK_CLASSES}
 CLASSES |= {DESTROYED: SEVERE, "collapsed": SEVERE, INTACT: SLIGHT}
@@ -20,11 +22,12 @@ def no_labels(crs: object) -> gpd.GeoDataFrame:
 
 
 def add_labels(labels: gpd.GeoDataFrame, given: gpd.GeoDataFrame, about: About) -> gpd.GeoDataFrame:
-    """Append polygons with a `verified` value. Each replaces the label for that same outline and image."""
+    """Append polygons with a `verified` value. Each replaces its source's label for that same ground."""
     given = given.assign(image=about.inputs["image"], image_id=about.image_id).to_crs(labels.crs)
     old, new = given.sindex.query(labels.geometry, "intersects")
     same = shapely.equals(labels.geometry.to_numpy()[old], given.geometry.to_numpy()[new])
     same &= labels.image_id.to_numpy()[old] == about.image_id
+    same &= labels.source.to_numpy()[old] == given.source.to_numpy()[new]
     kept = labels.drop(labels.index[old[same]])
     added = given.reindex(columns=[*COLUMNS, "geometry"]).astype(dict.fromkeys(COLUMNS, "str"))
     return pd.concat([kept, added], ignore_index=True)
@@ -39,13 +42,18 @@ def gather(labels: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame, about: About) -> 
     edited = blocks.assign(verified=typed.where(typed != ""))[
         typed != blocks.verified_before.fillna("")
     ]
-    return add_labels(labels, edited[["verified", "block_id", "geometry"]], about)
+    return add_labels(
+        labels, edited[["verified", "block_id", "geometry"]].assign(source=TYPED), about
+    )
 
 
 def fill(
     blocks: gpd.GeoDataFrame, labels: gpd.GeoDataFrame, image_id: str
 ) -> tuple[gpd.GeoDataFrame, pd.Series]:
-    """Give each block the newest label that covers most of it. Also returns any doubt about it."""
+    """Give each block the newest label that covers most of it, a typed one before a file's.
+
+    Also returns any doubt about that label.
+    """
     outlines = shapely.make_valid(labels.geometry.to_numpy())
     label, block = blocks.sindex.query(outlines, "intersects")
     shapes = blocks.geometry.to_numpy()[block]
@@ -56,7 +64,8 @@ def fill(
     # The user's own blocks can overlap. A label whose block is still here is that block's alone.
     has_own = found.age.isin(found.age[found.alike > 0.999])
     found = found[(shared > shapely.area(shapes) / 2) & (~has_own | (found.alike > 0.999))]
-    found = found.sort_values("age").groupby(level=0).tail(1).reindex(blocks.index)
+    found = found.assign(typed=found.source == TYPED).sort_values(["typed", "age"])
+    found = found.groupby(level=0).tail(1).reindex(blocks.index)
 
     known = found.verified.map(fold, na_action="ignore").map(CLASSES).astype("str")
     verified = known.fillna(found.verified).astype("str")
@@ -64,8 +73,8 @@ def fill(
         [verified.isna(), known.isna(), found.image_id != image_id, found.alike < SAME_GROUND],
         [
             "",
-            "verified is not a class",
-            "verified was given for another image",
+            NOT_A_CLASS,
+            ANOTHER_IMAGE,
             "verified was given for another outline",
         ],
         "",

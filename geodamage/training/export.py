@@ -7,18 +7,24 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import onnx
 import torch
-from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+from onnxruntime.quantization import (
+    CalibrationDataReader,
+    QuantType,
+    quantize_dynamic,
+    quantize_static,
+)
 from safetensors.torch import save
 from torch import Tensor, nn
 
 from geodamage.models.card import Card
 from geodamage.models.folder import Model
-from geodamage.models.head import Head
 from geodamage.models.networks.base import Network
-from geodamage.training.batch import Sample
+from geodamage.models.networks.loading import head_of
+from geodamage.training.sample import Sample
+
+RANGE_SAMPLES = 64
 
 
 class _Exported(nn.Module):
@@ -42,23 +48,18 @@ class _Samples(CalibrationDataReader):  # type: ignore[misc]
 def export(network: Network, card: Card, samples: Sequence[Sample]) -> Model:
     """Package the network. The samples set the ranges of its int8 activations."""
     network = network.eval().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-    state = network.state_dict()
-    layers = [state.pop(f"head.{i}.{name}").numpy() for i in (0, 3) for name in ("weight", "bias")]
-    direct = np.zeros((len(card.classes), layers[0].shape[1]), np.float32)
+    state = {
+        name: value for name, value in network.state_dict().items() if not name.startswith("head.")
+    }
     # Half precision halves the file. Normalisation statistics can be too large or small for it.
     weights = save({k: (v.half() if v.ndim > 1 else v).contiguous() for k, v in state.items()})
-    return Model(
-        card,
-        Head(layers[0], layers[1], layers[2], layers[3], direct),
-        _int8(network, samples),
-        weights,
-    )
+    return Model(card, head_of(network), _int8(network, samples), weights)
 
 
 def _int8(network: Network, samples: Sequence[Sample]) -> bytes:
     masks = torch.tensor(samples[0].masks[:1]).repeat(1, 3, 1, 1)
     with TemporaryDirectory() as folder, _quiet():
-        plain, quantised = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+        plain, quantised, both = (Path(folder, f"{step}.onnx") for step in range(3))
         program = torch.onnx.export(
             _Exported(network).eval(),
             (torch.tensor(samples[0].window[None]), masks),
@@ -81,7 +82,16 @@ def _int8(network: Network, samples: Sequence[Sample]) -> bytes:
             # Without VNNI, pairs of products are summed in 16 bits. 7-bit weights cannot overflow that.
             reduce_range=True,
         )
-        return quantised.read_bytes()
+        # Wide linear layers are most of a transformer's work. Their ranges are found as they run.
+        quantize_dynamic(
+            quantised,
+            both,
+            ["MatMul"],
+            per_channel=True,
+            reduce_range=True,
+            nodes_to_quantize=_wide_linear_nodes(graph),
+        )
+        return both.read_bytes()
 
 
 def _strip_notes(graph: onnx.ModelProto) -> None:
@@ -105,6 +115,17 @@ def _int8_nodes(graph: onnx.ModelProto) -> list[str]:
             inside.update(node.output)
             names.append(node.name)
     return names
+
+
+def _wide_linear_nodes(graph: onnx.ModelProto) -> list[str]:
+    wide = {
+        weight.name
+        for weight in graph.graph.initializer
+        if len(weight.dims) == 2 and min(weight.dims) >= 128
+    }
+    return [
+        node.name for node in graph.graph.node if node.op_type == "MatMul" and node.input[1] in wide
+    ] or ["none"]
 
 
 @contextmanager

@@ -16,7 +16,8 @@ from torch.nn import functional as F
 
 from geodamage.files import replacing
 from geodamage.models.networks.base import Network
-from geodamage.training.batch import Batch, Sample, stack
+from geodamage.training.batch import Batch, stack
+from geodamage.training.sample import Sample
 
 Sampler = Callable[[np.random.Generator], Sample]
 History = list[dict[str, float]]

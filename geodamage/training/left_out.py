@@ -21,8 +21,7 @@ from geodamage.classes import GRADES, WINDOW_PX, grade
 from geodamage.inputs.imagery import read_pixels
 from geodamage.inputs.scenes import open_imagery
 from geodamage.inputs.wording import DAMAGED, DESTROYED, MEANINGS, fold
-from geodamage.models.card import CoverCalibration
-from geodamage.models.folder import Model, with_cover
+from geodamage.models.folder import Model, cover_of, with_cover
 from geodamage.store.chunks import EncodedChunk
 from geodamage.training.grounds import Ground, scene_paths, strip
 
@@ -84,10 +83,9 @@ def encode_ground(ground: Ground, model: Model, threads: int) -> LeftOut:
     return LeftOut(ground.name, blocks, points, encoded)
 
 
-def mapped(
-    ground: LeftOut, model: Model, cover: CoverCalibration
-) -> tuple[gpd.GeoDataFrame, gpd.GeoDataFrame]:
+def mapped(ground: LeftOut, model: Model) -> tuple[gpd.GeoDataFrame, gpd.GeoDataFrame]:
     """Return the graded blocks, with the `truth` where there is one, and the collapses."""
+    cover = cover_of(model)
     tiles, vectors = gather_tiles(ground.chunks, ground.blocks.crs, cover.rubble_scale)
     collapses = find_collapses(ground.chunks, ground.blocks, cover)
     blocks = vote(
@@ -110,14 +108,24 @@ def collapse_scores(ground: LeftOut, collapses: gpd.GeoDataFrame) -> tuple[float
     return len(found) / len(destroyed), explained / max(collapses.area.sum(), 1)
 
 
-def scores(ground: LeftOut, model: Model, cover: CoverCalibration) -> dict[str, Any]:
-    blocks, collapses = mapped(ground, model, cover)
-    built = blocks[blocks.destroyed | (~blocks.marked & (blocks.building_m2 >= 300))]
+def _standing(blocks: gpd.GeoDataFrame) -> pd.Series:
+    """Say which blocks have buildings and no damage marked near. Where none were counted, the model says."""
+    built = blocks.rate.notna() if blocks.rate.notna().any() else blocks.building_m2 >= 300
+    return built & ~blocks.marked
+
+
+def false_alarms(blocks: gpd.GeoDataFrame) -> float:
+    return float(blocks.damage[_standing(blocks)].isin(GRADES[1:]).mean())
+
+
+def scores(ground: LeftOut, model: Model) -> dict[str, Any]:
+    blocks, collapses = mapped(ground, model)
+    built = blocks[blocks.destroyed | _standing(blocks)]
     recall, precision = collapse_scores(ground, collapses)
     found = {
         "built_blocks": len(built),
         "collapse_auroc": roc_auc_score(built.destroyed, built.damaged_m2),
-        "false_alarms": built.damage[~built.destroyed].isin(GRADES[1:]).mean(),
+        "false_alarms": false_alarms(blocks),
         "collapse_recall": recall,
         "collapse_precision": precision,
     }

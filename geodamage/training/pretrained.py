@@ -3,13 +3,33 @@
 from safetensors.torch import load_file
 
 from geodamage.models.networks.base import Network
+from geodamage.models.networks.baselines import Baseline
+from geodamage.models.networks.cct import CrossConvTransformer
 
 STEM = "timm/resnet18.a1_in1k"
 
 
-def load_pretrained_stem(network: Network) -> None:
-    from huggingface_hub import hf_hub_download  # an extra
+def load_pretrained(network: Network) -> str | None:
+    """Load ImageNet weights where they exist and can be had, and return their name."""
+    try:
+        if isinstance(network, CrossConvTransformer) and network.stem:
+            from huggingface_hub import hf_hub_download
 
-    stem = network.get_submodule("stem")
-    weights = load_file(hf_hub_download(STEM, "model.safetensors"))
-    stem.load_state_dict({name: weights[name] for name in stem.state_dict()})
+            weights = load_file(hf_hub_download(STEM, "model.safetensors"))
+            network.stem.load_state_dict(
+                {name: weights[name] for name in network.stem.state_dict()}
+            )
+            return STEM
+        if isinstance(network, Baseline) and network.repository:
+            from transformers import AutoModel, logging
+
+            logging.set_verbosity_error()  # it would list the classifier that we leave behind
+            logging.disable_progress_bar()
+            trained = AutoModel.from_pretrained(
+                network.repository, use_safetensors=True, **network.options
+            )
+            network.backbone.load_state_dict(trained.state_dict())
+            return network.repository
+    except (ImportError, OSError):  # no extra, or offline: the card and the report then say so
+        pass
+    return None

@@ -1,28 +1,30 @@
 """A recipe: how a bundled model is made from labelled ground, as a file that anyone can run."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from pydantic import Field
 
 from geodamage.classes import TILE_CLASSES
 from geodamage.errors import InputError
-from geodamage.inputs.toml_file import Located, ModelName, Table
+from geodamage.inputs.toml_file import Located, Table
 from geodamage.models.card import Card, CoverCalibration
-from geodamage.models.folder import Model, load_model, save_model
+from geodamage.models.folder import Model, save_model
 from geodamage.models.networks import build_network
-from geodamage.models.networks.loading import load_network
-from geodamage.training.export import export
+from geodamage.models.networks.base import TileNetwork
+from geodamage.training.calibration import calibrate
+from geodamage.training.export import RANGE_SAMPLES, export
 from geodamage.training.fit import Schedule, fit
 from geodamage.training.grounds import read_grounds, read_labelled_scene, scene_paths
-from geodamage.training.pretrained import load_pretrained_stem
+from geodamage.training.left_out import encode_ground, scores
+from geodamage.training.pretrained import load_pretrained
 from geodamage.training.teacher import teach
+from geodamage.training.teacher_features import TEACHER
 from geodamage.training.windows import WindowSampler
-
-RANGE_SAMPLES = 64
 
 
 class Recipe(Table):
@@ -30,12 +32,12 @@ class Recipe(Table):
 
     name: str
     architecture: str
-    settings: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
-    init: ModelName = ""  # a model to go on from; else only a ResNet stem is pretrained
+    settings: dict[str, Any] = Field(default_factory=dict)
     grounds: Located
     leave_out: list[str]  # names of grounds that neither teacher nor student may see
     teacher_cache: Located
     output: Located
+    credit: str
     terms: str
     fit: Schedule
 
@@ -51,13 +53,49 @@ def cook(recipe: Recipe, advance: Callable[[int, int], None]) -> Model:
     paths = [(ground, path) for ground in used for path in scene_paths(ground)]
 
     torch.manual_seed(recipe.fit.seed)
-    if recipe.init:
-        network = load_network(load_model(recipe.init))
-    else:
-        network = build_network(recipe.architecture, len(TILE_CLASSES), recipe.settings)
-        load_pretrained_stem(network)
-    scenes = [read_labelled_scene(*scene) for scene in paths]
-    sampler = WindowSampler(teach(scenes, Path(recipe.teacher_cache), recipe.fit.seed))
+    network = build_network(recipe.architecture, len(TILE_CLASSES), recipe.settings)
+    started_from = load_pretrained(network)
+    shared = not isinstance(network, TileNetwork)
+    scenes = teach(
+        [read_labelled_scene(*scene) for scene in paths],
+        Path(recipe.teacher_cache),
+        recipe.fit.seed,
+    )
+    sampler = WindowSampler(scenes, shared)
     fit(
         network, sampler, recipe.fit, Path(recipe.output, "checkpoint.safetensors"), advance=advance
     )
+
+    training = {
+        "grounds": [ground.name for ground in used],
+        "left_out": recipe.leave_out,
+        "started_from": started_from or "random weights",
+        "teacher": TEACHER,
+        "windows": recipe.fit.epochs * recipe.fit.epoch_windows,
+        "fit": asdict(recipe.fit),
+        "credit": recipe.credit,
+        "terms": recipe.terms,
+    }
+    cover = CoverCalibration() if shared else None
+    card = Card(
+        recipe.name,
+        recipe.architecture,
+        recipe.settings,
+        list(TILE_CLASSES),
+        cover,
+        network.dropout,
+        training=training,
+    )
+    rng = np.random.default_rng(recipe.fit.seed)
+    model = export(network, card, [sampler(rng) for _ in range(RANGE_SAMPLES)])
+
+    graded = [ground for ground in grounds if ground not in used and ground.labels]
+    left_out = [encode_ground(ground, model, torch.get_num_threads()) for ground in graded]
+    model = calibrate(model, left_out)
+    accuracy = {
+        "left_out": {ground.name: scores(ground, model) for ground in left_out},
+        "method": "Squares of 66 m on ground never trained on. The calibration was chosen on it too.",
+    }
+    model = replace(model, card=replace(model.card, accuracy=accuracy))
+    save_model(model, Path(recipe.output))
+    return model

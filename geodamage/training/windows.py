@@ -21,8 +21,8 @@ from geodamage.classes import (
     WINDOW_PX,
 )
 from geodamage.training.augment import Floats, enlarge, half_plane, relight, resense, veil
-from geodamage.training.batch import Sample
 from geodamage.training.grounds import Cells, cell_means
+from geodamage.training.sample import Sample
 from geodamage.training.teacher import TaughtScene
 
 TILES = 8  # a window
@@ -74,7 +74,10 @@ class Spots:
 
 
 class WindowSampler:
-    def __init__(self, scenes: Sequence[TaughtScene]) -> None:
+    """With shared, a window has several tiles. Else it has one, for a network that sees only that."""
+
+    def __init__(self, scenes: Sequence[TaughtScene], shared: bool) -> None:
+        self.shared = shared
         self.anywhere = Spots(scenes, rubble=False)
         self.heaps = Spots(scenes, rubble=True)
 
@@ -85,10 +88,17 @@ class WindowSampler:
             if rng.random() < chance:
                 cut = _paste(cut, donors, rng)
         rgb, cover = veil(relight(cut.rgb, cut.cover, rng), cut.cover, rng)
-        readable = cover[..., :UNSEEN].sum(-1, keepdims=True) > 0
+        masks = _random_tiles(cover, TILES if self.shared else 1, rng)
+        features = cut.features * (cover[..., :UNSEEN].sum(-1, keepdims=True) > 0)
+        if (
+            not self.shared
+        ):  # it draws no cover map, so its tokens learn that with the teacher's features
+            features = (
+                np.dstack([0.7 * features, cover * (0.5, 0.7, 1.5, 0.5)]).astype(np.float32)
+                * masks[0, ..., None]
+            )
         half = WINDOW_CELLS // 2
-        features = (cut.features * readable).reshape(half, 2, half, 2, -1).mean((1, 3))
-        masks = _random_tiles(cover, rng)
+        features = features.reshape(half, 2, half, 2, -1).mean((1, 3))
         return Sample(resense(rgb, rng), masks, _tile_classes(masks, cover), cover, features)
 
 
@@ -149,7 +159,7 @@ def _paste(cut: Cut, donors: Spots, rng: Generator) -> Cut:
     )
 
 
-def _random_tiles(cover: Cells, rng: Generator) -> Floats:
+def _random_tiles(cover: Cells, count: int, rng: Generator) -> Floats:
     """Cut the window as streets might. Tiles that hold rubble are favoured, as they are rare."""
     sides = np.array([half_plane(rng, WINDOW_CELLS) for _ in range(5)])
     tiles = []
@@ -159,8 +169,8 @@ def _random_tiles(cover: Cells, rng: Generator) -> Floats:
     masks = np.array([np.ones_like(tiles[0]), *tiles], np.float32)
     area = masks.sum((1, 2))
     rubble = (masks * cover[..., RUBBLE]).sum((1, 2)) / area
-    chances = np.minimum(area, 30) * (0.15 + rubble).astype(np.float64)
-    return masks[rng.choice(len(masks), TILES, p=chances / chances.sum())]
+    chances = np.minimum(area, 240 / count) * (0.15 + rubble).astype(np.float64)
+    return masks[rng.choice(len(masks), count, p=chances / chances.sum())]
 
 
 def _tile_classes(masks: Floats, cover: Cells) -> Floats:

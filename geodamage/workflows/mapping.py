@@ -1,7 +1,7 @@
 """`map`: from an image to graded blocks."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict
 from datetime import UTC, datetime
 from uuid import uuid4
@@ -11,7 +11,7 @@ import numpy as np
 
 from geodamage import __version__
 from geodamage.assessment.buildings import grade_buildings
-from geodamage.assessment.cluster import connect, encode_chunks, fitting_workers
+from geodamage.assessment.cluster import Encoding, connect, encode_chunks, fitting_workers
 from geodamage.assessment.collapses import find_collapses
 from geodamage.assessment.reference import compare
 from geodamage.assessment.tiles import chunk_corners, chunks
@@ -20,9 +20,8 @@ from geodamage.assessment.worker import Job
 from geodamage.classes import PIXEL_M
 from geodamage.errors import InputError
 from geodamage.inputs.vectors import apart_from
-from geodamage.models.card import CoverCalibration
-from geodamage.models.folder import Model, load_damage_model, with_cover
-from geodamage.store.chunks import EncodedChunk
+from geodamage.models.folder import Model, cover_of, load_damage_model, with_cover
+from geodamage.store.chunks import ChunkStore
 from geodamage.store.damage_map import About, DamageMap
 from geodamage.store.folder import locked
 from geodamage.store.geopackage import read_about
@@ -33,10 +32,65 @@ Progress = Callable[[int, int], None]  # steps done, and steps in all
 OVERVIEW_PIXELS = 18e6  # keeps the web map's pictures to a few megabytes, whatever the area
 
 
-def map_damage(request: Request, progress: Progress = lambda done, total: None) -> DamageMap:
+def silent(done: int, total: int) -> None:
+    """Show no progress."""
+
+
+def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
     """Grade the blocks, write every output into the request's folder, and return the map."""
     models = with_cover(load_damage_model(request.model))
+    cover = cover_of(models[-1])
     town = survey(request)  # imagery, and blocks from roads and borders
+    with locked(request.folder) as folder:
+        if folder.geopackage.exists():
+            read_about(folder.geopackage)  # refuses now what could not be rewritten later
+        encoding = encode_survey(
+            town, models, request, folder.chunks, progress
+        )  # windows and tiles
+        about = About(
+            geodamage=__version__,
+            run=uuid4().hex[:12],
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            inputs=request.names,
+            image_id=town.imagery.fingerprint,
+            model=models[0].card.name,
+            settings=asdict(request.settings),
+            chunks=encoding.keys,
+            rubble_scale=cover.rubble_scale,
+            reused_chunks=encoding.reused,
+            unreadable_m2=round(encoding.unreadable_m2),
+            acquired=request.acquired,
+            credit=request.credit,
+            learned_blocks=models[0].card.learned_blocks,
+        )
+        encoded = [folder.chunks.load(key) for key in about.chunks]
+        tiles, vectors = gather_tiles(encoded, town.site.crs, cover.rubble_scale)
+        tiles = grade_tiles(tiles, vectors, models[0], request.settings)
+        collapses = find_collapses(encoded, town.blocks, cover)
+        buildings = (
+            None
+            if town.footprints is None
+            else grade_buildings(town.footprints, encoded, town.blocks)
+        )
+        blocks = vote(town.blocks, tiles, collapses, buildings, models[0].card)
+        reference = (
+            None
+            if town.reference is None
+            else compare(town.reference, blocks, about.learned_blocks)
+        )
+        del encoded, vectors
+
+        damage_map = DamageMap(
+            about, blocks, collapses, tiles, town.units, None, _roads(town), buildings, reference
+        )
+        keep_run(folder, about, models[0], encoding.pictures, request)
+        return publish(folder, damage_map, request.export, town.imagery)
+
+
+def encode_survey(
+    town: Survey, models: tuple[Model, ...], request: Request, store: ChunkStore, progress: Progress
+) -> Encoding:
+    """Make the costly pass on Dask, or as much of it as the store does not hold already."""
     blocks = town.blocks.geometry.to_numpy()
     corners = chunk_corners(town.imagery.outline, blocks, request.stride)
     footprints = blocks[:0] if town.footprints is None else town.footprints.geometry.to_numpy()
@@ -49,64 +103,18 @@ def map_damage(request: Request, progress: Progress = lambda done, total: None) 
         town.streets,
     )
     job = Job(town.imagery, models, overview_pixel_m(town), town.before)
-
-    with locked(request.folder) as folder:
-        if folder.geopackage.exists():
-            read_about(folder.geopackage)  # refuses now what could not be rewritten later
-        workers = request.workers or min(fitting_workers(), len(corners))
-        progress(0, len(corners))
-        with connect(workers, request.scheduler) as cluster:  # windows, tiles, and their vectors
-            encoding = encode_chunks(
-                cluster, job, work, folder.chunks, lambda done: progress(done, len(corners))
-            )
-        about = About(
-            geodamage=__version__,
-            run=uuid4().hex[:12],
-            created=datetime.now(UTC).isoformat(timespec="seconds"),
-            inputs=request.names,
-            image_id=town.imagery.fingerprint,
-            model=models[0].card.name,
-            settings=asdict(request.settings),
-            chunks=encoding.keys,
-            reused_chunks=encoding.reused,
-            unreadable_m2=round(encoding.unreadable_m2),
-            acquired=request.acquired,
-            credit=request.credit,
-            learned_blocks=models[0].card.learned_blocks,
+    progress(0, len(corners))
+    with connect(
+        request.workers or max(1, min(fitting_workers(), len(corners))), request.scheduler
+    ) as cluster:
+        encoding = encode_chunks(
+            cluster, job, work, store, lambda done: progress(done, len(corners))
         )
-        damage_map = assess(
-            town, [folder.chunks.load(key) for key in about.chunks], models, request, about
-        )
-        keep_run(folder, about, models[0], encoding.pictures, request)
-        return publish(folder, damage_map, request.export, town.imagery)
-
-
-def assess(
-    town: Survey,
-    encoded: Sequence[EncodedChunk],
-    models: Sequence[Model],
-    request: Request,
-    about: About,
-) -> DamageMap:
-    """Turn encoded chunks into classes, collapses, the vote, and a comparison with the reference."""
-    if not any(len(chunk.block_ids) for chunk in encoded):
+    if not any(len(store.load(key).block_ids) for key in encoding.keys):
         raise InputError(
-            f"{about.inputs['image']}: no block lies on a readable part of it. Check the file and the layers' extent."
+            f"{request.names['image']}: no block lies on a readable part of it. Check the file and the layers' extent."
         )
-    cover = models[-1].card.cover or CoverCalibration()
-    tiles, vectors = gather_tiles(encoded, town.site.crs, cover.rubble_scale)
-    tiles = grade_tiles(tiles, vectors, models[0], request.settings)
-    collapses = find_collapses(encoded, town.blocks, cover)
-    buildings = (
-        None if town.footprints is None else grade_buildings(town.footprints, encoded, town.blocks)
-    )
-    blocks = vote(town.blocks, tiles, collapses, buildings, models[0].card)
-    reference = (
-        None if town.reference is None else compare(town.reference, blocks, about.learned_blocks)
-    )
-    return DamageMap(
-        about, blocks, collapses, tiles, town.units, None, _roads(town), buildings, reference
-    )
+    return encoding
 
 
 def overview_pixel_m(town: Survey) -> float:

@@ -16,7 +16,7 @@ from geodamage.assessment.geometry import Shapes, multipolygons
 from geodamage.assessment.reference import reference_blocks
 from geodamage.assessment.settings import Settings
 from geodamage.assessment.street_network import noded
-from geodamage.classes import WINDOW_PX
+from geodamage.classes import BLOCK_CLASSES, WINDOW_PX
 from geodamage.errors import InputError
 from geodamage.inputs.imagery import Imagery, file_name
 from geodamage.inputs.references import Wording, read_grades
@@ -164,6 +164,23 @@ def read_reference(
             f"{source_name(source)}: none of its graded features lies in a block. Check the file."
         )
     return reference
+
+
+def read_class_labels(
+    source: Source, site: Site, blocks: gpd.GeoDataFrame, wording: Wording
+) -> gpd.GeoDataFrame:
+    """Return polygons whose class is sure enough to learn from."""
+    labels = read_reference(source, "--labels", site, blocks, wording)
+    if not labels.reference.isin(BLOCK_CLASSES).all():
+        raise InputError(
+            f"{source_name(source)}: lists damaged buildings only, which gives no share of a block. "
+            "Add the undamaged ones, or label blocks."
+        )
+    if labels.doubtful.all():
+        raise InputError(
+            f"{source_name(source)}: every class rests on possibly damaged buildings. Settle some."
+        )
+    return labels[~labels.doubtful]
 
 
 def _area(imagery: Imagery, request: Request) -> shapely.Geometry:

@@ -41,6 +41,23 @@ class CctSettings:
     cover: bool = True
 
 
+PAPER = {
+    "stem": False,
+    "cover": False,
+    "kernels": (7, 3, 3),
+    "strides": (4, 2, 2),
+    "window_widths": (64, 192, 384),
+    "window_depths": (1, 4, 16),
+    "grid_widths": (64, 192, 384),
+    "grid_depths": (1, 2, 10),
+    "head_width": 64,
+    "group": 4,
+    "expansion": 4,
+    "fusion_width": 192,
+    "fusion_heads": 6,
+}
+
+
 def _branch(settings: CctSettings, reach: Reach) -> nn.Sequential:
     widths, depths = (getattr(settings, f"{reach}_{name}") for name in ("widths", "depths"))
     inputs = [COARSE_WIDTH if settings.stem else 3, *widths[:-1]]
@@ -122,5 +139,9 @@ class CrossConvTransformer(Network):
             return Encoding(torch.cat(parts, -1), None, tokens)
         cover = self.decoder(fine, tokens)
         return Encoding(
-            torch.cat([*parts, cover_evidence(cover.detach(), masks)], -1), cover, tokens
+            torch.cat(
+                [*parts, cover_evidence(cover.detach() if self.training else cover, masks)], -1
+            ),
+            cover,
+            tokens,
         )

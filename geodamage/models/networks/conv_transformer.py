@@ -7,21 +7,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from geodamage.models.networks.attention import attend, attention_weights, feed_forward
+
 Reach = Literal["window", "grid"]
 NEVER = -1e4  # added to a score, it removes the token from a softmax
-
-
-def attention_weights(query: Tensor, key: Tensor, heads: int, bias: Tensor | None = None) -> Tensor:
-    """Return (n, heads, queries, keys) weights for (n, tokens, width) queries and keys."""
-    query, key = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (query, key))
-    scores = query @ key.transpose(2, 3) * query.shape[-1] ** -0.5
-    return (scores if bias is None else scores + bias).softmax(-1)
-
-
-def attend(weights: Tensor, value: Tensor) -> Tensor:
-    """Mix (n, keys, width) values by attention weights into (n, queries, width)."""
-    value = value.unflatten(-1, (weights.shape[1], -1)).transpose(1, 2)
-    return (weights @ value).transpose(1, 2).flatten(2)
 
 
 def grouped_attention(qkv: Tensor, heads: int, size: int, reach: Reach) -> Tensor:
@@ -49,13 +38,6 @@ def _groups(side: int, size: int, reach: Reach) -> NDArray[np.int64]:
     if reach == "window":
         return numbers.reshape(count, size, count, size).transpose(0, 2, 1, 3).reshape(-1, size**2)
     return numbers.reshape(size, count, size, count).transpose(1, 3, 0, 2).reshape(-1, size**2)
-
-
-def feed_forward(width: int, expansion: int) -> nn.Sequential:
-    wide = width * expansion
-    return nn.Sequential(
-        nn.LayerNorm(width), nn.Linear(width, wide), nn.GELU(), nn.Linear(wide, width)
-    )
 
 
 class ConvTransformerBlock(nn.Module):

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from geodamage.models.encoder import Encoded, Encoder
 from geodamage.models.folder import Model
-from geodamage.models.head import Floats
+from geodamage.models.head import Floats, Head
 from geodamage.models.networks import build_network
 from geodamage.models.networks.base import Network
 
@@ -27,6 +27,14 @@ def load_network(model: Model) -> Network:
         | {f"head.{name}": torch.tensor(array) for name, array in layers.items()}
     )
     return network.eval()
+
+
+def head_of(network: Network) -> Head:
+    layers = network.head.state_dict()
+    a, b, c, d = (
+        layers[f"{i}.{name}"].cpu().numpy().copy() for i in (0, 3) for name in ("weight", "bias")
+    )
+    return Head(a, b, c, d, np.zeros((len(d), a.shape[1]), np.float32))
 
 
 def torch_encoder(model: Model, device: str) -> Encoder:

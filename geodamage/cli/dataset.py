@@ -1,0 +1,49 @@
+"""geodamage dataset"""
+
+from typing import Any
+
+import click
+
+from geodamage.cli import options
+
+
+@click.command("dataset", short_help="Build a training set from labelled blocks.")
+@options.images
+@options.layer(
+    "--labels",
+    "Graded polygons, a damage.gpkg with `verified` filled, or graded buildings.",
+    required=True,
+)
+@click.option("-o", "--output", required=True, metavar="FOLDER", help="A new or empty folder.")
+@options.layer("--roads", "Roads, to gather graded points or footprints into blocks.")
+@options.layer("--admin", "Districts, as given to map.")
+@options.layer("--footprints", "Building outlines, which sharpen the building-area rule.")
+@click.option("--stride", default=112, show_default=True, help="Pixels between windows.")
+@options.threshold
+@click.option("--balance", is_flag=True, help="Keep equally many training samples of each class.")
+@click.option(
+    "--seed",
+    type=click.IntRange(0),
+    default=0,
+    show_default=True,
+    help="Deals the ground out to the splits.",
+)
+@options.bands
+@options.assume_crs
+@options.wording
+def command(labels: str, balance: bool, seed: int, **arguments: Any) -> None:
+    """Cut 224 x 224 samples that inherit their block's class, split by ground."""
+    from geodamage.display import terminal
+    from geodamage.workflows import Request, build_dataset
+
+    with terminal.progress_bar("Sampling") as progress:
+        samples = build_dataset(Request(**arguments), labels, balance, seed, progress)
+    counts = (
+        samples.groupby(["class", "split"])
+        .size()
+        .unstack(fill_value=0)[["train", "validation", "test"]]
+    )
+    terminal.show_table(["Class", *counts.columns], counts.itertuples())
+    terminal.say(
+        f"Look at contact_sheet.jpg in {arguments['output']}, then run geodamage train on the folder."
+    )

@@ -1,0 +1,82 @@
+"""geodamage run"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+
+@click.command("run", short_help="Run a pipeline file: a batch of maps, or training.")
+@click.argument("pipeline", metavar="PIPELINE.toml")
+def command(pipeline: str) -> None:
+    """Run the [[map]], [train], [recipe] or [compare] tables in a TOML file.
+
+    A batch goes on past a map that fails, and then exits with status 1.
+    """
+    from geodamage.workflows.pipelines import read_pipeline
+
+    kind, content = read_pipeline(pipeline)
+    {"map": _maps, "train": _train, "recipe": _recipe, "compare": _compare}[kind](content, pipeline)
+
+
+def _maps(content: dict[str, Any], path: str) -> None:
+    from geodamage.display import terminal
+    from geodamage.display.rendering import number
+    from geodamage.workflows.batch import map_batch, read_batch
+
+    requests, counts = read_batch(content, path), ("blocks", "severe", "moderate", "not_assessed")
+    with terminal.progress_bar("Grading") as progress:
+        finished = list(map_batch(requests, progress))
+    rows = [
+        (
+            run.folder.name,
+            "failed" if run.error else "done",
+            *(number((run.totals or {}).get(n)) for n in counts),
+            number(run.kappa, 2),
+            number(run.seconds),
+        )
+        for run in finished
+    ]
+    terminal.show_table(
+        ["Output", "Status", "Blocks", "Severe", "Moderate", "Unseen", "Kappa", "Seconds"], rows, 2
+    )
+    if failed := [run for run in finished if run.error]:
+        for run in failed:
+            click.echo(f"{run.folder.name}: {run.error}", err=True)
+        raise SystemExit(1)
+
+
+def _train(content: dict[str, Any], path: str) -> None:
+    from geodamage.display import terminal
+    from geodamage.workflows.pipelines import job_of
+    from geodamage.workflows.training import Training, train
+
+    job = job_of(Training, "train", content, path)
+    with terminal.progress_bar("Training") as progress:
+        terminal.show_training(train(job, progress), Path(job.output))
+
+
+def _recipe(content: dict[str, Any], path: str) -> None:
+    from geodamage.display import terminal
+    from geodamage.training.recipe import Recipe, cook
+    from geodamage.workflows.pipelines import job_of
+
+    recipe = job_of(Recipe, "recipe", content, path)
+    with terminal.progress_bar("Training") as progress:
+        model = cook(recipe, progress)
+    for ground, scores in model.card.accuracy["left_out"].items():
+        terminal.show_table([ground, ""], scores.items())
+    terminal.say(f"The model is in {recipe.output}.")
+
+
+def _compare(content: dict[str, Any], path: str) -> None:
+    from geodamage.display import terminal
+    from geodamage.workflows.comparing import Comparison, compare_models
+    from geodamage.workflows.pipelines import job_of
+
+    comparison, rows = job_of(Comparison, "compare", content, path), []
+    with terminal.progress_bar("Comparing") as progress:
+        for row in compare_models(comparison):
+            rows.append(row)
+            progress(len(rows), len(comparison.datasets) * len(comparison.model))
+    terminal.show_comparison(rows)

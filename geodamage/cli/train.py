@@ -1,0 +1,64 @@
+"""geodamage train"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+
+@click.command("train", short_help="Train or fine-tune a model on class folders.")
+@click.argument("datasets", nargs=-1, required=True, metavar="DATASET...")
+@click.option(
+    "-o", "--output", required=True, metavar="FOLDER", help="Where the model and its report go."
+)
+@click.option(
+    "--init",
+    metavar="NAME_OR_FOLDER",
+    help="Fine-tune this model. For damage maps, start with cct.",
+)
+@click.option(
+    "--arch",
+    metavar="NAME",
+    help="cct, cct-paper, ms-slca-vit, resnet, efficientnet or vit.  [default: cct]",
+)
+@click.option(
+    "--epochs",
+    type=click.IntRange(1),
+    metavar="N",
+    help="At most; it stops when validation stalls.  [default: 20]",
+)
+@click.option("--seed", type=click.IntRange(0), metavar="N")
+@click.option(
+    "--unfreeze", is_flag=True, help="With --init cct, train every layer. For large datasets."
+)
+@click.option(
+    "--recipe",
+    metavar="FILE",
+    help="A pipeline file with a [train] table, such as a paper's settings.",
+)
+def command(
+    datasets: tuple[str, ...], output: str, init: str | None, recipe: str | None, **given: Any
+) -> None:
+    """Train on folders from `geodamage dataset`, or on any folder of class folders.
+
+    If it is killed, the same command goes on from the last finished epoch.
+    """
+    from geodamage.display import terminal
+    from geodamage.workflows.pipelines import job_of, read_pipeline
+    from geodamage.workflows.training import Training, train
+
+    job = Training(datasets=list(datasets), output=output)
+    if recipe:
+        content = read_pipeline(recipe)[1]
+        content["train"] = content.get("train", {}) | {"datasets": ["."], "output": "."}
+        job = job_of(Training, "train", content, recipe).model_copy(
+            update={"datasets": job.datasets, "output": output}
+        )
+    fit = replace(
+        job.fit, **{name: given[name] for name in ("epochs", "seed") if given[name] is not None}
+    )
+    changes = {"init": init, "arch": given["arch"], "unfreeze": given["unfreeze"], "fit": fit}
+    job = job.model_copy(update={name: value for name, value in changes.items() if value})
+    with terminal.progress_bar("Training") as progress:
+        terminal.show_training(train(job, progress), Path(output))

@@ -1,0 +1,150 @@
+"""MS-SLCA-ViT: a multi-scale tokenizer, and scene and local streams joined by cross-attention."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from geodamage.models.head import DROPOUT
+from geodamage.models.networks.attention import attend, attention_weights, feed_forward
+from geodamage.models.networks.base import TileNetwork
+
+
+@dataclass(frozen=True)
+class SlcaSettings:
+    """The defaults are the paper's network. Its ablations change the last four."""
+
+    size: int = 128
+    width: int = 128
+    depth: int = 6
+    heads: int = 4
+    top_k: int = 16
+    patches: tuple[int, ...] = (8, 16, 32)
+    scale_fusion: Literal["gate", "none", "pyramid"] = "gate"
+    local_stream: bool = True
+    dropout: float = DROPOUT
+
+
+class PatchBranch(nn.Module):
+    """A patch embedding with a strided 1 x 1 shortcut (the paper's eq. 1)."""
+
+    def __init__(self, patch: int, width: int) -> None:
+        super().__init__()
+        self.embed = nn.Conv2d(3, width, patch, patch, bias=False)
+        self.shortcut = nn.Conv2d(3, width, 1, bias=False)
+        self.norm, self.patch = nn.BatchNorm2d(width), patch
+
+    def forward(self, images: Tensor) -> Tensor:
+        corners = images[..., :: self.patch, :: self.patch].contiguous()
+        tokens: Tensor = self.norm(self.embed(images) + self.shortcut(corners))
+        return tokens
+
+
+class MultiScaleTokenizer(nn.Module):
+    """Tokens at several patch sizes, weighted for each image by a gate (eq. 2 and 3)."""
+
+    def __init__(self, settings: SlcaSettings) -> None:
+        super().__init__()
+        width, scales = settings.width, len(settings.patches)
+        self.branches = nn.ModuleList(PatchBranch(patch, width) for patch in settings.patches)
+        layers = (
+            nn.Linear(scales * width, width),
+            nn.GELU(),
+            nn.Linear(width, scales),
+            nn.Softmax(-1),
+        )
+        self.gate = (
+            nn.Sequential(*layers) if settings.scale_fusion == "gate" and scales > 1 else None
+        )
+        self.pyramid = settings.scale_fusion == "pyramid"
+
+    def forward(self, images: Tensor) -> Tensor:
+        maps = [branch(images) for branch in self.branches]
+        if self.gate:
+            weights = self.gate(torch.cat([tokens.mean((2, 3)) for tokens in maps], 1))
+            maps = [tokens * weights[:, i, None, None, None] for i, tokens in enumerate(maps)]
+        if self.pyramid:
+            for i in reversed(range(len(maps) - 1)):
+                maps[i] = maps[i] + F.interpolate(maps[i + 1], size=maps[i].shape[2:])
+        return torch.cat([tokens.flatten(2) for tokens in maps], 2).transpose(1, 2)
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads, self.norm = heads, nn.LayerNorm(width)
+        self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
+        self.weights = nn.Identity()  # where `explain` listens
+        self.out = nn.Linear(width, width)
+
+    def forward(self, tokens: Tensor, context: Tensor | None = None) -> Tensor:
+        tokens = self.norm(tokens)
+        key, value = self.key_value(tokens if context is None else self.norm(context)).chunk(2, -1)
+        weights = self.weights(attention_weights(self.query(tokens), key, self.heads))
+        mixed: Tensor = self.out(attend(weights, value))
+        return mixed
+
+
+class Stream(nn.Module):
+    """One block of one stream: self-attention, gated cross-attention (eq. 5, 6), feed-forward."""
+
+    def __init__(self, settings: SlcaSettings) -> None:
+        super().__init__()
+        self.own = Attention(settings.width, settings.heads)
+        self.feed_forward = feed_forward(settings.width, 4)
+        if settings.local_stream:
+            self.cross = Attention(settings.width, settings.heads)
+            self.gate = nn.Parameter(torch.tensor(0.1))
+
+
+class SlcaBlock(nn.Module):
+    def __init__(self, settings: SlcaSettings) -> None:
+        super().__init__()
+        self.scene = Stream(settings)
+        self.local = Stream(settings) if settings.local_stream else None
+
+    def forward(self, scene: Tensor, local: Tensor) -> tuple[Tensor, Tensor]:
+        scene = scene + self.scene.own(scene)
+        if self.local:
+            local = local + self.local.own(local)
+            scene, local = (
+                scene + self.scene.gate * self.scene.cross(scene, local),
+                local + self.local.gate * self.local.cross(local, scene),
+            )
+            local = local + self.local.feed_forward(local)
+        return scene + self.scene.feed_forward(scene), local
+
+
+class MsSlcaVit(TileNetwork):
+    def __init__(self, classes: int, settings: SlcaSettings) -> None:
+        width, streams = settings.width, 1 + settings.local_stream
+        super().__init__(streams * width, classes, width, settings.dropout, settings.size)
+        self.settings = settings
+        self.tokenizer = MultiScaleTokenizer(settings)
+        count = sum((settings.size // patch) ** 2 for patch in settings.patches)
+        self.class_token = nn.Parameter(0.02 * torch.randn(1, 1, width))
+        self.positions = nn.Parameter(0.02 * torch.randn(1, 1 + count, width))
+        self.blocks = nn.ModuleList(SlcaBlock(settings) for _ in range(settings.depth))
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(streams))
+
+    def encode_tiles(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        tokens = self.tokenizer(images)
+        scene = (
+            torch.cat([self.class_token.expand(tokens.shape[0], -1, -1), tokens], 1)
+            + self.positions
+        )
+        strongest = scene[:, 1:].norm(dim=-1).topk(self.settings.top_k).indices + 1  # eq. 4
+        local = torch.cat(
+            [scene[:, :1], scene.gather(1, strongest[..., None].expand(-1, -1, scene.shape[2]))], 1
+        )
+        for block in self.blocks:
+            scene, local = block(scene, local)
+        vectors = [
+            norm(stream[:, 0]) for norm, stream in zip(self.norms, (scene, local), strict=False)
+        ]
+        side = self.settings.size // self.settings.patches[0]
+        return torch.cat(vectors, -1), scene[:, 1 : 1 + side**2].transpose(1, 2).unflatten(
+            2, (side, side)
+        )

@@ -1,0 +1,109 @@
+"""Setting a model's few free numbers on ground that it never saw."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pandas as pd
+from scipy.special import logit
+from sklearn.linear_model import LogisticRegression
+
+from geodamage.assessment.collapses import find_collapses
+from geodamage.assessment.settings import Settings
+from geodamage.assessment.vote import gather_tiles, grade_tiles
+from geodamage.classes import GRADES, SLIGHT
+from geodamage.models.card import CoverCalibration
+from geodamage.models.folder import Model, cover_of
+from geodamage.training.adaptation import ALONG_THE_SCALE, SLIP, grade_rows
+from geodamage.training.left_out import LeftOut, collapse_scores, false_alarms, mapped
+
+RUBBLE_SCALES = (0.5, 0.6, 0.7, 0.85, 1.0, 1.2, 1.4)
+PATCH_EDGES, PATCH_AREAS_M2 = (0.3, 0.4, 0.5, 0.6), (40, 60, 90, 130, 180, 250)
+MOST_FALSE_ALARMS = 0.03
+
+
+def calibrate(model: Model, grounds: Sequence[LeftOut]) -> Model:
+    """Set what makes a collapse, then the damage rate and classes, then confidence."""
+    counted = [ground for ground in grounds if ground.blocks.rate.notna().any()]
+    pointed = [ground for ground in grounds if ground.blocks.rate.isna().all()]
+    if model.card.cover:
+        model = _with_cover(model, _patch_rule(pointed or counted))
+        model = _scaled(model, counted, pointed)
+    blocks = pd.concat([_graded(ground, model) for ground in counted])
+    # A town worth mapping has about as many damaged blocks as slight ones; these events have fewer.
+    weights = 1 / blocks.truth.groupby((blocks.truth == SLIGHT).to_numpy()).transform("size")
+    odds = logit(blocks.confidence.clip(1e-3, 1 - 1e-3)).to_numpy()[:, None]
+    fitted = LogisticRegression().fit(odds, blocks.damage == blocks.truth, weights / weights.mean())
+    confidence = round(float(fitted.coef_[0, 0]), 3), round(float(fitted.intercept_[0]), 3)
+    return replace(model, card=replace(model.card, confidence=confidence))
+
+
+def _with_cover(model: Model, cover: CoverCalibration) -> Model:
+    return replace(model, card=replace(model.card, cover=cover))
+
+
+def _graded(ground: LeftOut, model: Model) -> pd.DataFrame:
+    blocks = pd.DataFrame(mapped(ground, model)[0].drop(columns="geometry"))
+    return blocks[blocks.truth.notna() & blocks.damage.isin(GRADES)]
+
+
+def _patch_rule(grounds: Sequence[LeftOut]) -> CoverCalibration:
+    """Choose the rule with the best harmonic mean of recall and precision."""
+
+    def f1(cover: CoverCalibration) -> float:
+        found = np.array(
+            [collapse_scores(g, find_collapses(g.chunks, g.blocks, cover)) for g in grounds]
+        )
+        return float(np.mean(2 * found.prod(1) / (found.sum(1) + 1e-9)))
+
+    return max(
+        (CoverCalibration(1.0, *rule) for rule in product(PATCH_EDGES, PATCH_AREAS_M2)), key=f1
+    )
+
+
+def _scaled(model: Model, counted: Sequence[LeftOut], pointed: Sequence[LeftOut]) -> Model:
+    """Choose how much damaged building a square metre of rubble stands for.
+
+    The head is moved along the damage scale to match, so that classes keep agreeing with rates.
+    """
+    tiles, vectors = gather_tiles(
+        [c for ground in counted for c in ground.chunks], counted[0].blocks.crs, 1.0
+    )
+    rate = tiles.damaged_m2 / tiles.building_m2
+    telling = (rate.between(0.3, 0.85) & (tiles.building_m2 > 200)).to_numpy()
+    lean = model.head.logits(vectors[telling])[:, grade_rows(model)] @ ALONG_THE_SCALE / 2
+    slope = np.polyfit(logit(rate[telling]), lean, 1)[0]
+
+    def rescaled(scale: float) -> Model:
+        bias = model.head.bias.copy()
+        bias[grade_rows(model)] += ALONG_THE_SCALE * slope * np.log(scale)
+        moved = replace(model, head=replace(model.head, bias=bias))
+        return _with_cover(moved, replace(cover_of(model), rubble_scale=scale))
+
+    def merit(candidate: Model) -> tuple[float, float]:
+        alarms = max((false_alarms(mapped(ground, candidate)[0]) for ground in pointed), default=0)
+        return -max(alarms, MOST_FALSE_ALARMS), sum(
+            _log_likelihood(ground, candidate) for ground in counted
+        )
+
+    return max(map(rescaled, RUBBLE_SCALES), key=merit)
+
+
+def _log_likelihood(ground: LeftOut, model: Model) -> float:
+    """Allow for reference classes that no picture supports, as where houses were swept away."""
+    tiles = grade_tiles(
+        *gather_tiles(ground.chunks, ground.blocks.crs, cover_of(model).rubble_scale),
+        model,
+        Settings(),
+    )
+    votes = (
+        tiles[[f"p_{name}" for name in GRADES]]
+        .mul(tiles.weight, axis=0)
+        .groupby(tiles.block_id)
+        .sum()
+    )
+    blocks = _graded(ground, model)
+    chances = votes.div(votes.sum(axis=1), axis=0).loc[blocks.block_id].to_numpy()
+    right = chances[np.arange(len(blocks)), blocks.truth.map(GRADES.index).to_numpy(int)]
+    return float(np.log((1 - SLIP) * right + SLIP / len(GRADES)).sum())

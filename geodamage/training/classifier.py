@@ -1,0 +1,99 @@
+"""Training and scoring a network on class folders."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
+
+from geodamage.assessment.accuracy import calibration_error, kappa
+from geodamage.models.head import Floats, entropy
+from geodamage.models.networks.base import Network
+from geodamage.models.networks.loading import head_of
+from geodamage.training.batch import stack
+from geodamage.training.class_folders import as_sample, load_image
+from geodamage.training.fit import History, Schedule, fit, mixed_precision
+from geodamage.training.paper_augment import Augmentation
+from geodamage.training.sample import Sample
+
+BATCH = 16
+
+
+@dataclass(frozen=True)
+class Images:
+    """One split. Images are read as they are needed, so a dataset can outgrow memory."""
+
+    paths: list[Path]
+    labels: list[int]
+    classes: int
+
+    def sample(self, index: int) -> Sample:
+        return as_sample(*load_image(self.paths[index]), self.labels[index], self.classes)
+
+
+def split_images(table: pd.DataFrame, classes: Sequence[str], split: str) -> Images:
+    own = table[table.split == split]
+    return Images(own.path.tolist(), own["class"].map(classes.index).tolist(), len(classes))
+
+
+def train_classifier(
+    network: Network,
+    train: Images,
+    validation: Images,
+    schedule: Schedule,
+    augment: Augmentation,
+    checkpoint: Path,
+    advance: Callable[[int, int], None],
+) -> History:
+    def draw(rng: np.random.Generator) -> Sample:
+        index = int(rng.integers(len(train.paths)))
+        return as_sample(
+            *augment(*load_image(train.paths[index]), rng), train.labels[index], train.classes
+        )
+
+    def validate(trained: Network) -> dict[str, float]:
+        found = metrics(head_of(trained)(vectors(trained, validation), 0), validation.labels)
+        return {"loss": found["nll"], "accuracy": found["accuracy"]}
+
+    schedule = replace(schedule, epoch_windows=schedule.epoch_windows or len(train.paths))
+    return fit(network, draw, schedule, checkpoint, validate if validation.paths else None, advance)
+
+
+@torch.no_grad()
+def vectors(network: Network, images: Images) -> Floats:
+    device, found = network.mean.device, []
+    for start in range(0, len(images.paths), BATCH):
+        batch = stack(
+            [images.sample(i) for i in range(len(images.paths))[start : start + BATCH]], device
+        )
+        with mixed_precision(device):
+            found.append(network(batch.windows, batch.masks).vectors[:, 0].float().cpu().numpy())
+    return np.concatenate(found)
+
+
+def metrics(chances: Floats, labels: Sequence[int]) -> dict[str, Any]:
+    """Return accuracy and calibration figures. Lists have one entry a class."""
+    truth, said, classes = np.array(labels), chances.argmax(1), range(chances.shape[1])
+    right, confusion = said == truth, confusion_matrix(truth, said, labels=classes)
+    precision, recall, f1, support = precision_recall_fscore_support(
+        truth, said, labels=classes, zero_division=0
+    )
+    unsure = entropy(chances) >= np.quantile(entropy(chances), 0.8)
+    return {
+        "images": len(truth),
+        "accuracy": float(right.mean()),
+        "kappa": float(np.nan_to_num(kappa(confusion))),
+        "ece": calibration_error(chances.max(1), right),
+        "nll": float(-np.log(chances[np.arange(len(truth)), truth] + 1e-12).mean()),
+        "brier": float(((chances - np.eye(len(classes))[truth]) ** 2).sum(1).mean()),
+        "errors_in_least_sure_fifth": float((~right & unsure).sum() / max((~right).sum(), 1)),
+        "confusion": confusion.tolist(),
+        "precision": precision.tolist(),
+        "recall": recall.tolist(),
+        "f1": f1.tolist(),
+        "support": support.tolist(),
+    }

@@ -1,0 +1,51 @@
+"""The two papers' augmentations, for images in class folders."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+from PIL import Image, ImageEnhance
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """The [augment] table. Flips and turns are chances, and the rest are largest amounts."""
+
+    flip_horizontal: float = 0.5
+    flip_vertical: float = 0.5
+    quarter_turn: float = 0.5
+    rotation: float = 0.0  # degrees
+    brightness: float = 0.2
+    contrast: float = 0.2
+    saturation: float = 0.2
+    gaussian_noise: float = 0.02  # of full scale; half the images get some
+    salt_and_pepper: float = 0.0  # share of pixels; likewise
+
+    def __call__(
+        self, window: Image.Image, mask: Image.Image, rng: Generator
+    ) -> tuple[Image.Image, Image.Image]:
+        moves = {
+            Image.Transpose.FLIP_LEFT_RIGHT: self.flip_horizontal,
+            Image.Transpose.FLIP_TOP_BOTTOM: self.flip_vertical,
+            Image.Transpose.ROTATE_90: self.quarter_turn,
+        }
+        for move, chance in moves.items():
+            if rng.random() < chance:
+                window, mask = window.transpose(move), mask.transpose(move)
+        angle = rng.uniform(-self.rotation, self.rotation)
+        window, mask = (image.rotate(angle, Image.Resampling.BILINEAR) for image in (window, mask))
+        window = ImageEnhance.Brightness(window).enhance(1 + rng.uniform(-1, 1) * self.brightness)
+        window = ImageEnhance.Contrast(window).enhance(1 + rng.uniform(-1, 1) * self.contrast)
+        window = ImageEnhance.Color(window).enhance(1 + rng.uniform(-1, 1) * self.saturation)
+
+        pixels = np.asarray(window, np.float32)
+        if self.gaussian_noise and rng.random() < 0.5:
+            pixels += (
+                rng.standard_normal(pixels.shape, np.float32)
+                * 255
+                * rng.uniform(0, self.gaussian_noise)
+            )
+        if self.salt_and_pepper and rng.random() < 0.5:
+            hit = rng.random(pixels.shape[:2]) < rng.uniform(0, self.salt_and_pepper)
+            pixels[hit] = 255 * rng.integers(2, size=(hit.sum(), 1))
+        return Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8)), mask

@@ -1,0 +1,108 @@
+"""A [compare] pipeline: train networks at an equal budget, and set their figures side by side."""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import Field
+from torch.utils.flop_counter import FlopCounterMode
+
+from geodamage.files import replacing
+from geodamage.inputs.toml_file import Located, Table
+from geodamage.models.networks import build_network
+from geodamage.models.networks.base import Network
+from geodamage.models.networks.loading import head_of
+from geodamage.training.batch import stack
+from geodamage.training.class_folders import read_datasets
+from geodamage.training.classifier import Images, metrics, split_images, train_classifier, vectors
+from geodamage.training.fit import Schedule
+from geodamage.training.paper_augment import Augmentation
+from geodamage.training.pretrained import load_pretrained
+from geodamage.training.sample import Sample
+from geodamage.workflows.mapping import silent
+
+
+class Entrant(Table):
+    name: str
+    arch: str
+    settings: dict[str, Any] = Field(default_factory=dict)
+    pretrained: bool = True
+    train: bool = True  # False gives only size and speed, for a network too large for the budget
+
+
+class Comparison(Table):
+    datasets: list[Located]
+    output: Located
+    test_images: int = 1_000_000  # at most
+    fit: Schedule
+    augment: Augmentation = Augmentation()
+    model: list[Entrant]
+
+
+def compare_models(comparison: Comparison) -> Iterator[dict[str, Any]]:
+    """Yield a row for each dataset and network. Finished rows are kept, so a rerun goes on."""
+    for dataset in comparison.datasets:
+        table, classes = read_datasets([dataset], comparison.fit.seed)
+        table = table.sample(frac=1, random_state=comparison.fit.seed)
+        train = split_images(table, classes, "train")
+        test = split_images(
+            table[table.split == "test"].head(comparison.test_images), classes, "test"
+        )
+        for entrant in comparison.model:
+            job = repr((entrant, comparison.fit, comparison.augment, train.paths, test.paths))
+            saved = Path(comparison.output, f"{hashlib.sha256(job.encode()).hexdigest()[:12]}.json")
+            if not saved.exists():
+                row = {"dataset": Path(dataset).name, "model": entrant.name} | _enter(
+                    entrant, comparison, train, test, saved.with_suffix(".safetensors")
+                )
+                with replacing(saved) as partial:
+                    partial.write_text(json.dumps(row))
+            yield json.loads(saved.read_text())
+
+
+def _enter(
+    entrant: Entrant, comparison: Comparison, train: Images, test: Images, checkpoint: Path
+) -> dict[str, Any]:
+    torch.manual_seed(comparison.fit.seed)
+    network = build_network(entrant.arch, train.classes, entrant.settings)
+    row: dict[str, Any] = cost(network, test.sample(0))
+    if entrant.train:
+        row["pretrained"] = bool(entrant.pretrained and load_pretrained(network))
+        # No validation: picking an epoch would spend an unequal share of so small a budget.
+        train_classifier(
+            network,
+            train,
+            Images([], [], train.classes),
+            comparison.fit,
+            comparison.augment,
+            checkpoint,
+            silent,
+        )
+        checkpoint.unlink()
+        head, found = head_of(network), vectors(network, test)
+        scores = metrics(head(found, network.dropout), test.labels)
+        row |= {name: scores[name] for name in ("images", "accuracy", "kappa", "ece")}
+        row["ece_one_pass"] = metrics(head(found, 0), test.labels)["ece"]
+    return row
+
+
+@torch.no_grad()
+def cost(network: Network, sample: Sample) -> dict[str, float]:
+    """Return weights, multiply-adds and float32 images a second for each core's time."""
+    batch = stack([sample], torch.device("cpu"))
+    with FlopCounterMode(display=False) as counter:
+        network.eval()(batch.windows, batch.masks)
+    seconds = []
+    for _ in range(3):
+        start = time.process_time()
+        network(batch.windows, batch.masks)
+        seconds.append(time.process_time() - start)
+    return {
+        "weights": sum(weight.numel() for weight in network.parameters()),
+        "multiply_adds": counter.get_total_flops() / 2,
+        "images_per_s": 1 / max(min(seconds), 1e-6),
+    }

@@ -1,0 +1,99 @@
+"""`dataset`: training samples from imagery and labelled blocks."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import geopandas as gpd
+import pandas as pd
+import shapely
+
+from geodamage import __version__
+from geodamage.assessment.blocks import named_blocks
+from geodamage.assessment.vote import gather_tiles, grade_tiles
+from geodamage.classes import GRADES, TILE_CLASSES, WINDOW_M
+from geodamage.display.contact_sheet import contact_sheet
+from geodamage.errors import InputError, OutputError
+from geodamage.inputs.references import Wording
+from geodamage.inputs.vectors import Source, source_name
+from geodamage.models.folder import load_model
+from geodamage.store.chunks import ChunkStore
+from geodamage.store.folder import writing
+from geodamage.training.class_folders import DESCRIPTION, FORMAT
+from geodamage.training.splitting import SPLITS
+from geodamage.training.tile_samples import choose_samples, write_samples
+from geodamage.workflows.mapping import Progress, encode_survey, silent
+from geodamage.workflows.survey import Request, read_class_labels, survey
+
+BACKGROUND_REACH_M = 500  # empty ground is sought this near the labels
+
+
+def build_dataset(
+    request: Request,
+    labels: Source,
+    balance: bool = False,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> gpd.GeoDataFrame:
+    """Write class folders, a manifest and a contact sheet into the request's output. Returns the manifest."""
+    folder, model = request.folder, load_model()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise OutputError(
+            f"{folder}: is not empty, and a dataset is never written over. Choose another -o."
+        )
+    town = survey(request)
+    given = read_class_labels(
+        labels, town.site, town.blocks, Wording(request.label_column, request.words)
+    )
+    near = town.blocks.geometry.iloc[
+        sorted(
+            set(town.blocks.sindex.query(given.geometry, "dwithin", distance=BACKGROUND_REACH_M)[1])
+        )
+    ]
+    unlabelled = gpd.GeoDataFrame(geometry=near[~near.intersects(given.buffer(-1).union_all())])
+    town = replace(
+        town,
+        blocks=named_blocks(
+            pd.concat([given[["reference", "geometry"]], unlabelled], ignore_index=True)
+        ),
+    )
+
+    with writing(folder):
+        folder.resolve().parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=folder.resolve().parent, prefix=".partial-") as scratch:
+            store, new = ChunkStore(Path(scratch, "chunks")), Path(scratch, "dataset")
+            # The default model's cover map says where the building area is.
+            keys = encode_survey(town, (model,), request, store, progress).keys
+            tiles = grade_tiles(
+                *gather_tiles(map(store.load, keys), town.site.crs, 1.0), model, request.settings
+            )
+            samples = choose_samples(tiles, town.blocks, balance, seed)
+            if set(samples.split) != set(SPLITS) or not samples["class"].isin(GRADES).any():
+                raise InputError(
+                    f"{source_name(labels)}: its {len(given)} labelled blocks give too little ground to split "
+                    "in three. Label 20 or more built-up blocks, spread over the image."
+                )
+            write_samples(samples, town.imagery, new, progress)
+            _describe(samples, new, request.names | {"labels": source_name(labels)})
+            if folder.exists():
+                folder.rmdir()
+            new.rename(folder)
+    return samples
+
+
+def _describe(samples: gpd.GeoDataFrame, folder: Path, inputs: dict[str, str]) -> None:
+    west, north = samples.west.to_numpy(), samples.north.to_numpy()
+    windows = samples.set_geometry(
+        shapely.box(west, north - WINDOW_M, west + WINDOW_M, north), crs=samples.crs
+    )
+    for name, layer in {"samples": samples, "windows": windows}.items():
+        layer.to_file(folder / "manifest.gpkg", layer=name, dataset_options={"VERSION": "1.2"})
+    by_class = {
+        name: [folder / file for file in samples.file[samples["class"] == name]]
+        for name in TILE_CLASSES
+    }
+    contact_sheet(by_class).save(folder / "contact_sheet.jpg", quality=88)
+    (folder / DESCRIPTION).write_text(
+        json.dumps({"format": FORMAT, "geodamage": __version__, "inputs": inputs}, indent=2)
+    )

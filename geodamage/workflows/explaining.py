@@ -1,0 +1,102 @@
+"""`explain`: a picture of why a model graded a block or an image as it did, or of a whole dataset."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from sklearn.manifold import TSNE
+
+from geodamage.display.charts import dataset_chart, heat_maps
+from geodamage.errors import InputError
+from geodamage.files import replacing
+from geodamage.models.encoder import onnx_encoder
+from geodamage.models.folder import DEFAULT, Model, load_model
+from geodamage.models.networks.loading import load_network
+from geodamage.models.networks.ms_slca_vit import MsSlcaVit
+from geodamage.store.folder import OutputFolder, writing
+from geodamage.store.geopackage import read_damage_map
+from geodamage.training.class_folders import as_sample, load_image, read_datasets
+from geodamage.training.classifier import split_images, vectors
+from geodamage.training.explanation import attention_maps, gradient_maps, scale_weights
+from geodamage.training.tile_samples import cut_sample
+from geodamage.workflows.publishing import MODEL, run_imagery
+
+MOST_IMAGES = 600
+
+
+def explain(
+    subject: str | Path,
+    output: str | Path,
+    block: str | None = None,
+    model: str | Path | None = None,
+) -> None:
+    """Write a PNG for a block of a map's folder, an image file, or a dataset folder."""
+    subject = Path(subject)
+    if Path(output).suffix.lower() != ".png" or Path(output).resolve() == subject.resolve():
+        raise InputError(f"-o {output}: give a new file that ends in .png.")
+    if block or OutputFolder(subject).geopackage.exists():
+        picture = _explain_block(OutputFolder(subject), block, model)
+    elif subject.is_dir():
+        picture = _explain_dataset(subject, load_model(model or DEFAULT))
+    else:
+        picture = _explain_window(subject.name, *load_image(subject), load_model(model or DEFAULT))
+    with writing(output), replacing(Path(output)) as partial:
+        partial.write_bytes(picture)
+
+
+def _explain_block(folder: OutputFolder, block: str | None, model: str | Path | None) -> bytes:
+    """Explain the tile that had most say in the block's vote."""
+    damage_map = read_damage_map(folder.geopackage)
+    about, tiles = damage_map.about, damage_map.tiles[damage_map.tiles.block_id == block]
+    if tiles.empty:
+        example = damage_map.blocks.block_id[damage_map.blocks.damaged_m2.idxmax()]
+        raise InputError(
+            f"{folder.path}: give --block the id of a block on the image, such as {example}."
+        )
+    imagery = run_imagery(folder, about)
+    if imagery is None:
+        raise InputError(
+            f"{about.inputs['image']}: has moved or changed since the map was made. Run map again."
+        )
+    tile = tiles.sort_values(["weight", "seen_m2"]).iloc[-1]
+    west, north = map(float, tile.window.split())
+    image = cut_sample(imagery, west, north, tile.geometry)
+    first = load_model(folder.run_file(about, MODEL))
+    used = first if first.card.name == about.model else load_model(folder.path / MODEL)
+    return _explain_window(
+        f"Main tile of {block}",
+        image.convert("RGB"),
+        image.getchannel("A"),
+        load_model(model) if model else used,
+    )
+
+
+def _explain_window(name: str, window: Image.Image, mask: Image.Image, model: Model) -> bytes:
+    network, sample = load_network(model), as_sample(window, mask, 0, 1)
+    chances = model.head(
+        onnx_encoder(model, 1)([sample.window], [sample.masks])[0].vectors, model.card.dropout
+    )[0]
+    with scale_weights(network) as weights:
+        maps = gradient_maps(network, model, sample, int(chances.argmax()))
+    if isinstance(network, MsSlcaVit):
+        maps |= attention_maps(network, sample)
+    title = f"{name}: {model.card.classes[chances.argmax()]} ({chances.max():.0%}), by {model.card.name}"
+    return heat_maps(
+        title,
+        sample.window,
+        np.asarray(mask) / 255,
+        maps,
+        {k: float(v[0]) for k, v in weights.items()},
+    )
+
+
+def _explain_dataset(folder: Path, model: Model) -> bytes:
+    table, classes = read_datasets([folder])
+    images = split_images(
+        table.sample(frac=1, random_state=0).head(MOST_IMAGES).assign(split="all"), classes, "all"
+    )
+    network = load_network(model)
+    with scale_weights(network) as weights:
+        found = vectors(network, images)
+    places = TSNE(perplexity=min(30, len(found) / 3), random_state=0).fit_transform(found)
+    return dataset_chart(classes, np.array(images.labels), places, weights)

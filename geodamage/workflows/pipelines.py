@@ -1,0 +1,37 @@
+"""Pipeline files. Each holds one kind of job, named by its table."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import create_model
+
+from geodamage.errors import InputError
+from geodamage.inputs.toml_file import T, Table, checked, read_toml
+
+FORMAT = 1
+KINDS = ("map", "train", "recipe", "compare")
+
+
+def read_pipeline(path: str | Path) -> tuple[str, dict[str, Any]]:
+    """Return the file's kind and its content."""
+    content = read_toml(path)
+    if content.pop("format", FORMAT) != FORMAT:
+        raise InputError(
+            f"{path}: its format is not {FORMAT}, so it is for a later geodamage. Upgrade to run it."
+        )
+    kind = next((kind for kind in KINDS if kind in content), None)
+    if kind is None:
+        found = ", ".join(content) or "nothing"
+        raise InputError(
+            f"{path}: holds {found}, but needs [[map]], [train], [recipe] or [compare]."
+        )
+    return kind, content
+
+
+def job_of(schema: type[T], kind: str, content: dict[str, Any], path: str | Path) -> T:
+    """Check a file that holds the one table, and return that table."""
+    fields: dict[str, Any] = {kind: (schema, ...)}
+    job: T = getattr(
+        checked(create_model("Pipeline", __base__=Table, **fields), content, path), kind
+    )
+    return job

@@ -1,0 +1,106 @@
+"""Score a town with no labels and with twenty, beside logistic regression on DINOv2 embeddings.
+
+    python pipelines/benchmark_labels.py TOWN MAP_FOLDER
+
+TOWN holds ortho.tif and reference_blocks.gpkg. MAP_FOLDER is from `geodamage map --reference`.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+from rasterio.features import geometry_mask
+from rasterio.transform import from_bounds
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import cohen_kappa_score, roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from transformers import AutoModel
+
+from geodamage.assessment.accuracy import calibration_error
+from geodamage.assessment.blocks import unit_of
+from geodamage.classes import GRADES, PIXEL_M, WINDOW_PX
+from geodamage.inputs.imagery import read_pixels
+from geodamage.inputs.scenes import open_imagery
+from geodamage.models.card import MEAN, STD
+from geodamage.store.labels import add_labels, no_labels
+from geodamage.training.teacher_features import TEACHER
+from geodamage.workflows.refitting import kept_features, learn
+from geodamage.workflows.revising import reopened
+
+LABELS, DRAWS = 20, 20
+
+
+def peer_embeddings(image, shapes):
+    """Return the mean DINOv2 patch token inside each block, from a square around it."""
+    imagery, backbone, found = open_imagery([image]), AutoModel.from_pretrained(TEACHER).eval(), []
+    for shape in shapes:
+        west, south, east, north = shape.bounds
+        side = max(east - west, north - south, WINDOW_PX * PIXEL_M)
+        bounds = (
+            np.array([west + east, south + north] * 2) / 2 + np.array([-1, -1, 1, 1]) * side / 2
+        )
+        rgb = read_pixels(imagery, tuple(bounds), side / WINDOW_PX).rgb
+        inside = geometry_mask(
+            [shape], (16, 16), from_bounds(*bounds, 16, 16), all_touched=True, invert=True
+        )
+        with torch.inference_mode():
+            tokens = backbone(torch.tensor((rgb / 255 - MEAN) / STD).float().permute(2, 0, 1)[None])
+        found.append(tokens.last_hidden_state[0, 1:].numpy()[inside.ravel()].mean(0))
+    return np.array(found)
+
+
+def confidence_figures(damage_map):
+    reference = damage_map.reference
+    blocks = damage_map.blocks.iloc[
+        unit_of(reference.geometry.to_numpy(), damage_map.blocks.geometry.to_numpy())
+    ]
+    graded = blocks.damage.isin(GRADES).to_numpy()
+    blocks, truth = blocks[graded], reference.reference.to_numpy()[graded]
+    confidence, right = blocks.confidence.to_numpy(float), blocks.damage.to_numpy() == truth
+    fifth = np.argsort(confidence)[: round(len(confidence) / 5)]
+    tiles = damage_map.tiles.assign(
+        hit=lambda t: t.weight * (t.p_moderate + t.p_severe) / (1 - t.p_background)
+    )
+    sums = tiles.groupby("block_id")[["hit", "weight"]].sum().loc[blocks.block_id]
+    return {
+        "errors_in_least_confident_fifth": (~right[fifth]).sum() / (~right).sum(),
+        "calibration_error": calibration_error(confidence, right),
+        "auroc_of_graded_by_own_probabilities": roc_auc_score(
+            truth != GRADES[0], sums.hit / sums.weight
+        ),
+    }
+
+
+def main(town, folder):
+    with reopened(folder) as (output, damage_map):
+        features = kept_features(output, damage_map)
+    reference = damage_map.reference
+    truth, embeddings = (
+        reference.reference.to_numpy(),
+        peer_embeddings(town / "ortho.tif", reference.geometry),
+    )
+    kappas = []
+    for draw in range(DRAWS):
+        given, rest = np.split(np.random.default_rng(draw).permutation(len(reference)), [LABELS])
+        labels = reference.iloc[given].assign(verified=truth[given], source="draw")
+        refitted = learn(
+            damage_map, *features, add_labels(no_labels(reference.crs), labels, damage_map.about)
+        )
+        peer = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(
+            embeddings[given], truth[given]
+        )
+        answers = [reference.mapped, refitted.damage_map.reference.mapped, peer.predict(embeddings)]
+        kappas.append([cohen_kappa_score(truth[rest], np.asarray(said)[rest]) for said in answers])
+    names = ["kappa_no_labels", f"kappa_{LABELS}_labels", f"kappa_peer_{LABELS}_labels"]
+    found = dict(zip(names, np.mean(kappas, 0), strict=True)) | confidence_figures(damage_map)
+    print(json.dumps({name: round(float(value), 3) for name, value in found.items()}, indent=2))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("town", type=Path)
+    parser.add_argument("folder", type=Path)
+    main(**vars(parser.parse_args()))

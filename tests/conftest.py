@@ -1,0 +1,67 @@
+"""Real parts, started once: a Dask scheduler and worker, and the sample town mapped on them."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import DISTRICTS, ORTHO, REFERENCE, ROADS, dask_cluster, layer, run
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def scheduler(tmp_path_factory):
+    with dask_cluster(tmp_path_factory.mktemp("dask")) as (address, _):
+        yield address
+
+
+@pytest.fixture
+def map_town(scheduler, tmp_path):
+    """Run `geodamage map` with these arguments, and return its output folder."""
+
+    def map_into(*arguments, name="out"):
+        run("map", *arguments, "--scheduler", scheduler, "-o", tmp_path / name)
+        return tmp_path / name
+
+    return map_into
+
+
+@pytest.fixture(scope="session")
+def sample(scheduler, tmp_path_factory):
+    """The sample town's outputs. Tests that change them use `folder`."""
+    output = tmp_path_factory.mktemp("sample") / "out"
+    run(
+        "map",
+        ORTHO,
+        "--roads",
+        ROADS,
+        "--admin",
+        DISTRICTS,
+        "--reference",
+        REFERENCE,
+        "--scheduler",
+        scheduler,
+        "-o",
+        output,
+    )
+    return output
+
+
+@pytest.fixture(scope="session")
+def clean(sample):
+    return layer(sample)
+
+
+@pytest.fixture
+def folder(sample, tmp_path):
+    return Path(shutil.copytree(sample, tmp_path / "out"))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "GEODAMAGE_DATA" not in os.environ:
+        pytest.skip("GEODAMAGE_DATA does not name the real data")
+    return Path(os.environ["GEODAMAGE_DATA"]).resolve()

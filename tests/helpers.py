@@ -1,0 +1,146 @@
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+import geopandas as gpd
+import psutil
+import pytest
+import rasterio
+from click.testing import CliRunner
+
+from geodamage.cli import main
+
+ROOT = Path(__file__).parents[1]
+SAMPLE = ROOT / "data/sample"
+ORTHO = SAMPLE / "ortho.tif"
+ROADS, DISTRICTS, REFERENCE, BUILDINGS = (
+    SAMPLE / f"{name}.geojson" for name in ("roads", "districts", "reference", "buildings")
+)
+TOWN = (ORTHO, "--roads", ROADS, "--admin", DISTRICTS)
+COMMAND = [sys.executable, "-m", "geodamage"]
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(
+        main, list(map(str, arguments)), catch_exceptions=False, env={"COLUMNS": "160"}
+    )
+
+
+def run(*arguments):
+    result = invoke(*arguments)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def refusal(*arguments):
+    """Return the one line with which a command refuses."""
+    result = invoke(*arguments)
+    assert result.exit_code == 1, result.output
+    (line,) = [
+        line for line in result.stderr.splitlines() if not line.startswith(("Grading", "Sampling"))
+    ]
+    return line
+
+
+def layer(folder, name="blocks"):
+    found = gpd.read_file(Path(folder, "damage.gpkg"), layer=name)
+    return found.set_index("block_id").sort_index() if name == "blocks" else found
+
+
+def about(folder):
+    return {row.key: json.loads(row.value) for row in layer(folder, "about").itertuples()}
+
+
+def database(folder):
+    """Open the GeoPackage as another program would. Its triggers name GDAL's SQL functions."""
+    connection = sqlite3.connect(
+        Path(folder, "damage.gpkg"), isolation_level=None, check_same_thread=False
+    )
+    for name in ("ST_IsEmpty", "ST_MinX", "ST_MaxX", "ST_MinY", "ST_MaxY"):
+        connection.create_function(name, 1, lambda shape: 0)
+    return closing(connection)
+
+
+def verify(folder, labels):
+    with database(folder) as connection:
+        connection.executemany(
+            "UPDATE blocks SET verified = ? WHERE block_id = ?", [(v, k) for k, v in labels.items()]
+        )
+
+
+def classes_at(blocks, places):
+    """Return the class that blocks give to the middle of each of places."""
+    points = gpd.GeoDataFrame(geometry=places.representative_point().to_crs(blocks.crs).values)
+    return points.sjoin(blocks[["damage", "geometry"]], how="left").damage.to_numpy()
+
+
+def read_image(path=ORTHO):
+    with rasterio.open(path) as source:
+        return source.read(), {"crs": source.crs, "transform": source.transform}
+
+
+def write_image(path, pixels, driver="GTiff", tags=None, mask=None, **profile):
+    count, height, width = pixels.shape
+    with rasterio.open(
+        path, "w", driver, width, height, count, dtype=pixels.dtype, **profile
+    ) as out:
+        if tags:
+            out.colorinterp = [rasterio.enums.ColorInterp[tag] for tag in tags]
+        out.write(pixels)
+        if mask is not None:
+            out.write_mask(mask)
+    return path
+
+
+def require(present, what):
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return found
+
+
+@contextmanager
+def started(*command, **options):
+    """Run a process, and end it and its children afterwards."""
+    process = subprocess.Popen(list(map(str, command)), **options)
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+                member.kill()
+        process.communicate()
+
+
+@contextmanager
+def dask_cluster(folder, worker_prefix=()):
+    """Start `dask scheduler` and `dask worker` on loopback, in a folder of their own."""
+    dask, record = [sys.executable, "-m", "dask"], folder / "scheduler.json"
+    common = [
+        "--host",
+        "127.0.0.1",
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--scheduler-file",
+        record,
+    ]
+    quiet = {"cwd": folder, "stderr": subprocess.DEVNULL}
+    with ExitStack() as stack:
+        stack.enter_context(started(*dask, "scheduler", "--port", "0", *common, **quiet))
+        worker = stack.enter_context(
+            started(*worker_prefix, *dask, "worker", "--nthreads", "2", *common, **quiet)
+        )
+        wait_for(lambda: record.exists() and record.read_text().rstrip().endswith("}"))
+        yield json.loads(record.read_text())["address"], worker

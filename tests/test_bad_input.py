@@ -1,0 +1,154 @@
+"""Bad input gets one line that names the file, the cause and the cure, and nothing is written."""
+
+import json
+import shutil
+
+import geopandas as gpd
+import numpy as np
+import pytest
+import shapely
+from helpers import (
+    DISTRICTS,
+    ORTHO,
+    REFERENCE,
+    ROADS,
+    TOWN,
+    database,
+    read_image,
+    refusal,
+    write_image,
+)
+from rasterio.transform import Affine, from_origin
+
+from geodamage.models.folder import BUNDLED
+
+
+@pytest.fixture
+def refused(tmp_path):
+    def refuse(*arguments):
+        line = refusal("map", *arguments, "-o", tmp_path / "out")
+        assert not (tmp_path / "out").exists()
+        return line
+
+    return refuse
+
+
+@pytest.mark.parametrize(
+    "option", ["--roads", "--admin", "--blocks", "--footprints", "--reference", "--before"]
+)
+def test_missing_and_unreadable_files(refused, tmp_path, option):
+    assert "absent.gpkg: no such file" in refused(ORTHO, option, tmp_path / "absent.gpkg")
+    (tmp_path / "junk.gpkg").write_bytes(b"not a map" * 99)
+    assert "junk.gpkg: cannot be read" in refused(ORTHO, option, tmp_path / "junk.gpkg")
+
+
+@pytest.mark.parametrize(
+    ("option", "source"),
+    [
+        ("--roads", ROADS),
+        ("--admin", DISTRICTS),
+        ("--blocks", REFERENCE),
+        ("--reference", REFERENCE),
+    ],
+)
+def test_layers_elsewhere_or_without_a_crs(refused, tmp_path, option, source):
+    found = gpd.read_file(source)
+    found.set_geometry(found.translate(1, 0), crs=4326).to_file(tmp_path / "far.gpkg")
+    assert "far.gpkg: does not overlap" in refused(ORTHO, option, tmp_path / "far.gpkg")
+    found.to_file(tmp_path / "bare.shp")
+    (tmp_path / "bare.prj").unlink()
+    line = refused(ORTHO, option, tmp_path / "bare.shp")
+    assert "bare.shp: has no CRS" in line and "--assume-crs EPSG:4326" in line
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["cut.shp", "cut.dbf", "cut.gpkg", "cut.geojson", "cut.fgb", "cut.parquet", "cut.shp.zip"],
+)
+def test_truncated_layers(refused, tmp_path, name):
+    roads, given = gpd.read_file(ROADS), tmp_path / name.replace(".dbf", ".shp")
+    roads.to_parquet(given) if name.endswith("parquet") else roads.to_file(given)
+    whole = (tmp_path / name).read_bytes()
+    (tmp_path / name).write_bytes(whole[: len(whole) * 3 // 4])
+    assert f"{given.name}: cannot be read" in refused(ORTHO, "--roads", given)
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+def test_images_that_cannot_be_used(refused, tmp_path):
+    pixels, place = read_image()
+    small = pixels[:, :64, :64]
+    assert "plain.png: has no CRS" in refused(write_image(tmp_path / "plain.png", small, "PNG"))
+    assert "--assume-crs" in refused(
+        write_image(tmp_path / "a.tif", small, transform=place["transform"])
+    )
+    coarse = place | {"transform": place["transform"] * Affine.scale(6)}
+    assert "3.0 m pixels are too coarse" in refused(
+        write_image(tmp_path / "b.tif", small, **coarse)
+    )
+    four = np.concatenate([small, small[:1]]).astype("uint16")
+    assert "Give --bands" in refused(write_image(tmp_path / "c.tif", four, **place))
+    assert "has 3 bands" in refused(ORTHO, "--bands", "5,3,2")
+    assert "every pixel is blank" in refused(write_image(tmp_path / "d.tif", small * 0, **place))
+    assert "do not fit its CRS" in refused(
+        write_image(tmp_path / "e.tif", small, **place | {"crs": "EPSG:4326"})
+    )
+
+
+def test_wrong_kinds_of_layer(refused):
+    assert "holds no polygons" in refused(ORTHO, "--admin", ROADS)
+    assert "--blocks" in refused(ORTHO, "--roads", DISTRICTS)
+
+
+def test_options_that_cannot_work(refused):
+    assert "multiple of 8" in refused(ORTHO, "--stride", 100)
+    assert "below 1" in refused(ORTHO, "--threshold", 50)
+    assert "--footprints" in refused(ORTHO, "--rules", "paper")
+    assert "misses the image" in refused(ORTHO, "--bbox", "1,1,2,2")
+    assert "only one" in refused(ORTHO, "--workers", 2, "--scheduler", "127.0.0.1:1")
+
+
+def test_area_and_vertices_past_the_limits(refused, tmp_path, monkeypatch):
+    transform = ",".join(map(str, from_origin(400_000, 4_000_000, 0.5, 0.5).to_gdal()))
+    band = '<VRTRasterBand dataType="Byte" band="{}"><NoDataValue>128</NoDataValue><HideNoDataValue>1</HideNoDataValue></VRTRasterBand>'
+    (tmp_path / "vast.vrt").write_text(
+        f'<VRTDataset rasterXSize="400000" rasterYSize="400000"><SRS>EPSG:32634</SRS><GeoTransform>{transform}</GeoTransform>'
+        f"{''.join(map(band.format, (1, 2, 3)))}</VRTDataset>"
+    )
+    assert "covers 40,000 km²" in refused(tmp_path / "vast.vrt")
+    roads = gpd.read_file(ROADS)
+    roads.set_geometry(shapely.segmentize(roads.geometry.values, 1e-5), crs=4326).to_file(
+        tmp_path / "dense.gpkg"
+    )
+    monkeypatch.setattr("geodamage.inputs.vectors.VERTICES", 1000)
+    assert "over 1,000 vertices" in refused(ORTHO, "--roads", tmp_path / "dense.gpkg")
+
+
+def test_models_that_cannot_be_used(refused, tmp_path):
+    assert "one of: cct" in refused(ORTHO, "--model", "nonesuch")
+    model = shutil.copytree(BUNDLED / "cct", tmp_path / "model")
+    card = json.loads((model / "card.json").read_text())
+    for change, cause in [
+        ({"format": 2}, "later version"),
+        ({"classes": list("abcd")}, "its classes are a, b"),
+    ]:
+        (model / "card.json").write_text(json.dumps(card | change))
+        assert cause in refused(ORTHO, "--model", model)
+    (model / "card.json").write_text(json.dumps(card))
+    for size, cause in [(1000, "damaged"), (2 * 10**9, "smaller model")]:
+        with (model / "encoder.onnx").open("rb+") as file:
+            file.truncate(size)
+        assert cause in refused(ORTHO, "--model", model)
+
+
+def test_an_output_that_is_not_ours_to_rewrite(folder, tmp_path):
+    (tmp_path / "file").write_text("")
+    assert "folder can be written" in refusal("map", *TOWN, "-o", tmp_path / "file/out")
+    assert "no such file" in refusal("report", tmp_path)
+    with database(folder) as connection:
+        connection.execute("UPDATE about SET value = '2' WHERE key = 'format'")
+    assert "later version" in refusal("map", *TOWN, "-o", folder)
+    (folder / "damage.gpkg").unlink()
+    gpd.read_file(ROADS).to_file(folder / "damage.gpkg")
+    theirs = (folder / "damage.gpkg").read_bytes()
+    assert "not written by geodamage" in refusal("map", *TOWN, "-o", folder)
+    assert (folder / "damage.gpkg").read_bytes() == theirs

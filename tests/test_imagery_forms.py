@@ -1,0 +1,54 @@
+"""Each form of the sample image gives the clean file's map."""
+
+import numpy as np
+import pytest
+from helpers import ORTHO, TOWN, layer, read_image, write_image
+from imagery_forms import CLOSE, EXACT, padded
+
+from geodamage.inputs.imagery import read_pixels
+from geodamage.inputs.scenes import open_imagery
+
+
+@pytest.mark.parametrize("form", EXACT)
+def test_lossless_forms(form, map_town, clean, tmp_path):
+    blocks = layer(map_town(*EXACT[form](ORTHO, tmp_path), *TOWN[1:]))
+    assert blocks.damage.to_dict() == clean.damage.to_dict()
+    assert blocks.damaged_m2.to_dict() == clean.damaged_m2.to_dict()
+
+
+@pytest.mark.parametrize("form", CLOSE)
+def test_resampled_and_stretched_forms(form, map_town, clean, tmp_path):
+    blocks = layer(map_town(*CLOSE[form](ORTHO, tmp_path), *TOWN[1:]))
+    assert blocks.crs == clean.crs and blocks.index.equals(clean.index)
+    graded = clean.damage.isin(["slight", "moderate", "severe"])
+    assert (blocks.damage == clean.damage)[graded].mean() >= 0.95
+
+
+def test_a_collar_is_not_ground_but_shadows_and_white_roofs_are(tmp_path):
+    pixels, place = padded(ORTHO, 0)
+    pixels[:, 300:340, 400:440], pixels[:, 500:540, 400:440] = 0, 255
+    for name, profile in {"untagged.tif": {}, "tagged.tif": {"nodata": 0}}.items():
+        imagery = open_imagery([write_image(tmp_path / name, pixels, **place, **profile)])
+        assert imagery.outline.equals(open_imagery([ORTHO]).outline)
+        found = read_pixels(imagery, imagery.outline.buffer(20).bounds)
+        assert found.valid.sum() == 1344 * 896 and found.valid[40:-40, 40:-40].all()
+
+
+def test_one_stretch_serves_every_window(tmp_path):
+    pixels, place = read_image()
+    imagery = open_imagery([write_image(tmp_path / "a.tif", pixels.astype("uint16") * 16, **place)])
+    west, _, _, north = imagery.outline.bounds
+    whole = read_pixels(imagery, imagery.outline.bounds).rgb
+    assert np.array_equal(
+        read_pixels(imagery, (west, north - 50, west + 50, north)).rgb, whole[:100, :100]
+    )
+
+
+def test_panchromatic_is_mapped(map_town, clean, tmp_path):
+    pixels, place = read_image()
+    grey = (pixels.mean(0, keepdims=True) * 8).astype("uint16")
+    blocks = layer(map_town(write_image(tmp_path / "pan.tif", grey, **place), *TOWN[1:]))
+    assert ((blocks.damage == "severe") & (clean.damage == "severe")).sum() >= 0.8 * (
+        clean.damage == "severe"
+    ).sum()
+    assert (blocks.damage[clean.damage == "slight"] == "slight").all()

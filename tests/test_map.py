@@ -1,0 +1,220 @@
+"""`geodamage map` on the sample town, against the contract."""
+
+import json
+import subprocess
+import sys
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+import shapely
+from helpers import (
+    BUILDINGS,
+    COMMAND,
+    ORTHO,
+    REFERENCE,
+    ROADS,
+    TOWN,
+    about,
+    classes_at,
+    layer,
+    read_image,
+    run,
+    started,
+    write_image,
+)
+
+GRADES = ["slight", "moderate", "severe"]
+
+
+def test_outputs_follow_the_contract(sample, clean):
+    assert {"blocks", "collapses", "tiles", "admin", "roads", "labels"} <= set(
+        gpd.list_layers(sample / "damage.gpkg").name
+    )
+    assert clean.crs == "EPSG:32634"
+    assert len(clean) == 48 and clean.index.is_unique
+    assert set(clean.damage) == {*GRADES, "no_buildings", "not_assessed"}
+    graded = clean[clean.damage.isin(GRADES)]
+    assert graded.damage_rate.to_numpy() == pytest.approx(
+        graded.damaged_m2 / graded.building_m2, abs=2e-3
+    )
+    assert graded.confidence.between(0, 1).all()
+    assert clean.damage_rate[clean.damage == "no_buildings"].isna().all()
+    assert ((clean.seen_share < 0.5) == (clean.damage == "not_assessed")).all()
+    assert (clean.review == clean.review_reason.notna()).all()
+    assert clean.verified.isna().all()
+    assert set(clean.unit) == {"Old Town", "Hillside"}
+    assert (clean.streets.str.count(",") == 3).all()
+    facts = about(sample)
+    assert (facts["format"], facts["model"], facts["inputs"]["roads"]) == (
+        1,
+        "cct",
+        "roads.geojson",
+    )
+    assert "Not field validated" in facts["notice"]
+
+
+def test_the_sample_map_is_sensible(sample, clean):
+    reference = gpd.read_file(REFERENCE)
+    said = classes_at(clean, reference)
+    assert (said[reference.damage == "severe"] == "severe").all()
+    assert (said[reference.damage == "slight"] == "slight").all()
+    assert set(said[reference.damage == "moderate"]) <= {"moderate", "severe"}
+    assert json.loads((sample / "accuracy.json").read_text())["overall_accuracy"] == pytest.approx(
+        (said == reference.damage).mean(), abs=1e-4
+    )
+
+
+def test_a_lone_collapse_in_a_slight_block_is_shown_and_flagged(sample, clean):
+    fallen = gpd.read_file(BUILDINGS).query("damage == 'destroyed'").to_crs(clean.crs)
+    lone = fallen[classes_at(clean, fallen) == "slight"]
+    assert len(lone) >= 5
+    assert lone.intersects(layer(sample, "collapses").union_all()).all()
+    assert (
+        clean[clean.intersects(lone.centroid.union_all())]
+        .review_reason.str.contains("collapse inside")
+        .all()
+    )
+
+
+def test_votes_are_the_tiles_and_totals_are_the_blocks(sample, clean):
+    tiles, units = layer(sample, "tiles"), layer(sample, "admin").set_index("unit")
+    assert tiles.area.groupby(tiles.block_id).sum().to_numpy() == pytest.approx(
+        clean.area, rel=1e-4
+    )
+    assert (tiles.kept == (tiles.building_share > 0.5)).all()
+    graded = clean[clean.damage.isin(GRADES)]
+    assert ("votes_" + graded.damage == graded.filter(like="votes_").idxmax(axis=1)).all()
+    assert units.severe.to_dict() == (clean.damage == "severe").groupby(clean.unit).sum().to_dict()
+    assert units.assessed_share["Hillside"] < 0.95 < units.assessed_share["Old Town"]  # the cloud
+
+
+def test_a_local_cluster_gives_the_same_map_and_stays_on_loopback(clean, tmp_path):
+    for workers in (1, 2):
+        addresses = set()
+        with started(
+            *COMMAND, "map", *TOWN, "--workers", workers, cwd=tmp_path, stdout=subprocess.PIPE
+        ) as process:
+            while process.poll() is None:
+                try:
+                    for member in [
+                        own := psutil.Process(process.pid),
+                        *own.children(recursive=True),
+                    ]:
+                        addresses |= {
+                            end.ip
+                            for c in member.net_connections()
+                            for end in (c.laddr, c.raddr)
+                            if end
+                        }
+                    process.wait(0.2)
+                except (psutil.Error, subprocess.TimeoutExpired):
+                    pass
+            assert process.returncode == 0
+            assert b"Severe: over 70% damaged" in process.stdout.read()
+        assert addresses == {"127.0.0.1"}
+        pd.testing.assert_frame_equal(layer(tmp_path / "ortho_damage"), clean)
+        (tmp_path / "ortho_damage").rename(tmp_path / str(workers))
+
+
+def test_without_roads_a_grid_covers_the_image(map_town):
+    blocks = layer(map_town(ORTHO))
+    assert blocks.area.sum() == pytest.approx(672 * 448)
+    assert blocks.area.median() == pytest.approx(112**2)
+
+
+def test_every_given_block_comes_back_with_its_attributes(map_town, tmp_path):
+    given = gpd.read_file(REFERENCE).to_crs(32634)[:6].assign(FID=7, verified="mine")
+    odd = [shapely.box(0, 0, 50, 50), None, given.geometry[0], given.centroid[1].buffer(0.5)]
+    given = pd.concat(
+        [given, gpd.GeoDataFrame(geometry=odd, crs=given.crs)], ignore_index=True
+    ).assign(row=range(10))
+    given.to_parquet(tmp_path / "mine.parquet")
+    blocks = layer(map_town(ORTHO, "--blocks", tmp_path / "mine.parquet")).sort_values("row")
+    assert blocks.row.tolist() == list(range(10)) and blocks.index.is_unique
+    assert blocks.input_damage[:6].tolist() == given.damage[:6].tolist()
+    assert blocks.input_FID.iloc[0] == 7 and blocks.verified.isna().all()
+    assert blocks.damage.iloc[6:8].tolist() == ["not_assessed"] * 2
+    assert blocks.damage.iloc[8] == blocks.damage.iloc[0]
+
+
+def test_overlapping_windows_count_ground_once(map_town, sample, clean):
+    folder = map_town(*TOWN, "--stride", 112)
+    blocks = layer(folder)
+    assert len(layer(folder, "tiles")) > 3 * len(layer(sample, "tiles"))
+    assert blocks.seen_share.to_numpy() == pytest.approx(clean.seen_share, abs=0.1)
+    assert blocks.building_m2.sum() == pytest.approx(clean.building_m2.sum(), rel=0.05)
+    assert layer(folder, "collapses").area.sum() == pytest.approx(
+        layer(sample, "collapses").area.sum(), rel=0.1
+    )
+
+
+def test_a_block_with_no_kept_tile_still_votes_and_says_so(map_town, clean):
+    blocks = layer(map_town(*TOWN, "--threshold", 0.999))
+    short = blocks[(blocks.kept_tiles == 0) & (clean.damage == "severe")]
+    assert len(short) and (short.damage == "severe").all()
+    assert short.review_reason.str.contains("no tile is mostly built up").all()
+
+
+@pytest.mark.parametrize("offset", [0, 7])
+def test_footprints_are_counted_even_off_their_roofs(map_town, clean, tmp_path, offset):
+    footprints = gpd.read_file(BUILDINGS).to_crs(32634)
+    park = clean[clean.damage == "no_buildings"].iloc[0]
+    footprints.loc[len(footprints)] = {
+        "damage": "gone",
+        "geometry": park.geometry.centroid.buffer(6),
+    }
+    footprints.set_geometry(footprints.translate(offset, 0), crs=32634).to_file(tmp_path / "f.gpkg")
+    folder = map_town(*TOWN, "--footprints", tmp_path / "f.gpkg")
+    blocks, buildings = layer(folder), layer(folder, "buildings")
+    seen = buildings[buildings.state != "not_assessed"]
+    assert ((seen.state == "collapsed") == (seen.damage == "destroyed")).mean() > 0.95
+    assert (
+        blocks.buildings.sum() == len(buildings)
+        and blocks.damaged_buildings.sum() == (seen.state == "collapsed").sum()
+    )
+    assert (
+        blocks.damage[park.name] == "not_assessed"
+    )  # a footprint with no roof is never `no_buildings`
+
+
+@pytest.mark.parametrize("value", [0, 255])
+def test_a_blank_patch_inside_the_image_is_not_graded(map_town, clean, tmp_path, value):
+    pixels, place = read_image()
+    pixels[:, 300:620, 400:760] = value
+    blocks = layer(map_town(write_image(tmp_path / "hole.tif", pixels, **place), *TOWN[1:]))
+    hole = shapely.box(*(place["transform"] * (400, 620)), *(place["transform"] * (760, 300)))
+    inside = blocks[blocks.intersection(hole).area > 0.7 * blocks.area]
+    assert len(inside) >= 3 and (inside.damage == "not_assessed").all()
+
+
+def test_bbox_maps_whole_blocks_as_the_full_run_does(map_town, clean):
+    middle = clean[clean.damage == "severe"].iloc[0]
+    box = np.add([middle.longitude, middle.latitude] * 2, [-4e-4, -4e-4, 4e-4, 4e-4])
+    blocks = layer(map_town(*TOWN, "--bbox", ",".join(map(str, box))))
+    assert 2 <= len(blocks) <= 9
+    assert blocks.damage.to_dict() == clean.damage[blocks.index].to_dict()
+
+
+def test_dry_run_tells_and_writes_nothing(tmp_path):
+    said = run("map", *TOWN, "--dry-run", "-o", tmp_path / "out")
+    for fact in ("0.50 m pixels", "bands 1,2,3", "0.30 km²", "48, of median", "Expected time"):
+        assert fact in said
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "absent"),
+    [
+        (["--help"], "numpy"),
+        (["map", "--help"], "numpy"),
+        (["map", ORTHO, "--roads", ROADS, "--dry-run"], "torch"),
+    ],
+)
+def test_heavy_libraries_stay_unloaded(arguments, absent):
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], *map(str, arguments)]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    imported = {line.split("|")[-1].strip() for line in lines}
+    assert "click" in imported and absent not in imported

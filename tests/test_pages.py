@@ -1,0 +1,198 @@
+"""The web map, the briefing and the exports, in a real browser with no network."""
+
+import csv
+import shutil
+
+import geopandas as gpd
+import pytest
+from helpers import DISTRICTS, ORTHO, REFERENCE, ROADS, layer, read_image, require, run, write_image
+from playwright.sync_api import sync_playwright
+
+NASTY = "</script><script>window.ran=1</script><img src=x onerror=window.ran=1>{{7*7}}{% x %}`${ran=1}`\"'ğ"
+FORMULA = "=1+1 Şehitkamil"
+
+
+@pytest.fixture(scope="module")
+def town(scheduler, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pages")
+    gpd.read_file(ROADS).assign(name=NASTY).to_file(folder / "roads.gpkg")
+    gpd.read_file(DISTRICTS).assign(name=[NASTY, FORMULA], code=["0701", "@2"]).to_file(
+        folder / "admin.gpkg"
+    )
+    gpd.read_file(REFERENCE).assign(damage="slight").to_file(folder / "reference.gpkg")
+    pixels, place = read_image()
+    write_image(folder / "before.tif", pixels // 2, **place)
+    layers = [
+        part
+        for name in ("roads", "admin", "reference")
+        for part in (f"--{name}", folder / f"{name}.gpkg")
+    ]
+    extras = [
+        "--before",
+        folder / "before.tif",
+        "--acquired",
+        "8 February 2023",
+        "--credit",
+        NASTY,
+        "--export",
+        "kml",
+        "--export",
+        "geojson",
+    ]
+    run("map", ORTHO, *layers, *extras, "--scheduler", scheduler, "-o", folder / "out")
+    return folder / "out"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    require(chromium := shutil.which("chromium"), "chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-background-networking"]
+        )
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a page. No request may leave it, no error be logged, and no user's text run."""
+    context, trouble = browser.new_context(offline=True), []
+    page = context.new_page()
+    page.on(
+        "request",
+        lambda request: request.url.startswith(("data:", "file:")) or trouble.append(request.url),
+    )
+    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+    page.on("pageerror", trouble.append)
+
+    def open_page(path, width=1300):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto(path.as_uri())
+        return page
+
+    yield open_page
+    assert page.evaluate("window.ran") is None
+    assert trouble == []
+    context.close()
+
+
+def test_clicks_open_the_evidence_with_names_as_text(visit, town):
+    page, blocks = visit(town / "map.html"), layer(town)
+    assert page.inner_text("#class-legend li >> nth=0").split()[-1] == str(
+        (blocks.damage == "severe").sum()
+    )
+    assert page.inner_text("#panel").count(NASTY) == 2  # the credit and a district
+    page.mouse.click(700, 420)
+    assert NASTY in page.inner_text(".leaflet-popup-content")
+    scale = page.inner_text(".leaflet-control-scale-line >> nth=0")
+    for name, first in [
+        ("worst", blocks.damaged_m2.idxmax()),
+        ("to-review", blocks.review_rank.idxmin()),
+    ]:
+        page.click(f"#{name} summary")
+        page.click(f"#{name} button >> nth=0")
+        popup = page.locator(".leaflet-popup-content", has_text=first).inner_text()
+        assert f"{blocks.latitude[first]:.5f} N" in popup
+    assert page.inner_text(".leaflet-control-scale-line >> nth=0") != scale
+
+
+def test_every_control_changes_the_picture(visit, town):
+    page = visit(town / "map.html")
+    seen = {page.locator(".folium-map").screenshot()}
+    actions = [
+        lambda: page.check("[value=rate]"),
+        lambda: page.fill("#opacity", "0.2"),
+        lambda: page.uncheck("#collapses"),
+        lambda: page.check("#review"),
+        lambda: page.check("#wrong"),
+        lambda: page.fill("#swipe", "0.5"),
+    ]
+    for act in actions:
+        act()
+        page.evaluate(
+            "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+        )
+        seen.add(page.locator(".folium-map").screenshot())
+    assert len(seen) == len(actions) + 1
+    assert page.is_visible("#rate-legend") and not page.is_visible("#class-legend")
+
+
+def test_the_picture_lies_under_its_blocks(visit, town):
+    page = visit(town / "map.html")
+    name = page.get_attribute(".folium-map", "id")
+    corners = gpd.GeoSeries.from_xy([500_080, 500_752], [3_900_064, 3_899_616], crs=32634).to_crs(
+        4326
+    )
+    (left, top), (right, bottom) = (
+        page.evaluate(f"Object.values({name}.latLngToContainerPoint([{p.y}, {p.x}]))")
+        for p in corners
+    )
+    box, panel = (
+        page.locator(".leaflet-after-pane img").bounding_box(),
+        page.locator("#panel").bounding_box()["width"],
+    )
+    assert [box["x"] - panel, box["y"], box["width"], box["height"]] == pytest.approx(
+        [left, top, right - left, bottom - top], abs=2
+    )
+
+
+def test_a_large_area_gets_close_ups(visit, map_town, monkeypatch):
+    monkeypatch.setattr("geodamage.workflows.mapping.OVERVIEW_PIXELS", 5e4)
+    page = visit(map_town(ORTHO, "--roads", ROADS) / "map.html")
+    assert page.evaluate("document.querySelector('.leaflet-after-pane img').naturalWidth") < 300
+    page.click("#worst summary")
+    page.click("#worst button >> nth=0")
+    assert page.locator(".leaflet-close-pane img").count() >= 1
+
+
+def test_the_map_fits_a_phone(visit, town):
+    page = visit(town / "map.html", width=360)
+    box = page.locator(".folium-map").bounding_box()
+    assert box["width"] == 360 and box["height"] > 400
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_the_briefing_holds_everything_and_prints_on_a4(visit, town, sample):
+    page = visit(town / "report.html")
+    text = page.inner_text("body")
+    for part in (
+        NASTY,
+        FORMULA,
+        "8 February 2023",
+        "Not field validated",
+        "What was not seen",
+        "Kappa",
+        "Model cct",
+    ):
+        assert part in text
+    assert (
+        page.is_visible("#scale-bar")
+        and page.is_visible("#north-arrow")
+        and page.locator("figure image").count() == 12
+    )
+    pdf = page.pdf(prefer_css_page_size=True)
+    assert b"/MediaBox [0 0 594" in pdf or b"/MediaBox [0 0 595" in pdf
+    assert "image date unknown" in visit(sample / "report.html").inner_text("body")
+
+
+def test_the_summary_is_safe_in_excel(town):
+    assert (town / "summary.csv").read_bytes().startswith(b"\xef\xbb\xbf")
+    with (town / "summary.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["unit"], row["code"]) for row in rows] == [(NASTY, "0701"), (f"'{FORMULA}", "'@2")]
+    assert sum(int(row["blocks"]) for row in rows) == 48 and "8 February 2023" in rows[0]["image"]
+
+
+@pytest.mark.parametrize("name", ["blocks", "collapses"])
+@pytest.mark.parametrize("kind", ["geojson", "kml"])
+def test_field_files_hold_the_layers(town, name, kind):
+    found, source = gpd.read_file(town / f"{name}.{kind}"), layer(town, name)
+    assert found.crs == 4326 and len(found) == len(source)
+    assert found.to_crs(source.crs).area.sum() == pytest.approx(source.area.sum(), rel=1e-3)
+    assert "8 February 2023" in (town / f"{name}.{kind}").read_text("utf-8")
+    if kind == "kml":
+        assert not found.filter(regex="(?i)description").iloc[:, 0].str.contains("<script>").any()
+
+
+def test_outputs_name_no_folder_of_the_analyst(town):
+    for path in town.glob("*.*"):
+        assert town.parent.name.encode() not in path.read_bytes(), path.name

@@ -1,0 +1,131 @@
+"""The GeoPackage in real QGIS, without a screen."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import geopandas as gpd
+import numpy as np
+import pytest
+from helpers import COMMAND, DISTRICTS, ORTHO, REFERENCE, ROADS, database, layer, require, run
+from PIL import Image, ImageColor
+
+from geodamage.display import palette
+
+SYSTEM_PYTHON = "/usr/bin/python3"
+
+
+@pytest.fixture(scope="module")
+def session(scheduler, clean, tmp_path_factory):
+    require(Path("/usr/lib/python3/dist-packages/qgis").exists(), "python3-qgis")
+    folder = tmp_path_factory.mktemp("qgis")
+    roads = gpd.read_file(ROADS)
+    roads.assign(damage_gra=["Destroyed", *["No visible damage"] * (len(roads) - 1)]).to_file(
+        folder / "roads.gpkg"
+    )
+    run(
+        "map",
+        ORTHO,
+        "--roads",
+        folder / "roads.gpkg",
+        "--admin",
+        DISTRICTS,
+        "--reference",
+        REFERENCE,
+        "--scheduler",
+        scheduler,
+        "-o",
+        folder,
+    )
+    edited = clean.index[clean.damage == "slight"][:2]
+    script = [
+        SYSTEM_PYTHON,
+        Path(__file__).with_name("qgis_session.py"),
+        folder,
+        *edited,
+        *COMMAND,
+        "report",
+        folder,
+    ]
+    subprocess.run(
+        script, check=True, env=os.environ | {"QT_QPA_PLATFORM": "offscreen", "HOME": str(folder)}
+    )
+    return folder, json.loads((folder / "qgis.json").read_text()), edited
+
+
+def patch(folder, name, spot):
+    x, y = spot
+    return np.asarray(Image.open(folder / f"{name}.png").convert("RGB"), float)[
+        y - 12 : y + 12, x - 12 : x + 12
+    ]
+
+
+def on_white(swatch):
+    return pytest.approx(
+        255 + swatch.opacity * (np.array(ImageColor.getrgb(swatch.colour)) - 255), abs=3
+    )
+
+
+def test_every_layer_is_styled_and_verified_is_a_drop_down(session):
+    _, found, _ = session
+    assert set(found["renderers"].values()) == {"RuleRenderer"}
+    assert found["legend"] == [
+        swatch.label for swatch in (*palette.CLASSES.values(), palette.REVIEW)
+    ]
+    assert found["road_legend"] == ["Road destroyed", "Road"]
+    assert found["alias"] == "Damaged share of building area"
+    assert [value for choice in found["choices"]["map"] for value in choice.values()][1:] == list(
+        palette.CLASSES
+    )
+
+
+def test_blocks_are_drawn_in_the_shared_scale(session, clean):
+    folder, found, _ = session
+    for block_id, block in clean.iterrows():
+        drawn, by_rate = (
+            patch(folder, name, found["spots"][block_id]) for name in ("blocks", "rate")
+        )
+        if block.damage == "not_assessed":
+            assert drawn.std() > 30 and by_rate.std() > 30  # hatched
+        else:
+            assert drawn.mean((0, 1)) == on_white(palette.CLASSES[block.damage])
+        if block.damage_rate > 0.7:
+            assert by_rate.mean((0, 1)) == on_white(palette.RATES[-1][1])
+
+
+@pytest.mark.parametrize(
+    ("picture", "swatch"),
+    [("all", palette.COLLAPSE), ("far", palette.COLLAPSE), ("blocks", palette.REVIEW)],
+)
+def test_collapses_and_review_outlines_show(session, picture, swatch):
+    pixels = np.asarray(Image.open(session[0] / f"{picture}.png").convert("RGB"))
+    assert (pixels == ImageColor.getrgb(swatch.colour)).all(-1).sum() > 20
+
+
+def test_edits_show_at_once_and_survive_a_rewrite(session):
+    folder, found, (saved, pending) = session
+    assert patch(folder, "edited", found["spots"][saved]).mean((0, 1)) == on_white(
+        palette.CLASSES["severe"]
+    )
+    assert layer(folder).verified.dropna().to_dict() == {saved: "severe", pending: "moderate"}
+    assert layer(folder, "labels").verified.tolist() == ["severe"]
+
+
+def test_the_file_is_a_sound_geopackage_1_2(folder):
+    run("report", folder)
+    with database(folder) as connection:
+        pragmas = [
+            connection.execute(f"PRAGMA {name}").fetchall()
+            for name in (
+                "application_id",
+                "user_version",
+                "journal_mode",
+                "integrity_check",
+                "foreign_key_check",
+            )
+        ]
+        assert pragmas == [[(0x47504B47,)], [(10200,)], [("delete",)], [("ok",)], []]
+        assert connection.execute(
+            "SELECT data_type FROM gpkg_contents WHERE table_name = 'layer_styles'"
+        ).fetchone() == ("attributes",)

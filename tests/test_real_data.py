@@ -1,0 +1,162 @@
+"""Real towns and publishers' files. The benchmark town is not among them."""
+
+import geopandas as gpd
+import numpy as np
+import pytest
+from helpers import classes_at, layer, read_image, refusal, run, write_image
+from imagery_forms import CLOSE
+from rasterio.features import geometry_mask
+
+from geodamage.inputs.imagery import read_pixels
+from geodamage.inputs.references import Wording, read_grades
+from geodamage.inputs.roads import centre_lines, read_roads
+from geodamage.inputs.scenes import open_imagery
+from geodamage.inputs.vectors import Site
+
+GRADES = ["slight", "moderate", "severe"]
+
+
+@pytest.fixture(scope="module")
+def antakya(real_data, scheduler, tmp_path_factory):
+    town, folder = real_data / "towns/antakya", tmp_path_factory.mktemp("antakya")
+    for name in ("ortho", "before"):
+        run(
+            "map",
+            town / f"{name}.tif",
+            "--roads",
+            town / "roads.gpkg",
+            "--scheduler",
+            scheduler,
+            "-o",
+            folder / name,
+        )
+    return town, folder
+
+
+def test_destroyed_buildings_are_found_and_the_town_before_is_not_damaged(antakya):
+    town, folder = antakya
+    collapses = layer(folder / "ortho", "collapses")
+    assert (
+        gpd.read_file(town / "destroyed.gpkg")
+        .to_crs(collapses.crs)
+        .dwithin(collapses.union_all(), 10)
+        .mean()
+        > 0.9
+    )
+    assert layer(folder / "before").damage.isin(GRADES[1:]).mean() <= 0.02
+
+
+def test_rubble_across_the_street_changes_no_intact_block(antakya, map_town, tmp_path):
+    town, folder = antakya
+    blocks, (pixels, place) = layer(folder / "before"), read_image(town / "before.tif")
+    heap = read_image(town / "ortho.tif")[0][:, 520:640, 1130:1210]  # collapsed apartment blocks
+    rubble = np.pad(
+        heap,
+        [(0, 0), *((0, a - b) for a, b in zip(pixels.shape[1:], heap.shape[1:], strict=True))],
+        "symmetric",
+    )
+    changed = []
+    for turn in range(3):  # a third of the blocks stay, and all the ground around them is rubble
+        intact = blocks[blocks.damage == "slight"][turn::3]
+        outside = geometry_mask(intact.buffer(4), pixels.shape[1:], place["transform"])
+        image = write_image(tmp_path / "pasted.tif", np.where(outside, rubble, pixels), **place)
+        after = layer(map_town(image, "--roads", town / "roads.gpkg"))
+        assert (
+            after.damage.drop(intact.index).loc[lambda damage: damage.isin(GRADES)] == "severe"
+        ).mean() > 0.9
+        changed += (after.damage[intact.index] != "slight").tolist()
+    print(f"{sum(changed)} of {len(changed)} intact blocks changed")
+    assert np.mean(changed) <= 0.02
+
+
+@pytest.mark.parametrize("form", ["eleven_bits_in_sixteen", "web_mercator", "rotated"])
+def test_resampled_and_stretched_forms(antakya, map_town, tmp_path, form):
+    town, folder = antakya
+    clean = layer(folder / "ortho").query("damage in @GRADES")
+    blocks = layer(
+        map_town(*CLOSE[form](town / "ortho.tif", tmp_path), "--roads", town / "roads.gpkg")
+    )
+    agreement = (classes_at(blocks, clean) == clean.damage).mean()
+    print(f"{form}: {agreement:.3f} of {len(clean)}")
+    assert agreement >= 0.95
+
+
+def test_real_cloud_and_no_data_are_not_assessed(real_data, map_town, tmp_path):
+    town = real_data / "towns/caraballeda"
+    cells = gpd.read_file(town / "reference_cells.gpkg").query("truth in ['cloud', 'outside']")
+    cells.to_file(tmp_path / "unseen.gpkg")
+    assert (
+        layer(map_town(town / "ortho.tif", "--blocks", tmp_path / "unseen.gpkg")).damage.tolist()
+        == ["not_assessed"] * 89
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "bands"),
+    [
+        ("RGBA.uint16", None),
+        ("aerial_alpha", None),
+        ("aerial_nodata", None),
+        ("ms1", (3, 2, 1)),
+        ("pan1", None),
+        ("pix4d_alpha_nodata", None),
+    ],
+)
+def test_publishers_rasters_read_as_daylight_pictures(real_data, name, bands):
+    imagery = open_imagery([real_data / f"formats/rasters/{name}.tif"], bands)
+    pixels = read_pixels(imagery, imagery.outline.bounds)
+    assert pixels.valid.sum() / 4 == pytest.approx(imagery.outline.area, rel=0.35)
+    assert 50 < pixels.rgb[pixels.valid].mean() < 200 and pixels.rgb[pixels.valid].std() > 15
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("rotated", "no CRS"),
+        ("inverted_lat", "too coarse"),
+        ("rgb1_fake_nir_epsg3857", "too coarse"),
+        ("image_missing_nodata", "too coarse"),
+        ("ms1", "--bands"),
+    ],
+)
+def test_unfit_rasters_are_refused(real_data, name, cause):
+    assert cause in refusal("map", real_data / f"formats/rasters/{name}.tif", "--dry-run")
+
+
+def site_around(longitude, latitude):
+    place = gpd.GeoSeries.from_xy([longitude], [latitude], crs=4326)
+    crs = place.estimate_utm_crs()
+    return Site(crs.to_string(), place.to_crs(crs).buffer(60_000).iloc[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "counts"),
+    [
+        (
+            "copernicus_2016_visso.zip",
+            (13.09, 42.93),
+            {"intact": 943, "damaged": 24, "destroyed": 21},
+        ),
+        (
+            "copernicus_2023_nurdagi.zip",
+            (36.74, 37.18),
+            {"intact": 280, "damaged": 26, "possibly_damaged": 11, "destroyed": 4},
+        ),
+        ("unosat_nippes.shp", (-73.46, 18.38), {"damaged": 73}),
+        ("unosat_port_a_piment.shp", (-74.1, 18.25), {"damaged": 41}),
+    ],
+)
+def test_publishers_references(real_data, name, place, counts):
+    grades = read_grades(
+        real_data / "formats/references" / name, "--reference", site_around(*place), None, Wording()
+    )
+    assert grades.meaning.value_counts().to_dict() == counts
+
+
+def test_publishers_roads(real_data):
+    copernicus = read_roads(
+        real_data / "formats/references/copernicus_2023_nurdagi.zip", site_around(36.74, 37.18)
+    )
+    assert (len(copernicus), len(centre_lines(copernicus))) == (499, 490)  # less nine railways
+    osm = read_roads(real_data / "formats/roads/small_town.osm.pbf", site_around(26.95, 60.53))
+    assert osm.highway.notna().all() and 50 < len(centre_lines(osm)) < len(osm)

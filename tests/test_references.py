@@ -1,0 +1,112 @@
+"""`evaluate` with references in every form and wording."""
+
+import json
+
+import geopandas as gpd
+import pandas as pd
+import pytest
+from helpers import BUILDINGS, REFERENCE, layer, refusal, run, verify
+
+reference, buildings = gpd.read_file(REFERENCE), gpd.read_file(BUILDINGS).to_crs(32634)
+buildings = buildings[buildings.within(reference.to_crs(32634).union_all())]
+points = buildings.set_geometry(buildings.centroid)
+
+
+@pytest.fixture
+def evaluated(folder, tmp_path):
+    def evaluate(given, *options):
+        if isinstance(given, gpd.GeoDataFrame):
+            given.to_parquet(given := tmp_path / "reference.parquet")
+        run("evaluate", folder, "--reference", given, *options)
+        return json.loads((folder / "accuracy.json").read_text())
+
+    return evaluate
+
+
+@pytest.fixture(scope="module")
+def expected(sample):
+    return json.loads((sample / "accuracy.json").read_text())["confusion"]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "column", "destroyed", "intact"),
+    [
+        (buildings, "damage", "destroyed", "no-damage"),
+        (points, "subtype", "major-damage", "minor-damage"),
+        (points, "damage_gra", "DESTROYED", "no visible damage "),
+        (buildings, "grading", "Highly Damaged", "Negligible to slight damage"),
+        (points, "Main_Damag", "Modurate damaged", "No Visible Damage"),
+        (buildings, "destroyed:building", "yes", "no"),
+    ],
+)
+def test_graded_buildings_are_counted_into_blocks(
+    evaluated, expected, shapes, column, destroyed, intact
+):
+    words = shapes.damage.map({"destroyed": destroyed, "no-damage": intact})
+    assert evaluated(shapes[["geometry"]].assign(**{column: words}))["confusion"] == expected
+
+
+def test_own_words_are_named_until_they_are_mapped(evaluated, expected, folder, tmp_path):
+    words = reference.damage.map({"slight": "az", "moderate": "orta", "severe": "AĞIR"})
+    reference[["geometry"]].assign(hasar=words).to_file(path := tmp_path / "own.gpkg")
+    assert "--label-column one of: hasar" in refusal("evaluate", folder, "--reference", path)
+    options = ["--label-column", "hasar", "--word", "az=slight", "--word", "orta=moderate"]
+    assert "unknown label 'AĞIR'" in refusal("evaluate", folder, "--reference", path, *options)
+    assert evaluated(path, *options, "--word", "ağır=severe")["confusion"] == expected
+
+
+@pytest.mark.parametrize(
+    ("separator", "decimal", "encoding"),
+    [(",", ".", "utf-8-sig"), (";", ",", "cp1254"), ("\t", ",", "utf-16")],
+)
+@pytest.mark.parametrize("key", [["block_id"], ["longitude", "latitude"]])
+def test_csv_as_excel_saves_it(
+    evaluated, expected, clean, tmp_path, key, separator, decimal, encoding
+):
+    labelled = clean.reset_index().sjoin(
+        reference.set_geometry(reference.representative_point()).to_crs(clean.crs)
+    )
+    table = pd.DataFrame(labelled[key]).assign(
+        Damage=labelled.damage_right.str.title(), note="çöktü, değil"
+    )
+    text = table.to_csv(sep=separator, decimal=decimal, index=False, lineterminator="\r\n")
+    (tmp_path / "labels.csv").write_bytes(
+        f"Hasar tespiti\r\n\r\n{text}{separator * 2}\r\n".encode(encoding)
+    )
+    assert evaluated(tmp_path / "labels.csv")["confusion"] == expected
+
+
+def test_a_wrong_csv_row_is_named(folder, tmp_path):
+    (tmp_path / "labels.csv").write_text("block_id,damage\nN1,severe\n")
+    assert "row 2: 'N1' is not a block" in refusal(
+        "evaluate", folder, "--reference", tmp_path / "labels.csv"
+    )
+
+
+def test_damaged_buildings_alone_are_scored_by_collapses(evaluated, folder, tmp_path):
+    found = evaluated(points[points.damage == "destroyed"])
+    assert found["scored"] == "collapses" and found["producers_accuracy"]["collapse"] == 1
+    assert "damaged buildings only" in refusal(
+        "refit", folder, "--labels", tmp_path / "reference.parquet"
+    )
+
+
+def test_doubt_counts_as_undamaged_and_is_also_left_out(evaluated, clean):
+    block = clean[clean.damage == "severe"].geometry.iloc[0]
+    found = evaluated(
+        points.assign(damage=points.damage.mask(points.within(block), "Possibly damaged"))
+    )
+    assert found["confusion"]["slight"]["severe"] == 1
+    assert found["without_doubtful"]["blocks"] == found["blocks"] - 1
+
+
+def test_blocks_without_a_class_count_as_wrong(evaluated, clean):
+    found = evaluated(clean[["geometry"]].assign(damage="severe").reset_index(drop=True))
+    ungraded = clean.damage.isin(["no_buildings", "not_assessed"]).sum()
+    assert (found["blocks"], found["without_class"]) == (48, ungraded)
+    assert found["overall_accuracy"] == pytest.approx((clean.damage == "severe").mean(), abs=1e-4)
+
+
+def test_corrections_never_raise_accuracy(evaluated, expected, folder):
+    verify(folder, dict.fromkeys(layer(folder).index, "moderate"))
+    assert evaluated(REFERENCE)["confusion"] == expected

@@ -1,0 +1,285 @@
+"""Long runs: killed, resumed, on a cluster, by URL and in batches."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+import rasterio.shutil
+from helpers import (
+    COMMAND,
+    ORTHO,
+    ROADS,
+    ROOT,
+    TOWN,
+    about,
+    dask_cluster,
+    invoke,
+    layer,
+    read_image,
+    refusal,
+    run,
+    started,
+    verify,
+    wait_for,
+    write_image,
+)
+
+from geodamage.models.folder import BUNDLED
+from geodamage.store.folder import locked
+
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+
+
+@pytest.fixture(scope="module")
+def strip(scheduler, tmp_path_factory):
+    """An image eight chunks long, and its blocks from an unbroken run."""
+    folder = tmp_path_factory.mktemp("strip")
+    pixels, place = read_image()
+    path = write_image(
+        folder / "strip.tif", np.tile(pixels[:, 200:648], (1, 1, 10)), tiled=True, **place
+    )
+    run("map", path, "--scheduler", scheduler, "-o", folder / "out")
+    return path, layer(folder / "out")
+
+
+def stored(folder):
+    return set(folder.glob("geodamage_work/chunks/[0-9]*.npz"))
+
+
+def outputs(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("*.*")}
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_a_killed_run_leaves_outputs_whole_and_resumes(strip, map_town, folder, stop):
+    image, whole = strip
+    before, chunks = outputs(folder), stored(folder)
+    with started(*COMMAND, "map", image, "--workers", 1, "-o", folder, **QUIET) as process:
+        wait_for(lambda: stored(folder) - chunks)
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(stop)
+        assert b"Traceback" not in process.communicate()[1] and process.returncode
+    wait_for(
+        lambda: not any(child.is_running() and child.status() != "zombie" for child in children)
+    )
+    assert outputs(folder) == before
+    pd.testing.assert_frame_equal(layer(map_town(image)), whole)
+    assert 0 < about(folder)["reused_chunks"] < len(about(folder)["chunks"])
+
+
+def test_a_killed_worker_costs_time_only(strip, tmp_path):
+    image, whole = strip
+    with started(*COMMAND, "map", image, "--workers", 1, "-o", tmp_path, **QUIET) as process:
+        wait_for(lambda: stored(tmp_path))
+        (worker,) = [
+            c
+            for c in psutil.Process(process.pid).children()
+            if "spawn_main" in " ".join(c.cmdline())
+        ]
+        worker.kill()
+        assert b"Traceback" not in process.communicate()[1] and process.returncode == 0
+    pd.testing.assert_frame_equal(layer(tmp_path), whole)
+
+
+def test_a_full_disk_leaves_outputs_whole(folder, clean):
+    verify(folder, {clean.index[0]: "severe"})
+    before = outputs(folder)
+    for kilobytes in (100, 400):  # too little for the GeoPackage, and then for the pages
+        capped = subprocess.run(
+            ["prlimit", f"--fsize={kilobytes}000", *COMMAND, "report", folder],
+            capture_output=True,
+            text=True,
+        )
+        assert (
+            capped.returncode == 1
+            and len(capped.stderr.splitlines()) == 1
+            and "room" in capped.stderr
+        )
+        assert outputs(folder) == before
+
+
+def test_only_unchanged_work_is_reused(map_town, tmp_path):
+    pixels, place = read_image()
+    image = write_image(tmp_path / "a.tif", pixels, **place)
+
+    def reused(*options):
+        return about(map_town(image, *options))["reused_chunks"]
+
+    assert [reused(), reused(), reused("--threshold", 0.4)] == [0, 1, 1]
+    (chunk,) = stored(tmp_path / "out")
+    chunk.write_bytes(chunk.read_bytes()[:500])
+    assert reused() == 0
+    times = image.stat()
+    write_image(image, pixels[:, ::-1], **place)  # the same size and, below, the same time
+    os.utime(image, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert [reused(), reused("--roads", ROADS), reused("--roads", ROADS, "--stride", 208)] == [
+        0,
+        0,
+        0,
+    ]
+
+
+def test_two_runs_do_not_share_a_folder(folder):
+    with locked(folder):
+        assert "another geodamage command" in refusal("map", *TOWN, "-o", folder)
+
+
+def test_an_unreadable_part_is_not_assessed_and_never_kept(scheduler, map_town, clean, tmp_path):
+    image, whole = tmp_path / "ortho.tif", ORTHO.read_bytes()
+    image.write_bytes(whole[: len(whole) // 2])
+    assert "m² of the image was unreadable" in run(
+        "map", image, *TOWN[1:], "--scheduler", scheduler, "-o", tmp_path / "out"
+    )
+    blocks = layer(tmp_path / "out").sort_values("latitude")
+    assert set(blocks.damage[:12]) == {"not_assessed"} and blocks.damage[-6:].equals(
+        clean.damage[blocks.index[-6:]]
+    )
+    image.write_bytes(whole)
+    assert layer(map_town(image, *TOWN[1:])).damage.equals(clean.damage)
+
+
+@contextmanager
+def serving(content, fails):
+    """Serve one file by range. A request gets a 503 where fails says so of its number."""
+    requests = []
+
+    class Ranges(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.answer(200, {"Content-Length": len(content), "Accept-Ranges": "bytes"})
+
+        def do_GET(self):
+            requests.append(self.headers["Range"])
+            if fails(len(requests)):
+                return self.answer(503, {"Content-Length": 0})
+            first, last = map(int, re.findall(r"\d+", requests[-1]))
+            part = content[first : last + 1]
+            self.answer(
+                206,
+                {
+                    "Content-Length": len(part),
+                    "Content-Range": f"bytes {first}-{first + len(part) - 1}/{len(content)}",
+                },
+            )
+            return self.wfile.write(part)
+
+        def answer(self, status, headers):
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, str(value))
+            self.end_headers()
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Ranges) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/ortho.tif?token=SECRET", requests
+        finally:
+            server.shutdown()
+
+
+def test_a_cog_by_url_from_a_server_that_fails_for_a_while(map_town, clean, tmp_path):
+    rasterio.shutil.copy(ORTHO, tmp_path / "cog.tif", driver="COG")
+    content = (tmp_path / "cog.tif").read_bytes()
+    with serving(content, lambda number: False) as (url, requests):
+        run("map", url, "--dry-run")
+        opening = len(requests)
+    with serving(content, lambda number: number == 1 or opening + 1 < number <= opening + 4) as (
+        url,
+        requests,
+    ):
+        folder = map_town(url, *TOWN[1:])
+    assert all(requests) and len(requests) > opening + 4
+    assert layer(folder).damaged_m2.equals(clean.damaged_m2) and about(folder)["unreadable_m2"] == 0
+    assert not any(b"SECRET" in content for content in outputs(folder).values())
+
+
+def test_workers_need_the_image_but_not_the_model(clean, tmp_path):
+    (private := tmp_path / "private").mkdir()
+    model, image = shutil.copytree(BUNDLED / "cct", private / "model"), shutil.copy(ORTHO, private)
+    hide = [
+        "unshare",
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        'mount -t tmpfs none "$0" && exec "$@"',
+        private,
+    ]
+    if not shutil.which("unshare") or subprocess.run([*hide, "true"]).returncode:
+        pytest.skip("a folder cannot be hidden from a worker here")
+    with dask_cluster(tmp_path, worker_prefix=hide) as (address, _):
+        run("map", *TOWN, "--model", model, "--scheduler", address, "-o", tmp_path / "out")
+        assert "ortho.tif: a worker cannot open it" in refusal(
+            "map", image, "--scheduler", address, "-o", tmp_path / "other"
+        )
+    assert layer(tmp_path / "out").damage.equals(clean.damage)
+
+
+def test_a_batch_goes_on_past_a_failure(scheduler, clean, tmp_path):
+    shutil.copytree(ROOT / "data/sample", tmp_path / "town")
+    (pipeline := tmp_path / "batch.toml").write_text(
+        f'[defaults]\nscheduler = "{scheduler}"\nroads = "town/roads.geojson"\nacquired = 2023-02-08\n'
+        '[[map]]\nimages = "absent.tif"\n'
+        '[[map]]\nimages = ["town/ortho.tif"]\nadmin = "town/districts.geojson"\n'
+    )
+    result = invoke("run", pipeline)
+    assert result.exit_code == 1 and "absent.tif: no such file" in result.stderr
+    assert re.search(r"absent_damage +failed.*\n *ortho_damage +done +48", result.stdout)
+    assert layer(tmp_path / "ortho_damage").damage.equals(clean.damage)
+    assert about(tmp_path / "ortho_damage")["acquired"] == "2023-02-08"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('[[map]]\nimages = "a.tif"\nraods = "r.shp"', "map.1.raods: no such key"),
+        ('[[map]]\nimage = "a.tif"', "map.1.image: no such key"),
+        (
+            '[[map]]\nimages = "a/x.tif"\n[[map]]\nimages = "b/x.tif"',
+            "2 maps would be written to x_damage",
+        ),
+        ('[[maps]]\nimages = "a.tif"', "holds maps"),
+        ('format = 2\n[[map]]\nimages = "a.tif"', "later geodamage"),
+        ('[[map]]\nimages = "C:\\data\\a.tif"', "single quotes"),
+        (
+            '[train]\ndatasets = ["a"]\noutput = "b"\n[train.fit]\nepoch = 3',
+            "train.fit.epoch: no such key",
+        ),
+    ],
+)
+def test_a_wrong_pipeline_is_named(tmp_path, text, cause):
+    (tmp_path / "x.toml").write_text(text)
+    assert cause in refusal("run", tmp_path / "x.toml")
+
+
+def test_the_papers_rules(scheduler, tmp_path):
+    shutil.copytree(ROOT / "data/sample", tmp_path / "data/sample")
+    (tmp_path / "pipelines").mkdir()
+    text = (ROOT / "pipelines/paper.toml").read_text() + f'scheduler = "{scheduler}"\n'
+    (tmp_path / "pipelines/paper.toml").write_text(
+        text.replace("threshold = 0.5", "threshold = 0.4")
+    )
+    run("run", tmp_path / "pipelines/paper.toml")
+    tiles, blocks = (layer(tmp_path / "paper_damage", name) for name in ("tiles", "blocks"))
+    footprints = gpd.read_file(ROOT / "data/sample/buildings.geojson").to_crs(tiles.crs).union_all()
+    exact = tiles.intersection(footprints).area.groupby(tiles.window).transform("sum") / 112**2
+    assert tiles.building_share.to_numpy() == pytest.approx(exact, abs=0.03)
+    voting = tiles[(tiles.building_share > 0.4) & (tiles.damage != "background")]
+    assert 0 < len(voting) < len(tiles)
+    assert (
+        blocks.votes_slight.loc[lambda votes: votes > 0].to_dict()
+        == voting[voting.damage == "slight"].block_id.value_counts().to_dict()
+    )
+    assert not blocks.drop(voting.block_id).damage.isin(["slight", "moderate", "severe"]).any()
