@@ -89,7 +89,7 @@ def city_blocks(path):
 
 
 def encoders(image, roads):
-    """Grade one town with the int8 and the float encoder, each on one core, and time the paper's network."""
+    """Grade a town with the int8 and the float encoder on one core; time the paper's network."""
     torch.set_num_threads(1)
     model, request = load_model(), Request([image], roads)
     town, cover = survey(request), model.card.cover

@@ -1,4 +1,4 @@
-"""Run by the system's Python, inside QGIS: load, render, edit, and rewrite while the layer is open."""
+"""Run by QGIS's own Python: load, render, edit, and rewrite while the layer is open."""
 
 import json
 import subprocess

@@ -109,9 +109,13 @@ def test_options_that_cannot_work(refused):
 
 def test_area_and_vertices_past_the_limits(refused, tmp_path, monkeypatch):
     transform = ",".join(map(str, from_origin(400_000, 4_000_000, 0.5, 0.5).to_gdal()))
-    band = '<VRTRasterBand dataType="Byte" band="{}"><NoDataValue>128</NoDataValue><HideNoDataValue>1</HideNoDataValue></VRTRasterBand>'
+    band = (
+        '<VRTRasterBand dataType="Byte" band="{}"><NoDataValue>128</NoDataValue><HideNoDataValue>'
+        "1</HideNoDataValue></VRTRasterBand>"
+    )
     (tmp_path / "vast.vrt").write_text(
-        f'<VRTDataset rasterXSize="400000" rasterYSize="400000"><SRS>EPSG:32634</SRS><GeoTransform>{transform}</GeoTransform>'
+        '<VRTDataset rasterXSize="400000" rasterYSize="400000"><SRS>EPSG:32634</SRS><GeoTransform>'
+        f"{transform}</GeoTransform>"
         f"{''.join(map(band.format, (1, 2, 3)))}</VRTDataset>"
     )
     assert "covers 40,000 km²" in refused(tmp_path / "vast.vrt")

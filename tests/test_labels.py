@@ -101,7 +101,8 @@ def test_own_columns_layers_and_styles_survive(map_town, folder, clean):
         connection.execute("ALTER TABLE blocks ADD COLUMN team TEXT")
         connection.execute("UPDATE blocks SET team = 'Ş1' WHERE block_id = ?", [clean.index[3]])
         connection.execute(
-            "INSERT INTO layer_styles (f_table_name, styleName, useAsDefault, owner) VALUES ('blocks', 'mine', 1, '')"
+            "INSERT INTO layer_styles (f_table_name, styleName, useAsDefault, owner) VALUES "
+            "('blocks', 'mine', 1, '')"
         )
     run("report", folder)
     map_town(*TOWN)

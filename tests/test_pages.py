@@ -8,7 +8,10 @@ import pytest
 from helpers import DISTRICTS, ORTHO, REFERENCE, ROADS, layer, read_image, require, run, write_image
 from playwright.sync_api import sync_playwright
 
-NASTY = "</script><script>window.ran=1</script><img src=x onerror=window.ran=1>{{7*7}}{% x %}`${ran=1}`\"'ğ"
+NASTY = (
+    "</script><script>window.ran=1</script><img src=x onerror=window.ran=1>"
+    "{{7*7}}{% x %}`${ran=1}`\"'ğ"
+)
 FORMULA = "=1+1 Şehitkamil"
 
 

@@ -230,7 +230,8 @@ def test_workers_need_the_image_but_not_the_model(clean, tmp_path):
 def test_a_batch_goes_on_past_a_failure(scheduler, clean, tmp_path):
     shutil.copytree(ROOT / "data/sample", tmp_path / "town")
     (pipeline := tmp_path / "batch.toml").write_text(
-        f'[defaults]\nscheduler = "{scheduler}"\nroads = "town/roads.geojson"\nacquired = 2023-02-08\n'
+        f'[defaults]\nscheduler = "{scheduler}"\nroads = "town/roads.geojson"\nacquired = '
+        "2023-02-08\n"
         '[[map]]\nimages = "absent.tif"\n'
         '[[map]]\nimages = ["town/ortho.tif"]\nadmin = "town/districts.geojson"\n'
     )

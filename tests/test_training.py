@@ -37,7 +37,10 @@ from geodamage.workflows.comparing import Comparison
 from geodamage.workflows.pipelines import job_of, read_pipeline
 from geodamage.workflows.training import Training
 
-TINY = '[train]\narch = "ms-slca-vit"\nsettings = { depth = 1, width = 32 }\n[train.fit]\nlearning_rate = 2e-3\nbatch = 8\n'
+TINY = (
+    '[train]\narch = "ms-slca-vit"\nsettings = { depth = 1, width = 32 }\n[train.fit]\n'
+    "learning_rate = 2e-3\nbatch = 8\n"
+)
 
 
 @pytest.fixture(scope="module")
@@ -214,8 +217,10 @@ def test_grad_cam_points_at_the_rubble():
 
 def test_a_comparison_prints_its_table(chips, tmp_path):
     (tmp_path / "compare.toml").write_text(
-        f"[compare]\ndatasets = ['{chips}']\noutput = 'rows'\nfit = {{ epochs = 1, epoch_windows = 96, batch = 8, learning_rate = 2e-3 }}\n"
-        "[[compare.model]]\nname = 'small'\narch = 'ms-slca-vit'\nsettings = { depth = 1, width = 32 }\n"
+        f"[compare]\ndatasets = ['{chips}']\noutput = 'rows'\nfit = "
+        f"{{ epochs = 1, epoch_windows = 96, batch = 8, learning_rate = 2e-3 }}\n"
+        "[[compare.model]]\nname = 'small'\narch = 'ms-slca-vit'\nsettings = "
+        "{ depth = 1, width = 32 }\n"
         "[[compare.model]]\nname = 'untrained'\narch = 'cct'\ntrain = false\n"
     )
     rows = [line.split() for line in run("run", tmp_path / "compare.toml").splitlines()]
@@ -245,12 +250,17 @@ def test_a_recipe_runs_from_labelled_ground_to_a_calibrated_model(tmp_path, monk
         return np.dstack([np.sort(cells), np.abs(np.diff(cells, prepend=0))]).astype("float16")
 
     monkeypatch.setattr("geodamage.training.teacher_features.describe", describe)
-    ground = f"[[ground]]\nimages = '{ORTHO}'\nlabels = '{BUILDINGS}'\nsurvey = 'buildings'\ncloudy = true\n"
+    ground = (
+        f"[[ground]]\nimages = '{ORTHO}'\nlabels = '{BUILDINGS}'\nsurvey = 'buildings'\ncloudy = "
+        "true\n"
+    )
     (tmp_path / "grounds.toml").write_text(
-        f"{ground}name = 'west'\nlongitudes = [0, 21.003]\n{ground}name = 'east'\nlongitudes = [21.003, 90]\n"
+        f"{ground}name = 'west'\nlongitudes = [0, 21.003]\n{ground}name = 'east'\nlongitudes = "
+        "[21.003, 90]\n"
     )
     (tmp_path / "recipe.toml").write_text(
-        "[recipe]\nname = 'toy'\narchitecture = 'ms-slca-vit'\nsettings = { depth = 1, width = 32 }\n"
+        "[recipe]\nname = 'toy'\narchitecture = 'ms-slca-vit'\nsettings = "
+        "{ depth = 1, width = 32 }\n"
         "grounds = 'grounds.toml'\nleave_out = ['east']\nteacher_cache = 'cache'\noutput = 'toy'\n"
         "credit = 'drawn'\nterms = 'free'\nfit = { epochs = 1, epoch_windows = 32, batch = 8 }\n"
     )

@@ -33,7 +33,7 @@ def kappa_interval(confusion: Counts) -> Counts:
 
 
 def weighted_kappa(confusion: pd.DataFrame) -> float:
-    """Return quadratic kappa over the grades. No grade counts as the grade furthest from the truth."""
+    """Return quadratic kappa over the grades. A missing grade counts as the furthest one."""
     rows = confusion.reindex(GRADES, fill_value=0)
     counts = rows.reindex(columns=GRADES, fill_value=0).to_numpy(float, copy=True)
     counts[[0, 1, 2], [2, 0, 0]] += rows.sum(axis=1).to_numpy() - counts.sum(1)

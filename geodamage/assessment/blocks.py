@@ -21,7 +21,8 @@ def street_blocks(streets: Shapes, area: shapely.Geometry, units: Shapes) -> Sha
     """Cut an area into blocks along noded streets. With none they are grid squares.
 
     A block that streets close keeps its whole outline where it runs out of the area, a large one
-    in two parts. Open ground ends at the area's edge. With units, blocks are cut at their borders and lie inside them.
+    in two parts. Open ground ends at the area's edge. With units, blocks are cut at their borders
+    and lie inside them.
     """
     rim = shapely.get_parts(shapely.boundary(area))
     lines = np.concatenate([streets, gap_closers(streets, rim)])

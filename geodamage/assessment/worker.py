@@ -46,7 +46,7 @@ class Outcome(NamedTuple):
 
 
 class JobPlugin(WorkerPlugin):
-    """Holds a job on a worker, including one that joins late or restarts, and loads its model once."""
+    """Holds a job on a worker, even a late or restarted one, and loads its model once."""
 
     def __init__(self, job: Job, threads: int) -> None:
         self.job, self.threads = job, threads
@@ -115,7 +115,8 @@ def read_what_can_be(imagery: Imagery, bounds: Bounds) -> tuple[Pixels, float]:
                 pass
         except RasterioError as error:
             raise ClusterError(
-                f"{file_name(path)}: a worker cannot open it. Every worker needs the image under the "
+                f"{file_name(path)}: a worker cannot open it. Every worker needs the image under "
+                "the "
                 "same path or URL; once it has, run the same command to go on."
             ) from error
     west, _, east, north = bounds

@@ -45,5 +45,6 @@ def command(labels: str, balance: bool, seed: int, **arguments: Any) -> None:
     )
     terminal.show_table(["Class", *counts.columns], counts.itertuples())
     terminal.say(
-        f"Look at contact_sheet.jpg in {arguments['output']}, then run geodamage train on the folder."
+        f"Look at contact_sheet.jpg in {arguments['output']}, then run geodamage train on the "
+        "folder."
     )

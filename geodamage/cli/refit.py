@@ -1,6 +1,5 @@
 """geodamage refit"""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -37,7 +36,8 @@ def command(folder: str, **arguments: Any) -> None:
         )
     if not found.learned:
         terminal.say(
-            "The labels are too few, one-sided, or no help in cross-validation, so the other blocks keep their class."
+            "The labels are too few, one-sided, or no help in cross-validation, so the other "
+            "blocks keep their class."
         )
     blocks = found.damage_map.blocks.set_index("block_id").loc[found.label_next]
     terminal.show_table(
@@ -45,6 +45,4 @@ def command(folder: str, **arguments: Any) -> None:
         blocks[["damage", "streets"]].fillna("").itertuples(),
         3,
     )
-    terminal.say(
-        f"For the next scene: --model {Path(folder).parent / 'model' if Path(folder).is_file() else Path(folder, 'model')}"
-    )
+    terminal.say(f"For the next scene: --model {found.model_folder}")

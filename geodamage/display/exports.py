@@ -48,7 +48,7 @@ def _inert(value: object) -> object:
 
 
 def field_files(damage_map: DamageMap, summary: Overview, kind: str) -> dict[str, bytes]:
-    """Return blocks and collapses as `geojson` or `kml`. There, `damage` prefers the analyst's class."""
+    """Return blocks and collapses as `geojson` or `kml`, where `damage` prefers `verified`."""
     about, blocks = damage_map.about, summary.blocks
     layers = {
         "blocks": blocks.assign(model_damage=blocks.damage, damage=blocks.final),

@@ -1,4 +1,4 @@
-"""One scale for every output. It runs from light to dark, so it survives colour blindness and print."""
+"""One scale for every output. Running light to dark, it survives colour blindness and print."""
 
 from typing import NamedTuple
 

@@ -90,7 +90,8 @@ def show_map(damage_map: DamageMap, folder: str | Path) -> None:
     elif damage_map.reference is not None:
         say("No accuracy: the model learned from every reference block.")
     say(
-        f"{number(totals['collapses'])} collapses. {number(totals['review_blocks'])} blocks to review, {number(totals['verified_blocks'])} verified."
+        f"{number(totals['collapses'])} collapses. {number(totals['review_blocks'])} blocks to "
+        f"review, {number(totals['verified_blocks'])} verified."
     )
     if about.unreadable_m2:
         say(
@@ -111,11 +112,13 @@ def show_accuracy(found: Mapping[str, Any]) -> None:
     show_table(["Reference \\ mapped", *mapped, "Producer's"], rows)
     low, high = (number(end, 2) for end in found["kappa_95"])
     say(
-        f"Kappa {number(found['kappa'], 2)} (95% interval {low} to {high}), overall accuracy {percent(found['overall_accuracy'])}, on {found['blocks']} blocks."
+        f"Kappa {number(found['kappa'], 2)} (95% interval {low} to {high}), overall accuracy "
+        f"{percent(found['overall_accuracy'])}, on {found['blocks']} blocks."
     )
     if found["weighted_kappa"] is not None:
         say(
-            f"Weighted kappa {number(found['weighted_kappa'], 2)}, severe recall {percent(found['severe_recall'])}."
+            f"Weighted kappa {number(found['weighted_kappa'], 2)}, severe recall "
+            f"{percent(found['severe_recall'])}."
         )
     if found["without_class"]:
         say(f"{found['without_class']} reference blocks got no class, and count as wrong.")
@@ -140,7 +143,8 @@ def show_training(found: Mapping[str, Any], folder: Path) -> None:
     )
     say(f"Started from {found['started_from']}. On {found['images']} {found['split']} images:")
     say(
-        f"accuracy {percent(found['accuracy'])}{before}, kappa {number(found['kappa'], 2)}, ECE {number(found['ece'], 3)}."
+        f"accuracy {percent(found['accuracy'])}{before}, kappa {number(found['kappa'], 2)}, ECE "
+        f"{number(found['ece'], 3)}."
     )
     say(f"The model and report.html are in {folder}.")
 

@@ -25,7 +25,10 @@ ROADS = Role(
     ("roads?$|roads?_|streets?$|transportation(l|_line)|^lines$|^edges$", "road|street|highway"),
 )
 # OpenStreetMap, Geofabrik, Overture and Copernicus classes that run through a block, not around it.
-NOT_STREETS = r"footway|^path$|steps|cycleway|bridleway|corridor|platform|proposed|sidewalk|rail|tunnel|subway|trail"
+NOT_STREETS = (
+    r"footway|^path$|steps|cycleway|bridleway|corridor|platform|proposed|sidewalk|rail|tunnel|"
+    r"subway|trail"
+)
 WIDEST_ROAD_M = 28
 SKELETON_STEP_M = 2.5
 
@@ -41,7 +44,8 @@ def read_roads(source: Source, site: Site) -> gpd.GeoDataFrame:
         and (2 * surfaces.area / surfaces.length).median() > WIDEST_ROAD_M
     ):
         raise InputError(
-            f"{source_name(source)}: its polygons are too wide for roads. Give blocks with --blocks."
+            f"{source_name(source)}: its polygons are too wide for roads. Give blocks with "
+            "--blocks."
         )
     return roads.reset_index(drop=True)
 

@@ -154,7 +154,7 @@ def _stretch(sample: NDArray[np.float32]) -> Stretch:
 def _outline_and_collar(
     source: DatasetReader, bands: tuple[int, ...]
 ) -> tuple[shapely.Geometry, shapely.Geometry] | None:
-    """Trace the blank margin, in pixel coordinates. A shadow or a roof never runs far along an edge."""
+    """Trace the blank margin, in pixels. No shadow or roof runs far along an edge."""
 
     def blank(**where: object) -> NDArray[np.bool_]:
         values = source.read(bands, **where)

@@ -78,7 +78,8 @@ def _read_table(path: Path) -> pd.DataFrame:
                 for n, row in body.items():
                     if any(row[len(header) :]):
                         raise InputError(
-                            f"{path.name}, row {n}: has more cells than the header. Save it again as CSV."
+                            f"{path.name}, row {n}: has more cells than the header. Save it again "
+                            "as CSV."
                         )
                 cells = [dict(zip(header, row, strict=False)) for row in body.values()]
                 table = pd.DataFrame(cells, list(body), list(dict.fromkeys(header)), dtype="str")

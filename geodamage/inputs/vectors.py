@@ -185,7 +185,7 @@ def _plain(column: pd.Series) -> pd.Series:
 
 
 def find_column(frame: pd.DataFrame, *patterns: str) -> str | None:
-    """Return the first column that a pattern matches whole, in any letter case, and is not empty."""
+    """Return the first non-empty column that a pattern matches whole, in any letter case."""
     for pattern in patterns:
         for column in frame.columns:
             if re.fullmatch(pattern, str(column).strip(), re.I) and frame[column].notna().any():
@@ -194,7 +194,7 @@ def find_column(frame: pd.DataFrame, *patterns: str) -> str | None:
 
 
 def apart_from(frame: gpd.GeoDataFrame, ours: list[str]) -> gpd.GeoDataFrame:
-    """Prefix the user's columns that a GeoPackage, blind to letter case, would confuse with ours."""
+    """Prefix the user's columns that a case-blind GeoPackage would confuse with ours."""
     taken, names = {name.lower() for name in [*ours, "fid", "geom"]}, {}
     for column in frame.columns.drop(frame.geometry.name):
         name = str(column)

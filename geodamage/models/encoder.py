@@ -30,7 +30,8 @@ def onnx_encoder(model: Model, threads: int) -> Encoder:
     session = onnxruntime.InferenceSession(model.onnx, options, ["CPUExecutionProvider"])
 
     def encode(windows: Sequence[NDArray[np.uint8]], masks: Sequence[Floats]) -> list[Encoded]:
-        # One window a call keeps activations in the processor's cache, and results free of batching.
+        # One window a call keeps activations in the processor's cache, and results free of
+        # batching.
         encoded = []
         for window, tiles in zip(windows, masks, strict=True):
             vectors, *cover = session.run(None, {"windows": window[None], "masks": tiles[None]})

@@ -31,7 +31,7 @@ class OutputFolder:
         return ChunkStore(self.work / "chunks")
 
     def run_file(self, about: About, name: str) -> Path:
-        """A run keeps its model, pictures and image paths apart, so a killed one spoils no other."""
+        """Each run keeps its model and pictures apart, so a killed one spoils no other."""
         return self.work / f"run-{int(about.run, 16):x}" / name
 
     def tidy(self, about: About) -> None:
@@ -52,7 +52,8 @@ def writing(path: str | Path) -> Iterator[None]:
             raise
         raise OutputError(
             f"{error.filename2 or error.filename or path}: {error.strerror}. Make sure that the "
-            "folder can be written, has room, and that no program holds the file; or choose another -o."
+            "folder can be written, has room, and that no program holds the file; or choose "
+            "another -o."
         ) from error
 
 

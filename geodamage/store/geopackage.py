@@ -120,7 +120,7 @@ def write_geopackage(path: Path, damage_map: DamageMap, others: Mapping[str, pd.
 
 
 def _feature_ids(block_ids: pd.Series) -> list[int]:
-    """Number blocks by their ids. QGIS saves pending edits by number, which must not move on a rewrite."""
+    """Number blocks by their ids: QGIS saves pending edits by number, even after a rewrite."""
     numbers: dict[int, None] = {}
     for block_id in block_ids:
         number = zlib.crc32(block_id.encode()) // 4 + 1

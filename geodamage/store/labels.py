@@ -1,4 +1,4 @@
-"""The analyst's labels. They are kept with the ground they were given for, whatever the blocks do."""
+"""The analyst's labels, kept with the ground they were given for, whatever the blocks do."""
 
 import geopandas as gpd
 import numpy as np
@@ -22,7 +22,7 @@ def no_labels(crs: object) -> gpd.GeoDataFrame:
 
 
 def add_labels(labels: gpd.GeoDataFrame, given: gpd.GeoDataFrame, about: About) -> gpd.GeoDataFrame:
-    """Append polygons with a `verified` value. Each replaces its source's label for that same ground."""
+    """Append polygons with `verified`. Each replaces its source's label for the same ground."""
     given = given.assign(image=about.inputs["image"], image_id=about.image_id).to_crs(labels.crs)
     old, new = given.sindex.query(labels.geometry, "intersects")
     same = shapely.equals(labels.geometry.to_numpy()[old], given.geometry.to_numpy()[new])

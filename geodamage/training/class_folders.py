@@ -96,7 +96,7 @@ def _check(path: Path) -> None:
 
 
 def load_image(path: Path) -> tuple[Image.Image, Image.Image]:
-    """Return a window and its mask. They are resized apart, so that ground outside the mask survives."""
+    """Return a window and its mask. Resized together, the ground outside the mask is lost."""
     try:
         with Image.open(path) as opened:
             image = ImageOps.exif_transpose(opened).convert("RGBA")

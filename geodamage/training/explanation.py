@@ -37,7 +37,8 @@ def listening(*modules: nn.Module | None) -> Iterator[list[tuple[Tensor, Tensor]
 def gradient_maps(network: Network, model: Model, sample: Sample, target: int) -> dict[str, Array]:
     """Return Grad-CAM and saliency for one class, against the others."""
     window = torch.tensor(sample.window[None]).float().requires_grad_()
-    # A ViT's last patch tokens no longer reach its class token, so those before its last block serve.
+    # A ViT's last patch tokens no longer reach its class token, so those before its last block
+    # serve.
     blocks = [
         m for m in network.modules() if isinstance(m, SlcaBlock) or type(m).__name__ == "ViTLayer"
     ]
@@ -85,7 +86,7 @@ def attention_maps(network: MsSlcaVit, sample: Sample) -> dict[str, Array]:
 
 @contextmanager
 def scale_weights(network: Network) -> Iterator[dict[str, Array]]:
-    """Fill a dictionary with each scale's weight for every image that the network sees meanwhile."""
+    """Fill a dictionary with each scale's weight for every image seen meanwhile."""
     found: dict[str, Array] = {}
     with listening(network.tokenizer.gate if isinstance(network, MsSlcaVit) else None) as heard:
         yield found

@@ -79,7 +79,8 @@ def _int8(network: Network, samples: Sequence[Sample]) -> bytes:
             nodes_to_quantize=_int8_nodes(graph),
             activation_type=QuantType.QUInt8,
             per_channel=True,
-            # Without VNNI, pairs of products are summed in 16 bits. 7-bit weights cannot overflow that.
+            # Without VNNI, pairs of products are summed in 16 bits. 7-bit weights cannot overflow
+            # that.
             reduce_range=True,
         )
         # Wide linear layers are most of a transformer's work. Their ranges are found as they run.

@@ -109,7 +109,7 @@ def collapse_scores(ground: LeftOut, collapses: gpd.GeoDataFrame) -> tuple[float
 
 
 def _standing(blocks: gpd.GeoDataFrame) -> pd.Series:
-    """Say which blocks have buildings and no damage marked near. Where none were counted, the model says."""
+    """Find blocks with buildings (the model's, if none were counted) and no damage marked near."""
     built = blocks.rate.notna() if blocks.rate.notna().any() else blocks.building_m2 >= 300
     return built & ~blocks.marked
 

@@ -94,7 +94,8 @@ def cook(recipe: Recipe, advance: Callable[[int, int], None]) -> Model:
     model = calibrate(model, left_out)
     accuracy = {
         "left_out": {ground.name: scores(ground, model) for ground in left_out},
-        "method": "Squares of 66 m on ground never trained on. The calibration was chosen on it too.",
+        "method": "Squares of 66 m on ground never trained on. The calibration was chosen on it "
+        "too.",
     }
     model = replace(model, card=replace(model.card, accuracy=accuracy))
     save_model(model, Path(recipe.output))

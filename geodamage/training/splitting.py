@@ -12,7 +12,8 @@ ZONE_M = 2 * WINDOW_M
 def split_by_ground(samples: pd.DataFrame, seed: int) -> pd.Series:
     """Return each sample's split, or nothing where it straddles two and must be dropped.
 
-    Samples have `west` and `north` (of their window), `block_id` and `class`. Square zones are dealt
+    Samples have `west` and `north` (of their window), `block_id` and `class`. Square zones are
+    dealt
     out whole, each to the split that most lacks its classes.
     """
 

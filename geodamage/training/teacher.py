@@ -53,7 +53,7 @@ def teach(scenes: Sequence[LabelledScene], cache: Path, seed: int) -> list[Taugh
 
 
 def _claims(scene: LabelledScene) -> Cells:
-    """Weigh five claims for each cell: ground, building, rubble, not rubble, probably not rubble."""
+    """Weigh five claims a cell: ground, building, rubble, not rubble, probably not rubble."""
     clear = np.clip(1 - scene.doubtful - scene.standing, 0, 1)
     claims = np.zeros((*clear.shape, 5), np.float32)
     claims[..., BUILDING] = scene.standing

@@ -21,7 +21,7 @@ FAIR_SHARE, FAIR_M2 = 0.4, 3000
 def choose_samples(
     tiles: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame, balance: bool, seed: int
 ) -> gpd.GeoDataFrame:
-    """Return graded tiles as samples with a class and a split. Blocks have a `reference` or none."""
+    """Return graded tiles as samples with a class and a split. Blocks may have a `reference`."""
     block = (
         blocks.assign(area_m2=blocks.area)
         .set_index("block_id")

@@ -35,7 +35,7 @@ class Cut(NamedTuple):
 
 
 def _interest(scene: TaughtScene) -> NDArray[np.float64]:
-    """Favour rubble, roofs, and the rough ground that looks like rubble: surf, rock, scrub, cars."""
+    """Favour rubble, roofs, and rough ground that looks like rubble: surf, rock, scrub, cars."""
     green = scene.rgb[..., 1].astype(np.int16)
     roughness = cell_means(np.abs(green - np.roll(green, 2, axis=1)))
     rough_ground = scene.cover[..., GROUND] * np.clip(roughness / 25, 0, 1) ** 2
@@ -74,7 +74,7 @@ class Spots:
 
 
 class WindowSampler:
-    """With shared, a window has several tiles. Else it has one, for a network that sees only that."""
+    """With shared, a window has several tiles. Else one, for a network that sees only that."""
 
     def __init__(self, scenes: Sequence[TaughtScene], shared: bool) -> None:
         self.shared = shared

@@ -36,7 +36,7 @@ def build_dataset(
     seed: int = 0,
     progress: Progress = silent,
 ) -> gpd.GeoDataFrame:
-    """Write class folders, a manifest and a contact sheet into the request's output. Returns the manifest."""
+    """Write class folders, a contact sheet and a manifest, which is also returned."""
     folder, model = request.folder, load_model()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise OutputError(
@@ -71,7 +71,8 @@ def build_dataset(
             samples = choose_samples(tiles, town.blocks, balance, seed)
             if set(samples.split) != set(SPLITS) or not samples["class"].isin(GRADES).any():
                 raise InputError(
-                    f"{source_name(labels)}: its {len(given)} labelled blocks give too little ground to split "
+                    f"{source_name(labels)}: its {len(given)} labelled blocks give too little "
+                    "ground to split "
                     "in three. Label 20 or more built-up blocks, spread over the image."
                 )
             write_samples(samples, town.imagery, new, progress)

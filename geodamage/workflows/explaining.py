@@ -1,4 +1,4 @@
-"""`explain`: a picture of why a model graded a block or an image as it did, or of a whole dataset."""
+"""`explain`: a picture of what a model saw in a block, an image or a whole dataset."""
 
 from pathlib import Path
 
@@ -80,7 +80,8 @@ def _explain_window(name: str, window: Image.Image, mask: Image.Image, model: Mo
         maps = gradient_maps(network, model, sample, int(chances.argmax()))
     if isinstance(network, MsSlcaVit):
         maps |= attention_maps(network, sample)
-    title = f"{name}: {model.card.classes[chances.argmax()]} ({chances.max():.0%}), by {model.card.name}"
+    verdict = f"{model.card.classes[chances.argmax()]} ({chances.max():.0%})"
+    title = f"{name}: {verdict}, by {model.card.name}"
     return heat_maps(
         title,
         sample.window,

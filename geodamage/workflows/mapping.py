@@ -112,7 +112,8 @@ def encode_survey(
         )
     if not any(len(store.load(key).block_ids) for key in encoding.keys):
         raise InputError(
-            f"{request.names['image']}: no block lies on a readable part of it. Check the file and the layers' extent."
+            f"{request.names['image']}: no block lies on a readable part of it. Check the file and "
+            "the layers' extent."
         )
     return encoding
 
@@ -123,7 +124,7 @@ def overview_pixel_m(town: Survey) -> float:
 
 
 def _roads(town: Survey) -> gpd.GeoDataFrame | None:
-    """Return the roads that touch a block. Surfaces become their outlines, as a layer has one kind."""
+    """Return the roads that touch a block. Surfaces become outlines, to fit a line layer."""
     if town.roads is None:
         return None
     roads = town.roads.iloc[np.unique(town.blocks.sindex.query(town.roads.envelope)[0])]

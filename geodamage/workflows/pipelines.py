@@ -17,7 +17,8 @@ def read_pipeline(path: str | Path) -> tuple[str, dict[str, Any]]:
     content = read_toml(path)
     if content.pop("format", FORMAT) != FORMAT:
         raise InputError(
-            f"{path}: its format is not {FORMAT}, so it is for a later geodamage. Upgrade to run it."
+            f"{path}: its format is not {FORMAT}, so it is for a later geodamage. Upgrade to run "
+            "it."
         )
     kind = next((kind for kind in KINDS if kind in content), None)
     if kind is None:

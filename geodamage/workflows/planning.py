@@ -22,6 +22,10 @@ def plan_map(request: Request) -> dict[str, str]:
     """Check every input as `map` would, write nothing, and return the findings in words."""
     models, town = with_cover(load_damage_model(request.model)), survey(request)
     area, blocks = town.site.area, town.blocks
+
+    def share(square_metres: float) -> str:
+        return percent(round(square_metres / area.area, 3))
+
     facts = {}
     for number, scene in enumerate(town.imagery.scenes, 1):
         facts[f"Image {number}"] = (
@@ -46,11 +50,13 @@ def plan_map(request: Request) -> dict[str, str]:
                 else shapely.GeometryCollection(shapes.tolist()).convex_hull
             )
             facts[name.capitalize()] = (
-                f"{len(shapes):,} on the image, spanning {percent(round(reach.intersection(area).area / area.area, 3))} of it"
+                f"{len(shapes):,} on the image, spanning {share(reach.intersection(area).area)} of "
+                "it"
             )
     mapped_m2 = blocks.intersection(area).area.sum()
     facts["Blocks"] = (
-        f"{len(blocks):,}, of median {blocks.area.median():,.0f} m², covering {percent(round(mapped_m2 / area.area, 3))} of the area"
+        f"{len(blocks):,}, of median {blocks.area.median():,.0f} m², covering {share(mapped_m2)} "
+        "of the area"
     )
     windows, workers = (
         mapped_m2 / (request.stride * PIXEL_M) ** 2,

@@ -42,6 +42,7 @@ class Refit:
     before: dict[str, Any] | None  # on the labelled blocks, none by a fit that saw it
     after: dict[str, Any] | None
     label_next: list[str]
+    model_folder: Path | None = None
 
 
 def refit(
@@ -70,7 +71,7 @@ def refit(
                 for name in ("learned", "labels", "before", "after", "label_next")
             }
             partial.write_text(json.dumps(facts, indent=2))
-    return replace(found, damage_map=published)
+    return replace(found, damage_map=published, model_folder=output.path / MODEL)
 
 
 def _save_beside_the_last(model: Model, folder: Path) -> None:
@@ -90,7 +91,8 @@ def kept_features(
     about = damage_map.about
     if not output.run_file(about, MODEL).exists():
         raise OutputError(
-            f"{output.work}: the features kept by `map` are gone. Run map again; it keeps your labels."
+            f"{output.work}: the features kept by `map` are gone. Run map again; it keeps your "
+            "labels."
         )
     chunks = [output.chunks.load(key) for key in about.chunks]
     return load_model(output.run_file(about, MODEL)), *gather_tiles(
@@ -111,7 +113,8 @@ def learn(
     if (doubts == NOT_A_CLASS).any():
         block = blocks[doubts == NOT_A_CLASS].iloc[0]
         raise InputError(
-            f"damage.gpkg: block {block.block_id} is verified as {block.verified!r}. Choose {', '.join(GRADES)} or no_buildings."
+            f"damage.gpkg: block {block.block_id} is verified as {block.verified!r}. Choose "
+            f"{', '.join(GRADES)} or no_buildings."
         )
     if blocks.verified.isna().all():
         raise InputError(
@@ -123,7 +126,8 @@ def learn(
     grades: pd.Series = blocks[usable].set_index("block_id").verified
     if grades.empty:
         raise InputError(
-            "damage.gpkg: no label is a grade for this image on a block that was graded. Label some."
+            "damage.gpkg: no label is a grade for this image on a block that was graded. Label "
+            "some."
         )
 
     evidence, priors = adaptation.scene_evidence(graded, vectors, model), adaptation.Priors()

@@ -128,7 +128,8 @@ def survey(request: Request) -> Survey:
         before = open_imagery(request.before, request.before_bands, request.assume_crs, imagery.crs)
         if not before.outline.intersects(site.area):
             raise InputError(
-                f"{request.names['before']}: does not overlap the image. Check that both are of one place."
+                f"{request.names['before']}: does not overlap the image. Check that both are of "
+                "one place."
             )
     roads = None if request.roads is None else read_roads(request.roads, site)
     admin = None if request.admin is None else read_layer(request.admin, ADMIN, site)
@@ -173,7 +174,8 @@ def read_class_labels(
     labels = read_reference(source, "--labels", site, blocks, wording)
     if not labels.reference.isin(BLOCK_CLASSES).all():
         raise InputError(
-            f"{source_name(source)}: lists damaged buildings only, which gives no share of a block. "
+            f"{source_name(source)}: lists damaged buildings only, which gives no share of a "
+            "block. "
             "Add the undamaged ones, or label blocks."
         )
     if labels.doubtful.all():
@@ -212,7 +214,8 @@ def _blocks(
     )
     if not len(shapes):
         raise InputError(
-            f"{request.names.get('admin', request.names['image'])}: leaves no ground to map. Check its extent."
+            f"{request.names.get('admin', request.names['image'])}: leaves no ground to map. Check "
+            "its extent."
         )
     return named_blocks(gpd.GeoDataFrame(geometry=shapes, crs=site.crs))
 

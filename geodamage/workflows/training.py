@@ -48,7 +48,7 @@ class Training(Table):
 
 
 def train(job: Training, progress: Progress = silent) -> dict[str, Any]:
-    """Train, or go on after a kill. Writes the model and report.html, and returns the test figures."""
+    """Train, or go on after a kill. Writes the model and its report; returns test figures."""
     folder = Path(job.output)
     if (folder / CARD).exists():
         raise OutputError(
@@ -60,7 +60,8 @@ def train(job: Training, progress: Progress = silent) -> dict[str, Any]:
     if set(classes) <= set(TILE_CLASSES) and (ours or first):
         if missing := {SLIGHT, SEVERE} - set(table["class"][table.split == "train"]):
             raise InputError(
-                f"{job.datasets[0]}: has no {min(missing)} sample to train on, so the model would unlearn it. Label some."
+                f"{job.datasets[0]}: has no {min(missing)} sample to train on, so the model would "
+                "unlearn it. Label some."
             )
         classes = list(TILE_CLASSES)
     splits = {name: split_images(table, classes, name) for name in ("train", "validation", "test")}
@@ -142,7 +143,8 @@ def _start(job: Training, first: Model | None, classes: list[str]) -> tuple[Netw
     card = first.card
     if job.settings or job.arch not in (None, card.architecture):
         raise InputError(
-            f"--init {job.init} is a {card.architecture}, and keeps its shape. Leave out --arch and settings."
+            f"--init {job.init} is a {card.architecture}, and keeps its shape. Leave out --arch "
+            "and settings."
         )
     network = load_network(first)
     if card.classes != classes:

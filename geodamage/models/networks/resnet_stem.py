@@ -1,4 +1,4 @@
-"""ResNet-18 up to its third layer, under timm's names, so that pretrained weights load as they are."""
+"""ResNet-18 up to its third layer, under timm's names, so that its weights load as they are."""
 
 from torch import Tensor, nn
 from torch.nn import functional as F
