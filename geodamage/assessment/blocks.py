@@ -58,7 +58,9 @@ def street_blocks(streets: Shapes, area: shapely.Geometry, units: Shapes) -> Sha
         sets = pd.Series(unit).groupby(block).agg(frozenset)
         blocks, zones = blocks[sets.index], pd.factorize(sets)[0]
     blocks = merge_slivers(blocks, zones)
-    return blocks[(shapely.area(blocks) > CRUMB_M2) & shapely.dwithin(area, blocks, 0.01)]
+    return np.asarray(
+        blocks[(shapely.area(blocks) > CRUMB_M2) & shapely.dwithin(area, blocks, 0.01)]
+    )
 
 
 def _within_m2(blocks: Shapes, area: shapely.Geometry) -> NDArray[np.float64]:

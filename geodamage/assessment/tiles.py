@@ -73,7 +73,7 @@ def chunk_corners(area: shapely.Geometry, blocks: Shapes, stride: int) -> NDArra
     boxes = shapely.box(x, y - side, x + side, y)
     shown = shapely.intersection(boxes, area)
     with_blocks = np.unique(shapely.STRtree(blocks).query(shown, "intersects")[0])
-    return np.c_[x, y][with_blocks[shapely.area(shown[with_blocks]) > 0]]
+    return np.asarray(np.c_[x, y][with_blocks[shapely.area(shown[with_blocks]) > 0]])
 
 
 def chunks(

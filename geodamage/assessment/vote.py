@@ -81,7 +81,9 @@ def grade_tiles(
 def middle_grade(chances: Floats) -> Floats:
     """Return the middle grade by probability: `slight` only where it is likelier than not."""
     running = chances.cumsum(1)
-    return np.array(GRADES)[(running <= running[:, -1:] / 2).sum(1).clip(max=len(GRADES) - 1)]
+    return np.asarray(
+        np.array(GRADES)[(running <= running[:, -1:] / 2).sum(1).clip(max=len(GRADES) - 1)]
+    )
 
 
 def majority(votes: pd.DataFrame) -> pd.Series:

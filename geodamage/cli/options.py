@@ -33,7 +33,7 @@ def _words(
     return dict(pair.rsplit("=", 1) for pair in pairs)
 
 
-def together(*options: Callable[[F], F]) -> Callable[[F], F]:
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     def apply(command: F) -> F:
         for option in reversed(options):
             command = option(command)
@@ -70,7 +70,7 @@ threshold = click.option(
     show_default=True,
     help="Share of building area above which a tile is kept.",
 )
-wording: Any = together(
+wording = together(
     click.option(
         "--label-column", metavar="NAME", help="The column of damage labels, if it is not found."
     ),
@@ -83,7 +83,7 @@ wording: Any = together(
         help="What one of your labels means, as ruined=destroyed. Repeat for each.",
     ),
 )
-handing_over: Any = together(
+handing_over = together(
     click.option(
         "--acquired", metavar="TEXT", help="When the image was taken. Printed on every output."
     ),

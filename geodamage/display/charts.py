@@ -98,7 +98,7 @@ def dataset_chart(
     figure = Figure((6.5 * panels, 5.5), layout="constrained")
     axes = figure.add_subplot(1, panels, 1, title="t-SNE of the tile vectors", xticks=[], yticks=[])
     axes.legend(
-        [axes.scatter(*places[labels == index].T, s=14) for index in range(len(classes))], classes
+        [axes.plot(*places[labels == index].T, ".")[0] for index in range(len(classes))], classes
     )
     if scale_weights:
         axes = figure.add_subplot(1, panels, 2, title="Scale weights by class")

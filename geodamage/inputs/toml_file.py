@@ -14,7 +14,7 @@ def _beside_the_file(path: str, info: ValidationInfo) -> str:
     path = os.path.expandvars(path)
     if not path or "://" in path or info.context is None:
         return path
-    return os.path.normpath(info.context / Path(path).expanduser())
+    return os.path.normpath(Path(info.context, Path(path).expanduser()))
 
 
 def _name_or_folder(model: str, info: ValidationInfo) -> str:

@@ -4,7 +4,7 @@ import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import geopandas as gpd
 import numpy as np
@@ -19,7 +19,7 @@ from geodamage.errors import InputError
 from geodamage.inputs.crs import stated_crs
 from geodamage.limits import VERTICES
 
-Source = str | Path | gpd.GeoDataFrame
+Source: TypeAlias = str | Path | gpd.GeoDataFrame
 Shapes = NDArray[Any]  # of shapely geometries
 POINT, LINE, POLYGON = range(3)  # dimensions
 KINDS = ("points", "lines", "polygons")

@@ -1,11 +1,12 @@
 """The head: tile vectors to class probabilities, in NumPy."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+Floats = NDArray[np.floating[Any]]
 DROPOUT = 0.2
 DROPOUT_PASSES = 30
 
@@ -47,7 +48,7 @@ class Head:
         total = np.zeros_like(direct)
         for kept in passes:
             total += softmax(self._finish(hidden, direct, kept))
-        return total / DROPOUT_PASSES
+        return total / np.float32(DROPOUT_PASSES)
 
     def _hidden(self, vectors: Floats) -> Floats:
         x = vectors @ self.hidden_weight.T + self.hidden_bias

@@ -82,7 +82,7 @@ def fit_nudge(evidence: Evidence, labels: pd.Series, priors: Priors) -> Numbers:
         priors.shift, priors.middle, np.full(evidence.features.shape[1], priors.direction)
     ]
     if not enough(labels):
-        return np.zeros_like(spreads)
+        return np.asarray(np.zeros_like(spreads))
     shares = evidence.shares[evidence.blocks.get_indexer(labels.index)].tocoo()
     logits, features = evidence.logits[shares.col], evidence.features[shares.col]
     truth = labels.map(GRADES.index).to_numpy(int)[shares.row]

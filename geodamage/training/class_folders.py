@@ -111,4 +111,8 @@ def as_sample(window: Image.Image, mask: Image.Image, label: int, classes: int) 
         np.asarray(mask.resize((WINDOW_CELLS, WINDOW_CELLS), Image.Resampling.BOX), np.float32)
         / 255
     )
-    return Sample(np.asarray(window), cells[None], np.eye(classes, dtype=np.float32)[[label]])
+    return Sample(
+        np.asarray(window),
+        cells[None].astype(np.float32),
+        np.eye(classes, dtype=np.float32)[[label]],
+    )

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -94,8 +95,8 @@ def fit(
     for name in schedule.frozen:
         network.get_submodule(name).requires_grad_(False)
     projector = _projector(network, stack([sampler(np.random.default_rng(0))], device))
-    averaged = torch.optim.swa_utils.AveragedModel(network, use_buffers=True).module
-    best = torch.optim.swa_utils.AveragedModel(network, use_buffers=True).module
+    averaged = deepcopy(network)
+    best = deepcopy(network)
     state = nn.ModuleDict(
         {"network": network, "projector": projector, "averaged": averaged, "best": best}
     )

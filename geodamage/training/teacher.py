@@ -73,7 +73,7 @@ def _marks(scene: LabelledScene) -> Cells:
     """Return the marks, less those of a roof on a trusted outline: it may have come down whole."""
     marks = scene.marked.copy()
     marks[..., BUILDING] *= 1 - scene.destroyed * (scene.ground.trust == 1)
-    return marks / np.maximum(marks.sum(-1, keepdims=True), 1)
+    return np.asarray(marks / np.maximum(marks.sum(-1, keepdims=True), 1))
 
 
 def _sample_cells(
@@ -150,4 +150,4 @@ def _cover(scene: LabelledScene, belief: Cells) -> Cells:
     unmarked = 1 - marks.sum(-1)
     seen = seen * unmarked[..., None] + marks
     weight = scene.usable * (scene.cloud != 0.5) * (1 - 0.7 * wavering * unmarked)
-    return (np.dstack([seen, cloud]) * weight[..., None]).astype(np.float32)
+    return np.asarray((np.dstack([seen, cloud]) * weight[..., None]).astype(np.float32))

@@ -107,7 +107,7 @@ def _cut(
 ) -> Cut:
     """Cut a turned, mirrored and scaled window that shows the scene's spot at pixel `at`."""
     if rng.random() < 0.4:  # pixel for pixel, as sharp as images are when mapped
-        angle, scale = rng.integers(4) * np.pi / 2, 1.0
+        angle, scale = int(rng.integers(4)) * np.pi / 2, 1.0
     else:
         angle, scale = rng.uniform(0, 2 * np.pi), np.exp(rng.uniform(-0.35, 0.3))
     turn = scale * np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
@@ -131,7 +131,7 @@ def _cut(
         for axis, size in zip(cells, scene.cover.shape[:2], strict=True)
     )
     features = scene.features[rows, columns].astype(np.float32)
-    return Cut(np.asarray(image, np.float32) / 255, cover, features)
+    return Cut(np.asarray(image, np.float32) / np.float32(255), cover, features)
 
 
 def _paste(cut: Cut, donors: Spots, rng: Generator) -> Cut:
@@ -183,4 +183,4 @@ def _tile_classes(masks: Floats, cover: Cells) -> Floats:
     present = np.clip(solid / 3, 0, 1)
     classes = np.stack([1 - moderate, moderate - severe, severe], -1) * present[:, None]
     known = sums[:, :UNSEEN].sum(-1) / masks.sum((1, 2))
-    return (np.c_[classes, 1 - present] * known[:, None] ** 2).astype(np.float32)
+    return np.asarray((np.c_[classes, 1 - present] * known[:, None] ** 2).astype(np.float32))

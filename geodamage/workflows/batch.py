@@ -40,7 +40,7 @@ class MapOptions(Table):
     stride: int = WINDOW_PX
     threshold: float = 0.5
     rules: Literal["default", "paper"] = "default"
-    workers: int | None = Field(None, ge=1)
+    workers: int | None = Field(default=None, ge=1)
     scheduler: str | None = None
     acquired: Annotated[
         str | None, BeforeValidator(lambda v: str(v) if isinstance(v, date) else v)

@@ -120,7 +120,10 @@ def train(job: Training, progress: Progress = silent) -> dict[str, Any]:
             "images": len(splits["train"].paths),
             "started_from": started_from,
             "terms": " ".join(
-                filter(None, ["Those of its datasets.", first and first.card.training.get("terms")])
+                filter(
+                    None,
+                    ["Those of its datasets.", first.card.training.get("terms") if first else None],
+                )
             ),
             "fit": asdict(schedule),
         }

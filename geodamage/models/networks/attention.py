@@ -1,5 +1,6 @@
 """Attention in plain steps: quicker in bfloat16 on a processor, and open to `explain`."""
 
+import torch
 from torch import Tensor, nn
 
 
@@ -7,7 +8,7 @@ def attention_weights(query: Tensor, key: Tensor, heads: int, bias: Tensor | Non
     """Return (n, heads, queries, keys) weights for (n, tokens, width) queries and keys."""
     query, key = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (query, key))
     scores = (query * query.shape[-1] ** -0.5) @ key.transpose(2, 3)
-    return (scores if bias is None else scores + bias).softmax(-1)
+    return torch.softmax(scores if bias is None else scores + bias, -1)
 
 
 def attend(weights: Tensor, value: Tensor) -> Tensor:

@@ -50,7 +50,9 @@ class Baseline(TileNetwork):
         )
         super().__init__(width, classes, 128, DROPOUT, WINDOW_PX)
         self.repository = None if settings.config else repository
-        self.options = {"add_pooling_layer": False, "attn_implementation": "eager"} if vit else {}
+        self.options: dict[str, Any] = (
+            {"add_pooling_layer": False, "attn_implementation": "eager"} if vit else {}
+        )
         self.backbone = AutoModel.from_config(config, **self.options)
 
     def encode_tiles(self, images: Tensor) -> tuple[Tensor, Tensor]:

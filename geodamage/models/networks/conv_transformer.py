@@ -26,7 +26,7 @@ def grouped_attention(qkv: Tensor, heads: int, size: int, reach: Reach) -> Tenso
     bias = (~real * NEVER).repeat(len(qkv), 1)[:, None, None] if side % size else None
     mixed = attend(attention_weights(query, key, heads, bias), value).reshape(len(qkv), -1, width)
     back = torch.tensor(groups.ravel().argsort()[-side * side :], device=qkv.device)
-    return mixed.index_select(1, back).unflatten(1, (side, side))
+    return mixed.index_select(1, back).reshape(-1, side, side, width)
 
 
 def _groups(side: int, size: int, reach: Reach) -> NDArray[np.int64]:
