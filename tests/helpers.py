@@ -120,7 +120,7 @@ def started(*command, **options):
         if process.poll() is None:
             for member in [*psutil.Process(process.pid).children(recursive=True), process]:
                 member.kill()
-        process.communicate()
+        process.wait()
 
 
 @contextmanager

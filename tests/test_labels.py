@@ -6,6 +6,7 @@ import geopandas as gpd
 import pandas as pd
 import pytest
 from helpers import (
+    BUILDINGS,
     ORTHO,
     ROADS,
     TOWN,
@@ -81,6 +82,10 @@ def test_a_label_for_another_image_is_kept_and_flagged(map_town, folder, labels,
     map_town(write_image(tmp_path / "later.tif", pixels // 8 * 7, **place), *TOWN[1:])
     assert verified(folder) == labels
     assert layer(folder).review_reason[list(labels)].str.contains("another image").all()
+    with database(folder) as connection:
+        connection.execute("UPDATE blocks SET review = 0")
+    map_town(tmp_path / "later.tif", ORTHO, *TOWN[1:])
+    assert verified(folder) == labels and not layer(folder).review[list(labels)].any()
 
 
 def test_changed_cleared_and_misspelt_labels(folder, labels, clean):
@@ -150,6 +155,12 @@ def test_a_locked_file_is_left_alone(scheduler, folder, labels, monkeypatch, loc
     assert verified(folder) == labels
     if lock == "IMMEDIATE":  # an exclusive lock is met before any work
         assert len(gpd.read_file(folder / "damage.new.gpkg", layer="blocks")) == 24
+        stand_in = gpd.read_file(folder / "damage.new.gpkg", layer="blocks")
+        stand_in.assign(verified=["slight", *[None] * 23]).to_file(
+            folder / "damage.new.gpkg", layer="blocks"
+        )
+        run("report", folder)
+        assert len(layer(folder, "labels")) == 3 and not (folder / "damage.new.gpkg").exists()
 
 
 def test_a_geopackage_handed_over_alone_still_reports(folder, labels, tmp_path):
@@ -157,3 +168,71 @@ def test_a_geopackage_handed_over_alone_still_reports(folder, labels, tmp_path):
     run("report", folder / "damage.gpkg")
     assert verified(folder) == labels
     assert "Run map again" in refusal("refit", folder)
+
+
+def test_projects_rasters_and_column_types_survive(map_town, folder, clean):
+    pixels, place = read_image()
+    write_image(
+        folder / "damage.gpkg",
+        pixels[:, :64, :64],
+        "GPKG",
+        raster_table="photo",
+        append_subdataset="YES",
+        **place,
+    )
+    gpd.read_file(ROADS).to_file(folder / "damage.gpkg", layer="buildings")
+    kinds = {
+        "visited": "BOOLEAN",
+        "day": "DATE",
+        "crew": "SMALLINT",
+        "photo": "BLOB",
+        "buildings": "TEXT",
+    }
+    values = (1, "2023-02-08", 3, b"\xff\xd8", "four")
+    with database(folder) as connection:
+        connection.execute("CREATE TABLE qgis_projects AS SELECT 'mine' AS name")
+        for (name, kind), value in zip(kinds.items(), values, strict=True):
+            connection.execute(f"ALTER TABLE blocks ADD COLUMN {name} {kind}")
+            connection.execute(
+                f"UPDATE blocks SET {name} = ? WHERE block_id = ?", [value, clean.index[0]]
+            )
+    run("report", folder)
+    map_town(ORTHO)  # the notes' block goes, and then comes back
+    map_town(*TOWN, "--footprints", BUILDINGS)
+    with database(folder) as connection:
+        assert connection.execute("SELECT * FROM qgis_projects").fetchall() == [("mine",)]
+        query = "SELECT visited, day, crew, photo, input_buildings FROM blocks WHERE visited"
+        assert connection.execute(query).fetchall() == [values]
+    assert read_image(f"GPKG:{folder / 'damage.gpkg'}:photo")[0].shape[1:] == (64, 64)
+    (theirs,) = gpd.list_layers(folder / "damage.gpkg").name.loc[
+        lambda names: names.str.startswith("own_")
+    ]
+    assert len(layer(folder, theirs)) == len(gpd.read_file(ROADS))
+
+
+def test_a_drawn_or_split_polygon_is_a_label_and_no_block(folder, clean):
+    drawn = clean[:2].reset_index().assign(verified="severe")
+    drawn.loc[0, ["block_id", "damage"]] = None
+    drawn.to_file(folder / "damage.gpkg", layer="blocks", mode="a")
+    run("report", folder)
+    assert layer(folder).index.equals(clean.index)
+    assert verified(folder) == dict.fromkeys(clean.index[:2], "severe")
+
+
+def test_a_cleared_label_does_not_block_a_later_one_from_a_file(folder, labels, tmp_path):
+    block = next(iter(labels))
+    run("report", folder)
+    verify(folder, {block: None})
+    (tmp_path / "field.csv").write_text(f"block_id,damage\n{block},moderate\n")
+    run("refit", folder, "--labels", tmp_path / "field.csv")
+    assert verified(folder)[block] == "moderate"
+
+
+def test_one_standing_house_does_not_label_its_block(folder, clean, tmp_path):
+    block = clean[clean.damage == "severe"].iloc[0]
+    (tmp_path / "field.csv").write_text(
+        f"lon,lat,damage\n{block.longitude},{block.latitude},No visible damage\n"
+    )
+    assert "3 or more graded buildings" in refusal(
+        "refit", folder, "--labels", tmp_path / "field.csv"
+    )

@@ -25,6 +25,7 @@ from helpers import (
     started,
     write_image,
 )
+from rasterio.features import geometry_mask
 
 GRADES = ["slight", "moderate", "severe"]
 
@@ -218,3 +219,21 @@ def test_heavy_libraries_stay_unloaded(arguments, absent):
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.split("|")[-1].strip() for line in lines}
     assert "click" in imported and absent not in imported
+
+
+def test_a_block_whose_roofs_are_gone_is_not_slight(map_town, clean, tmp_path):
+    block, (pixels, place) = (
+        clean[(clean.damage == "slight") & (clean.collapses == 0)].iloc[3],
+        read_image(),
+    )
+    footprints = gpd.read_file(BUILDINGS).to_crs(clean.crs)
+    gone = footprints[footprints.within(block.geometry)][2:].buffer(4)
+    pixels = np.where(
+        geometry_mask(gone, pixels.shape[1:], place["transform"]), pixels, pixels[:, 10:11, 500:501]
+    )
+    blocks = layer(
+        map_town(
+            write_image(tmp_path / "a.tif", pixels, **place), *TOWN[1:], "--footprints", BUILDINGS
+        )
+    )
+    assert blocks.damage[block.name] == "not_assessed" and blocks.review[block.name]

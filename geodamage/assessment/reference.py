@@ -52,8 +52,18 @@ def reference_blocks(grades: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd.
         ]  # a point that grades its block
         reference = reference.mask(named.any(axis=1), named.idxmax(axis=1))
         doubtful &= ~named.any(axis=1)
+    graded = (
+        counts[list(BUILDING_STATES)]
+        .sum(axis=1)
+        .mask(counts[list(BLOCK_CLASSES)].any(axis=1))
+        .to_numpy(float)
+    )
     counted = gpd.GeoDataFrame(
-        {"reference": reference.to_numpy(), "doubtful": doubtful.to_numpy()},
+        {
+            "reference": reference.to_numpy(),
+            "doubtful": doubtful.to_numpy(),
+            "graded_buildings": graded,
+        },
         geometry=blocks.geometry.to_numpy()[counts.index.to_numpy(int)],
         crs=blocks.crs,
     )

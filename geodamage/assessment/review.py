@@ -4,7 +4,7 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 
-from geodamage.classes import GRADES, MODERATE_FROM, NOT_ASSESSED, SLIGHT
+from geodamage.classes import GRADES, MODERATE_FROM, NO_BUILDINGS, NOT_ASSESSED, SLIGHT
 
 
 def review(blocks: gpd.GeoDataFrame, label_doubts: pd.Series) -> gpd.GeoDataFrame:
@@ -16,6 +16,11 @@ def review(blocks: gpd.GeoDataFrame, label_doubts: pd.Series) -> gpd.GeoDataFram
     )
     votes = np.sort(blocks[[f"votes_{name}" for name in GRADES]].to_numpy(), axis=1)
     rubble = (blocks.damaged_m2 / 1000).clip(upper=1)
+    unseen_share = (
+        (blocks.unseen_buildings / blocks.buildings).fillna(0).astype(float)
+        if "buildings" in blocks
+        else 0
+    )
     # Each reason with its urgency. What could hide a collapse comes before what is merely unsure.
     reasons = {
         "a collapse inside a slight block": (slight & (blocks.collapses > 0), 1 + rubble),
@@ -25,6 +30,11 @@ def review(blocks: gpd.GeoDataFrame, label_doubts: pd.Series) -> gpd.GeoDataFram
             1,
         ),
         "buildings are there, but could not be graded": (unseen & (blocks.seen_share >= 0.5), 0.8),
+        "no roof or rubble shows on many footprints": (graded & (unseen_share > 0.25), 0.8),
+        "there may be buildings after all": (
+            (blocks.damage == NO_BUILDINGS) & (blocks.confidence < 0.5),
+            0.6,
+        ),
         "the model is unsure": (blocks.entropy > 0.75, blocks.entropy / 2),
         "a close vote": (graded & (votes[:, -1] - votes[:, -2] < 0.2 * votes.sum(1)), 0.4),
         "part of it was not seen": (~unseen & (blocks.seen_share < 0.75), 0.3),

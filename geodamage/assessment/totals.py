@@ -5,7 +5,14 @@ import pandas as pd
 
 from geodamage.classes import BLOCK_CLASSES, NOT_ASSESSED
 
-COUNTED = ["building_m2", "damaged_m2", "collapses", "buildings", "damaged_buildings"]
+COUNTED = [
+    "building_m2",
+    "damaged_m2",
+    "collapses",
+    "buildings",
+    "damaged_buildings",
+    "unseen_buildings",
+]
 COLUMNS = [
     "unit",
     "unit_km2",

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from geodamage.assessment.buildings import COLLAPSED
+from geodamage.assessment.buildings import COLLAPSED, NOT_SEEN
 from geodamage.assessment.settings import Settings
 from geodamage.classes import (
     BACKGROUND,
     GRADES,
     NO_BUILDINGS,
     NOT_ASSESSED,
+    SLIGHT,
     TILE_CLASSES,
     WINDOW_M,
 )
@@ -125,7 +126,13 @@ def vote(
     )
     counts = total(collapses.assign(collapses=1)[["collapses"]], collapses)
     if buildings is not None:
-        states = pd.DataFrame({"buildings": 1, "damaged_buildings": buildings.state == COLLAPSED})
+        states = pd.DataFrame(
+            {
+                "buildings": 1,
+                "damaged_buildings": buildings.state == COLLAPSED,
+                "unseen_buildings": buildings.state == NOT_SEEN,
+            }
+        )
         counts = counts.join(total(states, buildings))
 
     seen = (sums.seen_m2 / blocks.area).fillna(0).clip(upper=1).round(4)
@@ -141,12 +148,16 @@ def vote(
         ),
         blocks.index,
     )
+    if buildings is not None:  # the few roofs that show do not speak for the many that do not
+        damage = damage.mask(
+            (damage == SLIGHT) & (counts.unseen_buildings > counts.buildings / 2), NOT_ASSESSED
+        )
     graded = damage.isin(GRADES)
     chosen = (chances * (damage.to_numpy()[:, None] == np.array(GRADES))).sum(axis=1)
     slope, offset = card.confidence
     confidence = expit(slope * logit(chosen.clip(1e-3, 1 - 1e-3)) + offset).where(graded)
     confidence = confidence.mask(
-        damage == NO_BUILDINGS, (sums.empty_m2 / sums.seen_m2).clip(0.5, 0.99) * seen
+        damage == NO_BUILDINGS, (sums.empty_m2 / sums.seen_m2).clip(upper=0.99) * seen
     )
     return blocks.assign(
         damage=damage,

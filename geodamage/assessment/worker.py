@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import product
+from itertools import filterfalse, product
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -104,21 +104,23 @@ def work_on(plugin_name: str, chunk: Chunk, stored: frozenset[str]) -> Outcome:
     return Outcome(key, encoded, unreadable_m2, [item for item in pictures if item])
 
 
+def _opens(path: str) -> bool:
+    with suppress(RasterioError), opened(path):
+        return True
+    return False
+
+
 def read_what_can_be(imagery: Imagery, bounds: Bounds) -> tuple[Pixels, float]:
     """Read a square, leaving out the parts that stay unreadable. Returns their area too."""
     paths = [s.path for s in imagery.scenes if s.outline.intersects(shapely.box(*bounds))]
     with suppress(RasterioError):
         return patiently(" ".join(paths), read_pixels, imagery, bounds), 0.0
-    for path in paths:
-        try:
-            with opened(path):
-                pass
-        except RasterioError as error:
-            raise ClusterError(
-                f"{file_name(path)}: a worker cannot open it. Every worker needs the image under "
-                "the "
-                "same path or URL; once it has, run the same command to go on."
-            ) from error
+    # Raised outside any handler: GDAL's errors cannot be pickled, and would spoil this one too.
+    for path in filterfalse(_opens, paths):
+        raise ClusterError(
+            f"{file_name(path)}: a worker cannot open it. Every worker needs the image under the "
+            "same path or URL; once it has, run the same command to go on."
+        )
     west, _, east, north = bounds
     size, lost = round((east - west) / PIXEL_M), 0.0
     pixels = Pixels(np.zeros((size, size, 3), np.uint8), np.zeros((size, size), bool))

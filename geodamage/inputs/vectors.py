@@ -51,6 +51,10 @@ class Site:
     area: shapely.Geometry
     assume_crs: str | None = None
 
+    def surroundings(self, crs: str) -> tuple[float, ...]:
+        near = gpd.GeoSeries([self.area.envelope.buffer(MARGIN_M)], crs=self.crs)
+        return tuple(near.segmentize(MARGIN_M).to_crs(crs).total_bounds)
+
 
 def source_name(source: Source) -> str:
     return "the given GeoDataFrame" if isinstance(source, gpd.GeoDataFrame) else Path(source).name
@@ -70,12 +74,15 @@ def read_layer(source: Source, role: Role, site: Site) -> gpd.GeoDataFrame:
             f"{name}: cannot be read as a vector layer; it may be cut short.{parts} "
             "Copy it again, or export it from QGIS as a GeoPackage."
         ) from error
+    crs = stated_crs(name, frame.crs, site.assume_crs, frame.total_bounds)
+    frame = frame.set_crs(crs, allow_override=True)
+    if not role.whole:  # GDAL has done this for its own formats
+        frame = frame[frame.envelope.intersects(shapely.box(*site.surroundings(crs)))]
     if shapely.get_num_coordinates(frame.geometry.values).sum() > VERTICES:
         raise InputError(
             f"{name}: has over {VERTICES:,} vertices here. Simplify it, or use --bbox."
         )
-    crs = stated_crs(name, frame.crs, site.assume_crs, frame.total_bounds)
-    frame = frame.set_crs(crs, allow_override=True).to_crs(site.crs).reset_index(drop=True)
+    frame = frame.to_crs(site.crs).reset_index(drop=True)
     shapes = shapely.force_2d(frame.geometry.to_numpy())
     shapes[~np.isfinite(shapely.bounds(shapes)).all(1)] = None
     shapes = _of_dimensions(shapely.make_valid(shapes), role.dimensions)
@@ -107,8 +114,7 @@ def _read(source: str, role: Role, site: Site) -> gpd.GeoDataFrame:
     for dataset, layer in _choose_layers(path, asked, role):
         info = pyogrio.read_info(dataset, layer=layer)
         crs = stated_crs(path.name, info["crs"], site.assume_crs, info["total_bounds"] or [np.inf])
-        near = gpd.GeoSeries([site.area.envelope.buffer(MARGIN_M)], crs=site.crs).to_crs(crs)
-        bbox = None if role.whole else tuple(near.total_bounds)
+        bbox = None if role.whole else site.surroundings(crs)
         frames.append(pyogrio.read_dataframe(dataset, layer=layer, bbox=bbox, on_invalid="fix"))
         if info["driver"] == "ESRI Shapefile":
             _check_whole(dataset, layer, info["features"])
@@ -180,6 +186,7 @@ def _plain(column: pd.Series) -> pd.Series:
     """Make a column fit a GeoPackage, and mend names that were encoded twice."""
     if column.dtype.kind != "O":
         return column
+    column = column.map(lambda value: value.hex() if isinstance(value, bytes) else value)
     texts = column.astype("str").where(column.notna())
     return texts.map({text: fix_encoding(text) for text in texts.dropna().unique()}).astype("str")
 

@@ -1,5 +1,6 @@
-"""What the analyst added to a GeoPackage, and must find again after it is rewritten."""
+"""What the analyst added to the blocks, and must find again after they are rewritten."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,8 +8,8 @@ import geopandas as gpd
 import pandas as pd
 
 from geodamage.inputs.vectors import apart_from
-from geodamage.store.damage_map import LAYERS
-from geodamage.store.geopackage import ABOUT, layer_names, read_about, read_layer
+from geodamage.store.damage_map import BLOCK_COLUMNS
+from geodamage.store.geopackage import layer_names, read_about, read_layer
 from geodamage.store.labels import gather, no_labels
 
 LEFT_NOTES = "notes_without_block"
@@ -17,34 +18,38 @@ LEFT_NOTES = "notes_without_block"
 @dataclass(frozen=True)
 class Additions:
     labels: gpd.GeoDataFrame
-    notes: gpd.GeoDataFrame | None  # their own columns of `blocks`, with block_id
-    layers: dict[str, pd.DataFrame]  # their own layers, and all styles
+    notes: gpd.GeoDataFrame | None  # their own columns of `blocks`, with block_id and outline
 
 
-def read_additions(path: Path, crs: object) -> Additions:
-    if not path.exists():
-        return Additions(no_labels(crs), None, {})
-    about, blocks, names = read_about(path), read_layer(path, "blocks"), layer_names(path)
-    labels = read_layer(path, "labels") if "labels" in names else no_labels(blocks.crs)
-    own = blocks.columns.difference(about.block_columns, sort=False).tolist()
-    return Additions(
-        gather(labels, blocks, about).to_crs(crs),
-        blocks[["block_id", *own, "geometry"]].to_crs(crs) if own else None,
-        {name: read_layer(path, name) for name in names if name not in (*LAYERS, ABOUT)},
-    )
+def read_additions(paths: Sequence[Path], crs: object) -> Additions:
+    """Read a GeoPackage, then the edits in any that stood in for it while it was locked."""
+    labels, notes = no_labels(crs), []
+    for number, path in enumerate(paths):
+        about, blocks, names = read_about(path), read_layer(path, "blocks"), layer_names(path)
+        if number == 0 and "labels" in names:
+            labels = read_layer(path, "labels")
+        labels = gather(labels, blocks, about)
+        if LEFT_NOTES in names:
+            notes.append(read_layer(path, LEFT_NOTES, exact=True).to_crs(crs))
+        if own := blocks.columns.difference(about.block_columns, sort=False).tolist():
+            notes.append(
+                read_layer(path, "blocks", exact=True)[["block_id", *own, "geometry"]].to_crs(crs)
+            )
+    return Additions(labels.to_crs(crs), pd.concat(notes, ignore_index=True) if notes else None)
 
 
 def restore_notes(
-    blocks: gpd.GeoDataFrame, additions: Additions
+    blocks: gpd.GeoDataFrame, notes: gpd.GeoDataFrame | None
 ) -> tuple[gpd.GeoDataFrame, dict[str, pd.DataFrame]]:
-    """Put the analyst's columns back. Notes on blocks that are gone get a layer of their own."""
-    if additions.notes is None:
-        return blocks, additions.layers
-    notes = apart_from(additions.notes, blocks.columns.drop("block_id").tolist())
-    values = pd.DataFrame(notes.drop(columns="geometry")).set_index("block_id")
-    left = notes[~notes.block_id.isin(blocks.block_id) & values.notna().any(axis=1).to_numpy()]
-    layers = dict(additions.layers)
-    if len(left):
-        earlier = [layers[LEFT_NOTES].to_crs(left.crs)] if LEFT_NOTES in layers else []
-        layers[LEFT_NOTES] = pd.concat([*earlier, left], ignore_index=True)
-    return blocks.join(values, on="block_id"), layers
+    """Put the analyst's columns back. Notes with no block to go to wait in a layer of their own."""
+    if notes is None:
+        return blocks, {}
+    notes = apart_from(
+        notes, [name for name in (*BLOCK_COLUMNS, *blocks.columns) if name != "block_id"]
+    )
+    values = pd.DataFrame(notes.drop(columns=["block_id", "geometry"]))
+    notes = notes[values.notna().any(axis=1)].astype({"block_id": "str"})
+    notes = notes[~notes.to_wkb(hex=True).map(repr).duplicated()]
+    placed = notes.block_id.isin(blocks.block_id) & ~notes.block_id.duplicated(keep="last")
+    own = values.loc[notes.index[placed]].set_axis(notes.block_id[placed])
+    return blocks.join(own, on="block_id"), {LEFT_NOTES: notes[~placed]} if not placed.all() else {}

@@ -22,6 +22,16 @@ class OutputFolder:
         return self.path / "damage.gpkg"
 
     @property
+    def stand_ins(self) -> list[Path]:
+        """Results that could not go into a locked GeoPackage, oldest first."""
+        return sorted(self.path.glob("damage.new*.gpkg"), key=lambda path: (len(path.name), path))
+
+    @property
+    def geopackages(self) -> list[Path]:
+        """Every file that can hold the analyst's labels."""
+        return [path for path in (self.geopackage, *self.stand_ins) if path.exists()]
+
+    @property
     def work(self) -> Path:
         """Ours alone, and safe to delete: `map` makes it again."""
         return self.path / "geodamage_work"

@@ -5,11 +5,12 @@ import sqlite3
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import geopandas as gpd
 import pandas as pd
+import pyarrow as pa
 import pyogrio
 from pyogrio.errors import DataLayerError, DataSourceError
 
@@ -18,6 +19,14 @@ from geodamage.store.damage_map import FORMAT, LAYERS, About, DamageMap
 
 ABOUT, STYLES = "about", "layer_styles"
 LOCK_WAIT_S = 5
+REGISTERS = (
+    "gpkg_extensions",
+    "gpkg_geometry_columns",
+    "gpkg_ogr_contents",
+    "gpkg_data_columns",
+    "gpkg_metadata_reference",
+    "gpkg_contents",
+)
 
 
 class LockedError(OutputError):
@@ -67,41 +76,51 @@ def layer_names(path: Path) -> list[str]:
         return [name for name, _ in pyogrio.list_layers(path)]
 
 
-def read_layer(path: Path, name: str) -> gpd.GeoDataFrame:
+def read_layer(path: Path, name: str, exact: bool = False) -> gpd.GeoDataFrame:
+    """Read a layer. Whole numbers stay whole around gaps; with exact, every type is kept."""
+    whole = {pa.int64(): pd.Int64Dtype(), pa.int32(): pd.Int32Dtype()}
+    types = {"types_mapper": pd.ArrowDtype if exact else whole.get}
     with _reading(path):
-        # Arrow keeps a column of whole numbers whole, even with gaps in it.
-        kinds = {"int64": pd.Int64Dtype(), "int32": pd.Int32Dtype()}
-        layer = pyogrio.read_dataframe(
-            path,
-            layer=name,
-            use_arrow=True,
-            arrow_to_pandas_kwargs={"types_mapper": lambda kind: kinds.get(str(kind))},
+        return pyogrio.read_dataframe(
+            path, layer=name, use_arrow=True, arrow_to_pandas_kwargs=types
         )
-    return layer.sort_values("block_id", ignore_index=True) if name == "blocks" else layer
 
 
 def read_damage_map(path: Path) -> DamageMap:
     about = read_about(path)
-    layers = {name: read_layer(path, name) for name in layer_names(path) if name in LAYERS}
+    layers = {
+        name: read_layer(path, name)
+        for name in layer_names(path)
+        if name in LAYERS and name in about.layers
+    }
     with _reading(path):
-        return DamageMap(about, **layers)
+        # A polygon that the analyst drew or split off is no block, though its label is kept.
+        blocks = layers["blocks"].dropna(subset=["block_id", "damage"])
+        if blocks.block_id.duplicated().any():
+            blocks = blocks.dissolve("block_id", as_index=False)
+        return DamageMap(
+            about, **layers | {"blocks": blocks.sort_values("block_id", ignore_index=True)}
+        )
 
 
 def write_geopackage(path: Path, damage_map: DamageMap, others: Mapping[str, pd.DataFrame]) -> None:
-    """Write a new file. Others are styles, and layers that the analyst added."""
-    about = damage_map.about
+    """Write the map and our other layers. In an existing file, what is not ours stays."""
+    layers = damage_map.layers | dict(others)
+    about = replace(damage_map.about, layers=list(layers))
     facts = [(key, json.dumps(value, ensure_ascii=False)) for key, value in asdict(about).items()]
-    layers = damage_map.layers | {ABOUT: pd.DataFrame(facts, columns=["key", "value"]), **others}
+    layers[ABOUT] = pd.DataFrame(facts, columns=["key", "value"])
     layers["blocks"] = damage_map.blocks.assign(
         fid=_feature_ids(damage_map.blocks.block_id)
     ).sort_values("fid")
     try:
+        if path.exists():
+            ours, present = {*read_about(path).layers, ABOUT, STYLES}, layer_names(path)
+            for name in set(present) - ours:
+                if name.lower() in layers:  # the analyst's own, under a name that we now need
+                    layers[f"own_{name}_{about.run}"] = read_layer(path, name, exact=True)
+                    ours.add(name)
+            _drop_layers(path, ours)
         for name, layer in layers.items():
-            options = (
-                {"FID": "id"}
-                if name == STYLES
-                else {"DESCRIPTION": f"{about.provenance}. {about.notice}"}
-            )
             pyogrio.write_dataframe(
                 layer,
                 path,
@@ -109,14 +128,30 @@ def write_geopackage(path: Path, damage_map: DamageMap, others: Mapping[str, pd.
                 driver="GPKG",
                 geometry_type="MultiPolygon" if name in LAYERS and name != "roads" else None,
                 promote_to_multi=True if name in LAYERS else None,
-                use_arrow=len(layer) > 1000,
+                use_arrow=True,
                 dataset_options={"VERSION": "1.2"},  # older QGIS warns about later versions
-                layer_options=options,
+                layer_options={"FID": "id"}
+                if name == STYLES
+                else {"DESCRIPTION": f"{about.provenance}. {about.notice}"},
             )
-    except RuntimeError as error:  # the base of pyogrio's errors
+    except (
+        RuntimeError,
+        sqlite3.OperationalError,
+    ) as error:  # the first is the base of pyogrio's errors
         raise OutputError(
             f"{path.parent}: cannot write the GeoPackage. Check that the disk has room."
         ) from error
+
+
+def _drop_layers(path: Path, names: set[str]) -> None:
+    """Remove layers with their indexes and registrations, which pyogrio has no call for."""
+    with closing(sqlite3.connect(path)) as database, database:
+        tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+        for name in names:
+            for register in (table for table in REGISTERS if table in tables):
+                database.execute(f"DELETE FROM {register} WHERE table_name = ?", [name])
+            for table in tables & {name, f"rtree_{name}_geom"}:
+                database.execute('DROP TABLE "{}"'.format(table.replace('"', '""')))
 
 
 def _feature_ids(block_ids: pd.Series) -> list[int]:
@@ -144,6 +179,14 @@ class Watched:
 
     def close(self) -> None:
         self.database.close()
+
+    def copy_to(self, path: Path) -> None:
+        try:
+            with closing(sqlite3.connect(path)) as copy:
+                self.database.backup(copy)
+                copy.execute("PRAGMA journal_mode = DELETE")  # QGIS turns WAL on while it edits
+        except sqlite3.OperationalError as error:
+            raise OutputError(f"{path.parent}: {error}. Check that the disk has room.") from error
 
     def overwrite(self, new: Path) -> bool:
         """Copy the new file in, in one transaction, unless this one has changed.

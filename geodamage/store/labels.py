@@ -37,10 +37,12 @@ def gather(labels: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame, about: About) -> 
     """Add what was typed into `verified` since the file was written.
 
     A cleared value is a label too, an empty one, so that an older label does not come back.
+    Unticking `review` gives a doubted label again, for this block and image.
     """
     typed = blocks.verified.astype("str").fillna("").str.strip()
+    confirmed = (typed != "") & blocks.review_reason.notna() & blocks.review.eq(False)
     edited = blocks.assign(verified=typed.where(typed != ""))[
-        typed != blocks.verified_before.fillna("")
+        confirmed | (typed != blocks.verified_before.fillna(""))
     ]
     return add_labels(
         labels, edited[["verified", "block_id", "geometry"]].assign(source=TYPED), about
@@ -64,13 +66,19 @@ def fill(
     # The user's own blocks can overlap. A label whose block is still here is that block's alone.
     has_own = found.age.isin(found.age[found.alike > 0.999])
     found = found[(shared > shapely.area(shapes) / 2) & (~has_own | (found.alike > 0.999))]
-    found = found.assign(typed=found.source == TYPED).sort_values(["typed", "age"])
+    cleared = found.age.where(found.verified.isna(), -1).groupby(level=0).transform("max")
+    found = found[found.age > cleared]
+    scenes = set(image_id.split("+"))  # adding a scene to a map does not make it another image
+    this_image = [bool(scenes.intersection(ids.split("+"))) for ids in found.image_id.fillna("")]
+    found = found.assign(this_image=this_image, typed=found.source == TYPED).sort_values(
+        ["this_image", "typed", "age"]
+    )
     found = found.groupby(level=0).tail(1).reindex(blocks.index)
 
     known = found.verified.map(fold, na_action="ignore").map(CLASSES).astype("str")
     verified = known.fillna(found.verified).astype("str")
     doubts = np.select(
-        [verified.isna(), known.isna(), found.image_id != image_id, found.alike < SAME_GROUND],
+        [verified.isna(), known.isna(), found.this_image.eq(False), found.alike < SAME_GROUND],
         [
             "",
             NOT_A_CLASS,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import geopandas as gpd
 
@@ -25,12 +26,20 @@ from geodamage.models.folder import Model, save_model
 from geodamage.store.additions import Additions, read_additions, restore_notes
 from geodamage.store.damage_map import BLOCK_COLUMNS, About, DamageMap
 from geodamage.store.folder import OutputFolder
-from geodamage.store.geopackage import STYLES, LockedError, Watched, write_geopackage
-from geodamage.store.labels import add_labels, fill, no_labels
+from geodamage.store.geopackage import (
+    STYLES,
+    LockedError,
+    Watched,
+    layer_names,
+    read_layer,
+    write_geopackage,
+)
+from geodamage.store.labels import add_labels, fill
 from geodamage.store.pictures import Picture, load_pictures, save_pictures
 from geodamage.workflows.survey import Request
 
 MODEL, PICTURES, IMAGES = "model", "pictures.zip", "images.json"
+ACCURACY = "accuracy.json"
 EXPORTS = ("geojson", "kml")
 
 
@@ -67,34 +76,43 @@ def publish(
     kinds = [
         kind for kind in EXPORTS if kind in exports or (folder.path / f"blocks.{kind}").exists()
     ]
-    new = folder.work / "new.gpkg"
     with ExitStack() as stack:
-        stack.callback(new.unlink, missing_ok=True)
+        staged = Path(stack.enter_context(TemporaryDirectory(dir=folder.work, prefix="run-")))
+        new = staged / path.name
         try:
             while True:  # again, if the analyst saves an edit meanwhile
+                new.unlink(missing_ok=True)
                 old = stack.enter_context(closing(Watched(path))) if path.exists() else None
-                finished = _write_new(new, damage_map, read_additions(path, crs), given_labels)
-                partials = stack.enter_context(ExitStack())
-                for name, content in _documents(folder, finished, kinds, imagery).items():
-                    partials.enter_context(replacing(folder.path / name)).write_bytes(content)
+                if old:
+                    old.copy_to(new)
+                finished = _write(
+                    new, damage_map, read_additions(folder.geopackages, crs), given_labels
+                )
+                documents = _documents(folder, finished, kinds, imagery)
+                for name, content in documents.items():
+                    with replacing(staged / name) as partial:
+                        partial.write_bytes(content)
                 if old.overwrite(new) if old else new.replace(path):
                     break
-                partials.close()
         except LockedError as error:
-            if not new.exists():
-                _write_new(new, damage_map, Additions(no_labels(crs), None, {}), given_labels)
-            new.replace(kept := folder.path / "damage.new.gpkg")
+            if not (staged / "map.html").exists() or not new.exists():
+                new.unlink(missing_ok=True)
+                _write(new, damage_map, read_additions([], crs), given_labels)
+            kept = new.replace(folder.path / f"damage.new{len(folder.stand_ins) or ''}.gpkg")
             raise LockedError(
                 f"{path}: locked by another program, so the result is in {kept.name} for now. "
                 "Close that program and run the same command, which will be quick."
             ) from error
-    if finished.reference is None or finished.reference.learned.all():
-        (folder.path / "accuracy.json").unlink(missing_ok=True)
+        with ExitStack() as moves:  # each is tried, even if Excel holds one of them open
+            for name in documents:
+                moves.callback((staged / name).replace, folder.path / name)
+            for stale in folder.stand_ins + [folder.path / ACCURACY] * (ACCURACY not in documents):
+                moves.callback(stale.unlink, missing_ok=True)
     folder.tidy(finished.about)
     return finished
 
 
-def _write_new(
+def _write(
     path: Path, damage_map: DamageMap, additions: Additions, given: gpd.GeoDataFrame | None
 ) -> DamageMap:
     about = damage_map.about
@@ -105,10 +123,10 @@ def _write_new(
     blocks = blocks[first + blocks.columns.difference(first, sort=False).tolist()]
     about = replace(about, block_columns=blocks.columns.tolist())
     admin = unit_totals(damage_map.admin, blocks)
-    blocks, others = restore_notes(blocks, additions)
+    blocks, left_notes = restore_notes(blocks, additions.notes)
     finished = replace(damage_map, about=about, blocks=blocks, admin=admin, labels=labels)
-    path.unlink(missing_ok=True)
-    write_geopackage(path, finished, others | {STYLES: layer_styles(finished, others.get(STYLES))})
+    styles = read_layer(path, STYLES) if path.exists() and STYLES in layer_names(path) else None
+    write_geopackage(path, finished, left_notes | {STYLES: layer_styles(finished, styles)})
     return finished
 
 
@@ -132,7 +150,7 @@ def _documents(
     }
     if summary.accuracy:
         stamped = summary.accuracy | {"image": damage_map.about.provenance}
-        documents["accuracy.json"] = json.dumps(stamped, indent=2).encode()
+        documents[ACCURACY] = json.dumps(stamped, indent=2).encode()
     for kind in exports:
         documents |= field_files(damage_map, summary, kind)
     return documents

@@ -55,7 +55,7 @@ def refit(
     """Regrade a finished map from its labels, and save the adapted model in its `model` folder."""
     with reopened(folder) as (output, damage_map):
         about, blocks = damage_map.about, damage_map.blocks
-        kept, given = read_additions(output.geopackage, blocks.crs).labels, None
+        kept, given = read_additions(output.geopackages, blocks.crs).labels, None
         if labels is not None:
             graded = read_class_labels(
                 labels, site_of(damage_map, assume_crs), blocks, Wording(label_column, words or {})
@@ -63,8 +63,8 @@ def refit(
             given = graded.assign(verified=graded.reference, source=source_name(labels))
             kept = add_labels(kept, given, about)
         found = learn(damage_map, *kept_features(output, damage_map), kept)
-        published = publish(output, found.damage_map, (), run_imagery(output, about), given)
         _save_beside_the_last(found.model, output.path / MODEL)
+        published = publish(output, found.damage_map, (), run_imagery(output, about), given)
         with replacing(output.path / "refit.json") as partial:
             facts = {
                 name: getattr(found, name)

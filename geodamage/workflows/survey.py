@@ -38,6 +38,7 @@ from geodamage.models.folder import DEFAULT
 from geodamage.store.damage_map import BLOCK_COLUMNS
 
 Export = Literal["geojson", "kml"]
+FEWEST_GRADED = 3
 NAMES = (
     "name",
     "nam|street|street_?name|ad|adi|nombre",
@@ -178,11 +179,17 @@ def read_class_labels(
             "block. "
             "Add the undamaged ones, or label blocks."
         )
-    if labels.doubtful.all():
+    # One standing house does not make its block slight.
+    known = blocks.get("buildings", pd.Series(0, blocks.index)).iloc[
+        unit_of(labels.geometry.to_numpy(), blocks.geometry.to_numpy())
+    ]
+    thin = labels.graded_buildings < np.maximum(FEWEST_GRADED, known.to_numpy(float) / 2)
+    if (labels.doubtful | thin).all():
         raise InputError(
-            f"{source_name(source)}: every class rests on possibly damaged buildings. Settle some."
+            f"{source_name(source)}: no block has {FEWEST_GRADED} or more graded buildings that "
+            "settle its class. Grade more of them, or label blocks."
         )
-    return labels[~labels.doubtful]
+    return labels[~(labels.doubtful | thin)]
 
 
 def _area(imagery: Imagery, request: Request) -> shapely.Geometry:

@@ -98,7 +98,7 @@
   </fieldConfiguration>
   <editable>
     {% for field in ours %}
-    <field name="{{ field }}" editable="{{ (field == 'verified')|int }}"/>
+    <field name="{{ field }}" editable="{{ (field in ('verified', 'review'))|int }}"/>
     {% endfor %}
   </editable>
   <previewExpression>"block_id"</previewExpression>
