@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePath
+from typing import Any
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -16,6 +17,7 @@ from rasterio.errors import NotGeoreferencedWarning
 from rasterio.features import geometry_mask
 from rasterio.transform import Affine, from_origin
 from rasterio.vrt import WarpedVRT
+from rasterio.windows import Window
 from scipy import ndimage
 
 from geodamage.classes import PIXEL_M
@@ -137,25 +139,30 @@ def _warp(
 ) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
     level = sum(scene.pixel_m * factor <= grid.a * 1.01 for factor in scene.overviews) - 1
     with opened(scene.path, **({"overview_level": level} if level >= 0 else {})) as source:
-        # Pixels that already have the right size and direction are copied, not blurred.
-        a, b, _, d, e, _ = source.transform[:6]
-        same = scene.crs == crs and np.allclose([a, b, d, abs(e)], [grid.a, 0, 0, grid.a])
         floats = source.dtypes[0].startswith("float")
         nodata = np.nan if floats and source.nodata is None else source.nodata
-        with WarpedVRT(
-            source,
-            src_crs=scene.crs,
-            src_nodata=nodata,
-            nodata=nodata,
-            crs=crs,
-            transform=grid,
-            height=shape[0],
-            width=shape[1],
-            resampling=Resampling.nearest if same else Resampling.cubic,
-            add_alpha=ColorInterp.alpha not in source.colorinterp,
-        ) as warped:
-            layers = warped.read([*scene.bands, warped.colorinterp.index(ColorInterp.alpha) + 1])
-    bands, valid = layers[:3], layers[3] > 0
+        a, b, _, d, e, _ = source.transform[:6]
+        # Pixels that already have the right size and direction are not resampled, which would blur.
+        same = scene.crs == crs and np.allclose([a, b, d, abs(e)], [grid.a, 0, 0, grid.a])
+        if same and e < 0:
+            bands, valid = _copied(source, scene.bands, grid, shape)
+        else:
+            with WarpedVRT(
+                source,
+                src_crs=scene.crs,
+                src_nodata=nodata,
+                nodata=nodata,
+                crs=crs,
+                transform=grid,
+                height=shape[0],
+                width=shape[1],
+                resampling=Resampling.nearest if same else Resampling.cubic,
+                add_alpha=ColorInterp.alpha not in source.colorinterp,
+            ) as warped:
+                layers = warped.read(
+                    [*scene.bands, warped.colorinterp.index(ColorInterp.alpha) + 1]
+                )
+            bands, valid = layers[:3], layers[3] > 0
     if nodata in (0, 255) and not scene.stretch and not valid.all():
         # Shadows and white roofs can reach the no-data value. True gaps are wider.
         size = int(WIDEST_ROOF_M / grid.a) | 1
@@ -163,3 +170,23 @@ def _warp(
         specks = ~valid & inside & ndimage.grey_closing(valid | ~inside, size)
         bands[:, specks], valid = nodata, valid | specks
     return scene.stretch(bands) if scene.stretch else bands, valid
+
+
+def _copied(
+    source: rasterio.DatasetReader, indexes: tuple[int, ...], grid: Affine, shape: tuple[int, int]
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Do what a nearest-neighbour warp would, several times faster."""
+    left, top = np.floor(~source.transform * (grid * (0.5, 0.5))).astype(int).tolist()
+    rows, columns = (
+        np.clip([start, start + size], 0, end)
+        for start, size, end in zip((top, left), shape, source.shape, strict=True)
+    )
+    bands, valid = np.zeros((3, *shape), source.dtypes[0]), np.zeros(shape, bool)
+    if np.ptp(rows) and np.ptp(columns):
+        window, part = (
+            Window.from_slices(rows.tolist(), columns.tolist()),
+            np.s_[slice(*rows - top), slice(*columns - left)],
+        )
+        bands[:, *part] = source.read(indexes, window=window)
+        valid[part] = source.read_masks(indexes, window=window).any(0) & ~np.isnan(bands[0][part])
+    return bands, valid

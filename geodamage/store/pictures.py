@@ -45,7 +45,7 @@ def picture(
         image.putalpha(Image.fromarray(valid.view(np.uint8) * 255))
     scale = min(1, given_m / pixel_m)
     size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-    image.resize(size, Image.Resampling.BOX).save(
+    image.resize(size, Image.Resampling.BOX, reducing_gap=1).save(
         webp := io.BytesIO(), "WEBP", quality=70, method=0
     )
     cropped = (

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,10 +18,12 @@ from onnxruntime.quantization import (
 )
 from safetensors.torch import save
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from geodamage.models.card import Card
 from geodamage.models.folder import Model
 from geodamage.models.networks.base import Network
+from geodamage.models.networks.cct import CrossConvTransformer
 from geodamage.models.networks.loading import head_of
 from geodamage.training.sample import Sample
 
@@ -30,11 +33,31 @@ RANGE_SAMPLES = 64
 class _Exported(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.network = network
+        self.network = deepcopy(network)
+        if isinstance(self.network, CrossConvTransformer) and self.network.stem:
+            self.network.stem.add_module("conv1", _FoldedConv(self.network.stem.conv1))
 
     def forward(self, windows: Tensor, masks: Tensor) -> tuple[Tensor, ...]:
         vectors, cover, _ = self.network(windows, masks)
         return (vectors,) if cover is None else (vectors, cover.softmax(1))
+
+
+class _FoldedConv(nn.Module):
+    """ResNet's first convolution, as a 4 x 4 one over squares of 2 x 2 pixels.
+
+    The result is the same, but int8 kernels are several times quicker on 12 channels than on 3.
+    """
+
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        weight = F.pad(conv.weight.detach(), (1, 0, 1, 0)).view(-1, 3, 4, 2, 4, 2)
+        self.weight = nn.Parameter(weight.permute(0, 3, 5, 1, 2, 4).flatten(1, 3).contiguous())
+
+    def forward(self, images: Tensor) -> Tensor:
+        half = images.shape[-1] // 2
+        squares = images.permute(0, 2, 3, 1).reshape(half, 2, half, 6).transpose(1, 2)
+        folded = squares.reshape(1, half, half, 12).permute(0, 3, 1, 2)
+        return F.conv2d(F.pad(folded, (2, 1, 2, 1)), self.weight)
 
 
 class _Samples(CalibrationDataReader):  # type: ignore[misc]
