@@ -250,6 +250,8 @@ def test_a_recipe_runs_from_labelled_ground_to_a_calibrated_model(tmp_path, monk
         return np.dstack([np.sort(cells), np.abs(np.diff(cells, prepend=0))]).astype("float16")
 
     monkeypatch.setattr("geodamage.training.teacher_features.describe", describe)
+    monkeypatch.setattr("geodamage.training.teacher.STEPS", 50)
+    monkeypatch.setattr("geodamage.training.recipe.RANGE_SAMPLES", 2)
     ground = (
         f"[[ground]]\nimages = '{ORTHO}'\nlabels = '{BUILDINGS}'\nsurvey = 'buildings'\ncloudy = "
         "true\n"

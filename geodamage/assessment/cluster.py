@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -11,6 +12,7 @@ from uuid import uuid4
 import dask
 from dask.system import CPU_COUNT
 from distributed import Client, KilledWorker, LocalCluster, as_completed
+from distributed.comm import CommClosedError
 from distributed.system import MEMORY_LIMIT
 
 from geodamage import __version__
@@ -140,6 +142,8 @@ def encode_chunks(
         raise ClusterError(
             "Workers keep dying, most likely for lack of memory. Run again with fewer --workers."
         ) from error
+    except (CancelledError, CommClosedError) as error:
+        raise ClusterError("The Dask scheduler is gone. Start it, and run the same command to go on.") from error
     finally:
         with suppress(OSError):  # a scheduler that is gone has nothing to clear
             client.unregister_worker_plugin(name)

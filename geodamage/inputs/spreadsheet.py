@@ -7,7 +7,7 @@ from pathlib import Path
 
 import geopandas as gpd
 import pandas as pd
-from charset_normalizer import from_bytes
+from ftfy import guess_bytes
 
 from geodamage.errors import InputError
 from geodamage.inputs.crs import stated_crs
@@ -37,7 +37,7 @@ def read_spreadsheet(
         raise InputError(f"{path.name}: has no rows with a block id or coordinates. Fill some in.")
     x, y = (pd.to_numeric(table[c].str.replace(",", "."), errors="coerce") for c in (east, north))
     for column, numbers in ((east, x), (north, y)):
-        _refuse_gaps(path, table[column], numbers, f"is not a coordinate. Write {column} as 36.927")
+        _refuse_gaps(path, table[column], numbers.where(numbers.abs() < 1e8), f"is not a coordinate. Write {column} as 36.927")
     points = gpd.GeoSeries.from_xy(x, y)
     named = "EPSG:4326" if north.lower().startswith("lat") else None
     crs = stated_crs(path.name, named, assume_crs, points.total_bounds)
@@ -53,7 +53,7 @@ def _refuse_gaps(path: Path, typed: pd.Series, read: pd.Series, cause: str) -> N
 def _read_table(path: Path) -> pd.DataFrame:
     """Find the header, under any title rows, and with it the separator. Rows keep their numbers."""
     try:
-        text = str(from_bytes(path.read_bytes()).best() or "")
+        text = guess_bytes(path.read_bytes())[0].removeprefix("\ufeff")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from error
     for separator in ",;\t|":

@@ -18,7 +18,7 @@ from geodamage.training.grounds import Cells, Ground, LabelledScene
 from geodamage.training.teacher_features import TEACHER_WIDTH, scene_features
 
 DISTILLED_WIDTH = 48
-CELLS_PER_SHARE = 6000
+CELLS_PER_SHARE, STEPS = 6000, 2500
 Features = NDArray[np.float16]
 
 
@@ -95,7 +95,7 @@ def _sample_cells(
     return torch.tensor(np.concatenate(xs)).float(), torch.tensor(np.concatenate(ys))
 
 
-def _fit_head(x: Tensor, claims: Tensor, steps: int = 2500) -> nn.Module:
+def _fit_head(x: Tensor, claims: Tensor) -> nn.Module:
     head = nn.Sequential(
         nn.BatchNorm1d(TEACHER_WIDTH, affine=False),
         nn.Dropout(0.2),
@@ -104,13 +104,13 @@ def _fit_head(x: Tensor, claims: Tensor, steps: int = 2500) -> nn.Module:
         nn.Linear(96, 3),
     )
     optimiser = torch.optim.AdamW(head.parameters(), weight_decay=0.3)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=steps)
-    for step in range(steps):
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=STEPS)
+    for step in range(STEPS):
         batch = torch.randint(len(x), (512,))
         p = head(x[batch]).softmax(-1)
         rubble = p[:, RUBBLE : RUBBLE + 1]
         weights = claims[batch]
-        if step > steps // 4:
+        if step > STEPS // 4:
             # Once it knows rubble, the head overrules the claims that it finds hard to believe.
             belief = rubble.detach()[:, 0]
             weights[:, 4] *= (1 - belief) ** 2
