@@ -119,7 +119,12 @@ def encoders(image, roads):
         )
         classes.append(
             vote(
-                town.blocks, tiles, find_collapses(encoded, town.blocks, cover), None, model.card
+                town.blocks,
+                tiles,
+                find_collapses(encoded, town.blocks, cover),
+                None,
+                model.card,
+                request.settings,
             ).damage
         )
         found[f"{name}_windows_per_s"] = np.divide(*np.sum(spent, 0))

@@ -87,7 +87,9 @@ def test_votes_are_the_tiles_and_totals_are_the_blocks(sample, clean):
     )
     assert (tiles.kept == (tiles.building_share > 0.5)).all()
     graded = clean[clean.damage.isin(GRADES)]
-    assert ("votes_" + graded.damage == graded.filter(like="votes_").idxmax(axis=1)).all()
+    by_rate = (graded.damage_rate >= 0.5) * 1 + (graded.damage_rate > 0.7)
+    by_vote = graded.filter(like="votes_").to_numpy().argmax(1)
+    assert graded.damage.map(GRADES.index).tolist() == np.maximum(by_vote, by_rate).tolist()
     assert units.severe.to_dict() == (clean.damage == "severe").groupby(clean.unit).sum().to_dict()
     assert units.assessed_share["Hillside"] < 0.95 < units.assessed_share["Old Town"]  # the cloud
 

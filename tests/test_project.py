@@ -1,4 +1,4 @@
-"""The examples, the wheel, and the layering of the package."""
+"""The examples, the wheel, the layering of the package, and files from earlier releases."""
 
 import ast
 import os
@@ -7,7 +7,7 @@ import sys
 import zipfile
 
 import pytest
-from helpers import ROOT, TOWN, layer
+from helpers import ROOT, TOWN, layer, run
 
 LAYERS = ["inputs", "store", "models", "assessment", "display", "training", "workflows", "cli"]
 
@@ -53,3 +53,13 @@ def test_a_package_imports_only_from_those_before_it(package):
         ]
         used = {name.split(".")[1] for name in imports if name.startswith("geodamage.")}
         assert not used & set(LAYERS[LAYERS.index(package) + 1 :]), path
+
+
+def test_a_format_1_geopackage_opens_with_its_labels(map_town, tmp_path):
+    (folder := tmp_path / "out").mkdir()
+    with zipfile.ZipFile(ROOT / "tests/formats/1.zip") as archive:
+        archive.extractall(folder)
+    labels = layer(folder).verified.dropna().to_dict()
+    assert sorted(labels.values()) == ["moderate", "severe"]  # one gathered, one only typed
+    run("report", folder)
+    assert layer(map_town(*TOWN)).verified.dropna().to_dict() == labels

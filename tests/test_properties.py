@@ -145,6 +145,8 @@ def test_the_vote_ignores_the_order_of_tiles(sample, clean, seed):
         tiles.iloc[order].reset_index(drop=True), vectors[order], model, Settings()
     )
     collapses = gpd.read_file(sample / "damage.gpkg", layer="collapses")
-    blocks = vote(clean[["geometry"]].reset_index(), graded, collapses, None, model.card)
+    blocks = vote(
+        clean[["geometry"]].reset_index(), graded, collapses, None, model.card, Settings()
+    )
     assert blocks.damage.tolist() == clean.damage.tolist()
     assert blocks.votes_severe.tolist() == pytest.approx(clean.votes_severe, abs=0.11)

@@ -77,7 +77,10 @@ def test_csv_as_excel_saves_it(
 
 
 def test_a_wrong_csv_row_is_named(folder, tmp_path):
-    for rows, cause in [("inf,35.24,severe", "row 2: 'inf' is not"), ("21.003,35.241,ağır", "label 'ağır'")]:
+    for rows, cause in [
+        ("inf,35.24,severe", "row 2: 'inf' is not"),
+        ("21.003,35.241,ağır", "label 'ağır'"),
+    ]:
         (tmp_path / "labels.csv").write_text(f"lon,lat,damage\n{rows}\n", "utf-8")
         assert cause in refusal("evaluate", folder, "--reference", tmp_path / "labels.csv")
     (tmp_path / "labels.csv").write_text("block_id,damage\nN1,severe\n")

@@ -143,7 +143,9 @@ def encode_chunks(
             "Workers keep dying, most likely for lack of memory. Run again with fewer --workers."
         ) from error
     except (CancelledError, CommClosedError) as error:
-        raise ClusterError("The Dask scheduler is gone. Start it, and run the same command to go on.") from error
+        raise ClusterError(
+            "The Dask scheduler is gone. Start it, and run the same command to go on."
+        ) from error
     finally:
         with suppress(OSError):  # a scheduler that is gone has nothing to clear
             client.unregister_worker_plugin(name)

@@ -17,7 +17,9 @@ from geodamage.models.encoder import Encoder
 from geodamage.models.head import Floats
 from geodamage.store.chunks import EVIDENCE, FOOTPRINT_EVIDENCE, EncodedChunk
 
-FAINTEST_BUILDING = 0.3  # lower probabilities are noise, and would add up to houses over a field
+UNSEEN_FROM, HINT_OF_CLOUD = 0.2, 0.002  # probabilities
+PALE, VEIL_CELLS = 190, 7
+FAINTEST_BUILDING = 0.2  # lower probabilities are noise, and would add up to houses over a field
 GAP_CELLS = 5  # built-up ground is closed over gaps narrower than this
 STREET_M = 7
 LARGEST_OFFSET_CELLS = 3
@@ -42,7 +44,7 @@ def encode_chunk(chunk: Chunk, pixels: Pixels, encode: Encoder) -> EncodedChunk:
     )
     for window, answer in zip(found, answers, strict=True):
         assert answer.cover is not None
-        cover[:, *window.cells] += _read_cover(answer.cover)
+        cover[:, *window.cells] += _read_cover(answer.cover, pixels.rgb[window.pixels])
         count[window.cells] += 1
         mapped[window.cells] += window.masks.sum(0)
     cover *= valid / np.maximum(count, 1)
@@ -76,7 +78,7 @@ def encode_chunk(chunk: Chunk, pixels: Pixels, encode: Encoder) -> EncodedChunk:
 
 
 def _cell_means(pixels: NDArray[np.generic], size: int) -> Floats:
-    rows = pixels.reshape(len(pixels) // size, size, -1).sum(1, dtype=np.uint8)
+    rows = pixels.reshape(len(pixels) // size, size, -1).sum(1, dtype=np.uint16)
     means: Floats = rows.reshape(len(rows), -1, size).sum(2, dtype=np.float32) / size**2
     return means
 
@@ -94,10 +96,18 @@ def _burn(shapes: Shapes, chunk: Chunk) -> NDArray[np.uint8]:
     )
 
 
-def _read_cover(cover: Floats) -> Floats:
-    """Turn the network's probabilities into seen, standing and rubble."""
-    seen = cover[UNSEEN] < 0.5
-    built = cover[[BUILDING, RUBBLE]] / np.maximum(1 - cover[UNSEEN], 0.5)
+def _read_cover(cover: Floats, window: NDArray[np.uint8]) -> Floats:
+    """Turn the network's probabilities into seen, standing and rubble.
+
+    Roofs still show through haze that has bleached rubble away, so the network trusts it too far.
+    Wide pale ground without a shadow is unseen at any hint of cloud, which a white roof lacks.
+    """
+    pale = _cell_means(window[..., 1], CELL_PX) > PALE
+    seen = cover[UNSEEN] < UNSEEN_FROM
+    if pale.sum() >= VEIL_CELLS**2 / 4:
+        hint = ndimage.maximum_filter(cover[UNSEEN], VEIL_CELLS) >= HINT_OF_CLOUD
+        seen &= ~(ndimage.grey_opening(pale, VEIL_CELLS) & hint)
+    built = cover[[BUILDING, RUBBLE]]
     return np.concatenate([seen[None], built * (seen & (built.sum(0) >= FAINTEST_BUILDING))])
 
 

@@ -17,6 +17,7 @@ from geodamage.classes import (
     SLIGHT,
     TILE_CLASSES,
     WINDOW_M,
+    grade,
 )
 from geodamage.models.card import Card
 from geodamage.models.folder import Model
@@ -96,12 +97,23 @@ def majority(votes: pd.DataFrame) -> pd.Series:
     return votes[list(GRADES[::-1])].round(6).idxmax(axis=1)
 
 
+def at_least(grades: pd.Series, rates: pd.Series) -> pd.Series:
+    """Raise each grade to that of its rate. Tiles just under a boundary can outvote wrecked ones.
+
+    >>> at_least(pd.Series(["slight", "severe"]), pd.Series([0.6, 0.6])).tolist()
+    ['moderate', 'severe']
+    """
+    floors = rates.map(grade)
+    return grades.mask(floors.map(GRADES.index) > grades.map(GRADES.index), floors)
+
+
 def vote(
     blocks: gpd.GeoDataFrame,
     tiles: gpd.GeoDataFrame,
     collapses: gpd.GeoDataFrame,
     buildings: gpd.GeoDataFrame | None,
     card: Card,
+    settings: Settings,
 ) -> gpd.GeoDataFrame:
     """Return the blocks with their class and its evidence."""
 
@@ -140,10 +152,13 @@ def vote(
     built |= (sums.rubble_m2 >= SMALLEST_HEAP_M2) | (counts.collapses > 0)
     # Buildings that are known to be there, and got no vote, were not seen.
     expected = built | (counts.get("buildings", 0) > 0)
+    rate, grades = (sums.damaged_m2 / sums.building_m2).where(built).round(3), majority(votes)
+    if card.rate_floor and settings.rules == "default":
+        grades = at_least(grades, rate)
     damage = pd.Series(
         np.select(
             [seen < LEAST_SEEN, built & (cast > 0), expected],
-            [NOT_ASSESSED, majority(votes), NOT_ASSESSED],
+            [NOT_ASSESSED, grades, NOT_ASSESSED],
             NO_BUILDINGS,
         ),
         blocks.index,
@@ -161,7 +176,7 @@ def vote(
     )
     return blocks.assign(
         damage=damage,
-        damage_rate=(sums.damaged_m2 / sums.building_m2).where(built).round(3),
+        damage_rate=rate,
         building_m2=sums.building_m2.round(1),
         damaged_m2=sums.damaged_m2.round(1),
         seen_share=seen,

@@ -37,7 +37,12 @@ def read_spreadsheet(
         raise InputError(f"{path.name}: has no rows with a block id or coordinates. Fill some in.")
     x, y = (pd.to_numeric(table[c].str.replace(",", "."), errors="coerce") for c in (east, north))
     for column, numbers in ((east, x), (north, y)):
-        _refuse_gaps(path, table[column], numbers.where(numbers.abs() < 1e8), f"is not a coordinate. Write {column} as 36.927")
+        _refuse_gaps(
+            path,
+            table[column],
+            numbers.where(numbers.abs() < 1e8),
+            f"is not a coordinate. Write {column} as 36.927",
+        )
     points = gpd.GeoSeries.from_xy(x, y)
     named = "EPSG:4326" if north.lower().startswith("lat") else None
     crs = stated_crs(path.name, named, assume_crs, points.total_bounds)

@@ -26,6 +26,7 @@ class Card:
     settings: dict[str, Any]
     classes: list[str]
     cover: CoverCalibration | None = None  # None: the network draws no cover map
+    rate_floor: bool = False  # grade no block milder than its damage rate says
     dropout: float = DROPOUT
     confidence: tuple[float, float] = (1.0, 0.0)  # slope and offset on a block's log-odds
     training: dict[str, Any] = field(default_factory=dict)  # the data, its terms and the budget

@@ -12,7 +12,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import optimize, sparse
 
-from geodamage.assessment.vote import majority, middle_grade
+from geodamage.assessment.settings import Settings
+from geodamage.assessment.vote import at_least, majority, middle_grade
 from geodamage.classes import GRADES
 from geodamage.models.folder import Model
 from geodamage.models.head import Floats, softmax
@@ -44,9 +45,15 @@ class Evidence:
     features: Numbers  # (tiles, components), of total variance 1
     centre: Numbers
     axes: Numbers  # features = (vectors - centre) @ axes
+    floors: pd.Series  # the rate that each block's grade may not fall below
 
 
-def scene_evidence(tiles: pd.DataFrame, vectors: Floats, model: Model) -> Evidence:
+def scene_evidence(
+    tiles: pd.DataFrame, vectors: Floats, model: Model, settings: Settings
+) -> Evidence:
+    sums = tiles.groupby("block_id")[["damaged_m2", "building_m2"]].sum()
+    floored = model.card.rate_floor and settings.rules == "default"
+    floors = (sums.damaged_m2 / sums.building_m2).round(3) * floored
     voting = tiles.weight.to_numpy() > 0
     tiles, vectors = tiles[voting], vectors[voting]
     block, ids = pd.factorize(tiles.block_id, sort=True)
@@ -58,7 +65,7 @@ def scene_evidence(tiles: pd.DataFrame, vectors: Floats, model: Model) -> Eviden
     axes = axes / variances**0.25 / np.sqrt(np.sqrt(variances).sum())
     logits = model.head.logits(vectors)[:, grade_rows(model)].astype(float)
     shares = sparse.csr_array((share, (block, np.arange(len(block)))))
-    return Evidence(ids, shares, logits, (vectors - centre) @ axes, centre, axes)
+    return Evidence(ids, shares, logits, (vectors - centre) @ axes, centre, axes, floors)
 
 
 def grade_rows(model: Model) -> list[int]:
@@ -101,6 +108,11 @@ def fit_nudge(evidence: Evidence, labels: pd.Series, priors: Priors) -> Numbers:
     )
 
 
+def _keeps_floor(nudge: Numbers) -> bool:
+    """Labels milder than the model say that its rates run high here, and can be no floor."""
+    return bool(nudge[0] >= 0)
+
+
 def predict(evidence: Evidence, nudge: Numbers, blocks: pd.Index) -> tuple[pd.Series, pd.DataFrame]:
     """Return the blocks' voted grades, and their chances of each."""
     shares = evidence.shares[evidence.blocks.get_indexer(blocks)]
@@ -109,7 +121,7 @@ def predict(evidence: Evidence, nudge: Numbers, blocks: pd.Index) -> tuple[pd.Se
     votes, mean = (
         pd.DataFrame(shares @ values, blocks, GRADES) for values in (ballots * 1.0, chances)
     )
-    return majority(votes), mean
+    return at_least(majority(votes), evidence.floors[blocks] * _keeps_floor(nudge)), mean
 
 
 @dataclass(frozen=True)
@@ -152,7 +164,8 @@ def nudged(model: Model, evidence: Evidence, nudge: Numbers) -> Model:
     direct, bias = model.head.direct.copy(), model.head.bias.copy()
     direct[rows] += np.outer(ALONG_THE_SCALE, direction)
     bias[rows] += ALONG_THE_SCALE * (nudge[0] - evidence.centre @ direction) + MIDDLE * nudge[1]
-    return replace(model, head=replace(model.head, direct=direct, bias=bias))
+    card = replace(model.card, rate_floor=model.card.rate_floor and _keeps_floor(nudge))
+    return replace(model, card=card, head=replace(model.head, direct=direct, bias=bias))
 
 
 def worth_labelling(evidence: Evidence, doubt: pd.Series, count: int) -> list[str]:

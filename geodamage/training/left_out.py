@@ -89,7 +89,12 @@ def mapped(ground: LeftOut, model: Model) -> tuple[gpd.GeoDataFrame, gpd.GeoData
     tiles, vectors = gather_tiles(ground.chunks, ground.blocks.crs, cover.rubble_scale)
     collapses = find_collapses(ground.chunks, ground.blocks, cover)
     blocks = vote(
-        ground.blocks, grade_tiles(tiles, vectors, model, Settings()), collapses, None, model.card
+        ground.blocks,
+        grade_tiles(tiles, vectors, model, Settings()),
+        collapses,
+        None,
+        model.card,
+        Settings(),
     )
     return blocks.assign(truth=blocks.rate.map(grade, na_action="ignore")), collapses
 

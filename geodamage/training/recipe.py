@@ -83,7 +83,8 @@ def cook(recipe: Recipe, advance: Callable[[int, int], None]) -> Model:
         recipe.settings,
         list(TILE_CLASSES),
         cover,
-        network.dropout,
+        rate_floor=shared,
+        dropout=network.dropout,
         training=training,
     )
     rng = np.random.default_rng(recipe.fit.seed)

@@ -72,7 +72,7 @@ def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
             if town.footprints is None
             else grade_buildings(town.footprints, encoded, town.blocks)
         )
-        blocks = vote(town.blocks, tiles, collapses, buildings, models[0].card)
+        blocks = vote(town.blocks, tiles, collapses, buildings, models[0].card, request.settings)
         reference = (
             None
             if town.reference is None

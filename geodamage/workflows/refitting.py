@@ -130,7 +130,10 @@ def learn(
             "some."
         )
 
-    evidence, priors = adaptation.scene_evidence(graded, vectors, model), adaptation.Priors()
+    evidence, priors = (
+        adaptation.scene_evidence(graded, vectors, model, settings),
+        adaptation.Priors(),
+    )
     trial = adaptation.cross_validate(evidence, grades, priors)
     fresh = grades.index.difference(model.card.learned_blocks)
     before, after = (
@@ -147,6 +150,7 @@ def learn(
         learned = sorted({*card.learned_blocks, *grades.index})
         card = replace(
             card,
+            rate_floor=model.card.rate_floor,
             name=f"{card.name} refitted",
             learned_blocks=learned,
             accuracy={"cross_validated": after},
@@ -154,7 +158,7 @@ def learn(
     model = replace(model, card=card)
 
     graded = grade_tiles(tiles, vectors, model, settings)
-    blocks = vote(blocks, graded, damage_map.collapses, damage_map.buildings, card)
+    blocks = vote(blocks, graded, damage_map.collapses, damage_map.buildings, card, settings)
     about = replace(about, model=card.name, learned_blocks=card.learned_blocks)
     reference = (
         None

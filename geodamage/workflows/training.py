@@ -162,7 +162,7 @@ def _start(job: Training, first: Model | None, classes: list[str]) -> tuple[Netw
             card.settings,
             classes,
             cover,
-            card.dropout,
+            dropout=card.dropout,
             learned_blocks=card.learned_blocks,
         ),
         card.name,
