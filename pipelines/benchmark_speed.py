@@ -7,6 +7,7 @@ prints JSON with dinov2_windows_per_s. GEODAMAGE_DATA names the real data.
 """
 
 import argparse
+import gc
 import json
 import os
 import subprocess
@@ -143,6 +144,7 @@ def encoders(image, roads):
 
 
 def main(city, town, yardstick):
+    gc.set_threshold(100_000)  # as the command line does
     data = Path(os.environ["GEODAMAGE_DATA"])
     peer = json.loads(
         subprocess.check_output([sys.executable, yardstick], stderr=subprocess.DEVNULL)

@@ -171,10 +171,9 @@ def test_the_numpy_head_is_the_torch_head_and_samples_dropout():
     assert head(vectors.numpy()[:1]) == pytest.approx(head(vectors.numpy())[:1], abs=1e-6)
 
 
-@pytest.mark.parametrize("name", ["cct", "ms-slca-vit"])
-def test_the_torch_encoder_agrees_with_the_int8_one(name):
+def test_the_torch_encoder_agrees_with_the_int8_one():
     model, masks = (
-        load_model(name),
+        load_model(),
         [np.ones((1, 28, 28), "float32"), np.ones((2, 28, 28), "float32")],
     )
     masks[1][0, :14] = 0

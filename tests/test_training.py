@@ -177,16 +177,15 @@ def test_the_mask_turns_with_the_picture():
         assert np.abs(np.asarray(window, int)[..., 0] - np.asarray(mask)).max() < 40
 
 
-def test_the_bundled_vit_maps_and_borrows_the_cover_map(map_town, clean):
-    blocks = layer(map_town(*TOWN, "--model", "ms-slca-vit"))
-    assert blocks.damaged_m2.equals(clean.damaged_m2) and not blocks.confidence.equals(
-        clean.confidence
-    )
-    assert (blocks.damage[clean.damage == "severe"] != "slight").mean() > 0.8
+def test_a_vit_maps_and_borrows_the_cover_map(vit, map_town, clean):
+    blocks = layer(map_town(*TOWN, "--model", vit))
+    assert blocks.damaged_m2.equals(clean.damaged_m2)
+    assert not blocks.confidence.equals(clean.confidence)
 
 
-@pytest.mark.parametrize(("model", "rows"), [("cct", 1), ("ms-slca-vit", 2)])
-def test_explanations(sample, clean, chips, tmp_path, model, rows):
+@pytest.mark.parametrize(("model", "rows"), [("cct", 1), ("vit", 2)])
+def test_explanations(sample, clean, chips, vit, tmp_path, model, rows):
+    model = vit if model == "vit" else model
     block = clean.damaged_m2.idxmax()
     for name, subject in {
         "block": [sample, "--block", block],
@@ -242,8 +241,10 @@ def test_shipped_pipelines_are_valid_and_keep_off_the_benchmark():
             assert not any("kahramanmaras" in ground.images + ground.labels for ground in grounds)
 
 
-def test_a_recipe_runs_from_labelled_ground_to_a_calibrated_model(tmp_path, monkeypatch):
-    """The teacher's features are colours here, as DINOv2 itself would be a download."""
+@pytest.fixture(scope="module")
+def vit(tmp_path_factory):
+    """A small MS-SLCA-ViT from a recipe. Its teacher sees colours, as DINOv2 is a download."""
+    tmp_path, monkeypatch = tmp_path_factory.mktemp("recipe"), pytest.MonkeyPatch()
 
     def describe(window):
         cells = window.reshape(28, 8, 28, 8, 3).transpose(0, 2, 1, 3, 4).reshape(28, 28, 192) / 255
@@ -267,6 +268,11 @@ def test_a_recipe_runs_from_labelled_ground_to_a_calibrated_model(tmp_path, monk
         "credit = 'drawn'\nterms = 'free'\nfit = { epochs = 1, epoch_windows = 32, batch = 8 }\n"
     )
     run("run", tmp_path / "recipe.toml")
-    card = load_model(tmp_path / "toy").card
+    monkeypatch.undo()
+    return tmp_path / "toy"
+
+
+def test_a_recipe_runs_from_labelled_ground_to_a_calibrated_model(vit):
+    card = load_model(vit).card
     assert card.training["grounds"] == ["west"] and card.confidence != (1.0, 0.0)
     assert card.accuracy["left_out"]["east"]["blocks"] > 15

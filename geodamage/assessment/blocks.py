@@ -31,8 +31,11 @@ def street_blocks(streets: Shapes, area: shapely.Geometry, units: Shapes) -> Sha
     closed = closed[
         (shapely.area(closed) <= LARGEST_BLOCK_M2) & (_within_m2(closed, area) > CRUMB_M2)
     ]
-    pieces = faces(np.concatenate([lines, rim]))
-    open_ground = pieces[inside(pieces, np.array([area])) & ~inside(pieces, closed)]
+    # Only lines in or around the open ground can cut it, and in a city those are few.
+    rest = shapely.get_parts(area.difference(shapely.coverage_union_all(closed)))
+    near = np.unique(shapely.STRtree(lines).query(rest, "dwithin", 0.01)[1])
+    pieces = faces(np.concatenate([lines[near], rim]))
+    open_ground = pieces[inside(pieces, rest)]
     huge = (
         shapely.area(open_ground) > LARGEST_BLOCK_M2
         if len(streets)

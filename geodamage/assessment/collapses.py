@@ -38,7 +38,13 @@ def rubble_patches(chunks: Iterable[EncodedChunk], cover: CoverCalibration) -> S
     _, patch = sparse.csgraph.connected_components(sparse.coo_array((np.ones(len(a)), (a, b))))
     members = np.split(found[patch.argsort(kind="stable")], np.bincount(patch).cumsum()[:-1])
     enough = np.flatnonzero(np.bincount(patch, amounts) >= cover.patch_m2)
-    whole = np.array([shapely.union_all(members[index]) for index in enough], object)
+    whole = np.array(
+        [
+            shapely.union_all(members[index]) if len(members[index]) > 1 else members[index][0]
+            for index in enough
+        ],
+        object,
+    )
     return np.asarray(shapely.make_valid(shapely.simplify(whole, CELL_M * 0.75)))
 
 

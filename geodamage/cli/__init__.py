@@ -1,5 +1,6 @@
 """The command line. A command imports its workflow only when it runs, so `--help` is instant."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -33,6 +34,7 @@ def main() -> None:
 
     Start with: geodamage map ortho.tif --roads roads.shp
     """
+    gc.set_threshold(100_000)  # a city is millions of small objects, and hardly any garbage
     for name in FOREIGN_SETTINGS:
         if name in os.environ and not Path(os.environ[name]).is_relative_to(sys.prefix):
             del os.environ[name]

@@ -11,7 +11,7 @@ import click
 def command(subject: str, output: str, block: str | None, model: str | None) -> None:
     """Draw Grad-CAM and saliency for a block or an image, or a t-SNE plot for a dataset.
 
-    With --model ms-slca-vit it also draws attention maps and scale weights.
+    For an MS-SLCA-ViT it also draws attention maps and scale weights.
     """
     from geodamage.workflows.explaining import explain
 

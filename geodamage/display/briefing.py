@@ -109,7 +109,7 @@ def _mosaic(pictures: Sequence[Picture], bounds: Bounds) -> bytes:
         bottom, top = (round((north - y) * scale) for y in item.bounds[1::2])
         size = max(1, right - left), max(1, bottom - top)
         image = (
-            Image.open(io.BytesIO(item.webp))
+            Image.open(io.BytesIO(item.content))
             .convert("RGBA")
             .resize(size, Image.Resampling.BILINEAR)
         )

@@ -1,7 +1,6 @@
 """Full-resolution pictures of the blocks that matter most."""
 
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, zip_longest
 
 import numpy as np
 from rasterio.errors import RasterioError
@@ -11,15 +10,15 @@ from geodamage.display.overview import Overview
 from geodamage.inputs.imagery import Imagery, read_pixels
 from geodamage.store.pictures import Picture, picture
 
-MOST = 200
-MARGIN_M, WIDEST_M = 12, 170  # so that all of them stay within a few megabytes
+MARGIN_M, WIDEST_M = 12, 130  # so that all of them stay within a few megabytes
 
 
-def close_ups(summary: Overview, imagery: Imagery, most: int) -> dict[str, Picture]:
-    """Return pictures by block id, taken in turn from the worst blocks and the review list."""
-    turns = chain.from_iterable(zip_longest(summary.worst.index, summary.to_review.index))
+def close_ups(
+    summary: Overview, imagery: Imagery, each: int, review_too: bool
+) -> dict[str, Picture]:
+    """Return pictures by block id, of so many of the worst blocks and of the review list."""
     chosen = summary.blocks.loc[
-        [index for index in dict.fromkeys(turns) if index is not None][:most]
+        summary.worst.index[:each].union(summary.to_review.index[: each * review_too])
     ]
 
     def take(bounds: tuple[float, ...]) -> Picture | None:
@@ -33,6 +32,6 @@ def close_ups(summary: Overview, imagery: Imagery, most: int) -> dict[str, Pictu
             return None
         return picture("after", pixels, (west, south, east, north))
 
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(2) as pool:
         taken = pool.map(take, chosen.bounds.itertuples(index=False))
     return {block_id: item for block_id, item in zip(chosen.block_id, taken, strict=True) if item}

@@ -1,15 +1,18 @@
 """The templates, which escape everything that they are given."""
 
 import base64
+import io
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
 
 from geodamage.display import palette
 
 
-def data_url(content: bytes, kind: str = "image/webp") -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+def data_url(picture: bytes) -> str:
+    kind = Image.open(io.BytesIO(picture)).get_format_mimetype()
+    return f"data:{kind};base64,{base64.b64encode(picture).decode()}"
 
 
 def percent(share: float | None) -> str:

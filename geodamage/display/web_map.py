@@ -117,5 +117,5 @@ def _placed(item: Picture, to_degrees: Transformer) -> dict[str, Any]:
     return {
         "when": item.when,
         "corners": list(zip(latitudes, longitudes, strict=True)),
-        "url": data_url(item.webp),
+        "url": data_url(item.content),
     }

@@ -3,8 +3,8 @@
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import scipy
 import shapely
-from scipy.spatial import Voronoi
 
 from geodamage.errors import InputError
 from geodamage.inputs.vectors import (
@@ -76,7 +76,7 @@ def centre_lines(roads: gpd.GeoDataFrame) -> Shapes:
     kerbs = shapely.get_coordinates(shapely.segmentize(surface, SKELETON_STEP_M)).round(2)
     # The skeleton is the part of the kerbs' Voronoi diagram that runs between opposite kerbs.
     origin = kerbs.min(0)
-    diagram = Voronoi(np.unique(kerbs, axis=0) - origin)
+    diagram = scipy.spatial.Voronoi(np.unique(kerbs, axis=0) - origin)
     shapely.prepare(surface)
     points, ribs = diagram.vertices + origin, np.array(diagram.ridge_vertices)
     on_road = np.r_[shapely.contains_xy(surface, *points.T), False]  # -1 is a vertex at infinity

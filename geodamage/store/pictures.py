@@ -5,7 +5,7 @@ import json
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -14,12 +14,14 @@ from geodamage.classes import PIXEL_M
 from geodamage.files import replacing
 from geodamage.inputs.imagery import Bounds, Pixels
 
+QUALITY = 66
+
 
 class Picture(NamedTuple):
     when: Literal["after", "before"]
     bounds: Bounds
     pixel_m: float
-    webp: bytes
+    content: bytes  # JPEG or WebP
 
 
 def picture(
@@ -45,8 +47,12 @@ def picture(
         image.putalpha(Image.fromarray(valid.view(np.uint8) * 255))
     scale = min(1, given_m / pixel_m)
     size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    # JPEG is far quicker to write, but cannot leave gaps transparent.
+    options: dict[str, Any] = (
+        {"format": "JPEG", "optimize": True} if valid.all() else {"format": "WEBP", "method": 0}
+    )
     image.resize(size, Image.Resampling.BOX, reducing_gap=1).save(
-        webp := io.BytesIO(), "WEBP", quality=70, method=0
+        file := io.BytesIO(), quality=QUALITY, **options
     )
     cropped = (
         west + left * given_m,
@@ -54,14 +60,14 @@ def picture(
         west + right * given_m,
         north - top * given_m,
     )
-    return Picture(when, cropped, max(given_m, pixel_m), webp.getvalue())
+    return Picture(when, cropped, max(given_m, pixel_m), file.getvalue())
 
 
 def save_pictures(pictures: Sequence[Picture], path: Path) -> None:
     with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
         archive.writestr("index.json", json.dumps([item[:3] for item in pictures]))
         for number, item in enumerate(pictures):
-            archive.writestr(f"{number}.webp", item.webp)
+            archive.writestr(str(number), item.content)
 
 
 def load_pictures(path: Path) -> list[Picture]:
@@ -71,6 +77,6 @@ def load_pictures(path: Path) -> list[Picture]:
     with zipfile.ZipFile(path) as archive:
         index = json.loads(archive.read("index.json"))
         return [
-            Picture(when, tuple(bounds), size, archive.read(f"{n}.webp"))
+            Picture(when, tuple(bounds), size, archive.read(str(n)))
             for n, (when, bounds, size) in enumerate(index)
         ]

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+import scipy  # loads each part on first use, which spares `map` the optimisers
 from numpy.typing import NDArray
-from scipy import optimize, sparse
 
 from geodamage.assessment.settings import Settings
 from geodamage.assessment.vote import at_least, majority, middle_grade
@@ -40,7 +40,7 @@ class Evidence:
     """A scene's voting tiles."""
 
     blocks: pd.Index  # ids, one for each row of shares
-    shares: sparse.csr_array  # (blocks, tiles): each tile's part in its block's vote
+    shares: scipy.sparse.csr_array  # (blocks, tiles): each tile's part in its block's vote
     logits: Numbers  # (tiles, grades)
     features: Numbers  # (tiles, components), of total variance 1
     centre: Numbers
@@ -64,7 +64,7 @@ def scene_evidence(
     # Half whitened: the main ways in which this scene's tiles differ count most, but not alone.
     axes = axes / variances**0.25 / np.sqrt(np.sqrt(variances).sum())
     logits = model.head.logits(vectors)[:, grade_rows(model)].astype(float)
-    shares = sparse.csr_array((share, (block, np.arange(len(block)))))
+    shares = scipy.sparse.csr_array((share, (block, np.arange(len(block)))))
     return Evidence(ids, shares, logits, (vectors - centre) @ axes, centre, axes, floors)
 
 
@@ -104,7 +104,8 @@ def fit_nudge(evidence: Evidence, labels: pd.Series, priors: Priors) -> Numbers:
         return scaled @ scaled / 2 - np.log(likelihood).sum(), scaled - slope * spreads
 
     return np.asarray(
-        optimize.minimize(cost, np.zeros_like(spreads), jac=True, method="L-BFGS-B").x * spreads
+        scipy.optimize.minimize(cost, np.zeros_like(spreads), jac=True, method="L-BFGS-B").x
+        * spreads
     )
 
 

@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from copy import deepcopy
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,6 +12,7 @@ import onnx
 import torch
 from onnxruntime.quantization import (
     CalibrationDataReader,
+    CalibrationMethod,
     QuantType,
     quantize_dynamic,
     quantize_static,
@@ -101,6 +102,7 @@ def _int8(network: Network, samples: Sequence[Sample]) -> bytes:
             _Samples(samples),
             nodes_to_quantize=_int8_nodes(graph),
             activation_type=QuantType.QUInt8,
+            calibrate_method=CalibrationMethod.Percentile,  # rare peaks would waste the range
             per_channel=True,
             # Without VNNI, pairs of products are summed in 16 bits. 7-bit weights cannot overflow
             # that.
@@ -157,7 +159,7 @@ def _quiet() -> Iterator[None]:
     """The exporter and quantiser log advice for their own developers."""
     logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(None):
             yield
     finally:
         logging.disable(logging.NOTSET)

@@ -29,7 +29,7 @@ from geodamage.workflows.publishing import keep_run, publish
 from geodamage.workflows.survey import Request, Survey, survey
 
 Progress = Callable[[int, int], None]  # steps done, and steps in all
-OVERVIEW_PIXELS = 18e6  # keeps the web map's pictures to a few megabytes, whatever the area
+OVERVIEW_PIXELS = 14e6  # keeps the web map's pictures to a few megabytes, whatever the area
 
 
 def silent(done: int, total: int) -> None:

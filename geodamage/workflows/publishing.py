@@ -12,12 +12,12 @@ import geopandas as gpd
 from geodamage.assessment.review import review
 from geodamage.assessment.totals import unit_totals
 from geodamage.classes import PIXEL_M
-from geodamage.display import close_ups
 from geodamage.display.briefing import WORST, briefing
+from geodamage.display.close_ups import close_ups
 from geodamage.display.exports import field_files, summary_csv
 from geodamage.display.overview import overview
 from geodamage.display.qgis_styles import layer_styles
-from geodamage.display.web_map import web_map
+from geodamage.display.web_map import LISTED, web_map
 from geodamage.errors import InputError
 from geodamage.files import replacing
 from geodamage.inputs.imagery import Imagery
@@ -136,11 +136,8 @@ def _documents(
     summary = overview(damage_map)
     pictures = load_pictures(folder.run_file(damage_map.about, PICTURES))
     sharp = all(item.pixel_m <= PIXEL_M for item in pictures)
-    close = (
-        close_ups.close_ups(summary, imagery, 2 * WORST if sharp else close_ups.MOST)
-        if imagery
-        else {}
-    )
+    wanted = WORST if sharp else LISTED
+    close = close_ups(summary, imagery, wanted, review_too=not sharp) if imagery else {}
     documents = {
         "map.html": web_map(
             damage_map, summary, pictures, [] if sharp else list(close.values())
