@@ -162,6 +162,7 @@ def main(city, town, yardstick):
         "encoders on antakya",
         **encoders(data / "towns/antakya/ortho.tif", data / "towns/antakya/roads.gpkg"),
     )
+    say("encoders on the town", **encoders(town / "ortho.tif", town / "roads.gpkg"))
 
 
 if __name__ == "__main__":
