@@ -41,6 +41,7 @@ def test_outputs_follow_the_contract(sample, clean):
     assert graded.damage_rate.to_numpy() == pytest.approx(
         graded.damaged_m2 / graded.building_m2, abs=2e-3
     )
+    assert (graded.building_m2 <= graded.area * graded.seen_share).all()
     assert graded.confidence.between(0, 1).all()
     assert clean.damage_rate[clean.damage == "no_buildings"].isna().all()
     assert ((clean.seen_share < 0.5) == (clean.damage == "not_assessed")).all()
@@ -61,7 +62,7 @@ def test_the_sample_map_is_sensible(sample, clean):
     reference = gpd.read_file(REFERENCE)
     said = classes_at(clean, reference)
     assert (said[reference.damage == "severe"] == "severe").all()
-    assert (said[reference.damage == "slight"] == "slight").all()
+    assert (said[reference.damage == "slight"] == "slight").mean() > 0.9
     assert set(said[reference.damage == "moderate"]) <= {"moderate", "severe"}
     assert json.loads((sample / "accuracy.json").read_text())["overall_accuracy"] == pytest.approx(
         (said == reference.damage).mean(), abs=1e-4

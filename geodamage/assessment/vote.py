@@ -43,9 +43,11 @@ def gather_tiles(
     tiles.insert(
         1, "window", [f"{west:.0f} {north:.0f}" for west, north in joined("windows").tolist()]
     )
-    # The classes count buildings, and a heap of rubble is not the size of the building it was.
-    tiles["damaged_m2"] = tiles.rubble_m2 * rubble_scale
-    tiles["building_m2"] = tiles.standing_m2 + tiles.damaged_m2
+    # The classes count buildings, which rubble both overstates (it spreads) and understates (some
+    # is missed). The scale shifts the damaged share, and leaves the area that was seen as it is.
+    tiles["building_m2"] = tiles.standing_m2 + tiles.rubble_m2
+    weighed = tiles.rubble_m2 * rubble_scale
+    tiles["damaged_m2"] = (tiles.building_m2 * weighed / (tiles.standing_m2 + weighed)).fillna(0)
     return gpd.GeoDataFrame(tiles, geometry=joined("tiles"), crs=crs), joined("vectors").astype(
         np.float32
     )

@@ -14,7 +14,7 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, as pretr
 class CoverCalibration:
     """How to read a cover map."""
 
-    rubble_scale: float = 1.0  # damaged building area for each square metre of rubble seen
+    rubble_scale: float = 1.0  # the weight of rubble against standing roof, in a damage rate
     patch_edge: float = 0.3  # a collapse is a patch of cells with this much rubble probability,
     patch_m2: float = 60.0  # which holds at least this much rubble
 

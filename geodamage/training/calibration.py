@@ -63,7 +63,7 @@ def _patch_rule(grounds: Sequence[LeftOut]) -> CoverCalibration:
 
 
 def _scaled(model: Model, counted: Sequence[LeftOut], pointed: Sequence[LeftOut]) -> Model:
-    """Choose how much damaged building a square metre of rubble stands for.
+    """Choose how much rubble weighs against standing roof in a damage rate.
 
     The head is moved along the damage scale to match, so that classes keep agreeing with rates.
     """
