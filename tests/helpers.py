@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -113,6 +114,8 @@ def wait_for(condition, seconds=120):
 @contextmanager
 def started(*command, **options):
     """Run a process, and end it and its children afterwards."""
+    # A shell makes its background jobs ignore Ctrl-C, and children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(list(map(str, command)), **options)
     try:
         yield process

@@ -94,7 +94,6 @@ def test_real_cloud_and_no_data_are_not_assessed(real_data, map_town, tmp_path):
 @pytest.mark.parametrize(
     ("name", "bands"),
     [
-        ("RGBA.uint16", None),
         ("aerial_alpha", None),
         ("aerial_nodata", None),
         ("ms1", (3, 2, 1)),
@@ -121,6 +120,11 @@ def test_publishers_rasters_read_as_daylight_pictures(real_data, name, bands):
 )
 def test_unfit_rasters_are_refused(real_data, name, cause):
     assert cause in refusal("map", real_data / f"formats/rasters/{name}.tif", "--dry-run")
+
+
+def test_a_raster_of_one_value_is_not_assessed(real_data, map_town):
+    blocks = layer(map_town(real_data / "formats/rasters/RGBA.uint16.tif"))
+    assert set(blocks.damage) == {"not_assessed"}
 
 
 def site_around(longitude, latitude):

@@ -136,8 +136,9 @@ def _sample(name: str, source: DatasetReader, bands: tuple[int, ...]) -> NDArray
             patch = source.read(bands, window=window, masked=True, out_dtype="float32")
             values = patch.data.reshape(3, -1)
             shown = ~np.ma.getmaskarray(patch).all(0).ravel() & np.isfinite(values).all(0)
-            if shown.any() and np.ptp(values[:, shown]) > 0:  # a flat patch is collar
-                found.append(values[:, shown & values.any(0)])
+            if (shown := shown & values.any(0)).any():
+                found.append(values[:, shown])
+    found = [patch for patch in found if np.ptp(patch)] or found  # a flat patch is collar
     if not found and source.dtypes[0] != "uint8":
         raise InputError(f"{name}: no ground can be read in it. Copy or export it again.")
     return np.concatenate([np.zeros((3, 0), np.float32), *found], axis=1)
