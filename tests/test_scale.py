@@ -1,11 +1,11 @@
 """Long runs: killed, resumed, on a cluster, by URL and in batches."""
 
+import multiprocessing
 import os
 import re
 import shutil
 import signal
 import subprocess
-import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -151,7 +151,10 @@ def test_an_unreadable_part_is_not_assessed_and_never_kept(scheduler, map_town, 
 @contextmanager
 def serving(content, fails):
     """Serve one file by range. A request gets a 503 where fails says so of its number."""
-    requests = []
+    # The server gets a process of its own, as GDAL can hold the interpreter while it waits.
+    forking = multiprocessing.get_context("fork")
+    manager = forking.Manager()
+    requests = manager.list()
 
     class Ranges(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -182,11 +185,12 @@ def serving(content, fails):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Ranges) as server:
-        threading.Thread(target=server.serve_forever).start()
+        (process := forking.Process(target=server.serve_forever)).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}/ortho.tif?token=SECRET", requests
         finally:
-            server.shutdown()
+            process.kill()
+            manager.shutdown()
 
 
 def test_a_cog_by_url_from_a_server_that_fails_for_a_while(map_town, clean, tmp_path):
@@ -200,7 +204,7 @@ def test_a_cog_by_url_from_a_server_that_fails_for_a_while(map_town, clean, tmp_
         requests,
     ):
         folder = map_town(url, *TOWN[1:])
-    assert all(requests) and len(requests) > opening + 4
+        assert all(requests) and len(requests) > opening + 4
     assert layer(folder).damaged_m2.equals(clean.damaged_m2) and about(folder)["unreadable_m2"] == 0
     assert not any(b"SECRET" in content for content in outputs(folder).values())
 

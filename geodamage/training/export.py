@@ -82,6 +82,10 @@ def export(network: Network, card: Card, samples: Sequence[Sample]) -> Model:
 
 def _int8(network: Network, samples: Sequence[Sample]) -> bytes:
     masks = torch.tensor(samples[0].masks[:1]).repeat(1, 3, 1, 1)
+    # In the deep stem, rare peaks would waste the range. A patch embedding has too little spread
+    # for percentiles to be safe.
+    deep = isinstance(network, CrossConvTransformer) and network.stem
+    ranges = CalibrationMethod.Percentile if deep else CalibrationMethod.MinMax
     with TemporaryDirectory() as folder, _quiet():
         plain, quantised, both = (Path(folder, f"{step}.onnx") for step in range(3))
         program = torch.onnx.export(
@@ -102,7 +106,7 @@ def _int8(network: Network, samples: Sequence[Sample]) -> bytes:
             _Samples(samples),
             nodes_to_quantize=_int8_nodes(graph),
             activation_type=QuantType.QUInt8,
-            calibrate_method=CalibrationMethod.Percentile,  # rare peaks would waste the range
+            calibrate_method=ranges,
             per_channel=True,
             # Without VNNI, pairs of products are summed in 16 bits. 7-bit weights cannot overflow
             # that.
