@@ -62,7 +62,7 @@ def test_the_sample_map_is_sensible(sample, clean):
     reference = gpd.read_file(REFERENCE)
     said = classes_at(clean, reference)
     assert (said[reference.damage == "severe"] == "severe").all()
-    assert (said[reference.damage == "slight"] == "slight").mean() > 0.9
+    assert (said[reference.damage == "slight"] == "slight").all()
     assert set(said[reference.damage == "moderate"]) <= {"moderate", "severe"}
     assert json.loads((sample / "accuracy.json").read_text())["overall_accuracy"] == pytest.approx(
         (said == reference.damage).mean(), abs=1e-4
