@@ -7,7 +7,7 @@ import sys
 import zipfile
 
 import pytest
-from helpers import ROOT, TOWN, layer, run
+from helpers import COMMAND, ORTHO, ROOT, TOWN, layer, run
 
 LAYERS = ["inputs", "store", "models", "assessment", "display", "training", "workflows", "cli"]
 
@@ -63,3 +63,11 @@ def test_a_format_1_geopackage_opens_with_its_labels(map_town, tmp_path):
     assert sorted(labels.values()) == ["moderate", "severe"]  # one gathered, one only typed
     run("report", folder)
     assert layer(map_town(*TOWN)).verified.dropna().to_dict() == labels
+
+
+def test_mapping_leaves_no_telemetry(tmp_path):
+    """ONNX Runtime keeps a device id and its unsent events in the user's cache."""
+    plain = {k: v for k, v in os.environ.items() if k not in ("ORT_DISABLE_TELEMETRY", "CI")}
+    home = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(tmp_path))
+    subprocess.check_output([*COMMAND, "map", ORTHO, "--dry-run"], env=plain | home)
+    assert not list(tmp_path.rglob("*onnxruntime*"))
