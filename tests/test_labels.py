@@ -1,6 +1,8 @@
 """Nothing that the analyst types is ever lost."""
 
 import shutil
+import subprocess
+import sys
 
 import geopandas as gpd
 import pandas as pd
@@ -9,12 +11,14 @@ from helpers import (
     BUILDINGS,
     ORTHO,
     ROADS,
+    ROOT,
     TOWN,
     database,
     layer,
     read_image,
     refusal,
     run,
+    started,
     verify,
     write_image,
 )
@@ -142,6 +146,36 @@ def test_an_edit_saved_during_a_rewrite_is_kept(folder, labels, clean, monkeypat
     monkeypatch.setattr(publishing, "briefing", edit_meanwhile)
     run("report", folder)
     assert verified(folder) == labels | late
+
+
+EDITOR = """
+import sys
+from helpers import ROOT, started
+from helpers import database, verify
+
+with database(sys.argv[1]) as connection:
+    connection.executescript("PRAGMA journal_mode = WAL; SELECT * FROM about")
+    print(flush=True)
+    input()
+verify(sys.argv[1], {sys.argv[2]: "severe"})
+"""
+
+
+def test_an_edit_is_kept_when_its_program_reopens_the_file(folder, labels, clean, monkeypatch):
+    """Closing the last connection deletes the write-ahead log, unless our lock on it holds."""
+    render, pipes = publishing.briefing, dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+    command = sys.executable, "-c", EDITOR, folder, clean.index[7]
+    with started(*command, cwd=ROOT / "tests", **pipes) as editor:
+        editor.stdout.readline()
+
+        def edit_meanwhile(*arguments):
+            monkeypatch.undo()
+            editor.communicate(b"\n")
+            return render(*arguments)
+
+        monkeypatch.setattr(publishing, "briefing", edit_meanwhile)
+        run("report", folder)
+    assert verified(folder) == labels | {clean.index[7]: "severe"}
 
 
 @pytest.mark.parametrize("lock", ["IMMEDIATE", "EXCLUSIVE"])

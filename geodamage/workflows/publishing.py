@@ -85,9 +85,9 @@ def publish(
                 old = stack.enter_context(closing(Watched(path))) if path.exists() else None
                 if old:
                     old.copy_to(new)
-                finished = _write(
-                    new, damage_map, read_additions(folder.geopackages, crs), given_labels
-                )
+                # Only the copy is read: GDAL has its own SQLite, which would drop our locks.
+                additions = read_additions([new] * bool(old) + folder.stand_ins, crs)
+                finished = _write(new, damage_map, additions, given_labels)
                 documents = _documents(folder, finished, kinds, imagery)
                 for name, content in documents.items():
                     with replacing(staged / name) as partial:
