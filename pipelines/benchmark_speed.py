@@ -32,8 +32,8 @@ from geodamage.assessment.vote import gather_tiles, grade_tiles, vote
 from geodamage.classes import GRADES, WINDOW_M, WINDOW_PX
 from geodamage.inputs.imagery import read_pixels
 from geodamage.inputs.roads import centre_lines, read_roads
+from geodamage.inputs.roles import Site
 from geodamage.inputs.scenes import open_imagery
-from geodamage.inputs.vectors import Site
 from geodamage.models.encoder import onnx_encoder
 from geodamage.models.folder import load_model
 from geodamage.models.networks import build_network

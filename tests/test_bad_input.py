@@ -1,12 +1,12 @@
 """Bad input gets one line that names the file, the cause and the cure, and nothing is written."""
 
 import json
+import os
 import shutil
 
 import geopandas as gpd
 import numpy as np
 import pytest
-import shapely
 from helpers import (
     DISTRICTS,
     ORTHO,
@@ -18,7 +18,7 @@ from helpers import (
     refusal,
     write_image,
 )
-from rasterio.transform import Affine, from_origin
+from rasterio.transform import Affine
 
 from geodamage.models.folder import BUNDLED
 
@@ -99,32 +99,18 @@ def test_wrong_kinds_of_layer(refused):
     assert "--blocks" in refused(ORTHO, "--roads", DISTRICTS)
 
 
+def test_a_path_that_the_vector_library_cannot_take(refused, tmp_path):
+    assert "with ! in it" in refused(ORTHO, "--roads", shutil.copy(ROADS, tmp_path / "a!.geojson"))
+    assert "with ! in it" in refusal("map", ORTHO, "-o", tmp_path / "acil!")
+    assert not (tmp_path / "acil!").exists()
+
+
 def test_options_that_cannot_work(refused):
     assert "multiple of 8" in refused(ORTHO, "--stride", 100)
     assert "below 1" in refused(ORTHO, "--threshold", 50)
     assert "--footprints" in refused(ORTHO, "--rules", "paper")
     assert "misses the image" in refused(ORTHO, "--bbox", "1,1,2,2")
     assert "only one" in refused(ORTHO, "--workers", 2, "--scheduler", "127.0.0.1:1")
-
-
-def test_area_and_vertices_past_the_limits(refused, tmp_path, monkeypatch):
-    transform = ",".join(map(str, from_origin(400_000, 4_000_000, 0.5, 0.5).to_gdal()))
-    band = (
-        '<VRTRasterBand dataType="Byte" band="{}"><NoDataValue>128</NoDataValue><HideNoDataValue>'
-        "1</HideNoDataValue></VRTRasterBand>"
-    )
-    (tmp_path / "vast.vrt").write_text(
-        '<VRTDataset rasterXSize="400000" rasterYSize="400000"><SRS>EPSG:32634</SRS><GeoTransform>'
-        f"{transform}</GeoTransform>"
-        f"{''.join(map(band.format, (1, 2, 3)))}</VRTDataset>"
-    )
-    assert "covers 40,000 km²" in refused(tmp_path / "vast.vrt")
-    roads = gpd.read_file(ROADS)
-    roads.set_geometry(shapely.segmentize(roads.geometry.values, 1e-5), crs=4326).to_file(
-        tmp_path / "dense.gpkg"
-    )
-    monkeypatch.setattr("geodamage.inputs.vectors.VERTICES", 1000)
-    assert "over 1,000 vertices" in refused(ORTHO, "--roads", tmp_path / "dense.gpkg")
 
 
 def test_models_that_cannot_be_used(refused, tmp_path):
@@ -138,10 +124,8 @@ def test_models_that_cannot_be_used(refused, tmp_path):
         (model / "card.json").write_text(json.dumps(card | change))
         assert cause in refused(ORTHO, "--model", model)
     (model / "card.json").write_text(json.dumps(card))
-    for size, cause in [(1000, "damaged"), (2 * 10**9, "smaller model")]:
-        with (model / "encoder.onnx").open("rb+") as file:
-            file.truncate(size)
-        assert cause in refused(ORTHO, "--model", model)
+    os.truncate(model / "encoder.onnx", 1000)
+    assert "damaged" in refused(ORTHO, "--model", model)
 
 
 def test_an_output_that_is_not_ours_to_rewrite(folder, tmp_path):

@@ -14,8 +14,10 @@ from geodamage.models.networks import build_network
 from geodamage.models.networks.conv_transformer import CrossAttention, grouped_attention
 from geodamage.models.networks.loading import head_of, torch_encoder
 from geodamage.training.explanation import listening, scale_weights
-from geodamage.training.fit import Schedule, fit
+from geodamage.training.fit import fit
+from geodamage.training.narrowing import narrow_into, vit_tokens
 from geodamage.training.sample import Sample
+from geodamage.training.schedule import Schedule
 
 THIN = {
     "window_widths": [16, 16, 16],
@@ -24,7 +26,7 @@ THIN = {
     "window_depths": [1, 1, 1],
     "grid_depths": [1, 1, 1],
 }
-SMALL = {"depth": 1, "width": 32}
+SMALL = {"depth": 1, "width": 64}
 VARIANTS = {
     "cct": ("cct", {}),
     "cct, one branch": ("cct", {"branches": ["grid"]}),
@@ -46,7 +48,6 @@ VARIANTS = {
                 "width_coefficient": 0.1,
                 "depth_coefficient": 0.1,
                 "hidden_dim": 128,
-                "initializer_range": 0.3,
             }
         },
     ),
@@ -164,7 +165,8 @@ def test_each_can_overfit_a_small_batch(name):
 
 
 def test_the_numpy_head_is_the_torch_head_and_samples_dropout():
-    network, vectors = build("ms-slca-vit").eval(), 5 * torch.randn(6, 64)
+    network, vectors = build("ms-slca-vit").eval(), 5 * torch.randn(6, 128)
+    network.head.direct = torch.randn(2, 128) / 50  # as `refit` leaves it
     head, plain = head_of(network), network.head(vectors).softmax(-1).detach().numpy()
     assert head(vectors.numpy(), dropout=0) == pytest.approx(plain, abs=1e-5)
     assert head(vectors.numpy()) != pytest.approx(plain, abs=1e-4)
@@ -203,8 +205,10 @@ def test_a_wrong_setting_is_named():
         build_network("ms-slca-vit", 2, {"deep": 2})
 
 
-def test_training_resumes_to_the_same_weights_and_stops_early(tmp_path):
-    windows, schedule = town_windows(), Schedule(epochs=3, epoch_windows=4, batch=2, averaging=0.5)
+@pytest.mark.parametrize("optimiser", ["adamw", "muon"])
+def test_training_resumes_to_the_same_weights_and_stops_early(tmp_path, optimiser):
+    windows = town_windows()
+    schedule = Schedule(3, epoch_windows=4, batch=2, optimiser=optimiser, averaging=0.5)
 
     def draw(rng):
         return Sample(
@@ -238,3 +242,37 @@ def test_training_resumes_to_the_same_weights_and_stops_early(tmp_path):
         == 4
     )
     assert torch.equal(whole.class_token, seen[1])
+
+
+@pytest.mark.parametrize(
+    ("architecture", "settings", "cause"),
+    [
+        ("ms-slca-vit", {"heads": 3}, "heads must divide width"),
+        ("ms-slca-vit", {"patches": [64]}, "at least top_k"),
+        ("ms-slca-vit", {"depth": 0}, "setting depth"),
+        ("cct", {"window_depths": [1, 1]}, "one entry a stage"),
+        ("cct-paper", {"cover": True}, "needs the stem"),
+    ],
+)
+def test_settings_that_do_not_fit_together_are_named(architecture, settings, cause):
+    with pytest.raises(ModelError, match=cause):
+        build_network(architecture, 2, settings)
+
+
+def test_a_vit_narrowed_to_its_own_width_is_the_same_vit():
+    shapes = {"attn.qkv": (576, 192), "attn.proj": (192, 192), "norm1": (192,), "norm2": (192,)}
+    shapes |= {"mlp.fc1": (768, 192), "mlp.fc2": (192, 768)}
+    shapes = {f"blocks.{i}.{name}": shape for i in (0, 1) for name, shape in shapes.items()}
+    torch.manual_seed(0)
+    vit = {"cls_token": torch.randn(1, 1, 192), "pos_embed": torch.randn(1, 197, 192)}
+    for name, shape in (shapes | {"patch_embed.proj": (192, 3, 16, 16)}).items():
+        vit[f"{name}.weight"] = torch.randn(shape) * np.prod(shape[1:]) ** -0.5
+        vit[f"{name}.bias"] = torch.randn(shape[0]) / 10
+    same = {"width": 192, "heads": 3, "depth": 2, "size": 224, "patches": [16]}
+    network = build_network("ms-slca-vit", 2, same | {"local_stream": False}).eval()
+    narrow_into(network, vit, windows := torch.tensor(town_windows()))
+    ours = network(windows, torch.ones(2, 1, 28, 28)).tokens.flatten(2).mT
+    *_, theirs = vit_tokens(vit, network.normalised(windows), 2)
+    # The narrowed tokens are turned, so what must agree is how alike they are to each other.
+    ours, theirs = (x - x.mean(-1, keepdim=True) for x in (ours, theirs[:, 1:]))
+    torch.testing.assert_close(ours @ ours.mT, theirs @ theirs.mT, atol=0.5, rtol=1e-3)

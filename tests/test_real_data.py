@@ -10,8 +10,8 @@ from rasterio.features import geometry_mask
 from geodamage.inputs.imagery import read_pixels
 from geodamage.inputs.references import Wording, read_grades
 from geodamage.inputs.roads import centre_lines, read_roads
+from geodamage.inputs.roles import Site
 from geodamage.inputs.scenes import open_imagery
-from geodamage.inputs.vectors import Site
 
 GRADES = ["slight", "moderate", "severe"]
 

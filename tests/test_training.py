@@ -28,8 +28,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from geodamage.models.folder import load_model
+from geodamage.training.classifier import Images
 from geodamage.training.grounds import read_grounds
 from geodamage.training.paper_augment import Augmentation
+from geodamage.training.rate_floor import rates_hold
 from geodamage.training.recipe import Recipe
 from geodamage.training.splitting import split_by_ground
 from geodamage.workflows import Request, build_dataset
@@ -130,12 +132,20 @@ def test_fine_tuning_gives_a_model_that_maps(dataset, map_town, clean, tmp_path)
     model = tmp_path / "model"
     assert "before training" in run("train", dataset, "--init", "cct", "--epochs", 2, "-o", model)
     assert not np.array_equal(load_model(model).head.weight, load_model().head.weight)
+    assert load_model(model).card.rate_floor
     blocks = layer(map_town(*TOWN, "--model", model))
     assert (blocks.damage == clean.damage).mean() > 0.8
     assert blocks.damaged_m2.sum() == pytest.approx(
         clean.damaged_m2.sum(), rel=0.05
     )  # the cover map is kept
     assert "already holds a model" in refusal("train", dataset, "-o", model)
+
+
+def test_only_labels_that_deny_the_rubble_lift_the_rate_floor(dataset):
+    paths = sorted(dataset.glob("*/severe/*.png"))
+    assert rates_hold(load_model(), Images(paths, [2] * len(paths), 4))
+    assert not rates_hold(load_model(), Images(paths, [0] * len(paths), 4))
+    assert rates_hold(load_model(), Images(paths[:3], [0] * 3, 4))
 
 
 def test_any_class_folders_train_but_do_not_map(chips, tmp_path):
@@ -209,7 +219,7 @@ def test_grad_cam_points_at_the_rubble():
     pixels, model = np.moveaxis(read_image()[0], 0, -1), load_model()
     window = np.hstack([pixels[420:644, 385:497], pixels[330:554, 990:1102]])  # rubble, then roofs
     cam = gradient_maps(
-        load_network(model), model, Sample(window, np.ones((1, 28, 28), "float32"), None), 2
+        load_network(model), Sample(window, np.ones((1, 28, 28), "float32"), None), 2
     )["Grad-CAM"]
     assert cam[:, :7].sum() > 2 * cam[:, 7:].sum()
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
-from helpers import DISTRICTS, ORTHO, ROADS, layer, refusal
+from helpers import BUILDINGS, DISTRICTS, ORTHO, ROADS, layer, refusal
 
 from geodamage.workflows import Request
 from geodamage.workflows.survey import survey
@@ -171,3 +171,36 @@ def test_nested_invalid_and_repeated_units_with_columns_like_ours(map_town, clea
 def test_names_encoded_twice_are_mended():
     blocks = blocks_of(roads=roads.assign(name="Atatürk Bulvarı".encode().decode("latin-1")))
     assert set(blocks.streets) == {"Atatürk Bulvarı"}
+
+
+def test_geojson_in_metres_without_a_crs_is_settled_by_assume_crs(tmp_path, clean):
+    (path := tmp_path / "roads.geojson").write_text(
+        roads.to_crs(32634).set_crs(None, allow_override=True).to_json()
+    )
+    assert "--assume-crs" in refusal("map", ORTHO, "--roads", path, "--dry-run")
+    assert_same(blocks_of(roads=path, assume_crs="EPSG:32634"), clean)
+
+
+def test_a_shapefile_whose_last_record_was_deleted(tmp_path, clean):
+    with_rows(roads, [DIAGONAL]).to_file(tmp_path / "roads.shp")
+    table = bytearray((tmp_path / "roads.dbf").read_bytes())
+    header, record = np.frombuffer(table, "<u2", 2, offset=8).tolist()
+    table[header + record * len(roads)] = ord("*")
+    (tmp_path / "roads.dbf").write_bytes(table)
+    assert_same(blocks_of(roads=tmp_path / "roads.shp"), clean)
+
+
+@pytest.mark.parametrize("encoding", ["WKB", "geoarrow"])
+def test_geoparquet_in_many_batches(tmp_path, clean, monkeypatch, encoding):
+    monkeypatch.setattr("geodamage.inputs.vector_files.BATCH_ROWS", 50)
+    monkeypatch.setattr("geodamage.inputs.vector_files.PART_BYTES", 6000)
+    UNTIDY["a whole country"].sample(frac=1, random_state=0).to_parquet(
+        tmp_path / "roads.parquet", geometry_encoding=encoding, write_covering_bbox=True
+    )
+    assert_same(blocks_of(roads=tmp_path / "roads.parquet"), clean)
+
+
+def test_of_openstreetmaps_areas_only_buildings_are_footprints():
+    areas = gpd.read_file(BUILDINGS).assign(building="yes", natural=None)
+    areas = with_rows(areas, districts.geometry, landuse=["residential", "grass"])
+    assert len(survey(Request([ORTHO], footprints=areas)).footprints) == len(areas) - 2

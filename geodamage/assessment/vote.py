@@ -90,6 +90,16 @@ def middle_grade(chances: Floats) -> Floats:
     )
 
 
+def ballots(chances: Floats) -> Floats:
+    """Return each tile's ballot: 1 in the column of its grade."""
+    return np.asarray(middle_grade(chances)[:, None] == np.array(GRADES), float)
+
+
+def rate_floors(rates: pd.Series, card: Card, settings: Settings) -> pd.Series:
+    """Return the rate that each block's grade may not fall below."""
+    return rates.round(3) * (card.rate_floor and settings.rules == "default")
+
+
 def majority(votes: pd.DataFrame) -> pd.Series:
     """Return the class with the most votes in each row. A tie goes to the worse class.
 
@@ -128,8 +138,8 @@ def vote(
         .div(tiles[CHANCES].sum(axis=1).clip(lower=1e-12), axis=0)
         .set_axis(GRADES, axis=1)
     )
-    ballots = middle_grade(chances.to_numpy())[:, None] == np.array(GRADES)
-    votes = total(pd.DataFrame(ballots, tiles.index, GRADES).mul(tiles.weight, axis=0))
+    marked = pd.DataFrame(ballots(chances.to_numpy()), tiles.index, GRADES)
+    votes = total(marked.mul(tiles.weight, axis=0))
     cast = votes.sum(axis=1)
     chances = total(chances.mul(tiles.weight, axis=0)).div(cast, axis=0)
     sums = total(
@@ -154,9 +164,8 @@ def vote(
     built |= (sums.rubble_m2 >= SMALLEST_HEAP_M2) | (counts.collapses > 0)
     # Buildings that are known to be there, and got no vote, were not seen.
     expected = built | (counts.get("buildings", 0) > 0)
-    rate, grades = (sums.damaged_m2 / sums.building_m2).where(built).round(3), majority(votes)
-    if card.rate_floor and settings.rules == "default":
-        grades = at_least(grades, rate)
+    rate = (sums.damaged_m2 / sums.building_m2).where(built).round(3)
+    grades = at_least(majority(votes), rate_floors(rate, card, settings))
     damage = pd.Series(
         np.select(
             [seen < LEAST_SEEN, built & (cast > 0), expected],

@@ -9,6 +9,8 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from geodamage.classes import BACKGROUND
+from geodamage.display import palette
 from geodamage.display.rendering import render
 
 Array = NDArray[Any]
@@ -68,7 +70,7 @@ def heat_maps(
     maps: Mapping[str, Array],
     scale_weights: Mapping[str, float],
 ) -> bytes:
-    """Draw the window with its tile's outline, and each map over it."""
+    """Draw the window, dimmed outside its tile, and each map over it."""
     count = 1 + len(maps) + bool(scale_weights)
     columns = min(count, 3)
     rows = -(-count // columns)
@@ -77,7 +79,7 @@ def heat_maps(
     extent = (0, 1, 0, 1)
     for index, (name, heat) in enumerate({"Picture": None, **maps}.items(), 1):
         axes = figure.add_subplot(rows, columns, index, title=name, xticks=[], yticks=[])
-        axes.imshow(window, extent=extent)
+        axes.imshow((window * (0.45 + 0.55 * mask[..., None])).astype("uint8"), extent=extent)
         if heat is not None:
             axes.imshow(heat, cmap="inferno", alpha=0.6, extent=extent, interpolation="bilinear")
         if mask.min() < 0.5 < mask.max():
@@ -97,9 +99,15 @@ def dataset_chart(
     panels = 1 + bool(scale_weights)
     figure = Figure((6.5 * panels, 5.5), layout="constrained")
     axes = figure.add_subplot(1, panels, 1, title="t-SNE of the tile vectors", xticks=[], yticks=[])
-    axes.legend(
-        [axes.plot(*places[labels == index].T, ".")[0] for index in range(len(classes))], classes
-    )
+    # Matplotlib's third colour is green, which would fall to `severe`.
+    colours = {name: swatch.colour for name, swatch in palette.CLASSES.items()} | {
+        BACKGROUND: "0.6"
+    }
+    dots = [
+        axes.plot(*places[labels == i].T, "o", ms=4, mec="0.3", mew=0.4, c=colours.get(name))[0]
+        for i, name in enumerate(classes)
+    ]
+    axes.legend(dots, classes)
     if scale_weights:
         axes = figure.add_subplot(1, panels, 2, title="Scale weights by class")
         present, below = np.unique(labels), np.zeros(len(np.unique(labels)))

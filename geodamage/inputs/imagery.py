@@ -4,36 +4,41 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import PurePath
-from typing import Any
 from urllib.parse import urlsplit
 
 import numpy as np
 import rasterio
 import shapely
 from numpy.typing import NDArray
+from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, Resampling
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.features import geometry_mask
 from rasterio.transform import Affine, from_origin
 from rasterio.vrt import WarpedVRT
+from rasterio.warp import reproject, transform
 from rasterio.windows import Window
-from scipy import ndimage
 
 from geodamage.classes import PIXEL_M
+from geodamage.inputs.gaps import read_shown
 
 Bounds = tuple[float, float, float, float]  # west, south, east, north
-WIDEST_ROOF_M = 30
+Layers = NDArray[np.uint8]  # red, green, blue and alpha
+Corner = NDArray[np.int64]  # a row and a column of a file
+PART_PX = 896  # warped at a time, which bounds memory
+KERNEL_PX = 6  # read beyond a part, for the resampling kernel
 
 GDAL_SETTINGS = {
     "GDAL_CACHEMAX": 64_000_000,  # its default is a twentieth of the machine, in every worker
     "GDAL_ERROR_ON_LIBJPEG_WARNING": True,  # or a truncated JPEG reads as grey ground
-}
-REMOTE_SETTINGS = {
-    "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,  # or a truncated PNG reads as noise
+    # A local VRT can name URLs too.
     "GDAL_HTTP_TIMEOUT": 60,
     "CPL_VSIL_CURL_NON_CACHED": "/vsicurl/",  # or one failed request is remembered as the answer
 }
+REMOTE_SETTINGS = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"}
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,6 @@ class Scene:
     bands: tuple[int, ...]  # red, green, blue, counted from 1
     stretch: Stretch | None
     pixel_m: float
-    overviews: tuple[int, ...]
     outline: shapely.Geometry  # around the pixels that show ground, in the imagery's CRS
     collar: shapely.Geometry  # blank margins, tagged or not
     fingerprint: str  # tells this picture from others, wherever it is stored
@@ -100,15 +104,17 @@ def file_name(path: str) -> str:
 
 
 @contextmanager
-def opened(path: str, **options: int) -> Iterator[rasterio.DatasetReader]:
+def opened(path: str) -> Iterator[rasterio.DatasetReader]:
     with rasterio.Env(**GDAL_SETTINGS, **(REMOTE_SETTINGS if is_remote(path) else {})):
         with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-            source = rasterio.open(path, **options)
+            source = rasterio.open(path)
         with source:
             if source.transform.is_identity and source.gcps[0]:
                 # Warping follows control points only where GDAL chooses the grid itself.
                 alpha = ColorInterp.alpha not in source.colorinterp
-                with WarpedVRT(source, resampling=Resampling.cubic, add_alpha=alpha) as rectified:
+                with WarpedVRT(
+                    source, resampling=Resampling.cubic, add_alpha=alpha, init_dest_nodata=False
+                ) as rectified:
                     yield rectified
             else:
                 yield source
@@ -122,71 +128,90 @@ def read_pixels(imagery: Imagery, bounds: Bounds, pixel_m: float = PIXEL_M) -> P
     rgb, valid = np.zeros((*shape, 3), np.uint8), np.zeros(shape, bool)
     for scene in imagery.scenes:
         if scene.outline.intersects(box) and not valid.all():
-            bands, fresh = _warp(scene, imagery.crs, grid, shape)
+            layers = _read_scene(scene, imagery.crs, grid, shape)
+            fresh = (layers[3] > 127) & ~valid
             if scene.collar.intersects(box):
-                fresh &= geometry_mask(
-                    [shapely.clip_by_rect(scene.collar, *box.buffer(9).bounds)], shape, grid
-                )
-            fresh &= ~valid
-            for colour, band in enumerate(bands):
+                collar = shapely.clip_by_rect(scene.collar, *box.buffer(9).bounds)
+                fresh &= geometry_mask([collar], shape, grid)
+            for colour, band in enumerate(layers[:3]):
                 rgb[..., colour] += band * fresh
             valid |= fresh
     return Pixels(rgb, valid)
 
 
-def _warp(
-    scene: Scene, crs: str, grid: Affine, shape: tuple[int, int]
-) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
-    level = sum(scene.pixel_m * factor <= grid.a * 1.01 for factor in scene.overviews) - 1
-    with opened(scene.path, **({"overview_level": level} if level >= 0 else {})) as source:
-        floats = source.dtypes[0].startswith("float")
-        nodata = np.nan if floats and source.nodata is None else source.nodata
+def _read_scene(scene: Scene, crs: str, grid: Affine, shape: tuple[int, int]) -> Layers:
+    layers = np.zeros((4, *shape), np.uint8)
+    with opened(scene.path) as source:
         a, b, _, d, e, _ = source.transform[:6]
         # Pixels that already have the right size and direction are not resampled, which would blur.
         same = scene.crs == crs and np.allclose([a, b, d, abs(e)], [grid.a, 0, 0, grid.a])
         if same and e < 0:
-            bands, valid = _copied(source, scene.bands, grid, shape)
-        else:
-            with WarpedVRT(
-                source,
-                src_crs=scene.crs,
-                src_nodata=nodata,
-                nodata=nodata,
-                crs=crs,
-                transform=grid,
-                height=shape[0],
-                width=shape[1],
-                resampling=Resampling.nearest if same else Resampling.cubic,
-                add_alpha=ColorInterp.alpha not in source.colorinterp,
-            ) as warped:
-                layers = warped.read(
-                    [*scene.bands, warped.colorinterp.index(ColorInterp.alpha) + 1]
-                )
-            bands, valid = layers[:3], layers[3] > 0
-    if nodata in (0, 255) and not scene.stretch and not valid.all():
-        # Shadows and white roofs can reach the no-data value. True gaps are wider.
-        size = int(WIDEST_ROOF_M / grid.a) | 1
-        inside = geometry_mask([scene.outline], shape, grid, invert=True)
-        specks = ~valid & inside & ndimage.grey_closing(valid | ~inside, size)
-        bands[:, specks], valid = nodata, valid | specks
-    return scene.stretch(bands) if scene.stretch else bands, valid
+            _copy(source, scene, grid, layers)
+            return layers
+        for top, left in product(range(0, shape[0], PART_PX), range(0, shape[1], PART_PX)):
+            part = layers[:, top : top + PART_PX, left : left + PART_PX]
+            resampling = Resampling.nearest if same else Resampling.cubic
+            _warp(source, scene, crs, grid * Affine.translation(left, top), part, resampling)
+    return layers
 
 
-def _copied(
-    source: rasterio.DatasetReader, indexes: tuple[int, ...], grid: Affine, shape: tuple[int, int]
-) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+def _copy(source: rasterio.DatasetReader, scene: Scene, grid: Affine, layers: Layers) -> None:
     """Do what a nearest-neighbour warp would, several times faster."""
-    left, top = np.floor(~source.transform * (grid * (0.5, 0.5))).astype(int).tolist()
-    rows, columns = (
-        np.clip([start, start + size], 0, end)
-        for start, size, end in zip((top, left), shape, source.shape, strict=True)
+    start = np.floor(~source.transform * (grid * (0.5, 0.5))).astype(int)[::-1]
+    first, last = np.clip([start, start + layers.shape[1:]], 0, source.shape)
+    if (last > first).all():
+        layers[:, *map(slice, first - start, last - start)] = _layers(source, scene, first, last)
+
+
+def _warp(
+    source: rasterio.DatasetReader,
+    scene: Scene,
+    crs: str,
+    grid: Affine,
+    layers: Layers,
+    resampling: Resampling,
+) -> None:
+    # Fine imagery is first averaged by a power of two, which its overviews may hold already.
+    shrink = 2 ** max(0, int(np.log2(grid.a * 1.01 / scene.pixel_m)))
+    corners = grid * (
+        np.array([[0, 0, 1, 1], [0, 1, 0, 1]]) * np.array(layers.shape[:0:-1])[:, None]
     )
-    bands, valid = np.zeros((3, *shape), source.dtypes[0]), np.zeros(shape, bool)
-    if np.ptp(rows) and np.ptp(columns):
-        window, part = (
-            Window.from_slices(rows.tolist(), columns.tolist()),
-            np.s_[slice(*rows - top), slice(*columns - left)],
-        )
-        bands[:, *part] = source.read(indexes, window=window)
-        valid[part] = source.read_masks(indexes, window=window).any(0) & ~np.isnan(bands[0][part])
-    return bands, valid
+    x, y = np.array(transform(crs, scene.crs, *corners))
+    if CRS.from_user_input(scene.crs).is_geographic:  # a scene may run on past 180 degrees
+        x += 360 * np.round((source.transform.c - x) / 360)
+    cells = np.array(~source.transform * (x, y))[::-1] / shrink
+    reach = np.array([cells.min(1) - KERNEL_PX, cells.max(1) + KERNEL_PX]).astype(int) * shrink
+    first, last = np.clip(reach, 0, source.shape)
+    if (last > first).all():
+        read = _layers(source, scene, first, last, shrink)
+        steps = ((last - first) / read.shape[1:])[::-1]
+        # Left to GDAL, the kernel's width would depend on how much of the scene is in view.
+        scale = min(1, scene.pixel_m * shrink / grid.a)
+        layers[:] = reproject(
+            read,
+            np.zeros_like(layers),
+            source.transform * Affine.translation(*first[::-1]) * Affine.scale(*steps),
+            src_crs=scene.crs,
+            dst_transform=grid,
+            dst_crs=crs,
+            src_alpha=4,
+            dst_alpha=4,
+            resampling=resampling,
+            XSCALE=scale,
+            YSCALE=scale,
+        )[0]
+
+
+def _layers(
+    source: rasterio.DatasetReader, scene: Scene, first: Corner, last: Corner, shrink: int = 1
+) -> Layers:
+    values, shown = read_shown(
+        source,
+        scene.bands,
+        scene.pixel_m * shrink,
+        window=Window(*first[::-1], *(last - first)[::-1]),
+        out_shape=tuple(-((first - last) // shrink)),
+        resampling=Resampling.average,
+    )
+    rgb = scene.stretch(values) if scene.stretch else values
+    return np.concatenate([rgb, shown[None] * np.uint8(255)])

@@ -8,17 +8,9 @@ import geopandas as gpd
 import pandas as pd
 
 from geodamage.errors import InputError
+from geodamage.inputs.roles import POINT, POLYGON, Role, Site
 from geodamage.inputs.spreadsheet import SUFFIXES, read_spreadsheet
-from geodamage.inputs.vectors import (
-    POINT,
-    POLYGON,
-    Role,
-    Site,
-    Source,
-    find_column,
-    read_layer,
-    source_name,
-)
+from geodamage.inputs.vectors import Source, find_column, read_layer, source_name
 from geodamage.inputs.wording import DESTROYED, INTACT, fold, meanings
 
 LAYER_NAMES = (

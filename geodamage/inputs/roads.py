@@ -7,17 +7,9 @@ import scipy
 import shapely
 
 from geodamage.errors import InputError
-from geodamage.inputs.vectors import (
-    LINE,
-    POLYGON,
-    Role,
-    Shapes,
-    Site,
-    Source,
-    find_column,
-    read_layer,
-    source_name,
-)
+from geodamage.inputs.roles import LINE, POLYGON, Role, Site
+from geodamage.inputs.vectors import Shapes, Source, find_column, read_layer, source_name
+from geodamage.limits import ROAD_KM_A_KM2
 
 ROADS = Role(
     "--roads",
@@ -46,6 +38,12 @@ def read_roads(source: Source, site: Site) -> gpd.GeoDataFrame:
         raise InputError(
             f"{source_name(source)}: its polygons are too wide for roads. Give blocks with "
             "--blocks."
+        )
+    on_image = shapely.clip_by_rect(roads.geometry[roads.area == 0].to_numpy(), *site.area.bounds)
+    if shapely.length(on_image).sum() / 1e3 > ROAD_KM_A_KM2 * max(1, site.area.envelope.area / 1e6):
+        raise InputError(
+            f"{source_name(source)}: has over {ROAD_KM_A_KM2} km of lines a km², too many for "
+            "roads. Give street centre lines, not tracks or contours."
         )
     return roads.reset_index(drop=True)
 

@@ -19,9 +19,10 @@ from scipy import ndimage
 
 from geodamage.errors import InputError
 from geodamage.inputs.crs import metric_crs, stated_crs
+from geodamage.inputs.gaps import read_shown
 from geodamage.inputs.imagery import Imagery, Scene, Stretch, file_name, is_remote, opened
 from geodamage.inputs.retry import patiently
-from geodamage.limits import COARSEST_PIXEL_M
+from geodamage.limits import AREA_KM2, COARSEST_PIXEL_M
 
 COLOURS = ("red", "green", "blue")
 SURVEY_PX = 4096  # collars are traced on a copy no wider than this
@@ -33,8 +34,12 @@ def open_imagery(
     bands: Sequence[int] | None = None,
     assume_crs: str | None = None,
     crs: str | None = None,
+    whole: bool = False,
 ) -> Imagery:
-    """Open scenes under crs, or else under a metric CRS that suits the first."""
+    """Open scenes under crs, or else under a metric CRS that suits the first.
+
+    With whole, a scene too large to map whole is refused before any pixel is read.
+    """
     scenes = []
     for path in map(str, paths):
         if not is_remote(path):
@@ -42,7 +47,7 @@ def open_imagery(
                 raise InputError(f"{path}: no such file. Check the path.")
             path = str(Path(path).resolve())  # workers have their own current folder
         try:
-            scene, crs = patiently(path, _open_scene, path, bands, assume_crs, crs)
+            scene, crs = patiently(path, _open_scene, path, bands, assume_crs, crs, whole)
         except RasterioError as error:
             cure = "Check the address and the server" if is_remote(path) else "Copy it again"
             raise InputError(
@@ -54,8 +59,16 @@ def open_imagery(
     return Imagery(tuple(scenes), crs)
 
 
+def check_area(name: str, area_m2: float) -> None:
+    if area_m2 > AREA_KM2 * 1e6:
+        raise InputError(
+            f"{name}: covers {area_m2 / 1e6:,.0f} km², and one run takes {AREA_KM2:,}. Map it in "
+            "parts with --bbox."
+        )
+
+
 def _open_scene(
-    path: str, bands: Sequence[int] | None, assume_crs: str | None, crs: str | None
+    path: str, bands: Sequence[int] | None, assume_crs: str | None, crs: str | None, whole: bool
 ) -> tuple[Scene, str]:
     name = file_name(path)
     with opened(path) as source:
@@ -82,12 +95,14 @@ def _open_scene(
                 f"{name}: its {pixel_m:,.1f} m pixels are too coarse to show buildings. "
                 "Use imagery of 1.5 m or finer."
             )
+        if whole:
+            check_area(name, source.width * source.height * pixel_m**2)
         chosen = _colour_bands(name, source, bands)
-        sample = _sample(name, source, chosen)
+        sample = _sample(name, source, chosen, pixel_m)
         plain = source.dtypes[0] == "uint8"
         outline, collar = (
             shape if shape.is_empty else shapely.make_valid(placed(shape).to_crs(crs).iloc[0])
-            for shape in _outline_and_collar(source, chosen) or (frame, shapely.Polygon())
+            for shape in _outline_and_collar(source, chosen, pixel_m) or (frame, shapely.Polygon())
         )
         scene = Scene(
             path=path,
@@ -95,7 +110,6 @@ def _open_scene(
             bands=chosen,
             stretch=None if plain else _stretch(sample),
             pixel_m=float(pixel_m),
-            overviews=tuple(source.overviews(chosen[0])),
             outline=outline.simplify(0.01),
             collar=collar,
             fingerprint=hashlib.sha256(sample.tobytes()).hexdigest()[:12],
@@ -125,7 +139,9 @@ def _colour_bands(name: str, source: DatasetReader, given: Sequence[int] | None)
     )
 
 
-def _sample(name: str, source: DatasetReader, bands: tuple[int, ...]) -> NDArray[np.float32]:
+def _sample(
+    name: str, source: DatasetReader, bands: tuple[int, ...], pixel_m: float
+) -> NDArray[np.float32]:
     """Return (3, n) values of ground from patches spread over the scene."""
     found = []
     # A plain 8-bit scene needs no stretch, and is only sampled for its fingerprint.
@@ -133,11 +149,9 @@ def _sample(name: str, source: DatasetReader, bands: tuple[int, ...]) -> NDArray
     for row, column in product((np.arange(across) + 0.5) / across, repeat=2):
         window = Window(int(column * source.width), int(row * source.height), size, size)
         with suppress(RasterioError):  # unreadable parts are reported when they are mapped
-            patch = source.read(bands, window=window, masked=True, out_dtype="float32")
-            values = patch.data.reshape(3, -1)
-            shown = ~np.ma.getmaskarray(patch).all(0).ravel() & np.isfinite(values).all(0)
+            values, shown = read_shown(source, bands, pixel_m, window=window)
             if (shown := shown & values.any(0)).any():
-                found.append(values[:, shown])
+                found.append(values[:, shown].astype(np.float32))
     found = [patch for patch in found if np.ptp(patch)] or found  # a flat patch is collar
     if not found and source.dtypes[0] != "uint8":
         raise InputError(f"{name}: no ground can be read in it. Copy or export it again.")
@@ -153,19 +167,18 @@ def _stretch(sample: NDArray[np.float32]) -> Stretch:
 
 
 def _outline_and_collar(
-    source: DatasetReader, bands: tuple[int, ...]
+    source: DatasetReader, bands: tuple[int, ...], pixel_m: float
 ) -> tuple[shapely.Geometry, shapely.Geometry] | None:
     """Trace the blank margin, in pixels. No shadow or roof runs far along an edge."""
 
     def blank(**where: object) -> NDArray[np.bool_]:
-        values = source.read(bands, **where)
+        values, shown = read_shown(source, bands, pixel_m, **where)
         eight_bit = values.dtype == np.uint8
         white = (
             255 - BLANK_TOLERANCE if eight_bit else 65535 if values.dtype == np.uint16 else np.inf
         )
         flat = (np.abs(values).max(0) <= BLANK_TOLERANCE * eight_bit) | (values.min(0) >= white)
-        masked = ~source.read_masks(bands, **where).any(0)
-        found: NDArray[np.bool_] = flat | masked | np.isnan(values[0])
+        found: NDArray[np.bool_] = flat | ~shown
         return found
 
     corners = product((0, source.width - 1), (0, source.height - 1))
@@ -173,7 +186,7 @@ def _outline_and_collar(
     try:
         if not any(blank(window=Window(x, y, 1, 1)).all() for x, y in corners):
             return None
-        regions, _ = ndimage.label(blank(out_shape=(3, *shape)))
+        regions, _ = ndimage.label(blank(out_shape=tuple(shape)))
     except RasterioError:
         return None
     edge = np.r_[regions[0], regions[-1], regions[:, 0], regions[:, -1]]

@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from geodamage.errors import OutputError
+from geodamage.inputs.vector_files import check_path
 from geodamage.store.chunks import ChunkStore
 from geodamage.store.damage_map import About
 
@@ -71,6 +72,7 @@ def writing(path: str | Path) -> Iterator[None]:
 def locked(path: str | Path) -> Iterator[OutputFolder]:
     """Hold the folder for one command. The system frees the lock however the command ends."""
     folder = OutputFolder(Path(path))
+    check_path(folder.path.resolve())
     with writing(path):
         folder.work.mkdir(parents=True, exist_ok=True)
         try:

@@ -15,6 +15,7 @@ import pyogrio
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from geodamage.errors import OutputError
+from geodamage.inputs.vector_files import check_path
 from geodamage.store.damage_map import FORMAT, LAYERS, About, DamageMap
 
 ABOUT, STYLES = "about", "layer_styles"
@@ -49,6 +50,10 @@ def _reading(path: Path) -> Iterator[None]:
             raise LockedError(
                 f"{path}: locked by another program. Close it there, and run again."
             ) from error
+        if "readonly" in str(error) or "unable to open" in str(error):
+            raise OutputError(
+                f"{path}: cannot be opened. Make sure that its folder can be written, or copy it."
+            ) from error
         raise OutputError(
             f"{path}: damaged, or not written by geodamage, so it is left as it is. "
             "Move it away, or choose another folder with -o."
@@ -58,6 +63,7 @@ def _reading(path: Path) -> Iterator[None]:
 def read_about(path: Path) -> About:
     if not path.is_file():
         raise OutputError(f"{path}: no such file. Give the folder that `geodamage map` wrote.")
+    check_path(path)
     # Opening it with SQLite first also rolls back a write that was killed.
     with _reading(path), closing(sqlite3.connect(path, timeout=LOCK_WAIT_S)) as database:
         facts = {

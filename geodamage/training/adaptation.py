@@ -13,7 +13,7 @@ import scipy  # loads each part on first use, which spares `map` the optimisers
 from numpy.typing import NDArray
 
 from geodamage.assessment.settings import Settings
-from geodamage.assessment.vote import at_least, majority, middle_grade
+from geodamage.assessment.vote import at_least, ballots, majority, rate_floors
 from geodamage.classes import GRADES
 from geodamage.models.folder import Model
 from geodamage.models.head import Floats, softmax
@@ -52,8 +52,7 @@ def scene_evidence(
     tiles: pd.DataFrame, vectors: Floats, model: Model, settings: Settings
 ) -> Evidence:
     sums = tiles.groupby("block_id")[["damaged_m2", "building_m2"]].sum()
-    floored = model.card.rate_floor and settings.rules == "default"
-    floors = (sums.damaged_m2 / sums.building_m2).round(3) * floored
+    floors = rate_floors(sums.damaged_m2 / sums.building_m2, model.card, settings)
     voting = tiles.weight.to_numpy() > 0
     tiles, vectors = tiles[voting], vectors[voting]
     block, ids = pd.factorize(tiles.block_id, sort=True)
@@ -118,9 +117,8 @@ def predict(evidence: Evidence, nudge: Numbers, blocks: pd.Index) -> tuple[pd.Se
     """Return the blocks' voted grades, and their chances of each."""
     shares = evidence.shares[evidence.blocks.get_indexer(blocks)]
     chances = _tile_chances(evidence.logits, evidence.features, nudge)
-    ballots = middle_grade(chances)[:, None] == np.array(GRADES)
     votes, mean = (
-        pd.DataFrame(shares @ values, blocks, GRADES) for values in (ballots * 1.0, chances)
+        pd.DataFrame(shares @ values, blocks, GRADES) for values in (ballots(chances), chances)
     )
     return at_least(majority(votes), evidence.floors[blocks] * _keeps_floor(nudge)), mean
 

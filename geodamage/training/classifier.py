@@ -15,10 +15,12 @@ from geodamage.models.head import Floats, entropy
 from geodamage.models.networks.base import Network
 from geodamage.models.networks.loading import head_of
 from geodamage.training.batch import stack
+from geodamage.training.checkpoint import History
 from geodamage.training.class_folders import as_sample, load_image
-from geodamage.training.fit import History, Schedule, fit, mixed_precision
+from geodamage.training.fit import fit, mixed_precision
 from geodamage.training.paper_augment import Augmentation
 from geodamage.training.sample import Sample
+from geodamage.training.schedule import Schedule
 
 BATCH = 16
 
@@ -33,6 +35,14 @@ class Images:
 
     def sample(self, index: int) -> Sample:
         return as_sample(*load_image(self.paths[index]), self.labels[index], self.classes)
+
+    def draw(self, rng: np.random.Generator) -> Sample:
+        return self.sample(int(rng.integers(len(self.paths))))
+
+    def spread(self, most: int) -> list[Sample]:
+        """Return evenly spaced samples, which therefore hold every large class."""
+        indexes = np.linspace(0, len(self.paths) - 1, most).astype(int)
+        return [self.sample(index) for index in np.unique(indexes)]
 
 
 def split_images(table: pd.DataFrame, classes: Sequence[str], split: str) -> Images:
@@ -80,7 +90,7 @@ def metrics(chances: Floats, labels: Sequence[int]) -> dict[str, Any]:
     truth, said, classes = np.array(labels), chances.argmax(1), range(chances.shape[1])
     right, confusion = said == truth, confusion_matrix(truth, said, labels=classes)
     precision, recall, f1, support = precision_recall_fscore_support(
-        truth, said, labels=classes, zero_division=0
+        truth, said, labels=classes, zero_division=np.nan
     )
     unsure = entropy(chances) >= np.quantile(entropy(chances), 0.8)
     return {
@@ -92,8 +102,9 @@ def metrics(chances: Floats, labels: Sequence[int]) -> dict[str, Any]:
         "brier": float(((chances - np.eye(len(classes))[truth]) ** 2).sum(1).mean()),
         "errors_in_least_sure_fifth": float((~right & unsure).sum() / max((~right).sum(), 1)),
         "confusion": confusion.tolist(),
-        "precision": precision.tolist(),
-        "recall": recall.tolist(),
-        "f1": f1.tolist(),
+        **{
+            name: [None if np.isnan(value) else float(value) for value in values]
+            for name, values in {"precision": precision, "recall": recall, "f1": f1}.items()
+        },
         "support": support.tolist(),
     }

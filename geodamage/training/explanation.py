@@ -10,7 +10,6 @@ from scipy import ndimage
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from geodamage.models.folder import Model
 from geodamage.models.networks.base import Network
 from geodamage.models.networks.ms_slca_vit import MsSlcaVit, SlcaBlock
 from geodamage.training.sample import Sample
@@ -34,17 +33,16 @@ def listening(*modules: nn.Module | None) -> Iterator[list[tuple[Tensor, Tensor]
             hook.remove()
 
 
-def gradient_maps(network: Network, model: Model, sample: Sample, target: int) -> dict[str, Array]:
+def gradient_maps(network: Network, sample: Sample, target: int) -> dict[str, Array]:
     """Return Grad-CAM and saliency for one class, against the others."""
     window = torch.tensor(sample.window[None]).float().requires_grad_()
-    # A ViT's last patch tokens no longer reach its class token, so those before its last block
-    # serve.
+    # A ViT's last patch tokens never reach its class token, so those a block earlier serve.
     blocks = [
         m for m in network.modules() if isinstance(m, SlcaBlock) or type(m).__name__ == "ViTLayer"
     ]
     with listening(*blocks[-1:]) as heard:
         vectors, _, tokens = network(window, torch.tensor(sample.masks[None]))
-    logits = (network.head(vectors) + vectors @ torch.tensor(model.head.direct).T)[0, 0]
+    logits = network.head(vectors)[0, 0]
     layer = heard[0][0] if heard else tokens
     slope, saliency = torch.autograd.grad(logits[target] - logits.mean(), [layer, window])
     if heard:

@@ -1,25 +1,29 @@
 """The two papers' augmentations, for images in class folders."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from numpy.random import Generator
 from PIL import Image, ImageEnhance
+from pydantic import Field, NonNegativeFloat
+
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
 class Augmentation:
     """The [augment] table. Flips and turns are chances, and the rest are largest amounts."""
 
-    flip_horizontal: float = 0.5
-    flip_vertical: float = 0.5
-    quarter_turn: float = 0.5
-    rotation: float = 0.0  # degrees
-    brightness: float = 0.2
-    contrast: float = 0.2
-    saturation: float = 0.2
-    gaussian_noise: float = 0.02  # of full scale; half the images get some
-    salt_and_pepper: float = 0.0  # share of pixels; likewise
+    flip_horizontal: Share = 0.5
+    flip_vertical: Share = 0.5
+    quarter_turn: Share = 0.5
+    rotation: NonNegativeFloat = 0.0  # degrees
+    brightness: Share = 0.2
+    contrast: Share = 0.2
+    saturation: Share = 0.2
+    gaussian_noise: Share = 0.02  # of full scale; half the images get some
+    salt_and_pepper: Share = 0.0  # share of pixels; likewise
 
     def __call__(
         self, window: Image.Image, mask: Image.Image, rng: Generator

@@ -1,25 +1,34 @@
 """Pretrained weights from the Hugging Face hub, for training only. Mapping needs none of this."""
 
+import numpy as np
+import torch
 from safetensors.torch import load_file
 
 from geodamage.models.networks.base import Network
 from geodamage.models.networks.baselines import Baseline
 from geodamage.models.networks.cct import CrossConvTransformer
+from geodamage.models.networks.ms_slca_vit import MsSlcaVit
+from geodamage.training.narrowing import VIT_TINY, can_narrow, narrow_into
+from geodamage.training.sample import Sampler
 
-STEM = "timm/resnet18.a1_in1k"
+RESNET = "timm/resnet18.a1_in1k"
+NARROWING_WINDOWS = 64
 
 
-def load_pretrained(network: Network) -> str | None:
+def load_pretrained(network: Network, sampler: Sampler) -> str | None:
     """Load ImageNet weights where they exist and can be had, and return their name."""
     try:
         if isinstance(network, CrossConvTransformer) and network.stem:
-            from huggingface_hub import hf_hub_download
-
-            weights = load_file(hf_hub_download(STEM, "model.safetensors"))
+            weights = _download(RESNET)
             network.stem.load_state_dict(
                 {name: weights[name] for name in network.stem.state_dict()}
             )
-            return STEM
+            return RESNET
+        if isinstance(network, MsSlcaVit) and can_narrow(network.settings):
+            weights, rng = _download(VIT_TINY), np.random.default_rng(0)
+            windows = np.stack([sampler(rng).window for _ in range(NARROWING_WINDOWS)])
+            narrow_into(network, weights, torch.tensor(windows))
+            return VIT_TINY
         if isinstance(network, Baseline) and network.repository:
             from transformers import AutoModel, logging
 
@@ -33,3 +42,9 @@ def load_pretrained(network: Network) -> str | None:
     except (ImportError, OSError):  # no extra, or offline: the card and the report then say so
         pass
     return None
+
+
+def _download(repository: str) -> dict[str, torch.Tensor]:
+    from huggingface_hub import hf_hub_download  # an extra
+
+    return load_file(hf_hub_download(repository, "model.safetensors"))

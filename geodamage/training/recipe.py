@@ -14,14 +14,15 @@ from geodamage.errors import InputError
 from geodamage.inputs.toml_file import Located, Table
 from geodamage.models.card import Card, CoverCalibration
 from geodamage.models.folder import Model, save_model
-from geodamage.models.networks import build_network
+from geodamage.models.networks import build_network, full_settings
 from geodamage.models.networks.base import TileNetwork
 from geodamage.training.calibration import calibrate
 from geodamage.training.export import RANGE_SAMPLES, export
-from geodamage.training.fit import Schedule, fit
+from geodamage.training.fit import fit
 from geodamage.training.grounds import read_grounds, read_labelled_scene, scene_paths
 from geodamage.training.left_out import encode_ground, scores
 from geodamage.training.pretrained import load_pretrained
+from geodamage.training.schedule import Schedule
 from geodamage.training.teacher import teach
 from geodamage.training.teacher_features import TEACHER
 from geodamage.training.windows import WindowSampler
@@ -54,7 +55,6 @@ def cook(recipe: Recipe, advance: Callable[[int, int], None]) -> Model:
 
     torch.manual_seed(recipe.fit.seed)
     network = build_network(recipe.architecture, len(TILE_CLASSES), recipe.settings)
-    started_from = load_pretrained(network)
     shared = not isinstance(network, TileNetwork)
     scenes = teach(
         [read_labelled_scene(*scene) for scene in paths],
@@ -62,6 +62,7 @@ def cook(recipe: Recipe, advance: Callable[[int, int], None]) -> Model:
         recipe.fit.seed,
     )
     sampler = WindowSampler(scenes, shared)
+    started_from = load_pretrained(network, sampler)
     fit(
         network, sampler, recipe.fit, Path(recipe.output, "checkpoint.safetensors"), advance=advance
     )
@@ -80,10 +81,10 @@ def cook(recipe: Recipe, advance: Callable[[int, int], None]) -> Model:
     card = Card(
         recipe.name,
         recipe.architecture,
-        recipe.settings,
+        full_settings(recipe.architecture, recipe.settings),
         list(TILE_CLASSES),
         cover,
-        rate_floor=shared,
+        rate_floor=True,
         dropout=network.dropout,
         training=training,
     )

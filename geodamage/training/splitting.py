@@ -13,8 +13,7 @@ def split_by_ground(samples: pd.DataFrame, seed: int) -> pd.Series:
     """Return each sample's split, or nothing where it straddles two and must be dropped.
 
     Samples have `west` and `north` (of their window), `block_id` and `class`. Square zones are
-    dealt
-    out whole, each to the split that most lacks its classes.
+    dealt out whole, each to the split that most lacks its classes.
     """
 
     def zone(east: float, south: float) -> pd.Series:

@@ -26,6 +26,7 @@ from geodamage.training.sample import Sample
 from geodamage.training.teacher import TaughtScene
 
 TILES = 8  # a window
+SMALL_TILE_CELLS = 30
 
 
 class Cut(NamedTuple):
@@ -88,18 +89,14 @@ class WindowSampler:
             if rng.random() < chance:
                 cut = _paste(cut, donors, rng)
         rgb, cover = veil(relight(cut.rgb, cut.cover, rng), cut.cover, rng)
-        masks = _random_tiles(cover, TILES if self.shared else 1, rng)
+        masks = _random_tiles(cover, self.shared, rng)
         features = cut.features * (cover[..., :UNSEEN].sum(-1, keepdims=True) > 0)
-        if (
-            not self.shared
-        ):  # it draws no cover map, so its tokens learn that with the teacher's features
-            features = (
-                np.dstack([0.7 * features, cover * (0.5, 0.7, 1.5, 0.5)]).astype(np.float32)
-                * masks[0, ..., None]
-            )
+        classes = _tile_classes(masks, cover)
+        if not self.shared:
+            features, cover = features * masks[0, ..., None], cover * masks[0, ..., None]
         half = WINDOW_CELLS // 2
         features = features.reshape(half, 2, half, 2, -1).mean((1, 3))
-        return Sample(resense(rgb, rng), masks, _tile_classes(masks, cover), cover, features)
+        return Sample(resense(rgb, rng), masks, classes, cover, features)
 
 
 def _cut(
@@ -159,7 +156,7 @@ def _paste(cut: Cut, donors: Spots, rng: Generator) -> Cut:
     )
 
 
-def _random_tiles(cover: Cells, count: int, rng: Generator) -> Floats:
+def _random_tiles(cover: Cells, shared: bool, rng: Generator) -> Floats:
     """Cut the window as streets might. Tiles that hold rubble are favoured, as they are rare."""
     sides = np.array([half_plane(rng, WINDOW_CELLS) for _ in range(5)])
     tiles = []
@@ -169,8 +166,10 @@ def _random_tiles(cover: Cells, count: int, rng: Generator) -> Floats:
     masks = np.array([np.ones_like(tiles[0]), *tiles], np.float32)
     area = masks.sum((1, 2))
     rubble = (masks * cover[..., RUBBLE]).sum((1, 2)) / area
-    chances = np.minimum(area, 240 / count) * (0.15 + rubble).astype(np.float64)
-    return masks[rng.choice(len(masks), count, p=chances / chances.sum())]
+    # A tile that is seen alone costs a whole pass, so then large ones are favoured too.
+    size = np.minimum(area, SMALL_TILE_CELLS) if shared else area
+    chances = size * (0.15 + rubble).astype(np.float64)
+    return masks[rng.choice(len(masks), TILES if shared else 1, p=chances / chances.sum())]
 
 
 def _tile_classes(masks: Floats, cover: Cells) -> Floats:

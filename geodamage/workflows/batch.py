@@ -3,60 +3,41 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PositiveInt, create_model
 
-from geodamage.classes import WINDOW_PX
 from geodamage.display.overview import overview
 from geodamage.errors import GeodamageError, InputError
 from geodamage.inputs.toml_file import Located, ModelName, Table, checked
-from geodamage.models.folder import DEFAULT
 from geodamage.workflows.mapping import Progress, map_damage, silent
-from geodamage.workflows.survey import Export, Request
+from geodamage.workflows.survey import LAYERS, Export, Request
 
 one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Paths = Annotated[tuple[Located, ...], one_or_many]
+# The keys are a Request's fields. These are typed differently in a file than in Python.
+AS_TYPED: dict[str, Any] = dict.fromkeys((*LAYERS, "output"), Located) | {
+    "images": Annotated[Paths, Field(min_length=1)],
+    "before": Paths,
+    "model": ModelName,
+    "workers": PositiveInt,
+    "acquired": Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, date) else v)],
+    "export": Annotated[tuple[Export, ...], one_or_many],
+}
 
 
-class MapOptions(Table):
-    """The options of `geodamage map`."""
-
-    roads: Located | None = None
-    admin: Located | None = None
-    blocks: Located | None = None
-    footprints: Located | None = None
-    reference: Located | None = None
-    before: Annotated[tuple[Located, ...], one_or_many] = ()
-    model: ModelName = DEFAULT
-    bbox: tuple[float, float, float, float] | None = None
-    bands: tuple[int, int, int] | None = None
-    before_bands: tuple[int, int, int] | None = None
-    assume_crs: str | None = None
-    label_column: str | None = None
-    words: dict[str, str] = Field(default_factory=dict)
-    stride: int = WINDOW_PX
-    threshold: float = 0.5
-    rules: Literal["default", "paper"] = "default"
-    workers: int | None = Field(default=None, ge=1)
-    scheduler: str | None = None
-    acquired: Annotated[
-        str | None, BeforeValidator(lambda v: str(v) if isinstance(v, date) else v)
-    ] = None
-    credit: str | None = None
-    export: Annotated[tuple[Export, ...], one_or_many] = ()
-
-
-class MapTable(MapOptions):
-    images: Annotated[tuple[Located, ...], one_or_many, Field(min_length=1)]
-    output: Located | None = None
-
-
-class Batch(Table):
-    defaults: MapOptions = MapOptions()
-    map: list[MapTable] = Field(min_length=1)
+def _schema() -> type[Table]:
+    keys: dict[str, Any] = {
+        key.name: (AS_TYPED.get(key.name, key.type), None) for key in fields(Request)
+    }
+    own: dict[str, Any] = {"images": (keys.pop("images")[0], ...), "output": keys.pop("output")}
+    defaults = create_model("Defaults", __base__=Table, **keys)
+    one_map = create_model("Map", __base__=defaults, **own)
+    maps = (list[one_map], Field(min_length=1))  # type: ignore[valid-type]
+    return create_model("Batch", __base__=Table, defaults=(defaults, None), map=maps)
 
 
 @dataclass(frozen=True)
@@ -69,9 +50,8 @@ class Finished:
 
 
 def read_batch(content: dict[str, Any], path: str | Path) -> list[Request]:
-    batch = checked(Batch, content, path)
-    tables = [dict(batch.defaults) | table.model_dump(exclude_unset=True) for table in batch.map]
-    requests = [Request(**table) for table in tables]
+    batch = checked(_schema(), content, path).model_dump(exclude_unset=True)
+    requests = [Request(**batch.get("defaults", {}) | table) for table in batch["map"]]
     requests = [
         replace(request, output=Path(path).resolve().parent / request.folder)
         for request in requests

@@ -19,10 +19,10 @@ from geodamage.models.networks.loading import head_of
 from geodamage.training.batch import stack
 from geodamage.training.class_folders import read_datasets
 from geodamage.training.classifier import Images, metrics, split_images, train_classifier, vectors
-from geodamage.training.fit import Schedule
 from geodamage.training.paper_augment import Augmentation
 from geodamage.training.pretrained import load_pretrained
 from geodamage.training.sample import Sample
+from geodamage.training.schedule import Schedule
 from geodamage.workflows.mapping import silent
 
 
@@ -71,7 +71,7 @@ def _enter(
     network = build_network(entrant.arch, train.classes, entrant.settings)
     row: dict[str, Any] = cost(network, test.sample(0))
     if entrant.train:
-        row["pretrained"] = bool(entrant.pretrained and load_pretrained(network))
+        row["pretrained"] = bool(entrant.pretrained and load_pretrained(network, train.draw))
         # No validation: picking an epoch would spend an unequal share of so small a budget.
         train_classifier(
             network,

@@ -16,6 +16,7 @@ from geodamage.classes import GRADES, TILE_CLASSES, WINDOW_M
 from geodamage.display.contact_sheet import contact_sheet
 from geodamage.errors import InputError, OutputError
 from geodamage.inputs.references import Wording
+from geodamage.inputs.vector_files import check_path
 from geodamage.inputs.vectors import Source, source_name
 from geodamage.models.folder import load_model
 from geodamage.store.chunks import ChunkStore
@@ -42,6 +43,7 @@ def build_dataset(
         raise OutputError(
             f"{folder}: is not empty, and a dataset is never written over. Choose another -o."
         )
+    check_path(folder.resolve())
     town = survey(request)
     given = read_class_labels(
         labels, town.site, town.blocks, Wording(request.label_column, request.words)
@@ -64,7 +66,7 @@ def build_dataset(
         with TemporaryDirectory(dir=folder.resolve().parent, prefix=".partial-") as scratch:
             store, new = ChunkStore(Path(scratch, "chunks")), Path(scratch, "dataset")
             # The default model's cover map says where the building area is.
-            keys = encode_survey(town, (model,), request, store, progress).keys
+            keys = encode_survey(town, model, request, store, progress).keys
             tiles = grade_tiles(
                 *gather_tiles(map(store.load, keys), town.site.crs, 1.0), model, request.settings
             )

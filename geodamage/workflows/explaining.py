@@ -77,7 +77,7 @@ def _explain_window(name: str, window: Image.Image, mask: Image.Image, model: Mo
         onnx_encoder(model, 1)([sample.window], [sample.masks])[0].vectors, model.card.dropout
     )[0]
     with scale_weights(network) as weights:
-        maps = gradient_maps(network, model, sample, int(chances.argmax()))
+        maps = gradient_maps(network, sample, int(chances.argmax()))
     if isinstance(network, MsSlcaVit):
         maps |= attention_maps(network, sample)
     verdict = f"{model.card.classes[chances.argmax()]} ({chances.max():.0%})"

@@ -14,6 +14,7 @@ from geodamage.assessment.buildings import grade_buildings
 from geodamage.assessment.cluster import Encoding, connect, encode_chunks, fitting_workers
 from geodamage.assessment.collapses import find_collapses
 from geodamage.assessment.reference import compare
+from geodamage.assessment.settings import Settings
 from geodamage.assessment.tiles import chunk_corners, chunks
 from geodamage.assessment.vote import gather_tiles, grade_tiles, vote
 from geodamage.assessment.worker import Job
@@ -38,57 +39,56 @@ def silent(done: int, total: int) -> None:
 
 def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
     """Grade the blocks, write every output into the request's folder, and return the map."""
-    models = with_cover(load_damage_model(request.model))
-    cover = cover_of(models[-1])
+    model = load_damage_model(request.model)
     town = survey(request)  # imagery, and blocks from roads and borders
     with locked(request.folder) as folder:
         if folder.geopackage.exists():
             read_about(folder.geopackage)  # refuses now what could not be rewritten later
-        encoding = encode_survey(
-            town, models, request, folder.chunks, progress
-        )  # windows and tiles
-        about = About(
-            geodamage=__version__,
-            run=uuid4().hex[:12],
-            created=datetime.now(UTC).isoformat(timespec="seconds"),
-            inputs=request.names,
-            image_id=town.imagery.fingerprint,
-            model=models[0].card.name,
-            settings=asdict(request.settings),
-            chunks=encoding.keys,
-            rubble_scale=cover.rubble_scale,
-            reused_chunks=encoding.reused,
-            unreadable_m2=round(encoding.unreadable_m2),
-            acquired=request.acquired,
-            credit=request.credit,
-            learned_blocks=models[0].card.learned_blocks,
-        )
-        encoded = [folder.chunks.load(key) for key in about.chunks]
-        tiles, vectors = gather_tiles(encoded, town.site.crs, cover.rubble_scale)
-        tiles = grade_tiles(tiles, vectors, models[0], request.settings)
-        collapses = find_collapses(encoded, town.blocks, cover)
-        buildings = (
-            None
-            if town.footprints is None
-            else grade_buildings(town.footprints, encoded, town.blocks)
-        )
-        blocks = vote(town.blocks, tiles, collapses, buildings, models[0].card, request.settings)
-        reference = (
-            None
-            if town.reference is None
-            else compare(town.reference, blocks, about.learned_blocks)
-        )
-        del encoded, vectors
-
-        damage_map = DamageMap(
-            about, blocks, collapses, tiles, town.units, None, _roads(town), buildings, reference
-        )
-        keep_run(folder, about, models[0], encoding.pictures, request)
+        encoding = encode_survey(town, model, request, folder.chunks, progress)  # windows, tiles
+        about = _about(request, town, model, encoding)
+        damage_map = _grade(town, folder.chunks, model, request.settings, about)  # classes, vote
+        keep_run(folder, about, model, encoding.pictures, request)
         return publish(folder, damage_map, request.export, town.imagery)
 
 
+def _grade(
+    town: Survey, store: ChunkStore, model: Model, settings: Settings, about: About
+) -> DamageMap:
+    encoded = [store.load(key) for key in about.chunks]
+    tiles, vectors = gather_tiles(encoded, town.site.crs, about.rubble_scale)
+    tiles = grade_tiles(tiles, vectors, model, settings)
+    collapses = find_collapses(encoded, town.blocks, cover_of(model))
+    buildings = reference = None
+    if town.footprints is not None:
+        buildings = grade_buildings(town.footprints, encoded, town.blocks)
+    blocks = vote(town.blocks, tiles, collapses, buildings, model.card, settings)
+    if town.reference is not None:
+        reference = compare(town.reference, blocks, about.learned_blocks)
+    roads = _roads(town)
+    return DamageMap(about, blocks, collapses, tiles, town.units, None, roads, buildings, reference)
+
+
+def _about(request: Request, town: Survey, model: Model, encoding: Encoding) -> About:
+    return About(
+        geodamage=__version__,
+        run=uuid4().hex[:12],
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        inputs=request.names,
+        image_id=town.imagery.fingerprint,
+        model=model.card.name,
+        settings=asdict(request.settings),
+        chunks=encoding.keys,
+        rubble_scale=cover_of(model).rubble_scale,
+        reused_chunks=encoding.reused,
+        unreadable_m2=round(encoding.unreadable_m2),
+        acquired=request.acquired,
+        credit=request.credit,
+        learned_blocks=model.card.learned_blocks,
+    )
+
+
 def encode_survey(
-    town: Survey, models: tuple[Model, ...], request: Request, store: ChunkStore, progress: Progress
+    town: Survey, model: Model, request: Request, store: ChunkStore, progress: Progress
 ) -> Encoding:
     """Make the costly pass on Dask, or as much of it as the store does not hold already."""
     blocks = town.blocks.geometry.to_numpy()
@@ -102,7 +102,7 @@ def encode_survey(
         footprints,
         town.streets,
     )
-    job = Job(town.imagery, models, overview_pixel_m(town), town.before)
+    job = Job(town.imagery, with_cover(model), overview_pixel_m(town), town.before)
     progress(0, len(corners))
     with connect(
         request.workers or max(1, min(fitting_workers(), len(corners))), request.scheduler
@@ -110,7 +110,7 @@ def encode_survey(
         encoding = encode_chunks(
             cluster, job, work, store, lambda done: progress(done, len(corners))
         )
-    if not any(len(store.load(key).block_ids) for key in encoding.keys):
+    if not encoding.tiles:
         raise InputError(
             f"{request.names['image']}: no block lies on a readable part of it. Check the file and "
             "the layers' extent."

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from geodamage.assessment.reference import compare
 from geodamage.inputs.references import Wording
-from geodamage.inputs.vectors import Site, Source, source_name
+from geodamage.inputs.roles import Site
+from geodamage.inputs.vectors import Source, source_name
 from geodamage.store.damage_map import DamageMap
 from geodamage.store.folder import OutputFolder, locked
 from geodamage.store.geopackage import read_about, read_damage_map

@@ -21,23 +21,21 @@ from geodamage.errors import InputError
 from geodamage.inputs.imagery import Imagery, file_name
 from geodamage.inputs.references import Wording, read_grades
 from geodamage.inputs.roads import centre_lines, read_roads, streets
-from geodamage.inputs.scenes import open_imagery
+from geodamage.inputs.roles import ADMIN, BLOCKS, Site
+from geodamage.inputs.scenes import check_area, open_imagery
 from geodamage.inputs.vectors import (
-    ADMIN,
-    BLOCKS,
-    FOOTPRINTS,
-    Site,
     Source,
     apart_from,
     find_column,
+    read_footprints,
     read_layer,
     source_name,
 )
-from geodamage.limits import AREA_KM2
 from geodamage.models.folder import DEFAULT
 from geodamage.store.damage_map import BLOCK_COLUMNS
 
 Export = Literal["geojson", "kml"]
+LAYERS = ("roads", "admin", "blocks", "footprints", "reference")
 FEWEST_GRADED = 3
 NAMES = (
     "name",
@@ -97,10 +95,7 @@ class Request:
     def names(self) -> dict[str, str]:
         """The inputs' file names, which is all that the outputs say of them."""
         images = {"image": self.images, "before": self.before}
-        layers = {
-            name: getattr(self, name)
-            for name in ("roads", "admin", "blocks", "footprints", "reference")
-        }
+        layers = {name: getattr(self, name) for name in LAYERS}
         return {
             name: ", ".join(file_name(str(path)) for path in paths)
             for name, paths in images.items()
@@ -122,7 +117,9 @@ class Survey:
 
 
 def survey(request: Request) -> Survey:
-    imagery = open_imagery(request.images, request.bands, request.assume_crs)
+    imagery = open_imagery(
+        request.images, request.bands, request.assume_crs, whole=not request.bbox
+    )
     site = Site(imagery.crs, _area(imagery, request), request.assume_crs)
     before = None
     if request.before:
@@ -134,9 +131,7 @@ def survey(request: Request) -> Survey:
             )
     roads = None if request.roads is None else read_roads(request.roads, site)
     admin = None if request.admin is None else read_layer(request.admin, ADMIN, site)
-    footprints = (
-        None if request.footprints is None else read_layer(request.footprints, FOOTPRINTS, site)
-    )
+    footprints = None if request.footprints is None else read_footprints(request.footprints, site)
     lines = np.array([], object) if roads is None else noded(centre_lines(roads))
     blocks = _blocks(request, site, lines, admin)
     units = _units(admin, blocks, site, given=request.blocks is not None)
@@ -202,11 +197,7 @@ def _area(imagery: Imagery, request: Request) -> shapely.Geometry:
         if not area.area:
             spans = ",".join(f"{edge:.5f}" for edge in outline.to_crs(4326).total_bounds)
             raise InputError(f"--bbox misses the image. Give west,south,east,north within {spans}.")
-    if area.area > AREA_KM2 * 1e6:
-        raise InputError(
-            f"{request.names['image']}: covers {area.area / 1e6:,.0f} km², and one run takes "
-            f"{AREA_KM2:,}. Map it in parts with --bbox."
-        )
+    check_area(request.names["image"], area.area)
     return area
 
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,19 +18,22 @@ from geodamage.models.card import Card
 from geodamage.models.encoder import onnx_encoder
 from geodamage.models.folder import CARD, DEFAULT, Model, load_model, save_model
 from geodamage.models.head import Floats
-from geodamage.models.networks import build_network
-from geodamage.models.networks.base import Network
+from geodamage.models.networks import build_network, full_settings
+from geodamage.models.networks.base import HeadLayers, Network
 from geodamage.models.networks.loading import load_network
 from geodamage.store.folder import writing
+from geodamage.training.checkpoint import History
 from geodamage.training.class_folders import DESCRIPTION, read_datasets
 from geodamage.training.classifier import Images, metrics, split_images, train_classifier
 from geodamage.training.export import RANGE_SAMPLES, export
-from geodamage.training.fit import Schedule
 from geodamage.training.paper_augment import Augmentation
 from geodamage.training.pretrained import load_pretrained
+from geodamage.training.rate_floor import rates_hold
+from geodamage.training.schedule import Schedule
 from geodamage.workflows.mapping import Progress, silent
 
 COVER_PATH = ("stem", "branches", "decoder")
+TERMS = "Those of its datasets."
 
 
 class Training(Table):
@@ -43,8 +46,18 @@ class Training(Table):
     init: ModelName | None = None
     unfreeze: bool = False
     pretrained: bool = True
-    fit: Schedule = Schedule(epochs=20, learning_rate=3e-4, patience=5)
+    fit: Schedule = Schedule()
     augment: Augmentation = Augmentation()
+
+    @property
+    def name(self) -> str:
+        return Path(self.output).resolve().name
+
+
+class Splits(NamedTuple):
+    train: Images
+    validation: Images
+    test: Images
 
 
 def train(job: Training, progress: Progress = silent) -> dict[str, Any]:
@@ -54,95 +67,62 @@ def train(job: Training, progress: Progress = silent) -> dict[str, Any]:
         raise OutputError(
             f"{folder}: already holds a model, which is never written over. Choose another -o."
         )
-    table, classes = read_datasets(job.datasets, job.fit.seed)
     first = load_model(job.init) if job.init else None
+    classes, splits = _splits(job)
+    torch.manual_seed(job.fit.seed)
+    network, card = _continued(job, first, classes) if first else _fresh(job, classes, splits.train)
+    schedule = replace(job.fit, frozen=job.fit.frozen + (COVER_PATH if card.cover else ()))
+    checkpoint = folder / f"checkpoint-{_job_digest(job, card, first, splits)}.safetensors"
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        history = train_classifier(
+            network, splits.train, splits.validation, schedule, job.augment, checkpoint, progress
+        )
+        model = export(network, card, splits.train.spread(RANGE_SAMPLES))
+        found = _report(model, first, splits, history, folder)
+        training = {
+            "datasets": [Path(dataset).resolve().name for dataset in job.datasets],
+            "images": len(splits.train.paths),
+            "fit": asdict(schedule),
+        }
+        floor = rates_hold(model, splits.train)
+        card = replace(card, rate_floor=floor, training=card.training | training, accuracy=found)
+        save_model(replace(model, card=card), folder)
+        for stale in folder.glob("checkpoint-*.safetensors"):
+            stale.unlink()
+    return found
+
+
+def _splits(job: Training) -> tuple[list[str], Splits]:
+    table, classes = read_datasets(job.datasets, job.fit.seed)
     ours = any(Path(dataset, DESCRIPTION).exists() for dataset in job.datasets)
-    if set(classes) <= set(TILE_CLASSES) and (ours or first):
+    if set(classes) <= set(TILE_CLASSES) and (ours or job.init):
         if missing := {SLIGHT, SEVERE} - set(table["class"][table.split == "train"]):
             raise InputError(
                 f"{job.datasets[0]}: has no {min(missing)} sample to train on, so the model would "
                 "unlearn it. Label some."
             )
         classes = list(TILE_CLASSES)
-    splits = {name: split_images(table, classes, name) for name in ("train", "validation", "test")}
-    scored = next((name for name in ("test", "validation") if splits[name].paths), None)
-    if scored is None or not splits["train"].paths:
+    splits = Splits._make(split_images(table, classes, name) for name in Splits._fields)
+    if not (splits.train.paths and (splits.test.paths or splits.validation.paths)):
         raise InputError(
             f"{job.datasets[0]}: has too few images to train and to test on. Add more."
         )
-
-    torch.manual_seed(job.fit.seed)
-    network, card, started_from = _start(job, first, classes)
-    schedule = replace(job.fit, frozen=job.fit.frozen + (COVER_PATH if card.cover else ()))
-    # A checkpoint serves only the same job on the same files.
-    files = [(str(path.resolve()), path.stat().st_mtime_ns) for path in table.path]
-    same_job = repr(
-        (
-            job.model_dump(exclude={"datasets", "output"}),
-            first and first.digest,
-            started_from,
-            files,
-        )
-    )
-    checkpoint = (
-        folder / f"checkpoint-{hashlib.sha256(same_job.encode()).hexdigest()[:12]}.safetensors"
-    )
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        history = train_classifier(
-            network,
-            splits["train"],
-            splits["validation"],
-            schedule,
-            job.augment,
-            checkpoint,
-            progress,
-        )
-        spread = np.linspace(0, len(splits["train"].paths) - 1, RANGE_SAMPLES).astype(int)
-        model = export(
-            network, card, [splits["train"].sample(index) for index in np.unique(spread)]
-        )
-        chances, labels = _chances(model, splits[scored]), splits[scored].labels
-        found = metrics(chances, labels) | {
-            "split": scored,
-            "classes": classes,
-            "started_from": started_from,
-        }
-        if first and first.card.classes == classes:
-            found["accuracy_before"] = metrics(_chances(first, splits[scored]), labels)["accuracy"]
-        page = training_report(
-            card.name, classes, history, found, chances.max(1), chances.argmax(1) == labels
-        )
-        (folder / "report.html").write_text(page, "utf-8")
-        (folder / "metrics.json").write_text(json.dumps(found | {"history": history}, indent=2))
-        training = {
-            "datasets": [Path(dataset).resolve().name for dataset in job.datasets],
-            "images": len(splits["train"].paths),
-            "started_from": started_from,
-            "terms": " ".join(
-                filter(
-                    None,
-                    ["Those of its datasets.", first.card.training.get("terms") if first else None],
-                )
-            ),
-            "fit": asdict(schedule),
-        }
-        save_model(replace(model, card=replace(card, training=training, accuracy=found)), folder)
-        for stale in folder.glob("checkpoint-*.safetensors"):
-            stale.unlink()
-    return found
+    return classes, splits
 
 
-def _start(job: Training, first: Model | None, classes: list[str]) -> tuple[Network, Card, str]:
-    """Return the network to train, its card, and where its weights come from."""
-    name = Path(job.output).resolve().name
-    if first is None:
-        arch = job.arch or DEFAULT
-        # Class labels cannot teach a cover map, so the model borrows the default's.
-        settings = ({"cover": False} if arch == DEFAULT else {}) | job.settings
-        network = build_network(arch, len(classes), settings)
-        source = (job.pretrained and load_pretrained(network)) or "random weights"
-        return network, Card(name, arch, settings, classes, dropout=network.dropout), source
+def _fresh(job: Training, classes: list[str], images: Images) -> tuple[Network, Card]:
+    arch = job.arch or DEFAULT
+    # Class labels cannot teach a cover map, so the model borrows the default's.
+    settings = full_settings(arch, job.settings | ({"cover": False} if arch == DEFAULT else {}))
+    network = build_network(arch, len(classes), settings)
+    source = (job.pretrained and load_pretrained(network, images.draw)) or "random weights"
+    training = {"started_from": source, "terms": TERMS}
+    card = Card(job.name, arch, settings, classes, dropout=network.dropout, training=training)
+    return network, card
+
+
+def _continued(job: Training, first: Model, classes: list[str]) -> tuple[Network, Card]:
     card = first.card
     if job.settings or job.arch not in (None, card.architecture):
         raise InputError(
@@ -151,22 +131,44 @@ def _start(job: Training, first: Model | None, classes: list[str]) -> tuple[Netw
         )
     network = load_network(first)
     if card.classes != classes:
-        network.head[-1] = torch.nn.Linear(first.head.weight.shape[1], len(classes))
-    # The cover map stays true only while all that draws it is frozen.
-    cover = card.cover if card.classes == classes and not job.unfreeze else None
-    return (
-        network,
-        Card(
-            name,
-            card.architecture,
-            card.settings,
-            classes,
-            cover,
-            dropout=card.dropout,
-            learned_blocks=card.learned_blocks,
-        ),
-        card.name,
+        hidden, width = first.head.hidden_weight.shape
+        network.head = HeadLayers(width, hidden, len(classes), network.dropout)
+    terms = f"{TERMS} {card.training.get('terms', '').removeprefix(TERMS).strip()}".strip()
+    return network, replace(
+        card,
+        name=job.name,
+        classes=classes,
+        # The cover map stays true only while all that draws it is frozen.
+        cover=card.cover if card.classes == classes and not job.unfreeze else None,
+        confidence=Card.confidence,
+        training={"started_from": card.name, "terms": terms},
     )
+
+
+def _job_digest(job: Training, card: Card, first: Model | None, splits: Splits) -> str:
+    """A checkpoint serves only the same job on the same files."""
+    files = [(path.resolve(), path.stat().st_mtime_ns) for part in splits for path in part.paths]
+    facts = job.model_dump(exclude={"datasets", "output"}), card, first and first.digest, files
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
+
+
+def _report(
+    model: Model, first: Model | None, splits: Splits, history: History, folder: Path
+) -> dict[str, Any]:
+    """Score the exported model, as `map` will run it, and write the report."""
+    card, scored = model.card, "test" if splits.test.paths else "validation"
+    images: Images = getattr(splits, scored)
+    chances = _chances(model, images)
+    found = metrics(chances, images.labels)
+    found |= {"split": scored, "classes": card.classes}
+    found["started_from"] = card.training["started_from"]
+    if first and first.card.classes == card.classes:
+        found["accuracy_before"] = metrics(_chances(first, images), images.labels)["accuracy"]
+    right = chances.argmax(1) == images.labels
+    page = training_report(card.name, card.classes, history, found, chances.max(1), right)
+    (folder / "report.html").write_text(page, "utf-8")
+    (folder / "metrics.json").write_text(json.dumps(found | {"history": history}, indent=2))
+    return found
 
 
 def _chances(model: Model, images: Images) -> Floats:

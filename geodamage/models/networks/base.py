@@ -1,8 +1,9 @@
 """What every architecture gives: a vector a tile, and the head that turns it into classes."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -10,11 +11,30 @@ from geodamage.classes import WINDOW_PX
 from geodamage.models.card import MEAN, STD
 from geodamage.models.head import DROPOUT
 
+# The kinds of number in an architecture's settings.
+Size = Annotated[int, Field(ge=1, le=4096)]
+Depth = Annotated[int, Field(ge=1, le=64)]
+
 
 class Encoding(NamedTuple):
     vectors: Tensor  # (windows, tiles, width)
     cover: Tensor | None  # (windows, 4, 28, 28) logits, from networks that draw a cover map
     tokens: Tensor  # the last feature map, to distil into: one a window, or one a tile
+
+
+class HeadLayers(nn.Sequential):
+    """The layers that models.head runs in NumPy."""
+
+    direct: Tensor  # learned by `refit` alone
+
+    def __init__(self, width: int, hidden: int, classes: int, dropout: float) -> None:
+        layers = nn.Linear(width, hidden), nn.GELU("tanh"), nn.Dropout(dropout)
+        super().__init__(*layers, nn.Linear(hidden, classes))
+        self.register_buffer("direct", torch.zeros(classes, width), persistent=False)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        logits: Tensor = super().forward(vectors)  # type: ignore[no-untyped-call]
+        return logits + vectors @ self.direct.T
 
 
 class Network(nn.Module):
@@ -29,18 +49,15 @@ class Network(nn.Module):
         self.register_buffer("mean", 255 * torch.tensor(MEAN * WINDOW_PX), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(STD * WINDOW_PX), persistent=False)
         self.dropout = dropout
-        # models.head runs these same layers in NumPy.
-        self.head = nn.Sequential(
-            nn.Linear(width, hidden),
-            nn.GELU("tanh"),
-            nn.Dropout(dropout),
-            nn.Linear(hidden, classes),
-        )
+        self.head = HeadLayers(width, hidden, classes, dropout)
 
     def forward(self, windows: Tensor, masks: Tensor) -> Encoding:
         """Encode (n, 224, 224, 3) windows of 0-255 under (n, tiles, 28, 28) masks of 0-1."""
+        return self.encode(self.normalised(windows), masks)
+
+    def normalised(self, windows: Tensor) -> Tensor:
         rows = (windows.flatten(2).float() - self.mean) / self.std
-        return self.encode(rows.view_as(windows).permute(0, 3, 1, 2), masks)
+        return rows.view_as(windows).permute(0, 3, 1, 2)
 
     def encode(self, images: Tensor, masks: Tensor) -> Encoding:
         raise NotImplementedError
@@ -54,11 +71,15 @@ class TileNetwork(Network):
         self.size = size
 
     def encode(self, images: Tensor, masks: Tensor) -> Encoding:
-        if self.size != WINDOW_PX:
-            images = F.interpolate(images, size=self.size, mode="bilinear")
-        shown = F.interpolate(masks.clamp(max=1), size=self.size, mode="bilinear")
+        images, shown = self.resized(images), self.resized(masks.clamp(max=1))
         vectors, tokens = self.encode_tiles((images[:, None] * shown[:, :, None]).flatten(0, 1))
         return Encoding(vectors.unflatten(0, masks.shape[:2]), None, tokens)
+
+    def resized(self, images: Tensor) -> Tensor:
+        if images.shape[-1] == self.size:
+            return images
+        resized: Tensor = F.interpolate(images, size=self.size, mode="bilinear")
+        return resized
 
     def encode_tiles(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Return a vector and a map of tokens for each image."""

@@ -1,9 +1,9 @@
 """The papers' baselines, from the `transformers` library (the `research` extra)."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from geodamage.classes import WINDOW_PX
 from geodamage.errors import ModelError
@@ -28,7 +28,7 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
 
 @dataclass(frozen=True)
 class BaselineSettings:
-    family: str
+    family: Literal["resnet", "efficientnet", "vit"]
     config: dict[str, Any] | None = None  # changes to the shape, which rule out pretrained weights
 
 
@@ -54,6 +54,11 @@ class Baseline(TileNetwork):
             {"add_pooling_layer": False, "attn_implementation": "eager"} if vit else {}
         )
         self.backbone = AutoModel.from_config(config, **self.options)
+        if settings.family == "efficientnet":
+            # The library starts even its batch norms near zero, and no gradient gets through.
+            for layer in self.backbone.modules():
+                if isinstance(layer, nn.Conv2d | nn.BatchNorm2d):
+                    layer.reset_parameters()
 
     def encode_tiles(self, images: Tensor) -> tuple[Tensor, Tensor]:
         tokens: Tensor = self.backbone(images).last_hidden_state

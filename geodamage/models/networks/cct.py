@@ -1,5 +1,6 @@
 """The Cross Conv-Transformer. Its branches run once a window, and its fusion once a tile."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from geodamage.classes import BUILDING, COVER, RUBBLE, UNSEEN
-from geodamage.models.networks.base import Encoding, Network
+from geodamage.models.networks.base import Depth, Encoding, Network, Size
 from geodamage.models.networks.conv_transformer import (
     ConvTransformerBlock,
     CrossAttention,
@@ -25,20 +26,35 @@ class CctSettings:
     """The defaults are the compact network. Sequences have one entry a stage."""
 
     stem: bool = True  # a shared ResNet stem, which the cover map needs
-    kernels: tuple[int, ...] = (1,)
-    strides: tuple[int, ...] = (1,)
-    window_widths: tuple[int, ...] = (128,)
-    window_depths: tuple[int, ...] = (2,)
-    grid_widths: tuple[int, ...] = (96,)
-    grid_depths: tuple[int, ...] = (1,)
-    head_width: int = 32
-    group: int = 7  # tokens along a window or a grid
-    expansion: int = 2
-    fusion_width: int = 64
-    fusion_heads: int = 4
+    kernels: tuple[Size, ...] = (1,)
+    strides: tuple[Size, ...] = (1,)
+    window_widths: tuple[Size, ...] = (128,)
+    window_depths: tuple[Depth, ...] = (2,)
+    grid_widths: tuple[Size, ...] = (96,)
+    grid_depths: tuple[Depth, ...] = (1,)
+    head_width: Size = 32
+    group: Size = 7  # tokens along a window or a grid
+    expansion: Size = 2
+    fusion_width: Size = 64
+    fusion_heads: Size = 4
     branches: tuple[Reach, ...] = ("window", "grid")
     fusion: Literal["cross-attention", "concatenation"] = "cross-attention"
     cover: bool = True
+
+    def __post_init__(self) -> None:
+        widths = self.window_widths + self.grid_widths
+        stages = [self.strides, self.window_widths, self.window_depths, self.grid_widths]
+        if {len(values) for values in [*stages, self.grid_depths]} != {len(self.kernels) or -1}:
+            raise ValueError("kernels, strides, widths and depths each need one entry a stage")
+        if self.fusion_width % self.fusion_heads or any(w % self.head_width for w in widths):
+            raise ValueError("head_width must divide each width, and fusion_heads fusion_width")
+        token_px = math.prod(self.strides) * (16 if self.stem else 1)
+        if token_px not in (8, 16, 32) or not all(kernel % 2 for kernel in self.kernels):
+            raise ValueError("kernels must be odd, and strides give a token every 8, 16 or 32 px")
+        if self.cover and not (self.stem and token_px == 16):
+            raise ValueError("the cover map needs the stem, and strides of 1")
+        if not self.branches:
+            raise ValueError("branches must name window, grid or both")
 
 
 PAPER = {

@@ -26,6 +26,7 @@ def load_network(model: Model) -> Network:
         load(model.weights)
         | {f"head.{name}": torch.tensor(array) for name, array in layers.items()}
     )
+    network.head.direct = torch.tensor(head.direct)
     return network.eval()
 
 
@@ -34,7 +35,7 @@ def head_of(network: Network) -> Head:
     a, b, c, d = (
         layers[f"{i}.{name}"].cpu().numpy().copy() for i in (0, 3) for name in ("weight", "bias")
     )
-    return Head(a, b, c, d, np.zeros((len(d), a.shape[1]), np.float32))
+    return Head(a, b, c, d, network.head.direct.cpu().numpy().copy())
 
 
 def torch_encoder(model: Model, device: str) -> Encoder:

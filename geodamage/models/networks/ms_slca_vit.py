@@ -1,30 +1,42 @@
 """MS-SLCA-ViT: a multi-scale tokenizer, and scene and local streams joined by cross-attention."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from geodamage.classes import WINDOW_PX
 from geodamage.models.head import DROPOUT
 from geodamage.models.networks.attention import attend, attention_weights, feed_forward
-from geodamage.models.networks.base import TileNetwork
+from geodamage.models.networks.base import Depth, Size, TileNetwork
 
 
 @dataclass(frozen=True)
 class SlcaSettings:
     """The defaults are the paper's network. Its ablations change the last four."""
 
-    size: int = 128
-    width: int = 128
-    depth: int = 6
-    heads: int = 4
-    top_k: int = 16
-    patches: tuple[int, ...] = (8, 16, 32)
+    size: Annotated[int, Field(ge=1, le=WINDOW_PX)] = 128
+    width: Size = 128
+    depth: Depth = 6
+    heads: Size = 2
+    top_k: Size = 16
+    patches: Annotated[tuple[Size, ...], Field(min_length=1)] = (8, 16, 32)
     scale_fusion: Literal["gate", "none", "pyramid"] = "gate"
     local_stream: bool = True
-    dropout: float = DROPOUT
+    dropout: Annotated[float, Field(ge=0, lt=1)] = DROPOUT
+
+    def __post_init__(self) -> None:
+        if self.width % self.heads or any(self.size % patch for patch in self.patches):
+            raise ValueError("heads must divide width, and each of the patches must divide size")
+        if len(set(self.patches)) < len(self.patches) or self.top_k > self.tokens:
+            raise ValueError("patches must differ, and make at least top_k tokens")
+
+    @property
+    def tokens(self) -> int:
+        return sum((self.size // patch) ** 2 for patch in self.patches)
 
 
 class PatchBranch(nn.Module):
@@ -48,7 +60,8 @@ class MultiScaleTokenizer(nn.Module):
     def __init__(self, settings: SlcaSettings) -> None:
         super().__init__()
         width, scales = settings.width, len(settings.patches)
-        self.branches = nn.ModuleList(PatchBranch(patch, width) for patch in settings.patches)
+        self.patches = {patch: PatchBranch(patch, width) for patch in settings.patches}
+        self.branches = nn.ModuleList(self.patches.values())
         layers = (
             nn.Linear(scales * width, width),
             nn.GELU(),
@@ -123,9 +136,8 @@ class MsSlcaVit(TileNetwork):
         super().__init__(streams * width, classes, width, settings.dropout, settings.size)
         self.settings = settings
         self.tokenizer = MultiScaleTokenizer(settings)
-        count = sum((settings.size // patch) ** 2 for patch in settings.patches)
         self.class_token = nn.Parameter(0.02 * torch.randn(1, 1, width))
-        self.positions = nn.Parameter(0.02 * torch.randn(1, 1 + count, width))
+        self.positions = nn.Parameter(0.02 * torch.randn(1, 1 + settings.tokens, width))
         self.blocks = nn.ModuleList(SlcaBlock(settings) for _ in range(settings.depth))
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(streams))
 

@@ -1,0 +1,49 @@
+"""Which pixels of a file show ground. A gap that passed for ground could hide a collapse.
+
+GDAL's own mask heeds only one of no-data, alpha and a mask band, and alpha only in some files.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from rasterio import DatasetReader
+from rasterio.enums import ColorInterp, MaskFlags
+from scipy import ndimage
+
+WIDEST_SHADOW_M, STEP_M = 30, 2
+
+
+def read_shown(
+    source: DatasetReader, bands: tuple[int, ...], pixel_m: float, **where: Any
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Return (3, rows, columns) values, and where they show ground. pixel_m is as they are read."""
+    values = source.read(bands, **where)
+    shown = np.ones(values.shape[1:], bool)
+    if values.dtype.kind == "f":
+        shown &= np.isfinite(values).all(0)
+    if ColorInterp.alpha in source.colorinterp:
+        shown &= source.read(source.colorinterp.index(ColorInterp.alpha) + 1, **where) > 0
+    flags = source.mask_flag_enums[bands[0] - 1]
+    if MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags:
+        shown &= source.read_masks(bands[0], **where) > 0
+
+    # Black is a gap, tagged or not. But shadows reach 0 and roofs 255, and true gaps are wider.
+    blank = ~values.any(0)
+    if source.nodata == 255 and values.dtype == np.uint8:
+        blank |= values.min(0) == 255
+    elif source.nodata:
+        shown &= (values != source.nodata).any(0)
+    if (blank & shown).any():
+        shown &= ~_wide(blank | ~shown, pixel_m) | ~blank
+    return values, shown
+
+
+def _wide(gaps: NDArray[np.bool_], pixel_m: float) -> NDArray[np.bool_]:
+    """Find the gaps that a square fits in. One at the edge may go on, so the square may too."""
+    step = max(1, int(STEP_M / pixel_m))
+    size = int(WIDEST_SHADOW_M / pixel_m / step) | 1
+    coarse = ndimage.grey_opening(np.pad(gaps[::step, ::step], size, constant_values=True), size)
+    coarse = ndimage.maximum_filter(coarse[size:-size, size:-size], 3)
+    wide: NDArray[np.bool_] = coarse.repeat(step, 0).repeat(step, 1)
+    return wide[: gaps.shape[0], : gaps.shape[1]]

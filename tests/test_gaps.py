@@ -1,0 +1,92 @@
+"""However a file marks a gap, and however it must be resampled, the gap is not ground."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+import rasterio
+import rasterio.shutil
+from helpers import write_image
+from rasterio.errors import RasterioError
+from rasterio.transform import Affine, from_origin
+
+from geodamage.inputs.imagery import read_pixels
+from geodamage.inputs.scenes import open_imagery
+
+WEST, NORTH, SIDE_M = 500_000, 3_900_000, 100
+RGB = ["red", "green", "blue"]
+# Each form's type and no-data value, and what marks its gap.
+FORMS = [
+    *product(["uint8"], [None, 0, 255], ["alpha", "fifth band", "mask"]),
+    *product(["uint16"], [None, 65535], ["alpha", "fifth band", "mask"]),
+    *product(["float32"], [None, -9999], ["alpha", "mask", "nan"]),
+    ("int16", -32768, "no-data"),
+    ("uint16", 65535, "no-data"),
+]
+GRIDS = {"copied": 0.5, "warped": 0.4, "averaged": 0.125, "with overviews": 0.125}
+
+
+def scene(path, dtype, nodata, marker, pixel_m, gap_m=12):
+    size = round(SIDE_M / pixel_m)
+    pixels = np.random.default_rng(0).integers(60, 200, (3, size, size)).astype(dtype)
+    shown = np.ones((1, size, size), bool)
+    shown[:, *[slice(round(40 / pixel_m), round((40 + gap_m) / pixel_m))] * 2] = False
+    alpha = (shown * 255).astype(dtype)
+    options = {
+        "alpha": {"pixels": np.r_[pixels, alpha], "tags": [*RGB, "alpha"]},
+        "fifth band": {
+            "pixels": np.r_[pixels, pixels[:1], alpha],
+            "tags": [*RGB, "undefined", "alpha"],
+        },
+        "mask": {"pixels": pixels, "mask": shown[0]},
+        "nan": {"pixels": np.where(shown, pixels, np.float32("nan"))},
+        "no-data": {"pixels": np.where(shown, pixels, nodata or 0).astype(dtype)},
+    }[marker]
+    grid = from_origin(WEST, NORTH, pixel_m, pixel_m)
+    return write_image(path, **options, nodata=nodata, crs="EPSG:32634", transform=grid)
+
+
+def seen(path):
+    """Return the valid pixels of the scene and 10 m around it."""
+    bounds = WEST - 10, NORTH - SIDE_M - 10, WEST + SIDE_M + 10, NORTH + 10
+    return read_pixels(open_imagery([path]), bounds).valid
+
+
+def assert_gap(valid, gap_m):
+    wanted = np.pad(np.ones((200, 200), bool), 20)
+    wanted[100 : 100 + 2 * gap_m, 100 : 100 + 2 * gap_m] = False
+    assert np.array_equal(valid, wanted)
+
+
+@pytest.mark.parametrize("grid", GRIDS)
+def test_every_marked_gap_is_unseen(tmp_path, grid):
+    for number, form in enumerate(FORMS):
+        path = scene(tmp_path / f"{number}.tif", *form, GRIDS[grid])
+        if grid == "with overviews":  # in a file beside it, where an inner mask gets none
+            with rasterio.Env(TIFF_USE_OVR=True), rasterio.open(path, "r+") as image:
+                image.build_overviews([2, 4])
+        assert_gap(seen(path), 12)
+
+
+@pytest.mark.parametrize("pixel_m", [0.5, 0.4, 0.125])
+@pytest.mark.parametrize("nodata", [None, 0, 255])
+def test_wide_blanks_are_gaps_and_narrow_ones_are_shadows_or_roofs(tmp_path, nodata, pixel_m):
+    assert_gap(seen(scene(tmp_path / "a.tif", "uint8", nodata, "no-data", pixel_m, 36)), 36)
+    assert_gap(seen(scene(tmp_path / "b.tif", "uint8", nodata, "no-data", pixel_m, 12)), 0)
+
+
+def test_a_truncated_png_is_unreadable(tmp_path):
+    path = tmp_path / "a.png"
+    rasterio.shutil.copy(scene(tmp_path / "a.tif", "uint8", None, "alpha", 0.5), path, "PNG")
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 4 // 5])
+    with pytest.raises(RasterioError):
+        seen(path)
+
+
+def test_a_scene_across_the_date_line_is_read_whole(tmp_path):
+    grid = Affine(5e-6, 0, 179.999, 0, -5e-6, -16.8)
+    pixels = np.full((3, 200, 400), 99, "uint8")
+    imagery = open_imagery([write_image(tmp_path / "a.tif", pixels, crs=4326, transform=grid)])
+    west, south, east, north = imagery.outline.bounds
+    for x in (west + 10, east - 30):
+        assert read_pixels(imagery, (x, south + 10, x + 20, north - 10)).valid.all()
