@@ -21,6 +21,7 @@ from transformers import AutoModel
 
 from geodamage.assessment.accuracy import calibration_error
 from geodamage.assessment.blocks import unit_of
+from geodamage.assessment.vote import block_chances
 from geodamage.classes import GRADES, PIXEL_M, WINDOW_PX
 from geodamage.inputs.imagery import read_pixels
 from geodamage.inputs.scenes import open_imagery
@@ -61,16 +62,11 @@ def confidence_figures(damage_map):
     blocks, truth = blocks[graded], reference.reference.to_numpy()[graded]
     confidence, right = blocks.confidence.to_numpy(float), blocks.damage.to_numpy() == truth
     fifth = np.argsort(confidence)[: round(len(confidence) / 5)]
-    tiles = damage_map.tiles.assign(
-        hit=lambda t: t.weight * (t.p_moderate + t.p_severe) / (1 - t.p_background)
-    )
-    sums = tiles.groupby("block_id")[["hit", "weight"]].sum().loc[blocks.block_id]
+    slight = block_chances(damage_map.tiles).slight[blocks.block_id]
     return {
         "errors_in_least_confident_fifth": (~right[fifth]).sum() / (~right).sum(),
         "calibration_error": calibration_error(confidence, right),
-        "auroc_of_graded_by_own_probabilities": roc_auc_score(
-            truth != GRADES[0], sums.hit / sums.weight
-        ),
+        "auroc_of_graded_by_own_probabilities": roc_auc_score(truth != GRADES[0], -slight),
     }
 
 

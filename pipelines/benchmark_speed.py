@@ -38,7 +38,8 @@ from geodamage.models.encoder import onnx_encoder
 from geodamage.models.folder import load_model
 from geodamage.models.networks import build_network
 from geodamage.models.networks.loading import torch_encoder
-from geodamage.workflows.survey import Request, survey
+from geodamage.workflows.request import Request
+from geodamage.workflows.survey import survey
 
 
 def say(name, **figures):

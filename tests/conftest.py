@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import DISTRICTS, ORTHO, REFERENCE, ROADS, dask_cluster, layer, run
+from helpers import REFERENCE, TOWN, dask_cluster, layer, run
 from hypothesis import settings
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
@@ -33,20 +33,7 @@ def map_town(scheduler, tmp_path):
 def sample(scheduler, tmp_path_factory):
     """The sample town's outputs. Tests that change them use `folder`."""
     output = tmp_path_factory.mktemp("sample") / "out"
-    run(
-        "map",
-        ORTHO,
-        "--roads",
-        ROADS,
-        "--admin",
-        DISTRICTS,
-        "--reference",
-        REFERENCE,
-        "--scheduler",
-        scheduler,
-        "-o",
-        output,
-    )
+    run("map", *TOWN, "--reference", REFERENCE, "--scheduler", scheduler, "-o", output)
     return output
 
 

@@ -199,6 +199,14 @@ def finer_with_overviews(source, folder):
     return [path]
 
 
+def coarser(source, path, pixel_m):
+    with rasterio.open(source) as image:
+        shape = tuple(int(side * image.res[0] / pixel_m) for side in image.shape)
+        grid = image.transform * Affine.scale(image.width / shape[1], image.height / shape[0])
+        pixels = image.read(out_shape=shape, resampling=Resampling.average)
+        return write_image(path, pixels, crs=image.crs, transform=grid)
+
+
 @close
 def control_points(source, folder):
     pixels, place = read_image(source)

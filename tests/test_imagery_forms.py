@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from helpers import ORTHO, TOWN, layer, read_image, write_image
 from imagery_forms import CLOSE, EXACT, padded
+from rasterio.transform import from_origin
 
 from geodamage.inputs.imagery import read_pixels
 from geodamage.inputs.scenes import open_imagery
@@ -42,6 +43,15 @@ def test_one_stretch_serves_every_window(tmp_path):
     assert np.array_equal(
         read_pixels(imagery, (west, north - 50, west + 50, north)).rgb, whole[:100, :100]
     )
+
+
+def test_three_centimetre_pixels_are_averaged_not_picked(tmp_path):
+    stripes = np.zeros((3, 1500, 1500), "uint8") + np.uint8([40, 200] * 750)
+    grid = from_origin(500_000, 3_900_000, 0.03, 0.03)
+    imagery = open_imagery([write_image(tmp_path / "a.tif", stripes, crs=32634, transform=grid)])
+    found = read_pixels(imagery, imagery.outline.bounds)
+    assert found.valid.shape == (90, 90) and found.valid.all()
+    assert np.abs(found.rgb.astype(int) - 120).max() <= 4
 
 
 def test_panchromatic_is_mapped(map_town, clean, tmp_path):

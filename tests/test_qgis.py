@@ -24,20 +24,8 @@ def session(scheduler, clean, tmp_path_factory):
     roads.assign(damage_gra=["Destroyed", *["No visible damage"] * (len(roads) - 1)]).to_file(
         folder / "roads.gpkg"
     )
-    run(
-        "map",
-        ORTHO,
-        "--roads",
-        folder / "roads.gpkg",
-        "--admin",
-        DISTRICTS,
-        "--reference",
-        REFERENCE,
-        "--scheduler",
-        scheduler,
-        "-o",
-        folder,
-    )
+    town = ORTHO, "--roads", folder / "roads.gpkg", "--admin", DISTRICTS, "--reference", REFERENCE
+    run("map", *town, "--scheduler", scheduler, "-o", folder)
     edited = clean.index[clean.damage == "slight"][:2]
     script = [
         SYSTEM_PYTHON,

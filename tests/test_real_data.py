@@ -4,7 +4,7 @@ import geopandas as gpd
 import numpy as np
 import pytest
 from helpers import classes_at, layer, read_image, refusal, run, write_image
-from imagery_forms import CLOSE
+from imagery_forms import CLOSE, coarser
 from rasterio.features import geometry_mask
 
 from geodamage.inputs.imagery import read_pixels
@@ -69,16 +69,24 @@ def test_rubble_across_the_street_changes_no_intact_block(antakya, map_town, tmp
     assert np.mean(changed) <= 0.02
 
 
-@pytest.mark.parametrize("form", ["eleven_bits_in_sixteen", "web_mercator", "rotated"])
-def test_resampled_and_stretched_forms(antakya, map_town, tmp_path, form):
+def agreement(antakya, map_town, *image):
     town, folder = antakya
     clean = layer(folder / "ortho").query("damage in @GRADES")
-    blocks = layer(
-        map_town(*CLOSE[form](town / "ortho.tif", tmp_path), "--roads", town / "roads.gpkg")
-    )
-    agreement = (classes_at(blocks, clean) == clean.damage).mean()
-    print(f"{form}: {agreement:.3f} of {len(clean)}")
-    assert agreement >= 0.95
+    blocks = layer(map_town(*image, "--roads", town / "roads.gpkg"))
+    share = (classes_at(blocks, clean) == clean.damage).mean()
+    print(f"{share:.3f} of {len(clean)}")
+    return share
+
+
+@pytest.mark.parametrize("form", ["eleven_bits_in_sixteen", "web_mercator", "rotated"])
+def test_resampled_and_stretched_forms(antakya, map_town, tmp_path, form):
+    assert agreement(antakya, map_town, *CLOSE[form](antakya[0] / "ortho.tif", tmp_path)) >= 0.95
+
+
+@pytest.mark.parametrize(("pixel_m", "least"), [(0.75, 0.95), (1, 0.94), (1.5, 0.9)])
+def test_coarser_pixels(antakya, map_town, tmp_path, pixel_m, least):
+    image = coarser(antakya[0] / "ortho.tif", tmp_path / "a.tif", pixel_m)
+    assert agreement(antakya, map_town, image) >= least
 
 
 def test_real_cloud_and_no_data_are_not_assessed(real_data, map_town, tmp_path):

@@ -14,8 +14,7 @@ from geodamage.classes import CELL_M
 from geodamage.models.card import CoverCalibration
 from geodamage.store.chunks import EncodedChunk
 
-# A smaller or narrower part of a patch has spilled across the street, and is no collapse of its
-# own.
+# A smaller or narrower part of a patch has only spilled across the street.
 SPILL_M2, SPILL_WIDTH_M = 60, 5
 
 

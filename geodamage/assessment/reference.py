@@ -47,9 +47,8 @@ def reference_blocks(grades: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd.
     else:
         reference = (hit / (hit + standing)).map(grade)
         doubtful = ((hit + counts[POSSIBLE]) / (hit + standing)).map(grade) != reference
-        named = counts[
-            [*GRADES[::-1], *BLOCK_CLASSES[len(GRADES) :]]
-        ]  # a point that grades its block
+        # A point can also grade its whole block. The worst comes first, to win a tie.
+        named = counts[[*GRADES[::-1], *BLOCK_CLASSES[len(GRADES) :]]]
         reference = reference.mask(named.any(axis=1), named.idxmax(axis=1))
         doubtful &= ~named.any(axis=1)
     graded = (

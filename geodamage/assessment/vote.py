@@ -66,9 +66,8 @@ def grade_tiles(
         **chances.add_prefix("p_"),
     )
     if settings.rules == "paper":
-        share = (tiles.footprint_m2 / tiles.ground_m2 * tiles.area).groupby(tiles.window).transform(
-            "sum"
-        ) / WINDOW_M**2
+        footprint_m2 = tiles.footprint_m2 / tiles.ground_m2 * tiles.area
+        share = footprint_m2.groupby(tiles.window).transform("sum") / WINDOW_M**2
         kept = (share > settings.threshold) & (tiles.seen_m2 > 0)
         return tiles.assign(
             building_share=share, kept=kept, weight=1.0 * (kept & (tiles.damage != BACKGROUND))
@@ -119,6 +118,13 @@ def at_least(grades: pd.Series, rates: pd.Series) -> pd.Series:
     return grades.mask(floors.map(GRADES.index) > grades.map(GRADES.index), floors)
 
 
+def block_chances(tiles: pd.DataFrame) -> pd.DataFrame:
+    """Return each block's chance of each grade, by its id: the mean over its voting tiles."""
+    weights = tiles.weight / tiles[CHANCES].sum(axis=1).clip(lower=1e-12)
+    sums = tiles[CHANCES].mul(weights, axis=0).groupby(tiles.block_id).sum()
+    return sums.div(tiles.weight.groupby(tiles.block_id).sum(), axis=0).set_axis(GRADES, axis=1)
+
+
 def vote(
     blocks: gpd.GeoDataFrame,
     tiles: gpd.GeoDataFrame,
@@ -133,15 +139,10 @@ def vote(
         sums = values.groupby(layer.block_id).sum().reindex(blocks.block_id, fill_value=0)
         return sums.set_axis(blocks.index)
 
-    chances = (
-        tiles[CHANCES]
-        .div(tiles[CHANCES].sum(axis=1).clip(lower=1e-12), axis=0)
-        .set_axis(GRADES, axis=1)
-    )
-    marked = pd.DataFrame(ballots(chances.to_numpy()), tiles.index, GRADES)
+    marked = pd.DataFrame(ballots(tiles[CHANCES].to_numpy()), tiles.index, GRADES)
     votes = total(marked.mul(tiles.weight, axis=0))
     cast = votes.sum(axis=1)
-    chances = total(chances.mul(tiles.weight, axis=0)).div(cast, axis=0)
+    chances = block_chances(tiles).reindex(blocks.block_id).set_axis(blocks.index)
     sums = total(
         tiles[["seen_m2", "building_m2", "damaged_m2", "rubble_m2", "kept"]].assign(
             empty_m2=tiles[f"p_{BACKGROUND}"] * tiles.seen_m2,

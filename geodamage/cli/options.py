@@ -53,7 +53,7 @@ model = click.option(
     default="cct",
     show_default=True,
     metavar="NAME_OR_FOLDER",
-    help="cct, or a folder from train or refit.",
+    help="cct, ms-slca-vit, or a folder from train or refit.",
 )
 bands = click.option(
     "--bands",

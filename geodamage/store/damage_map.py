@@ -10,16 +10,9 @@ FORMAT = 1
 BLOCK_COLUMNS = [
     *("block_id", "damage", "verified", "damage_rate", "confidence", "review", "review_reason"),
     *("review_rank", "collapses", "building_m2", "damaged_m2", "seen_share", "buildings"),
-    *(
-        "damaged_buildings",
-        "unseen_buildings",
-        "streets",
-        "unit",
-        "latitude",
-        "longitude",
-        "votes_slight",
-    ),
-    *("votes_moderate", "votes_severe", "entropy", "kept_tiles", "extra_tiles", "verified_before"),
+    *("damaged_buildings", "unseen_buildings", "streets", "unit", "latitude", "longitude"),
+    *("votes_slight", "votes_moderate", "votes_severe", "entropy", "kept_tiles", "extra_tiles"),
+    "verified_before",
 ]
 NOTICE = "Graded by a model from overhead imagery. Not field validated."
 
@@ -40,10 +33,9 @@ class About:
     acquired: str | None = None
     credit: str | None = None
     learned_blocks: list[str] = field(default_factory=list)
-    block_columns: list[str] = field(
-        default_factory=list
-    )  # ours; any other was added by the analyst
-    layers: list[str] = field(default_factory=list)  # likewise
+    # Ours. Any other column or layer was added by the analyst.
+    block_columns: list[str] = field(default_factory=list)
+    layers: list[str] = field(default_factory=list)
     notice: str = NOTICE
     format: int = FORMAT
 

@@ -1,4 +1,4 @@
-"""Reading and writing `damage.gpkg`, which QGIS may have open all the while."""
+"""Reading and writing the layers of `damage.gpkg`."""
 
 import json
 import sqlite3
@@ -35,7 +35,7 @@ class LockedError(OutputError):
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (
@@ -65,7 +65,7 @@ def read_about(path: Path) -> About:
         raise OutputError(f"{path}: no such file. Give the folder that `geodamage map` wrote.")
     check_path(path)
     # Opening it with SQLite first also rolls back a write that was killed.
-    with _reading(path), closing(sqlite3.connect(path, timeout=LOCK_WAIT_S)) as database:
+    with reading(path), closing(sqlite3.connect(path, timeout=LOCK_WAIT_S)) as database:
         facts = {
             key: json.loads(value)
             for key, value in database.execute(f"SELECT key, value FROM {ABOUT}")
@@ -78,7 +78,7 @@ def read_about(path: Path) -> About:
 
 
 def layer_names(path: Path) -> list[str]:
-    with _reading(path):
+    with reading(path):
         return [name for name, _ in pyogrio.list_layers(path)]
 
 
@@ -86,7 +86,7 @@ def read_layer(path: Path, name: str, exact: bool = False) -> gpd.GeoDataFrame:
     """Read a layer. Whole numbers stay whole around gaps; with exact, every type is kept."""
     whole = {pa.int64(): pd.Int64Dtype(), pa.int32(): pd.Int32Dtype()}
     types = {"types_mapper": pd.ArrowDtype if exact else whole.get}
-    with _reading(path):
+    with reading(path):
         return pyogrio.read_dataframe(
             path, layer=name, use_arrow=True, arrow_to_pandas_kwargs=types
         )
@@ -99,7 +99,7 @@ def read_damage_map(path: Path) -> DamageMap:
         for name in layer_names(path)
         if name in LAYERS and name in about.layers
     }
-    with _reading(path):
+    with reading(path):
         # A polygon that the analyst drew or split off is no block, though its label is kept.
         blocks = layers["blocks"].dropna(subset=["block_id", "damage"])
         if blocks.block_id.duplicated().any():
@@ -140,10 +140,7 @@ def write_geopackage(path: Path, damage_map: DamageMap, others: Mapping[str, pd.
                 if name == STYLES
                 else {"DESCRIPTION": f"{about.provenance}. {about.notice}"},
             )
-    except (
-        RuntimeError,
-        sqlite3.OperationalError,
-    ) as error:  # the first is the base of pyogrio's errors
+    except (RuntimeError, sqlite3.OperationalError) as error:  # pyogrio's are RuntimeErrors
         raise OutputError(
             f"{path.parent}: cannot write the GeoPackage. Check that the disk has room."
         ) from error
@@ -169,52 +166,3 @@ def _feature_ids(block_ids: pd.Series) -> list[int]:
             number += 1
         numbers[number] = None
     return list(numbers)
-
-
-class Watched:
-    """An existing GeoPackage, to be rewritten only if nobody has saved to it meanwhile."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.database = sqlite3.connect(path, timeout=LOCK_WAIT_S)
-        self.version = self._version()
-
-    def _version(self) -> int:
-        with _reading(self.path):
-            return int(self.database.execute("PRAGMA data_version").fetchone()[0])
-
-    def close(self) -> None:
-        self.database.close()
-
-    def copy_to(self, path: Path) -> None:
-        try:
-            with closing(sqlite3.connect(path)) as copy:
-                self.database.backup(copy)
-                copy.execute("PRAGMA journal_mode = DELETE")  # QGIS turns WAL on while it edits
-        except sqlite3.OperationalError as error:
-            raise OutputError(f"{path.parent}: {error}. Check that the disk has room.") from error
-
-    def overwrite(self, new: Path) -> bool:
-        """Copy the new file in, in one transaction, unless this one has changed.
-
-        Renaming over it would leave QGIS editing a file that no longer exists.
-        """
-
-        def refuse_to_wait(status: int, remaining: int, total: int) -> None:
-            if status in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
-                raise sqlite3.OperationalError("database is locked")
-
-        try:
-            # Waiting for the lock comes before the check, so that an edit being saved is noticed.
-            self.database.executescript("BEGIN IMMEDIATE; ROLLBACK")
-            if self._version() != self.version:
-                return False
-            with closing(sqlite3.connect(new)) as source:
-                source.backup(self.database, progress=refuse_to_wait)
-        except sqlite3.OperationalError as error:
-            if "locked" in str(error):
-                raise LockedError(f"{self.path}: locked by another program.") from error
-            raise OutputError(
-                f"{self.path}: cannot be written ({error}). Check the disk."
-            ) from error
-        return True

@@ -79,12 +79,7 @@ def fill(
     verified = known.fillna(found.verified).astype("str")
     doubts = np.select(
         [verified.isna(), known.isna(), found.this_image.eq(False), found.alike < SAME_GROUND],
-        [
-            "",
-            NOT_A_CLASS,
-            ANOTHER_IMAGE,
-            "verified was given for another outline",
-        ],
+        ["", NOT_A_CLASS, ANOTHER_IMAGE, "verified was given for another outline"],
         "",
     )
     return blocks.assign(verified=verified, verified_before=verified), pd.Series(

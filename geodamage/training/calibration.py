@@ -10,8 +10,7 @@ from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 
 from geodamage.assessment.collapses import find_collapses
-from geodamage.assessment.settings import Settings
-from geodamage.assessment.vote import gather_tiles, grade_tiles
+from geodamage.assessment.vote import gather_tiles
 from geodamage.classes import GRADES, SLIGHT
 from geodamage.models.card import CoverCalibration
 from geodamage.models.folder import Model, cover_of
@@ -92,18 +91,7 @@ def _scaled(model: Model, counted: Sequence[LeftOut], pointed: Sequence[LeftOut]
 
 def _log_likelihood(ground: LeftOut, model: Model) -> float:
     """Allow for reference classes that no picture supports, as where houses were swept away."""
-    tiles = grade_tiles(
-        *gather_tiles(ground.chunks, ground.blocks.crs, cover_of(model).rubble_scale),
-        model,
-        Settings(),
-    )
-    votes = (
-        tiles[[f"p_{name}" for name in GRADES]]
-        .mul(tiles.weight, axis=0)
-        .groupby(tiles.block_id)
-        .sum()
-    )
     blocks = _graded(ground, model)
-    chances = votes.div(votes.sum(axis=1), axis=0).loc[blocks.block_id].to_numpy()
+    chances = blocks[list(GRADES)].to_numpy()
     right = chances[np.arange(len(blocks)), blocks.truth.map(GRADES.index).to_numpy(int)]
     return float(np.log((1 - SLIP) * right + SLIP / len(GRADES)).sum())

@@ -49,9 +49,8 @@ def _subfolders(folder: Path) -> list[Path]:
 def _list_images(folder: Path, seed: int) -> pd.DataFrame:
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder. Check the path.")
-    if (folder / DESCRIPTION).exists() and json.loads((folder / DESCRIPTION).read_bytes())[
-        "format"
-    ] > FORMAT:
+    ours = (folder / DESCRIPTION).exists()
+    if ours and json.loads((folder / DESCRIPTION).read_bytes())["format"] > FORMAT:
         raise InputError(f"{folder}: made by a later version of geodamage. Upgrade to use it.")
     splits = {
         path: SPLIT_NAMES[path.name.lower()]
@@ -70,7 +69,7 @@ def _list_images(folder: Path, seed: int) -> pd.DataFrame:
             f"{folder}: holds no class folders with images. Make one with `geodamage dataset`."
         )
     images = pd.DataFrame(rows, columns=["path", "class", "split"])
-    if (folder / DESCRIPTION).exists():
+    if ours:
         return images  # split by ground, which a random draw would spoil
     for split in ("test", "validation"):
         if split not in splits.values():

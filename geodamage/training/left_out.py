@@ -1,6 +1,6 @@
 """Ground that a model never saw, cut into blocks and encoded exactly as `map` would."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import geopandas as gpd
@@ -15,9 +15,9 @@ from geodamage.assessment.collapses import find_collapses
 from geodamage.assessment.encoding import encode_chunk
 from geodamage.assessment.settings import Settings
 from geodamage.assessment.tiles import chunk_corners, chunks
-from geodamage.assessment.vote import gather_tiles, grade_tiles, vote
+from geodamage.assessment.vote import block_chances, gather_tiles, grade_tiles, vote
 from geodamage.assessment.worker import job_encoder
-from geodamage.classes import GRADES, WINDOW_PX, grade
+from geodamage.classes import GRADES, SLIGHT, WINDOW_PX, grade
 from geodamage.inputs.imagery import read_pixels
 from geodamage.inputs.scenes import open_imagery
 from geodamage.inputs.wording import DAMAGED, DESTROYED, MEANINGS, fold
@@ -33,9 +33,8 @@ FOUND_WITHIN_M, EXPLAINED_WITHIN_M = 20, 40
 @dataclass(frozen=True)
 class LeftOut:
     name: str
-    blocks: (
-        gpd.GeoDataFrame
-    )  # with the reference: `rate` where buildings were counted, `destroyed`, `marked`
+    # With the reference: `rate` where buildings were counted, `destroyed` and `marked`.
+    blocks: gpd.GeoDataFrame
     points: gpd.GeoDataFrame  # graded buildings, with their `meaning`
     chunks: list[EncodedChunk]
 
@@ -84,18 +83,13 @@ def encode_ground(ground: Ground, model: Model, threads: int) -> LeftOut:
 
 
 def mapped(ground: LeftOut, model: Model) -> tuple[gpd.GeoDataFrame, gpd.GeoDataFrame]:
-    """Return the graded blocks, with the `truth` where there is one, and the collapses."""
-    cover = cover_of(model)
+    """Return the blocks, with each grade's chance and any `truth`, and the collapses."""
+    cover, settings = cover_of(model), Settings()
     tiles, vectors = gather_tiles(ground.chunks, ground.blocks.crs, cover.rubble_scale)
+    tiles = grade_tiles(tiles, vectors, model, settings)
     collapses = find_collapses(ground.chunks, ground.blocks, cover)
-    blocks = vote(
-        ground.blocks,
-        grade_tiles(tiles, vectors, model, Settings()),
-        collapses,
-        None,
-        model.card,
-        Settings(),
-    )
+    blocks = vote(ground.blocks, tiles, collapses, None, model.card, settings)
+    blocks = blocks.join(block_chances(tiles), on="block_id")
     return blocks.assign(truth=blocks.rate.map(grade, na_action="ignore")), collapses
 
 
@@ -130,6 +124,7 @@ def scores(ground: LeftOut, model: Model) -> dict[str, Any]:
     found = {
         "built_blocks": len(built),
         "collapse_auroc": roc_auc_score(built.destroyed, built.damaged_m2),
+        "own_collapse_auroc": roc_auc_score(built.destroyed, -built[SLIGHT].fillna(1)),
         "false_alarms": false_alarms(blocks),
         "collapse_recall": recall,
         "collapse_precision": precision,
@@ -141,7 +136,11 @@ def scores(ground: LeftOut, model: Model) -> dict[str, Any]:
             counted[counted.damage.isin(GRADES)],
         )
         found |= {name: agreement[name] for name in ("blocks", "kappa", "weighted_kappa")}
-        found["auroc"] = roc_auc_score(counted.truth != GRADES[0], counted.damage_rate.fillna(0))
+        found["auroc"] = roc_auc_score(counted.truth != SLIGHT, counted.damage_rate.fillna(0))
+        # A model may borrow its rates. These two are of its own classes alone.
+        found["own_auroc"] = roc_auc_score(counted.truth != SLIGHT, -counted[SLIGHT].fillna(1))
+        alone = mapped(ground, replace(model, card=replace(model.card, rate_floor=False)))[0]
+        found["own_kappa"] = figures(counted.truth, alone.damage[counted.index])["kappa"]
         found["calibration_error"] = calibration_error(
             graded.confidence.to_numpy(), (graded.damage == graded.truth).to_numpy()
         )

@@ -7,7 +7,7 @@ from geodamage.workflows.datasets import build_dataset
 from geodamage.workflows.mapping import map_damage
 from geodamage.workflows.planning import plan_map
 from geodamage.workflows.refitting import refit
+from geodamage.workflows.request import Request
 from geodamage.workflows.revising import evaluate, report
-from geodamage.workflows.survey import Request
 
 __all__ = ["Request", "build_dataset", "evaluate", "map_damage", "plan_map", "refit", "report"]

@@ -14,7 +14,7 @@ from geodamage.display.overview import overview
 from geodamage.errors import GeodamageError, InputError
 from geodamage.inputs.toml_file import Located, ModelName, Table, checked
 from geodamage.workflows.mapping import Progress, map_damage, silent
-from geodamage.workflows.survey import LAYERS, Export, Request
+from geodamage.workflows.request import LAYERS, Export, Request
 
 one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Paths = Annotated[tuple[Located, ...], one_or_many]

@@ -24,8 +24,10 @@ from geodamage.store.folder import writing
 from geodamage.training.class_folders import DESCRIPTION, FORMAT
 from geodamage.training.splitting import SPLITS
 from geodamage.training.tile_samples import choose_samples, write_samples
+from geodamage.workflows.labelled import read_class_labels
 from geodamage.workflows.mapping import Progress, encode_survey, silent
-from geodamage.workflows.survey import Request, read_class_labels, survey
+from geodamage.workflows.request import Request
+from geodamage.workflows.survey import survey
 
 BACKGROUND_REACH_M = 500  # empty ground is sought this near the labels
 
@@ -74,8 +76,8 @@ def build_dataset(
             if set(samples.split) != set(SPLITS) or not samples["class"].isin(GRADES).any():
                 raise InputError(
                     f"{source_name(labels)}: its {len(given)} labelled blocks give too little "
-                    "ground to split "
-                    "in three. Label 20 or more built-up blocks, spread over the image."
+                    "ground to split in three. Label 20 or more built-up blocks, spread over the "
+                    "image."
                 )
             write_samples(samples, town.imagery, new, progress)
             _describe(samples, new, request.names | {"labels": source_name(labels)})

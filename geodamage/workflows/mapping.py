@@ -27,7 +27,8 @@ from geodamage.store.damage_map import About, DamageMap
 from geodamage.store.folder import locked
 from geodamage.store.geopackage import read_about
 from geodamage.workflows.publishing import keep_run, publish
-from geodamage.workflows.survey import Request, Survey, survey
+from geodamage.workflows.request import Request
+from geodamage.workflows.survey import Survey, survey
 
 Progress = Callable[[int, int], None]  # steps done, and steps in all
 OVERVIEW_PIXELS = 14e6  # keeps the web map's pictures to a few megabytes, whatever the area

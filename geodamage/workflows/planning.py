@@ -12,7 +12,8 @@ from geodamage.classes import PIXEL_M, WINDOW_CELLS, WINDOW_PX
 from geodamage.display.rendering import percent
 from geodamage.inputs.imagery import file_name
 from geodamage.models.folder import Model, load_damage_model, with_cover
-from geodamage.workflows.survey import Request, survey
+from geodamage.workflows.request import Request
+from geodamage.workflows.survey import survey
 
 START_S = 6
 OVERHEAD = 1.7  # reading, tiles and outputs, over the encoder's own time

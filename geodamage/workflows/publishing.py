@@ -29,14 +29,14 @@ from geodamage.store.folder import OutputFolder
 from geodamage.store.geopackage import (
     STYLES,
     LockedError,
-    Watched,
     layer_names,
     read_layer,
     write_geopackage,
 )
 from geodamage.store.labels import add_labels, fill
 from geodamage.store.pictures import Picture, load_pictures, save_pictures
-from geodamage.workflows.survey import Request
+from geodamage.store.watched import Watched
+from geodamage.workflows.request import Request
 
 MODEL, PICTURES, IMAGES = "model", "pictures.zip", "images.json"
 ACCURACY = "accuracy.json"

@@ -26,9 +26,9 @@ from geodamage.store.damage_map import DamageMap
 from geodamage.store.folder import OutputFolder
 from geodamage.store.labels import ANOTHER_IMAGE, NOT_A_CLASS, add_labels, fill
 from geodamage.training import adaptation
+from geodamage.workflows.labelled import read_class_labels
 from geodamage.workflows.publishing import MODEL, publish, run_imagery
 from geodamage.workflows.revising import reopened, site_of
-from geodamage.workflows.survey import read_class_labels
 
 SUGGESTIONS = 10
 

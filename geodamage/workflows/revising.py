@@ -12,8 +12,9 @@ from geodamage.inputs.vectors import Source, source_name
 from geodamage.store.damage_map import DamageMap
 from geodamage.store.folder import OutputFolder, locked
 from geodamage.store.geopackage import read_about, read_damage_map
+from geodamage.workflows.labelled import read_reference
 from geodamage.workflows.publishing import publish, run_imagery
-from geodamage.workflows.survey import Export, read_reference
+from geodamage.workflows.request import Export
 
 
 @contextmanager

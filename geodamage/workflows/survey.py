@@ -1,9 +1,6 @@
 """Before any long work: read and check every input, and lay out the blocks."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Literal
+from dataclasses import dataclass
 
 import geopandas as gpd
 import numpy as np
@@ -13,94 +10,29 @@ import shapely
 from geodamage.assessment import totals
 from geodamage.assessment.blocks import bounding_streets, named_blocks, street_blocks, unit_of
 from geodamage.assessment.geometry import Shapes, multipolygons
-from geodamage.assessment.reference import reference_blocks
-from geodamage.assessment.settings import Settings
 from geodamage.assessment.street_network import noded
-from geodamage.classes import BLOCK_CLASSES, WINDOW_PX
 from geodamage.errors import InputError
-from geodamage.inputs.imagery import Imagery, file_name
-from geodamage.inputs.references import Wording, read_grades
+from geodamage.inputs.imagery import Imagery
+from geodamage.inputs.references import Wording
 from geodamage.inputs.roads import centre_lines, read_roads, streets
 from geodamage.inputs.roles import ADMIN, BLOCKS, Site
 from geodamage.inputs.scenes import check_area, open_imagery
 from geodamage.inputs.vectors import (
-    Source,
     apart_from,
     find_column,
     read_footprints,
     read_layer,
-    source_name,
 )
-from geodamage.models.folder import DEFAULT
 from geodamage.store.damage_map import BLOCK_COLUMNS
+from geodamage.workflows.labelled import read_reference
+from geodamage.workflows.request import Request
 
-Export = Literal["geojson", "kml"]
-LAYERS = ("roads", "admin", "blocks", "footprints", "reference")
-FEWEST_GRADED = 3
 NAMES = (
     "name",
     "nam|street|street_?name|ad|adi|nombre",
     *(f"adm{n}_(name|en|..)|name_{n}" for n in range(5, -1, -1)),
     ".*name.*",
 )
-
-
-@dataclass(frozen=True)
-class Request:
-    """The arguments of `geodamage map`. Layers are paths or GeoDataFrames."""
-
-    images: Sequence[str | Path]
-    roads: Source | None = None
-    admin: Source | None = None
-    blocks: Source | None = None
-    footprints: Source | None = None
-    reference: Source | None = None
-    before: Sequence[str | Path] = ()
-    output: str | Path | None = None
-    model: str | Path = DEFAULT
-    bbox: tuple[float, float, float, float] | None = None
-    bands: tuple[int, int, int] | None = None
-    before_bands: tuple[int, int, int] | None = None
-    assume_crs: str | None = None
-    label_column: str | None = None
-    words: Mapping[str, str] = field(default_factory=dict)
-    stride: int = WINDOW_PX
-    threshold: float = 0.5
-    rules: Literal["default", "paper"] = "default"
-    workers: int | None = None
-    scheduler: str | None = None
-    acquired: str | None = None
-    credit: str | None = None
-    export: Sequence[Export] = ()
-
-    def __post_init__(self) -> None:
-        if self.workers and self.scheduler:
-            raise InputError(
-                "--workers starts a cluster and --scheduler joins one. Give only one of them."
-            )
-        if self.settings.rules == "paper" and self.footprints is None:
-            raise InputError(
-                "--rules paper counts building footprints. Give them with --footprints."
-            )
-
-    @property
-    def settings(self) -> Settings:
-        return Settings(self.stride, self.threshold, self.rules)
-
-    @property
-    def folder(self) -> Path:
-        return Path(self.output or f"{Path(file_name(str(self.images[0]))).stem}_damage")
-
-    @property
-    def names(self) -> dict[str, str]:
-        """The inputs' file names, which is all that the outputs say of them."""
-        images = {"image": self.images, "before": self.before}
-        layers = {name: getattr(self, name) for name in LAYERS}
-        return {
-            name: ", ".join(file_name(str(path)) for path in paths)
-            for name, paths in images.items()
-            if paths
-        } | {name: source_name(source) for name, source in layers.items() if source is not None}
 
 
 @dataclass(frozen=True)
@@ -149,42 +81,6 @@ def survey(request: Request) -> Survey:
             Wording(request.label_column, request.words),
         )
     return Survey(imagery, before, site, blocks, units, roads, lines, footprints, reference)
-
-
-def read_reference(
-    source: Source, option: str, site: Site, blocks: gpd.GeoDataFrame, wording: Wording
-) -> gpd.GeoDataFrame:
-    reference = reference_blocks(read_grades(source, option, site, blocks, wording), blocks)
-    reference = reference[reference.intersects(site.area)].reset_index(drop=True)
-    if reference.empty:
-        raise InputError(
-            f"{source_name(source)}: none of its graded features lies in a block. Check the file."
-        )
-    return reference
-
-
-def read_class_labels(
-    source: Source, site: Site, blocks: gpd.GeoDataFrame, wording: Wording
-) -> gpd.GeoDataFrame:
-    """Return polygons whose class is sure enough to learn from."""
-    labels = read_reference(source, "--labels", site, blocks, wording)
-    if not labels.reference.isin(BLOCK_CLASSES).all():
-        raise InputError(
-            f"{source_name(source)}: lists damaged buildings only, which gives no share of a "
-            "block. "
-            "Add the undamaged ones, or label blocks."
-        )
-    # One standing house does not make its block slight.
-    known = blocks.get("buildings", pd.Series(0, blocks.index)).iloc[
-        unit_of(labels.geometry.to_numpy(), blocks.geometry.to_numpy())
-    ]
-    thin = labels.graded_buildings < np.maximum(FEWEST_GRADED, known.to_numpy(float) / 2)
-    if (labels.doubtful | thin).all():
-        raise InputError(
-            f"{source_name(source)}: no block has {FEWEST_GRADED} or more graded buildings that "
-            "settle its class. Grade more of them, or label blocks."
-        )
-    return labels[~(labels.doubtful | thin)]
 
 
 def _area(imagery: Imagery, request: Request) -> shapely.Geometry:

@@ -1,0 +1,53 @@
+"""References and labels from a file, gathered into blocks."""
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+
+from geodamage.assessment.blocks import unit_of
+from geodamage.assessment.reference import reference_blocks
+from geodamage.classes import BLOCK_CLASSES
+from geodamage.errors import InputError
+from geodamage.inputs.references import Wording, read_grades
+from geodamage.inputs.roles import Site
+from geodamage.inputs.vectors import (
+    Source,
+    source_name,
+)
+
+FEWEST_GRADED = 3
+
+
+def read_reference(
+    source: Source, option: str, site: Site, blocks: gpd.GeoDataFrame, wording: Wording
+) -> gpd.GeoDataFrame:
+    reference = reference_blocks(read_grades(source, option, site, blocks, wording), blocks)
+    reference = reference[reference.intersects(site.area)].reset_index(drop=True)
+    if reference.empty:
+        raise InputError(
+            f"{source_name(source)}: none of its graded features lies in a block. Check the file."
+        )
+    return reference
+
+
+def read_class_labels(
+    source: Source, site: Site, blocks: gpd.GeoDataFrame, wording: Wording
+) -> gpd.GeoDataFrame:
+    """Return polygons whose class is sure enough to learn from."""
+    labels = read_reference(source, "--labels", site, blocks, wording)
+    if not labels.reference.isin(BLOCK_CLASSES).all():
+        raise InputError(
+            f"{source_name(source)}: lists damaged buildings only, which gives no share of a "
+            "block. Add the undamaged ones, or label blocks."
+        )
+    # One standing house does not make its block slight.
+    known = blocks.get("buildings", pd.Series(0, blocks.index)).iloc[
+        unit_of(labels.geometry.to_numpy(), blocks.geometry.to_numpy())
+    ]
+    thin = labels.graded_buildings < np.maximum(FEWEST_GRADED, known.to_numpy(float) / 2)
+    if (labels.doubtful | thin).all():
+        raise InputError(
+            f"{source_name(source)}: no block has {FEWEST_GRADED} or more graded buildings that "
+            "settle its class. Grade more of them, or label blocks."
+        )
+    return labels[~(labels.doubtful | thin)]
