@@ -165,6 +165,19 @@ def float_with_nan(source, folder):
 
 
 @close
+def white_collar_in_sixteen_bits(source, folder):
+    pixels, place = padded(source, -1, "int32")
+    pixels = np.where(pixels < 0, 65535, pixels * 7 + 120).astype("uint16")
+    return [write_image(folder / "a.tif", pixels, **place)]
+
+
+@close
+def untagged_fill_value(source, folder):
+    pixels, place = padded(source, -9999, "int16")
+    return [write_image(folder / "a.tif", pixels, **place)]
+
+
+@close
 def degrees(source, folder):
     return [warped(folder / "a.tif", *read_image(source), "EPSG:4326", scale=0.7)]
 

@@ -21,7 +21,8 @@ FORMS = [
     *product(["uint16"], [None, 65535], ["alpha", "fifth band", "mask"]),
     *product(["float32"], [None, -9999], ["alpha", "mask", "nan"]),
     ("int16", -32768, "no-data"),
-    ("uint16", 65535, "no-data"),
+    *product(["uint16"], [0, 65535], ["no-data"]),
+    ("float32", 0, "no-data"),
 ]
 GRIDS = {"copied": 0.5, "warped": 0.4, "averaged": 0.125, "with overviews": 0.125}
 

@@ -55,6 +55,19 @@ def test_own_words_are_named_until_they_are_mapped(evaluated, expected, folder, 
     assert evaluated(path, *options, "--word", "ağır=severe")["confusion"] == expected
 
 
+@pytest.mark.parametrize("words", [("<50%", "50%", ">50%"), ("-", "0", "+"), ("-1", "1.1", "11")])
+def test_own_words_that_differ_only_in_signs(evaluated, expected, words):
+    own = dict(zip(("slight", "moderate", "severe"), words, strict=True))
+    options = [f"--word={word}={meaning}" for meaning, word in own.items()]
+    assert evaluated(reference.replace({"damage": own}), *options)["confusion"] == expected
+
+
+def test_the_papers_words_grade_blocks(evaluated, expected):
+    said = reference.set_geometry(reference.representative_point())
+    said["damage"] = said.damage.str.title() + "ly damaged"
+    assert evaluated(said)["confusion"] == expected
+
+
 @pytest.mark.parametrize(
     ("separator", "decimal", "encoding"),
     [(",", ".", "utf-8-sig"), (";", ",", "cp1254"), ("\t", ",", "utf-16")],

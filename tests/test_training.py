@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from itertools import combinations
+from itertools import combinations, product
 
 import geopandas as gpd
 import numpy as np
@@ -22,19 +22,21 @@ from helpers import (
     refusal,
     run,
     verify,
+    write_image,
 )
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 from geodamage.models.folder import load_model
+from geodamage.training.class_folders import load_image, read_datasets
 from geodamage.training.classifier import Images
 from geodamage.training.grounds import read_grounds
 from geodamage.training.paper_augment import Augmentation
 from geodamage.training.rate_floor import rates_hold
 from geodamage.training.recipe import Recipe
 from geodamage.training.splitting import split_by_ground
-from geodamage.workflows import Request, build_dataset
+from geodamage.workflows import Request, build_dataset, explaining
 from geodamage.workflows.comparing import Comparison
 from geodamage.workflows.pipelines import job_of, read_pipeline
 from geodamage.workflows.training import Training
@@ -174,6 +176,30 @@ def test_bad_datasets_are_refused_early(chips, tmp_path):
     assert not (tmp_path / "model").exists()
 
 
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+def test_class_folders_as_people_have_them(tmp_path):
+    def chip(name, pixels):
+        (path := tmp_path / "set" / name).parent.mkdir(parents=True, exist_ok=True)
+        return write_image(path, pixels, photometric="RGB", alpha="YES")
+
+    def refused():
+        return refusal("train", tmp_path / "set", "-o", tmp_path / "model")
+
+    infrared = np.full((4, 8, 8), 90, "uint8")
+    for split, name in product(["Training", "val", "test_set"], ["Slightly damaged", "SEVERE"]):
+        path = chip(f"{split}/{name}/a.tif", infrared)
+    (tmp_path / "set/dataset.json").write_text('{"name": "mine"}')
+    table, classes = read_datasets([tmp_path / "set"])
+    assert classes == ["slight", "severe"] and table.groupby("split").size().tolist() == [2, 2, 2]
+    assert load_image(path)[1].getextrema() == (255, 255)
+    chip("val/Collapsed/a.tif", infrared)
+    assert "class Collapsed has no image to train on" in refused()
+    chip("val/SEVERE/b.tif", infrared.astype("uint16"))
+    assert "b.tif: has more than 8 bits" in refused()
+    chip("holdout/SEVERE/a.tif", infrared)
+    assert "holdout: is this train, validation or test" in refused()
+
+
 def test_the_mask_turns_with_the_picture():
     corner = np.zeros((224, 224), "uint8")
     corner[:60, :120] = 255
@@ -208,7 +234,15 @@ def test_explanations(sample, clean, chips, vit, tmp_path, model, rows):
     )  # attention maps and scale weights
     assert Image.open(tmp_path / "dataset.png").width // 715 == rows
     assert np.asarray(Image.open(tmp_path / "image.png")).std() > 10
-    assert f"such as {block}" in refusal("explain", sample)
+    assert f"such as {block}" in refusal("explain", sample / "damage.gpkg")
+
+
+def test_explain_gives_no_verdict_on_what_it_cannot_see(sample, clean, tmp_path, monkeypatch):
+    titles = []
+    monkeypatch.setattr(explaining, "heat_maps", lambda title, *_: titles.append(title) or b"")
+    run("explain", ORTHO, "-o", tmp_path / "a.png")
+    assert titles[0].startswith("The middle 112 m") and "background" not in titles[0]
+    assert "that was seen" in refusal("explain", sample, "--block", clean.seen_share.idxmin())
 
 
 def test_grad_cam_points_at_the_rubble():

@@ -105,7 +105,24 @@ def test_a_whole_copernicus_zip(tmp_path, clean):
     assert_same(blocks_of(roads=tmp_path / "product.zip", admin=tmp_path / "product.zip"), clean)
 
 
+def test_zips_with_metadata_twin_names_or_a_geodatabase(tmp_path, clean):
+    def zipped():
+        return shutil.make_archive(tmp_path / "pack", "zip", pack)
+
+    (pack := tmp_path / "pack").mkdir()
+    (pack / "metadata.json").write_text('{"licence": "ODbL"}')
+    roads.to_file(pack / "data.gdb", layer="roads", driver="OpenFileGDB")
+    assert_same(blocks_of(roads=zipped()), clean)
+    (pack / "old").mkdir()
+    roads[:3].to_file(pack / "old/roads.shp")
+    assert "old/roads.shp/roads" in refusal("map", ORTHO, "--roads", zipped(), "--dry-run")
+    assert len(blocks_of(roads=f"{zipped()}::old/roads.shp/roads")) < len(clean)
+
+
 UNTIDY = {
+    "not tunnels, in other words": roads.assign(
+        tunnel=np.resize(["N", "Hayır", "n/a"], len(roads))
+    ),
     "3D": roads.set_geometry(roads.force_3d(40)),
     "one multi-part": with_rows(roads[:0], [shapely.MultiLineString(list(roads.geometry))]),
     "duplicated both ways": pd.concat([roads, roads.set_geometry(roads.reverse())]),

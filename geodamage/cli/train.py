@@ -48,7 +48,7 @@ def command(
     from geodamage.workflows.pipelines import job_of, read_pipeline
     from geodamage.workflows.training import Training, train
 
-    job = Training(datasets=list(datasets), output=output)
+    job = Training(datasets=datasets, output=output)
     if recipe:
         content = read_pipeline(recipe)[1]
         content["train"] = content.get("train", {}) | {"datasets": ["."], "output": "."}

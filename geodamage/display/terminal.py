@@ -146,6 +146,8 @@ def show_training(found: Mapping[str, Any], folder: Path) -> None:
         f"accuracy {percent(found['accuracy'])}{before}, kappa {number(found['kappa'], 2)}, ECE "
         f"{number(found['ece'], 3)}."
     )
+    if found["rates_denied"]:
+        say("Many samples labelled slight look like rubble, so rates will not raise its classes.")
     say(f"The model and report.html are in {folder}.")
 
 

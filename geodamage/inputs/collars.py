@@ -12,7 +12,7 @@ from rasterio.windows import Window
 from scipy import ndimage
 
 from geodamage.errors import InputError
-from geodamage.inputs.gaps import read_shown
+from geodamage.inputs.gaps import black_or_white, read_shown
 from geodamage.inputs.imagery import file_name
 
 SURVEY_PX = 4096  # collars are traced on a copy no wider than this
@@ -26,13 +26,7 @@ def outline_and_collar(
 
     def blank(**where: object) -> NDArray[np.bool_]:
         values, shown = read_shown(source, bands, pixel_m, **where)
-        eight_bit = values.dtype == np.uint8
-        white = (
-            255 - BLANK_TOLERANCE if eight_bit else 65535 if values.dtype == np.uint16 else np.inf
-        )
-        flat = (np.abs(values).max(0) <= BLANK_TOLERANCE * eight_bit) | (values.min(0) >= white)
-        found: NDArray[np.bool_] = flat | ~shown
-        return found
+        return black_or_white(values, BLANK_TOLERANCE * (values.dtype == np.uint8)) | ~shown
 
     corners = product((0, source.width - 1), (0, source.height - 1))
     shape = np.ceil(np.array(source.shape) / max(1, max(source.shape) / SURVEY_PX)).astype(int)

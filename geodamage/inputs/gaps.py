@@ -12,6 +12,7 @@ from rasterio.enums import ColorInterp, MaskFlags
 from scipy import ndimage
 
 WIDEST_SHADOW_M, STEP_M = 30, 2
+LEAST_VALUE = -999  # fill values such as -9999 lie at or below it, tagged or not
 
 
 def read_shown(
@@ -27,16 +28,27 @@ def read_shown(
     flags = source.mask_flag_enums[bands[0] - 1]
     if MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags:
         shown &= source.read_masks(bands[0], **where) > 0
+    if values.dtype.kind == "f" or values.dtype in (np.int16, np.int32):
+        shown &= values.max(0) > LEAST_VALUE
 
     # Black is a gap, tagged or not. But shadows reach 0 and roofs 255, and true gaps are wider.
     blank = ~values.any(0)
-    if source.nodata == 255 and values.dtype == np.uint8:
-        blank |= values.min(0) == 255
-    elif source.nodata:
-        shown &= (values != source.nodata).any(0)
+    if source.nodata is not None:
+        no_data = (values == source.nodata).all(0)
+        if values.dtype == np.uint8 and source.nodata in (0, 255):
+            blank |= no_data
+        else:
+            shown &= ~no_data
     if (blank & shown).any():
         shown &= ~_wide(blank | ~shown, pixel_m) | ~blank
     return values, shown
+
+
+def black_or_white(values: NDArray[Any], tolerance: int = 0) -> NDArray[np.bool_]:
+    """Find pixels at either end of their type's range in every band, as a collar's are."""
+    white = np.inf if values.dtype.kind == "f" else np.iinfo(values.dtype).max - tolerance
+    found: NDArray[np.bool_] = (np.abs(values).max(0) <= tolerance) | (values.min(0) >= white)
+    return found
 
 
 def _wide(gaps: NDArray[np.bool_], pixel_m: float) -> NDArray[np.bool_]:

@@ -54,12 +54,12 @@ def read_grades(
         layer["destroyed:building"] = layer.other_tags.str.extract(
             '"destroyed:building"=>"([^"]*)"'
         )[0]
-    known = meanings(wording.words)
-    column = _label_column(name, layer, wording.column, known)
+    column = _label_column(name, layer, wording.column, meanings(wording.words, []))
     labels = layer[column].dropna().map(_text)
     labels = labels[labels.str.strip() != ""]
     if labels.empty:
         raise InputError(f"{name}: column {column} holds no label near the image. Fill some in.")
+    known = meanings(wording.words, labels.unique())
     if find_column(layer[[column]], OSM_FIELD):  # its value is yes, or the kind of building
         known = {fold(label): DESTROYED for label in labels.unique()} | {"no": INTACT}
     meaning = labels.map(fold).map(known)

@@ -21,6 +21,7 @@ NOT_STREETS = (
     r"footway|^path$|steps|cycleway|bridleway|corridor|platform|proposed|sidewalk|rail|tunnel|"
     r"subway|trail"
 )
+TUNNEL = r"y(es)?|t(rue)?|-?1(\.0)?|tunnel|building_passage|avalanche_protector|evet|s[ií]|oui|ja"
 WIDEST_ROAD_M = 28
 SKELETON_STEP_M = 2.5
 
@@ -57,7 +58,7 @@ def streets(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
         return values.astype("str").fillna("").str.strip().str.lower()
 
     minor = text("highway", "fclass", "info", "class", "subtype").str.contains(NOT_STREETS)
-    buried = ~text("tunnel").isin(["", "no", "f", "false", "0", "0.0", "nan", "none"])
+    buried = text("tunnel").str.fullmatch(TUNNEL)
     buried |= text("other_tags").str.contains('"tunnel"=>"(?!no)')
     return roads[~(minor | buried)]
 

@@ -18,7 +18,7 @@ from rasterio.windows import Window
 from geodamage.errors import InputError
 from geodamage.inputs.collars import outline_and_collar
 from geodamage.inputs.crs import metric_crs, stated_crs
-from geodamage.inputs.gaps import read_shown
+from geodamage.inputs.gaps import black_or_white, read_shown
 from geodamage.inputs.imagery import Imagery, Scene, Stretch, file_name, is_remote, opened
 from geodamage.inputs.retry import patiently
 from geodamage.limits import AREA_KM2, COARSEST_PIXEL_M
@@ -54,6 +54,12 @@ def open_imagery(
     if crs is None:
         raise InputError("No image was given. Name at least one.")
     return Imagery(tuple(scenes), crs)
+
+
+def is_placed(path: str) -> bool:
+    with suppress(RasterioError), opened(path) as source:
+        return bool(source.crs)
+    return False
 
 
 def check_area(name: str, area_m2: float) -> None:
@@ -147,7 +153,7 @@ def _sample(
         window = Window(int(column * source.width), int(row * source.height), size, size)
         with suppress(RasterioError):  # unreadable parts are reported when they are mapped
             values, shown = read_shown(source, bands, pixel_m, window=window)
-            if (shown := shown & values.any(0)).any():
+            if (shown := shown & ~black_or_white(values)).any():
                 found.append(values[:, shown].astype(np.float32))
     found = [patch for patch in found if np.ptp(patch)] or found  # a flat patch is collar
     if not found and source.dtypes[0] != "uint8":

@@ -5,7 +5,14 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+)
 
 from geodamage.errors import InputError
 
@@ -23,6 +30,8 @@ def _name_or_folder(model: str, info: ValidationInfo) -> str:
 
 
 Located = Annotated[str, AfterValidator(_beside_the_file)]
+one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Paths = Annotated[tuple[Located, ...], one_or_many]
 ModelName = Annotated[str, AfterValidator(_name_or_folder)]
 
 

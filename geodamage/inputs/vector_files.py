@@ -2,9 +2,11 @@
 
 import io
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 import geopandas as gpd
 import numpy as np
@@ -13,6 +15,7 @@ import pyarrow as pa
 import pyogrio
 import shapely
 from pyarrow import parquet
+from pyogrio.errors import DataSourceError
 from pyogrio.util import vsi_path
 
 from geodamage.errors import InputError
@@ -20,8 +23,15 @@ from geodamage.inputs.crs import stated_crs
 from geodamage.inputs.roles import Role, Site
 from geodamage.limits import VERTICES
 
-IN_ARCHIVES = (".shp", ".gpkg", ".fgb", ".geojson", ".json", ".kml")  # the best copy first
+IN_ARCHIVES = (".shp", ".gpkg", ".fgb", ".geojson", ".json", ".kml", ".gdb/")  # the best copy first
 BATCH_ROWS, PART_BYTES, VERTEX_BYTES = 1000, 32_000_000, 16
+
+
+class Layer(NamedTuple):
+    dataset: str
+    name: str
+    kind: str  # of geometry
+    label: str  # what the user calls it: with its place in a zip, if another has the same name
 
 
 def read_file(source: str, role: Role, site: Site) -> gpd.GeoDataFrame:
@@ -33,7 +43,9 @@ def read_file(source: str, role: Role, site: Site) -> gpd.GeoDataFrame:
         return _read_parquet(path, role, site)
     check_path(path)
     layers = _choose_layers(path, asked, role)
-    return pd.concat([_read_gdal(path.name, *at, role, site) for at in layers], ignore_index=True)
+    return pd.concat(
+        [_read_gdal(path.name, *at[:2], role, site) for at in layers], ignore_index=True
+    )
 
 
 def _read_gdal(name: str, dataset: str, layer: str, role: Role, site: Site) -> gpd.GeoDataFrame:
@@ -110,11 +122,11 @@ def _check_whole(path: Path) -> None:
                 raise ValueError("shorter than its header says")
 
 
-def _choose_layers(path: Path, asked: str, role: Role) -> list[tuple[str, str]]:
+def _list_layers(path: Path) -> list[Layer]:
     datasets = [str(path)]
+    # Braces keep GDAL from taking any part of the path for the archive's end.
+    archive = f"/vsizip/{{{path.resolve()}}}"
     if path.suffix.lower() == ".zip":
-        # Braces keep GDAL from taking any part of the path for the archive's end.
-        archive = f"/vsizip/{{{path.resolve()}}}"
         members = [name for name in pyogrio.vsi_listtree(archive) if "__MACOSX" not in name]
         copies = {
             m[: -len(kind)]: m
@@ -123,25 +135,40 @@ def _choose_layers(path: Path, asked: str, role: Role) -> list[tuple[str, str]]:
             if m.lower().endswith(kind)
         }
         datasets = list(copies.values()) or datasets
-    layers = [(d, name, kind) for d in datasets for name, kind in pyogrio.list_layers(d) if kind]
+    found = []
+    for dataset in datasets:
+        try:
+            found += [(dataset, name, kind) for name, kind in pyogrio.list_layers(dataset) if kind]
+        except DataSourceError:
+            if len(datasets) == 1 or not dataset.lower().endswith(".json"):  # else just metadata
+                raise
+    counts = Counter(name for _, name, _ in found)
+    return [
+        Layer(d, name, kind, name if counts[name] == 1 else f"{d[len(archive) + 1 :]}/{name}")
+        for d, name, kind in found
+    ]
+
+
+def _choose_layers(path: Path, asked: str, role: Role) -> list[Layer]:
+    layers = _list_layers(path)
     if asked:
-        chosen = [layer for layer in layers if layer[1].lower() == asked.lower()]
+        chosen = [layer for layer in layers if layer.label.lower() == asked.lower()]
     elif path.suffix.lower() in (".kml", ".kmz"):  # its layers are folders of one collection
-        return [layer[:2] for layer in layers]
+        return layers
     else:
         words = "|".join(
             ["Unknown", "Collection", *(("Point", "Line", "Polygon")[d] for d in role.dimensions)]
         )
-        fitting = [layer for layer in layers if re.search(words, layer[2])]
+        fitting = [layer for layer in layers if re.search(words, layer.kind)]
         named = (
-            [f for f in fitting if re.search(pattern, f[1], re.I)] for pattern in role.layer_names
+            [f for f in fitting if re.search(pattern, f.name, re.I)] for pattern in role.layer_names
         )
         chosen = next(filter(None, named), fitting)
         if not fitting:
             raise role.lacking(path.name)
     if len(chosen) != 1:
-        names = ", ".join(layer[1] for layer in chosen or layers)
+        names = ", ".join(layer.label for layer in chosen or layers)
         raise InputError(
             f"{path.name}: choose a layer with {role.option} {path.name}::LAYER, from {names}."
         )
-    return [chosen[0][:2]]
+    return chosen

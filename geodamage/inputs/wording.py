@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from geodamage.classes import MODERATE, NO_BUILDINGS, NOT_ASSESSED, SEVERE, SLIGHT
 from geodamage.errors import InputError
@@ -20,13 +20,8 @@ _WORDS = {
     DESTROYED: ["completely destroyed", "collapsed"],
     DAMAGED: [
         *("highly damaged", "moderately damaged"),  # Copernicus until 2017
-        *(
-            "severe damage",
-            "moderate damage",
-            "moderate damaged",
-            "modurate damaged",
-            "damage",
-        ),  # UNOSAT
+        *("severe damage", "moderate damage", "moderate damaged", "modurate damaged"),  # UNOSAT
+        "damage",
         "major-damage",  # xBD
     ],
     POSSIBLE: ["possible damage", "possible damaged", "possibly damage"],
@@ -42,22 +37,32 @@ _WORDS = {
 
 
 def fold(word: object) -> str:
-    """Drop letter case, accents, spaces and punctuation.
+    """Drop letter case, accents, spaces and the punctuation between words. Signs carry meaning.
 
-    >>> fold(" No-Damage "), fold("YIKIK") == fold("yıkık")
-    ('nodamage', True)
+    >>> fold(" No-Damage. "), fold("YIKIK") == fold("yıkık"), fold("> 70%"), fold("-1"), fold("A-")
+    ('nodamage', True, '>70%', '-1', 'a-')
     """
-    return re.sub(
-        r"[\W_]", "", unicodedata.normalize("NFKD", str(word)).casefold().replace("ı", "i")
-    )
+    plain = unicodedata.normalize("NFKD", str(word)).casefold().replace("ı", "i")
+    plain = re.sub(r"[\s_\u0300-\u036f\u200b\ufeff]", "", plain).removesuffix(".")
+    return re.sub(r"(?<=[a-z])[-‐–.,/']+(?=[a-z])", "", plain)
 
 
 MEANINGS = {fold(word): meaning for meaning, words in _WORDS.items() for word in (meaning, *words)}
+MODERATELY = fold("moderately damaged")
 
 
-def meanings(own_words: Mapping[str, str]) -> dict[str, str]:
-    """Return the meaning of every folded word, the user's own included."""
+def meanings(own_words: Mapping[str, str], labels: Iterable[str]) -> dict[str, str]:
+    """Return the meaning of every folded word among these labels, the user's own included."""
+    own: dict[str, str] = {}
     for word, known in own_words.items():
         if fold(known) not in MEANINGS:
             raise InputError(f"--word {word}={known}: {known!r} is not one of {', '.join(_WORDS)}.")
-    return MEANINGS | {fold(word): MEANINGS[fold(known)] for word, known in own_words.items()}
+        if own.setdefault(fold(word), MEANINGS[fold(known)]) != MEANINGS[fold(known)]:
+            raise InputError(
+                f"--word {word}={known}: but for case or accents, that word has another meaning "
+                "already. Rename one of the two labels."
+            )
+    # Copernicus said "moderately damaged" of a building. Among block classes, it is one too.
+    others = {MEANINGS.get(word) for word in map(fold, labels) if word != MODERATELY}
+    of_blocks = others & {SLIGHT, SEVERE} and not others & set(BUILDING_STATES)
+    return MEANINGS | ({MODERATELY: MODERATE} if of_blocks else {}) | own

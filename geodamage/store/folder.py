@@ -18,6 +18,11 @@ from geodamage.store.damage_map import About
 class OutputFolder:
     path: Path
 
+    @classmethod
+    def named_by(cls, path: str | Path) -> "OutputFolder":
+        """Users name a map by its folder or by its GeoPackage."""
+        return cls(Path(path).parent if Path(path).name == "damage.gpkg" else Path(path))
+
     @property
     def geopackage(self) -> Path:
         return self.path / "damage.gpkg"

@@ -1,5 +1,6 @@
 """A training run's weights, optimisers and history in one file, with nothing pickled."""
 
+import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,12 @@ from torch.optim import Optimizer
 from geodamage.files import replacing
 
 History = list[dict[str, float]]
+
+
+def checkpoint_for(folder: str | Path, *job: object) -> Path:
+    """Name a checkpoint by all that makes its job, so that no other job resumes from it."""
+    digest = hashlib.sha256(repr(job).encode()).hexdigest()[:12]
+    return Path(folder, f"checkpoint-{digest}.safetensors")
 
 
 def save(path: Path, state: nn.Module, optimisers: Sequence[Optimizer], history: History) -> None:

@@ -1,28 +1,36 @@
 """Datasets on disk: a folder a class, perhaps under train, validation and test.
 
-Where an image has an alpha channel, that is its tile's mask.
+Where a PNG has an alpha channel, that is its tile's mask.
 """
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
 
-from geodamage.classes import TILE_CLASSES, WINDOW_CELLS, WINDOW_PX
+from geodamage.classes import (
+    BACKGROUND,
+    GRADES,
+    NO_BUILDINGS,
+    SLIGHT,
+    TILE_CLASSES,
+    WINDOW_CELLS,
+    WINDOW_PX,
+)
 from geodamage.errors import InputError
+from geodamage.inputs.wording import fold, meanings
 from geodamage.training.sample import Sample
 from geodamage.training.splitting import SPLITS
 
 FORMAT, DESCRIPTION = 1, "dataset.json"
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
-SPLIT_NAMES = {name: name for name in SPLITS} | {
-    "val": "validation",
-    "valid": "validation",
-    "training": "train",
-}
+SPLIT_NAMES = {"train": "train(ing)?", "validation": "val(id(ation)?)?|dev", "test": "test(ing)?"}
+BITS_PER_SAMPLE = 258  # a TIFF tag
 
 
 def read_datasets(folders: Sequence[str | Path], seed: int = 0) -> tuple[pd.DataFrame, list[str]]:
@@ -34,7 +42,8 @@ def read_datasets(folders: Sequence[str | Path], seed: int = 0) -> tuple[pd.Data
             f"{folders[0]}: holds one class, {min(names)}. Training needs at least two."
         )
     for path in images.path:
-        _check(path)
+        with _opened(path):
+            pass
     return images, [name for name in TILE_CLASSES if name in names] + sorted(
         names - set(TILE_CLASSES)
     )
@@ -46,19 +55,44 @@ def _subfolders(folder: Path) -> list[Path]:
     )
 
 
+def is_ours(folder: Path) -> bool:
+    """Say whether `geodamage dataset` wrote it. Other tools write a dataset.json too."""
+    try:
+        description = json.loads((folder / DESCRIPTION).read_bytes())
+        version = description["geodamage"] and description["format"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+    if version != FORMAT:
+        raise InputError(f"{folder}: made by a later version of geodamage. Upgrade to use it.")
+    return True
+
+
+def _split_named(name: str) -> str | None:
+    around = r"({})(set|data|images|split)?"
+    found = (
+        s for s, words in SPLIT_NAMES.items() if re.fullmatch(around.format(words), fold(name))
+    )
+    return next(found, None)
+
+
+def _class_named(name: str) -> str:
+    """`Severe` and `Slightly damaged` are our classes. Any other name stays as it is."""
+    meaning = meanings({}, [SLIGHT]).get(fold(name))
+    return BACKGROUND if meaning == NO_BUILDINGS else meaning if meaning in GRADES else name
+
+
 def _list_images(folder: Path, seed: int) -> pd.DataFrame:
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder. Check the path.")
-    ours = (folder / DESCRIPTION).exists()
-    if ours and json.loads((folder / DESCRIPTION).read_bytes())["format"] > FORMAT:
-        raise InputError(f"{folder}: made by a later version of geodamage. Upgrade to use it.")
-    splits = {
-        path: SPLIT_NAMES[path.name.lower()]
-        for path in _subfolders(folder)
-        if path.name.lower() in SPLIT_NAMES
-    }
+    ours, named = is_ours(folder), {path: _split_named(path.name) for path in _subfolders(folder)}
+    splits = {path: split for path, split in named.items() if split}
+    for path in named.keys() - splits.keys() if splits else []:
+        if any(file.suffix.lower() in SUFFIXES for file in path.glob("*/*")):
+            raise InputError(
+                f"{path}: is this train, validation or test? Name it so, or move it away."
+            )
     rows = [
-        (path, group.name, split)
+        (path, _class_named(group.name), split)
         for parent, split in (splits or {folder: "train"}).items()
         for group in _subfolders(parent)
         for path in sorted(group.rglob("*"))
@@ -83,24 +117,27 @@ def _list_images(folder: Path, seed: int) -> pd.DataFrame:
     return images
 
 
-def _check(path: Path) -> None:
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
-            if image.mode.startswith(("I", "F")):
+            # Pillow opens 16-bit colour as 8-bit, by dropping the byte that holds the picture.
+            bits = np.max(getattr(image, "tag_v2", {}).get(BITS_PER_SAMPLE, 8))
+            if image.mode.startswith(("I", "F")) or ";16" in str(image.tile) or bits > 8:
                 raise InputError(
                     f"{path}: has more than 8 bits. Convert it, or use `geodamage dataset`."
                 )
+            yield image
     except (OSError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path}: not a readable image. Remove or replace it.") from error
+        raise InputError(f"{path}: not a readable image. Use a PNG, JPEG or TIFF.") from error
 
 
 def load_image(path: Path) -> tuple[Image.Image, Image.Image]:
     """Return a window and its mask. Resized together, the ground outside the mask is lost."""
-    try:
-        with Image.open(path) as opened:
-            image = ImageOps.exif_transpose(opened).convert("RGBA")
-    except (OSError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path}: not a readable image. Remove or replace it.") from error
+    with _opened(path) as opened:
+        image = ImageOps.exif_transpose(opened).convert("RGBA")
+        if opened.format != "PNG":  # in a TIFF, the fourth band is as likely to be infrared
+            image.putalpha(255)
     size = (WINDOW_PX, WINDOW_PX)
     return image.convert("RGB").resize(size), image.getchannel("A").resize(size)
 

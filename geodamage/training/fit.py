@@ -1,6 +1,5 @@
 """The one training loop. It can be killed at any step and run again to go on."""
 
-import math
 from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
@@ -17,6 +16,8 @@ from geodamage.training.batch import Batch, stack
 from geodamage.training.checkpoint import History, resume, save
 from geodamage.training.sample import Sampler
 from geodamage.training.schedule import Schedule
+
+LARGEST_WEIGHT = 1000
 
 
 def best_device() -> torch.device:
@@ -116,8 +117,8 @@ def fit(
             _follow(averaged, network, min(schedule.averaging, step / (step + 10)))
             sums = {k: sums.get(k, 0) + v.item() / steps for k, v in found.items()}
             advance(step + 1, total)
-        if not math.isfinite(sums["loss"]):
-            raise InputError("Training diverged: its loss is not a number. Lower learning_rate.")
+        if not all(weight.abs().max() < LARGEST_WEIGHT for weight in weights):
+            raise InputError("Training diverged. Lower learning_rate.")
         checked = validate(averaged.eval()) if validate else {}
         history.append(sums | {f"validation_{k}": v for k, v in checked.items()})
         if not _stale_epochs(history):

@@ -17,6 +17,7 @@ from geodamage.models.folder import Model, save_model
 from geodamage.models.networks import build_network, full_settings
 from geodamage.models.networks.base import TileNetwork
 from geodamage.training.calibration import calibrate
+from geodamage.training.checkpoint import checkpoint_for
 from geodamage.training.export import RANGE_SAMPLES, export
 from geodamage.training.fit import fit
 from geodamage.training.grounds import read_grounds, read_labelled_scene, scene_paths
@@ -54,7 +55,8 @@ def cook(recipe: Recipe, advance: Callable[[int, int], None]) -> Model:
     paths = [(ground, path) for ground in used for path in scene_paths(ground)]
 
     torch.manual_seed(recipe.fit.seed)
-    network = build_network(recipe.architecture, len(TILE_CLASSES), recipe.settings)
+    settings = full_settings(recipe.architecture, recipe.settings)
+    network = build_network(recipe.architecture, len(TILE_CLASSES), settings)
     shared = not isinstance(network, TileNetwork)
     scenes = teach(
         [read_labelled_scene(*scene) for scene in paths],
@@ -63,9 +65,8 @@ def cook(recipe: Recipe, advance: Callable[[int, int], None]) -> Model:
     )
     sampler = WindowSampler(scenes, shared)
     started_from = load_pretrained(network, sampler)
-    fit(
-        network, sampler, recipe.fit, Path(recipe.output, "checkpoint.safetensors"), advance=advance
-    )
+    job = recipe.architecture, settings, started_from, used, recipe.fit
+    fit(network, sampler, recipe.fit, checkpoint_for(recipe.output, *job), advance=advance)
 
     training = {
         "grounds": [ground.name for ground in used],
@@ -81,7 +82,7 @@ def cook(recipe: Recipe, advance: Callable[[int, int], None]) -> Model:
     card = Card(
         recipe.name,
         recipe.architecture,
-        full_settings(recipe.architecture, recipe.settings),
+        settings,
         list(TILE_CLASSES),
         cover,
         rate_floor=True,

@@ -12,12 +12,10 @@ from pydantic import BeforeValidator, Field, PositiveInt, create_model
 
 from geodamage.display.overview import overview
 from geodamage.errors import GeodamageError, InputError
-from geodamage.inputs.toml_file import Located, ModelName, Table, checked
+from geodamage.inputs.toml_file import Located, ModelName, Paths, Table, checked, one_or_many
 from geodamage.workflows.mapping import Progress, map_damage, silent
 from geodamage.workflows.request import LAYERS, Export, Request
 
-one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-Paths = Annotated[tuple[Located, ...], one_or_many]
 # The keys are a Request's fields. These are typed differently in a file than in Python.
 AS_TYPED: dict[str, Any] = dict.fromkeys((*LAYERS, "output"), Located) | {
     "images": Annotated[Paths, Field(min_length=1)],
@@ -51,11 +49,15 @@ class Finished:
 
 def read_batch(content: dict[str, Any], path: str | Path) -> list[Request]:
     batch = checked(_schema(), content, path).model_dump(exclude_unset=True)
-    requests = [Request(**batch.get("defaults", {}) | table) for table in batch["map"]]
-    requests = [
-        replace(request, output=Path(path).resolve().parent / request.folder)
-        for request in requests
-    ]
+    requests = []
+    for number, table in enumerate(batch["map"], 1):
+        # TOML has no null, so "" is how a map does without a default.
+        given = {k: v for k, v in (batch.get("defaults", {}) | table).items() if v != ""}
+        try:
+            request = Request(**given)
+        except InputError as error:
+            raise InputError(f"{path}: map {number}: {error}") from error
+        requests.append(replace(request, output=Path(path).resolve().parent / request.folder))
     (folder, count), *_ = Counter(request.folder for request in requests).most_common()
     if count > 1:
         raise InputError(

@@ -1,6 +1,5 @@
 """A [compare] pipeline: train networks at an equal budget, and set their figures side by side."""
 
-import hashlib
 import json
 import time
 from collections.abc import Iterator
@@ -12,11 +11,12 @@ from pydantic import Field
 from torch.utils.flop_counter import FlopCounterMode
 
 from geodamage.files import replacing
-from geodamage.inputs.toml_file import Located, Table
+from geodamage.inputs.toml_file import Located, Paths, Table
 from geodamage.models.networks import build_network
 from geodamage.models.networks.base import Network
 from geodamage.models.networks.loading import head_of
 from geodamage.training.batch import stack
+from geodamage.training.checkpoint import checkpoint_for
 from geodamage.training.class_folders import read_datasets
 from geodamage.training.classifier import Images, metrics, split_images, train_classifier, vectors
 from geodamage.training.paper_augment import Augmentation
@@ -35,7 +35,7 @@ class Entrant(Table):
 
 
 class Comparison(Table):
-    datasets: list[Located]
+    datasets: Paths
     output: Located
     test_images: int = 1_000_000  # at most
     fit: Schedule
@@ -53,12 +53,12 @@ def compare_models(comparison: Comparison) -> Iterator[dict[str, Any]]:
             table[table.split == "test"].head(comparison.test_images), classes, "test"
         )
         for entrant in comparison.model:
-            job = repr((entrant, comparison.fit, comparison.augment, train.paths, test.paths))
-            saved = Path(comparison.output, f"{hashlib.sha256(job.encode()).hexdigest()[:12]}.json")
+            job = entrant, comparison.fit, comparison.augment, train.paths, test.paths
+            checkpoint = checkpoint_for(comparison.output, *job)
+            saved = checkpoint.with_suffix(".json")
             if not saved.exists():
-                row = {"dataset": Path(dataset).name, "model": entrant.name} | _enter(
-                    entrant, comparison, train, test, saved.with_suffix(".safetensors")
-                )
+                row = {"dataset": Path(dataset).name, "model": entrant.name}
+                row |= _enter(entrant, comparison, train, test, checkpoint)
                 with replacing(saved) as partial:
                     partial.write_text(json.dumps(row))
             yield json.loads(saved.read_text())

@@ -6,9 +6,11 @@ import numpy as np
 from PIL import Image
 from sklearn.manifold import TSNE
 
+from geodamage.classes import WINDOW_M
 from geodamage.display.charts import dataset_chart, heat_maps
 from geodamage.errors import InputError
 from geodamage.files import replacing
+from geodamage.inputs.scenes import is_placed, open_imagery
 from geodamage.models.encoder import onnx_encoder
 from geodamage.models.folder import DEFAULT, Model, load_model
 from geodamage.models.networks.loading import load_network
@@ -34,12 +36,15 @@ def explain(
     subject = Path(subject)
     if Path(output).suffix.lower() != ".png" or Path(output).resolve() == subject.resolve():
         raise InputError(f"-o {output}: give a new file that ends in .png.")
-    if block or OutputFolder(subject).geopackage.exists():
-        picture = _explain_block(OutputFolder(subject), block, model)
+    if not subject.exists():
+        raise InputError(f"{subject}: no such file or folder. Check the path.")
+    folder = OutputFolder.named_by(subject)
+    if block or folder.geopackage.exists():
+        picture = _explain_block(folder, block, model)
     elif subject.is_dir():
         picture = _explain_dataset(subject, load_model(model or DEFAULT))
     else:
-        picture = _explain_window(subject.name, *load_image(subject), load_model(model or DEFAULT))
+        picture = _explain_image(subject, load_model(model or DEFAULT))
     with writing(output), replacing(Path(output)) as partial:
         partial.write_bytes(picture)
 
@@ -48,10 +53,10 @@ def _explain_block(folder: OutputFolder, block: str | None, model: str | Path | 
     """Explain the tile that had most say in the block's vote."""
     damage_map = read_damage_map(folder.geopackage)
     about, tiles = damage_map.about, damage_map.tiles[damage_map.tiles.block_id == block]
-    if tiles.empty:
+    if not tiles.seen_m2.any():
         example = damage_map.blocks.block_id[damage_map.blocks.damaged_m2.idxmax()]
         raise InputError(
-            f"{folder.path}: give --block the id of a block on the image, such as {example}."
+            f"{folder.path}: give --block the id of a block that was seen, such as {example}."
         )
     imagery = run_imagery(folder, about)
     if imagery is None:
@@ -61,14 +66,26 @@ def _explain_block(folder: OutputFolder, block: str | None, model: str | Path | 
     tile = tiles.sort_values(["weight", "seen_m2"]).iloc[-1]
     west, north = map(float, tile.window.split())
     image = cut_sample(imagery, west, north, tile.geometry)
+    graded = damage_map.blocks.set_index("block_id").loc[block]
     first = load_model(folder.run_file(about, MODEL))
     used = first if first.card.name == about.model else load_model(folder.path / MODEL)
     return _explain_window(
-        f"Main tile of {block}",
+        f"{block} is {graded.damage}, {graded.seen_share:.0%} seen. Its main tile",
         image.convert("RGB"),
         image.getchannel("A"),
         load_model(model) if model else used,
     )
+
+
+def _explain_image(path: Path, model: Model) -> bytes:
+    """Explain a picture whole, but an orthophoto by one window, at the scale that `map` sees."""
+    if not is_placed(str(path)):
+        return _explain_window(path.name, *load_image(path), model)
+    imagery = open_imagery([path])
+    x, y = imagery.outline.representative_point().coords[0]
+    image = cut_sample(imagery, x - WINDOW_M / 2, y + WINDOW_M / 2, imagery.outline)
+    name = f"The middle {WINDOW_M:.0f} m of {path.name}"
+    return _explain_window(name, image.convert("RGB"), image.getchannel("A"), model)
 
 
 def _explain_window(name: str, window: Image.Image, mask: Image.Image, model: Model) -> bytes:

@@ -20,9 +20,9 @@ from geodamage.workflows.request import Export
 @contextmanager
 def reopened(path: str | Path) -> Iterator[tuple[OutputFolder, DamageMap]]:
     """Hold an output folder, named by itself or by its GeoPackage, and read its map."""
-    path = Path(path).parent if Path(path).name == "damage.gpkg" else Path(path)
-    read_about(OutputFolder(path).geopackage)  # before locking makes anything in a wrong folder
-    with locked(path) as folder:
+    named = OutputFolder.named_by(path)
+    read_about(named.geopackage)  # before locking makes anything in a wrong folder
+    with locked(named.path) as folder:
         yield folder, read_damage_map(folder.geopackage)
 
 

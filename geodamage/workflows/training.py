@@ -1,6 +1,5 @@
 """`train`: a model folder and its report, from class folders."""
 
-import hashlib
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,10 +9,10 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from geodamage.classes import SEVERE, SLIGHT, TILE_CLASSES
+from geodamage.classes import GRADES, SEVERE, SLIGHT, TILE_CLASSES
 from geodamage.display.charts import training_report
 from geodamage.errors import InputError, OutputError
-from geodamage.inputs.toml_file import Located, ModelName, Table
+from geodamage.inputs.toml_file import Located, ModelName, Paths, Table
 from geodamage.models.card import Card
 from geodamage.models.encoder import onnx_encoder
 from geodamage.models.folder import CARD, DEFAULT, Model, load_model, save_model
@@ -22,8 +21,8 @@ from geodamage.models.networks import build_network, full_settings
 from geodamage.models.networks.base import HeadLayers, Network
 from geodamage.models.networks.loading import load_network
 from geodamage.store.folder import writing
-from geodamage.training.checkpoint import History
-from geodamage.training.class_folders import DESCRIPTION, read_datasets
+from geodamage.training.checkpoint import History, checkpoint_for
+from geodamage.training.class_folders import is_ours, read_datasets
 from geodamage.training.classifier import Images, metrics, split_images, train_classifier
 from geodamage.training.export import RANGE_SAMPLES, export
 from geodamage.training.paper_augment import Augmentation
@@ -39,7 +38,7 @@ TERMS = "Those of its datasets."
 class Training(Table):
     """The arguments of `geodamage train`, and the [train] table of a pipeline file."""
 
-    datasets: list[Located] = Field(min_length=1)
+    datasets: Paths = Field(min_length=1)
     output: Located
     arch: str | None = None
     settings: dict[str, Any] = Field(default_factory=dict)
@@ -72,7 +71,7 @@ def train(job: Training, progress: Progress = silent) -> dict[str, Any]:
     torch.manual_seed(job.fit.seed)
     network, card = _continued(job, first, classes) if first else _fresh(job, classes, splits.train)
     schedule = replace(job.fit, frozen=job.fit.frozen + (COVER_PATH if card.cover else ()))
-    checkpoint = folder / f"checkpoint-{_job_digest(job, card, first, splits)}.safetensors"
+    checkpoint = _checkpoint(job, card, first, splits)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         history = train_classifier(
@@ -86,6 +85,7 @@ def train(job: Training, progress: Progress = silent) -> dict[str, Any]:
             "fit": asdict(schedule),
         }
         floor = rates_hold(model, splits.train)
+        found["rates_denied"] = set(GRADES) <= set(classes) and not floor
         card = replace(card, rate_floor=floor, training=card.training | training, accuracy=found)
         save_model(replace(model, card=card), folder)
         for stale in folder.glob("checkpoint-*.safetensors"):
@@ -95,7 +95,7 @@ def train(job: Training, progress: Progress = silent) -> dict[str, Any]:
 
 def _splits(job: Training) -> tuple[list[str], Splits]:
     table, classes = read_datasets(job.datasets, job.fit.seed)
-    ours = any(Path(dataset, DESCRIPTION).exists() for dataset in job.datasets)
+    ours = any(is_ours(Path(dataset)) for dataset in job.datasets)
     if set(classes) <= set(TILE_CLASSES) and (ours or job.init):
         if missing := {SLIGHT, SEVERE} - set(table["class"][table.split == "train"]):
             raise InputError(
@@ -103,6 +103,11 @@ def _splits(job: Training) -> tuple[list[str], Splits]:
                 "unlearn it. Label some."
             )
         classes = list(TILE_CLASSES)
+    elif untrained := set(classes) - set(table["class"][table.split == "train"]):
+        raise InputError(
+            f"{job.datasets[0]}: class {min(untrained)} has no image to train on. Add some, or "
+            "spell its folders alike."
+        )
     splits = Splits._make(split_images(table, classes, name) for name in Splits._fields)
     if not (splits.train.paths and (splits.test.paths or splits.validation.paths)):
         raise InputError(
@@ -145,11 +150,10 @@ def _continued(job: Training, first: Model, classes: list[str]) -> tuple[Network
     )
 
 
-def _job_digest(job: Training, card: Card, first: Model | None, splits: Splits) -> str:
-    """A checkpoint serves only the same job on the same files."""
+def _checkpoint(job: Training, card: Card, first: Model | None, splits: Splits) -> Path:
     files = [(path.resolve(), path.stat().st_mtime_ns) for part in splits for path in part.paths]
-    facts = job.model_dump(exclude={"datasets", "output"}), card, first and first.digest, files
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
+    asked = job.model_dump(exclude={"datasets", "output"})
+    return checkpoint_for(job.output, asked, card, first and first.digest, files)
 
 
 def _report(
