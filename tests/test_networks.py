@@ -19,6 +19,7 @@ from geodamage.training.narrowing import narrow_into, vit_tokens
 from geodamage.training.sample import Sample
 from geodamage.training.schedule import Schedule
 
+BUNDLED = ["cct", "ms-slca-vit"]
 THIN = {
     "window_widths": [16, 16, 16],
     "grid_widths": [16, 16, 16],
@@ -173,9 +174,10 @@ def test_the_numpy_head_is_the_torch_head_and_samples_dropout():
     assert head(vectors.numpy()[:1]) == pytest.approx(head(vectors.numpy())[:1], abs=1e-6)
 
 
-def test_the_torch_encoder_agrees_with_the_int8_one():
+@pytest.mark.parametrize("name", BUNDLED)
+def test_the_torch_encoder_agrees_with_the_int8_one(name):
     model, masks = (
-        load_model(),
+        load_model(name),
         [np.ones((1, 28, 28), "float32"), np.ones((2, 28, 28), "float32")],
     )
     masks[1][0, :14] = 0
@@ -187,12 +189,13 @@ def test_the_torch_encoder_agrees_with_the_int8_one():
         assert model.head(int8.vectors) == pytest.approx(model.head(plain.vectors), abs=0.1)
 
 
-def test_int8_weights_cannot_saturate_without_vnni():
+@pytest.mark.parametrize("name", BUNDLED)
+def test_int8_weights_cannot_saturate_without_vnni(name):
     import onnx
 
     weights = [
         onnx.numpy_helper.to_array(w)
-        for w in onnx.load_from_string(load_model().onnx).graph.initializer
+        for w in onnx.load_from_string(load_model(name).onnx).graph.initializer
     ]
     int8 = [w.astype(int) for w in weights if w.dtype == np.int8 and w.ndim > 1]
     assert sum(w.size for w in int8) > 2.5e6

@@ -130,7 +130,8 @@ def test_other_labels_and_balancing(scheduler, folder, clean, tmp_path):
     )
 
 
-def test_fine_tuning_gives_a_model_that_maps(dataset, map_town, clean, tmp_path):
+def test_fine_tuning_gives_a_model_that_maps(dataset, map_town, clean, tmp_path, monkeypatch):
+    monkeypatch.setattr("geodamage.workflows.training.RANGE_SAMPLES", 16)  # to save time
     model = tmp_path / "model"
     assert "before training" in run("train", dataset, "--init", "cct", "--epochs", 2, "-o", model)
     assert not np.array_equal(load_model(model).head.weight, load_model().head.weight)
@@ -213,15 +214,18 @@ def test_the_mask_turns_with_the_picture():
         assert np.abs(np.asarray(window, int)[..., 0] - np.asarray(mask)).max() < 40
 
 
-def test_a_vit_maps_and_borrows_the_cover_map(vit, map_town, clean):
-    blocks = layer(map_town(*TOWN, "--model", vit))
+def test_the_bundled_vit_borrows_rates_but_tells_rubble_by_itself(map_town, clean):
+    folder = map_town(*TOWN, "--model", "ms-slca-vit")
+    blocks, votes = layer(folder), ["votes_slight", "votes_moderate", "votes_severe"]
+    for grade in ("slight", "severe"):
+        said_slight = blocks[votes][clean.damage == grade].idxmax(axis=1) == "votes_slight"
+        assert (said_slight == (grade == "slight")).mean() > 0.8
     assert blocks.damaged_m2.equals(clean.damaged_m2)
     assert not blocks.confidence.equals(clean.confidence)
 
 
-@pytest.mark.parametrize(("model", "rows"), [("cct", 1), ("vit", 2)])
-def test_explanations(sample, clean, chips, vit, tmp_path, model, rows):
-    model = vit if model == "vit" else model
+@pytest.mark.parametrize(("model", "rows"), [("cct", 1), ("ms-slca-vit", 2)])
+def test_explanations(sample, clean, chips, tmp_path, model, rows):
     block = clean.damaged_m2.idxmax()
     for name, subject in {
         "block": [sample, "--block", block],

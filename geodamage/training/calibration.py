@@ -19,6 +19,7 @@ from geodamage.training.left_out import LeftOut, collapse_scores, false_alarms, 
 
 RUBBLE_SCALES = (0.5, 0.6, 0.7, 0.85, 1.0, 1.2, 1.4)
 PATCH_EDGES, PATCH_AREAS_M2 = (0.3, 0.4, 0.5, 0.6), (40, 60, 90, 130, 180, 250)
+SHIFTS = (-0.5, -0.25, 0, 0.25, 0.5, 0.75, 1.0)  # logits, for a model that borrows its rates
 MOST_FALSE_ALARMS = 0.03
 
 
@@ -28,7 +29,16 @@ def calibrate(model: Model, grounds: Sequence[LeftOut]) -> Model:
     pointed = [ground for ground in grounds if ground.blocks.rate.isna().all()]
     if model.card.cover:
         model = _with_cover(model, _patch_rule(pointed or counted))
-        model = _scaled(model, counted, pointed)
+        candidates = _rescaled(model, counted)
+    else:
+        candidates = [_shifted(model, shift) for shift in SHIFTS]
+
+    def merit(candidate: Model) -> tuple[float, float]:
+        alarms = max((false_alarms(mapped(ground, candidate)[0]) for ground in pointed), default=0)
+        likelihood = sum(_log_likelihood(ground, candidate) for ground in counted)
+        return -max(alarms, MOST_FALSE_ALARMS), likelihood
+
+    model = max(candidates, key=merit)
     blocks = pd.concat([_graded(ground, model) for ground in counted])
     # A town worth mapping has about as many damaged blocks as slight ones; these events have fewer.
     weights = 1 / blocks.truth.groupby((blocks.truth == SLIGHT).to_numpy()).transform("size")
@@ -61,8 +71,15 @@ def _patch_rule(grounds: Sequence[LeftOut]) -> CoverCalibration:
     )
 
 
-def _scaled(model: Model, counted: Sequence[LeftOut], pointed: Sequence[LeftOut]) -> Model:
-    """Choose how much rubble weighs against standing roof in a damage rate.
+def _shifted(model: Model, shift: float) -> Model:
+    """Move the head along the damage scale."""
+    bias = model.head.bias.copy()
+    bias[grade_rows(model)] += ALONG_THE_SCALE * shift
+    return replace(model, head=replace(model.head, bias=bias))
+
+
+def _rescaled(model: Model, counted: Sequence[LeftOut]) -> list[Model]:
+    """Return the model with each weight of rubble against standing roof in a damage rate.
 
     The head is moved along the damage scale to match, so that classes keep agreeing with rates.
     """
@@ -73,20 +90,11 @@ def _scaled(model: Model, counted: Sequence[LeftOut], pointed: Sequence[LeftOut]
     telling = (rate.between(0.3, 0.85) & (tiles.building_m2 > 200)).to_numpy()
     lean = model.head.logits(vectors[telling])[:, grade_rows(model)] @ ALONG_THE_SCALE / 2
     slope = np.polyfit(logit(rate[telling]), lean, 1)[0]
-
-    def rescaled(scale: float) -> Model:
-        bias = model.head.bias.copy()
-        bias[grade_rows(model)] += ALONG_THE_SCALE * slope * np.log(scale)
-        moved = replace(model, head=replace(model.head, bias=bias))
-        return _with_cover(moved, replace(cover_of(model), rubble_scale=scale))
-
-    def merit(candidate: Model) -> tuple[float, float]:
-        alarms = max((false_alarms(mapped(ground, candidate)[0]) for ground in pointed), default=0)
-        return -max(alarms, MOST_FALSE_ALARMS), sum(
-            _log_likelihood(ground, candidate) for ground in counted
-        )
-
-    return max(map(rescaled, RUBBLE_SCALES), key=merit)
+    cover = cover_of(model)
+    return [
+        _with_cover(_shifted(model, slope * np.log(scale)), replace(cover, rubble_scale=scale))
+        for scale in RUBBLE_SCALES
+    ]
 
 
 def _log_likelihood(ground: LeftOut, model: Model) -> float:
