@@ -131,16 +131,16 @@ def test_other_labels_and_balancing(scheduler, folder, clean, tmp_path):
 
 
 def test_fine_tuning_gives_a_model_that_maps(dataset, map_town, clean, tmp_path, monkeypatch):
-    monkeypatch.setattr("geodamage.workflows.training.RANGE_SAMPLES", 16)  # to save time
+    monkeypatch.setattr("geodamage.workflows.training.RANGE_SAMPLES", 2)
     model = tmp_path / "model"
     assert "before training" in run("train", dataset, "--init", "cct", "--epochs", 2, "-o", model)
     assert not np.array_equal(load_model(model).head.weight, load_model().head.weight)
     assert load_model(model).card.rate_floor
     blocks = layer(map_town(*TOWN, "--model", model))
     assert (blocks.damage == clean.damage).mean() > 0.8
-    assert blocks.damaged_m2.sum() == pytest.approx(
-        clean.damaged_m2.sum(), rel=0.05
-    )  # the cover map is kept
+    # The cover map is kept, however few samples the new ranges would have come from.
+    assert (blocks.damage_rate - clean.damage_rate).abs().max() < 0.003
+    assert blocks.collapses.equals(clean.collapses)
     assert "already holds a model" in refusal("train", dataset, "-o", model)
 
 

@@ -29,6 +29,7 @@ from geodamage.training.paper_augment import Augmentation
 from geodamage.training.pretrained import load_pretrained
 from geodamage.training.rate_floor import rates_hold
 from geodamage.training.schedule import Schedule
+from geodamage.training.trunk import with_trunk_of
 from geodamage.workflows.mapping import Progress, silent
 
 COVER_PATH = ("stem", "branches", "decoder")
@@ -78,6 +79,8 @@ def train(job: Training, progress: Progress = silent) -> dict[str, Any]:
             network, splits.train, splits.validation, schedule, job.augment, checkpoint, progress
         )
         model = export(network, card, splits.train.spread(RANGE_SAMPLES))
+        if first and card.cover:
+            model = with_trunk_of(model, first)
         found = _report(model, first, splits, history, folder)
         training = {
             "datasets": [Path(dataset).resolve().name for dataset in job.datasets],
