@@ -109,6 +109,19 @@ def test_splits_never_overlap(seed, step):
     assert ground[0].area > 0 and all((a & b).area == 0 for a, b in combinations(ground, 2))
 
 
+def test_a_few_damaged_blocks_reach_every_split():
+    whole = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        # Twenty blocks, six of them severe, each seen by four windows.
+        corners = rng.integers(0, 20, (20, 1, 2)) + list(product((0, 1), repeat=2))
+        samples = pd.DataFrame(56.0 * corners.reshape(-1, 2), columns=["west", "north"])
+        samples = samples.assign(block_id=samples.index // 4)
+        samples["class"] = np.where(samples.block_id < 6, "severe", "slight")
+        whole.append(samples.groupby([split_by_ground(samples, seed), "class"]).ngroups == 6)
+    assert all(whole)
+
+
 def test_other_labels_and_balancing(scheduler, folder, clean, tmp_path):
     def build(name, labels, **options):
         return build_dataset(

@@ -1,5 +1,7 @@
 """Splitting samples by ground, so that no pixel and no block is in two splits."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 
@@ -12,16 +14,31 @@ ZONE_M = 2 * WINDOW_M
 def split_by_ground(samples: pd.DataFrame, seed: int) -> pd.Series:
     """Return each sample's split, or nothing where it straddles two and must be dropped.
 
-    Samples have `west` and `north` (of their window), `block_id` and `class`. Square zones are
-    dealt out whole, each to the split that most lacks its classes.
+    Samples have `west` and `north` (of their window), `block_id` and `class`. Dropping can leave
+    a split with no damage in it, and validation would then favour the mildest model. So the zones
+    are laid in several ways, and the one that leaves each split most of each class is taken.
     """
+
+    def fullness(split: pd.Series) -> float:
+        counts = samples.groupby("class").size()
+        held = [samples[split == name].groupby("class").size() for name in SPLITS]
+        shares = pd.DataFrame(held, columns=counts.index).fillna(0) / counts
+        return float((np.log(shares + 0.001).T @ list(SPLITS.values())).sum())
+
+    shifts = product(np.arange(0, ZONE_M, WINDOW_M / 2), repeat=2)
+    moved = (samples.assign(west=samples.west + x, north=samples.north + y) for x, y in shifts)
+    return max((_deal(layout, seed) for layout in moved), key=fullness)
+
+
+def _deal(samples: pd.DataFrame, seed: int) -> pd.Series:
+    """Deal out square zones whole, each to the split that most lacks its classes."""
 
     def zone(east: float, south: float) -> pd.Series:
         column, row = (samples.west + east) // ZONE_M, (samples.north - south) // ZONE_M
-        return column.astype("str") + " " + row.astype("str")
+        return column * 1e6 + row  # no two zones on Earth get the same number
 
     home = zone(WINDOW_M / 2 - 0.1, WINDOW_M / 2 - 0.1)
-    counts = pd.crosstab(home, samples["class"])
+    counts = samples.groupby([home, "class"]).size().unstack(fill_value=0)
     shares = (counts / counts.sum()).sample(frac=1, random_state=seed)
     wanted = np.array(list(SPLITS.values()))[:, None]
     held, dealt = np.zeros((len(SPLITS), shares.shape[1])), {}
@@ -38,5 +55,6 @@ def split_by_ground(samples: pd.DataFrame, seed: int) -> pd.Series:
     )
     split = home.map(dealt)
     split = split.where(corners.eq(split, axis=0).all(axis=1))
-    main = split.dropna().groupby(samples.block_id).agg(lambda own: own.mode().iloc[0])
-    return split.where(split == samples.block_id.map(main))
+    # A block stays in the split that holds most of its samples.
+    pairs = split.groupby([samples.block_id, split]).size().sort_values(kind="stable")
+    return split.where(split == samples.block_id.map(dict(pairs.index.tolist())))
