@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import rasterio
 import rasterio.shutil
-from helpers import write_image
+from helpers import read_image, write_image
 from rasterio.errors import RasterioError
 from rasterio.transform import Affine, from_origin
 
@@ -76,6 +76,36 @@ def test_wide_blanks_are_gaps_and_narrow_ones_are_shadows_or_roofs(tmp_path, nod
     assert_gap(seen(scene(tmp_path / "b.tif", "uint8", nodata, "no-data", pixel_m, 12)), 0)
 
 
+@pytest.mark.parametrize("pixel_m", [0.5, 0.4, 1])
+@pytest.mark.parametrize(
+    ("colour", "side_m", "gap"),
+    [((120, 105, 90), 40, True), ((120, 105, 90), 20, False), ((255, 255, 255), 40, False)],
+)
+def test_wide_fill_of_one_colour_is_a_gap_but_a_roof_is_not(tmp_path, pixel_m, colour, side_m, gap):
+    pixels, place = read_image(scene(tmp_path / "a.tif", "uint8", None, "no-data", pixel_m, 0))
+    patch = slice(round(40 / pixel_m), round((40 + side_m) / pixel_m))
+    pixels[:, patch, patch] = np.array(colour)[:, None, None]
+    unseen_m2 = 100**2 - seen(write_image(tmp_path / "b.tif", pixels, **place)).sum() / 4
+    assert unseen_m2 == pytest.approx(gap * side_m**2, rel=0.2)
+
+
+@pytest.mark.parametrize("kept", [0.1, 0.9])
+def test_a_spoilt_jpeg_tile_is_unreadable_and_its_neighbours_are_not(tmp_path, kept):
+    pixels, place = read_image(scene(tmp_path / "a.tif", "uint8", None, "no-data", 0.5, 0))
+    tiles = {"compress": "jpeg", "tiled": True, "blockxsize": 128, "blockysize": 128}
+    path = write_image(tmp_path / "b.tif", pixels, **place, **tiles)
+    with rasterio.open(path) as image:
+        start = int(image.get_tag_item("BLOCK_OFFSET_0_0", "TIFF", bidx=1))
+        size = image.block_size(1, 0, 0)
+    with path.open("r+b") as file:  # as a download leaves the parts that never came
+        file.seek(start + int(size * kept))
+        file.write(bytes(size - int(size * kept)))
+    imagery = open_imagery([path])
+    with pytest.raises(RasterioError):
+        read_pixels(imagery, (WEST, NORTH - 20, WEST + 20, NORTH))
+    assert read_pixels(imagery, (WEST + 70, NORTH - 20, WEST + 90, NORTH)).valid.all()
+
+
 def test_a_truncated_png_is_unreadable(tmp_path):
     path = tmp_path / "a.png"
     rasterio.shutil.copy(scene(tmp_path / "a.tif", "uint8", None, "alpha", 0.5), path, "PNG")
@@ -86,7 +116,7 @@ def test_a_truncated_png_is_unreadable(tmp_path):
 
 def test_a_scene_across_the_date_line_is_read_whole(tmp_path):
     grid = Affine(5e-6, 0, 179.999, 0, -5e-6, -16.8)
-    pixels = np.full((3, 200, 400), 99, "uint8")
+    pixels = np.random.default_rng(0).integers(60, 200, (3, 200, 400), "uint8")
     imagery = open_imagery([write_image(tmp_path / "a.tif", pixels, crs=4326, transform=grid)])
     west, south, east, north = imagery.outline.bounds
     for x in (west + 10, east - 30):

@@ -47,6 +47,7 @@ def test_one_stretch_serves_every_window(tmp_path):
 
 def test_three_centimetre_pixels_are_averaged_not_picked(tmp_path):
     stripes = np.zeros((3, 1500, 1500), "uint8") + np.uint8([40, 200] * 750)
+    stripes[:, np.arange(1500) // 100 % 2 == 1] += 2  # or it would average to a flat fill
     grid = from_origin(500_000, 3_900_000, 0.03, 0.03)
     imagery = open_imagery([write_image(tmp_path / "a.tif", stripes, crs=32634, transform=grid)])
     found = read_pixels(imagery, imagery.outline.bounds)

@@ -143,6 +143,17 @@ def test_other_labels_and_balancing(scheduler, folder, clean, tmp_path):
     )
 
 
+def test_a_truncated_image_gives_samples_of_the_rest(dataset, tmp_path):
+    image, whole = tmp_path / "ortho.tif", ORTHO.read_bytes()
+    image.write_bytes(whole[: len(whole) * 3 // 4])
+    run("dataset", image, "--labels", REFERENCE, "-o", tmp_path / "set")
+    files = gpd.read_file(tmp_path / "set/manifest.gpkg", layer="samples").file
+    assert len(files) == len(list(tmp_path.glob("set/*/*/*.png")))
+    assert 20 < len(files) < len(list(dataset.glob("*/*/*.png")))
+    image.write_bytes(whole[: len(whole) // 4])
+    assert "cannot be read" in refusal("explain", image, "-o", tmp_path / "a.png")
+
+
 def test_fine_tuning_gives_a_model_that_maps(dataset, map_town, clean, tmp_path, monkeypatch):
     monkeypatch.setattr("geodamage.workflows.training.RANGE_SAMPLES", 2)
     model = tmp_path / "model"

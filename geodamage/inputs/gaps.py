@@ -51,11 +51,30 @@ def black_or_white(values: NDArray[Any], tolerance: int = 0) -> NDArray[np.bool_
     return found
 
 
+def flat_fill(rgb: NDArray[np.uint8], pixel_m: float) -> NDArray[np.bool_]:
+    """Find wide patches of exactly one colour, as a mosaic's fill or a redaction is.
+
+    No ground is that even. Black is judged as it is read, and white is left to the model, as a
+    bright roof can be all white.
+    """
+    step, size = _steps(pixel_m)
+    colour = np.tensordot([1 << 16, 1 << 8, 1], rgb[:, ::step, ::step], 1)
+    even = (ndimage.morphological_gradient(colour, size) == 0) & (colour > 0) & (colour < 0xFFFFFF)
+    return _enlarged(ndimage.maximum_filter(even, size), step, rgb.shape[1:])
+
+
 def _wide(gaps: NDArray[np.bool_], pixel_m: float) -> NDArray[np.bool_]:
     """Find the gaps that a square fits in. One at the edge may go on, so the square may too."""
-    step = max(1, int(STEP_M / pixel_m))
-    size = int(WIDEST_SHADOW_M / pixel_m / step) | 1
+    step, size = _steps(pixel_m)
     coarse = ndimage.grey_opening(np.pad(gaps[::step, ::step], size, constant_values=True), size)
-    coarse = ndimage.maximum_filter(coarse[size:-size, size:-size], 3)
-    wide: NDArray[np.bool_] = coarse.repeat(step, 0).repeat(step, 1)
-    return wide[: gaps.shape[0], : gaps.shape[1]]
+    return _enlarged(ndimage.maximum_filter(coarse[size:-size, size:-size], 3), step, gaps.shape)
+
+
+def _steps(pixel_m: float) -> tuple[int, int]:
+    """Return the pixels between samples, and the samples across the widest shadow."""
+    step = max(1, int(STEP_M / pixel_m))
+    return step, max(3, int(WIDEST_SHADOW_M / pixel_m / step) | 1)
+
+
+def _enlarged(coarse: NDArray[np.bool_], step: int, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    return coarse.repeat(step, 0).repeat(step, 1)[: shape[0], : shape[1]]

@@ -22,7 +22,8 @@ from rasterio.warp import reproject, transform
 from rasterio.windows import Window
 
 from geodamage.classes import PIXEL_M
-from geodamage.inputs.gaps import read_shown
+from geodamage.inputs.gaps import flat_fill, read_shown
+from geodamage.inputs.jpeg import sound_jpeg
 
 Bounds = tuple[float, float, float, float]  # west, south, east, north
 Layers = NDArray[np.uint8]  # red, green, blue and alpha
@@ -39,6 +40,9 @@ GDAL_SETTINGS = {
     "CPL_VSIL_CURL_NON_CACHED": "/vsicurl/",  # or one failed request is remembered as the answer
 }
 REMOTE_SETTINGS = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"}
+
+# An unplaced image is refused in our own words. Set once, as threads undo each other's filters.
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio")
 
 
 @dataclass(frozen=True)
@@ -105,19 +109,17 @@ def file_name(path: str) -> str:
 
 @contextmanager
 def opened(path: str) -> Iterator[rasterio.DatasetReader]:
-    with rasterio.Env(**GDAL_SETTINGS, **(REMOTE_SETTINGS if is_remote(path) else {})):
-        with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-            source = rasterio.open(path)
-        with source:
-            if source.transform.is_identity and source.gcps[0]:
-                # Warping follows control points only where GDAL chooses the grid itself.
-                alpha = ColorInterp.alpha not in source.colorinterp
-                with WarpedVRT(
-                    source, resampling=Resampling.cubic, add_alpha=alpha, init_dest_nodata=False
-                ) as rectified:
-                    yield rectified
-            else:
-                yield source
+    settings = GDAL_SETTINGS | (REMOTE_SETTINGS if is_remote(path) else {})
+    with rasterio.Env(**settings), rasterio.open(path) as source:
+        if source.transform.is_identity and source.gcps[0]:
+            # Warping follows control points only where GDAL chooses the grid itself.
+            alpha = ColorInterp.alpha not in source.colorinterp
+            with WarpedVRT(
+                source, resampling=Resampling.cubic, add_alpha=alpha, init_dest_nodata=False
+            ) as rectified:
+                yield rectified
+        else:
+            yield source
 
 
 def read_pixels(imagery: Imagery, bounds: Bounds, pixel_m: float = PIXEL_M) -> Pixels:
@@ -129,7 +131,7 @@ def read_pixels(imagery: Imagery, bounds: Bounds, pixel_m: float = PIXEL_M) -> P
     for scene in imagery.scenes:
         if scene.outline.intersects(box) and not valid.all():
             layers = _read_scene(scene, imagery.crs, grid, shape)
-            fresh = (layers[3] > 127) & ~valid
+            fresh = (layers[3] > 127) & ~valid & ~flat_fill(layers[:3], pixel_m)
             if scene.collar.intersects(box):
                 collar = shapely.clip_by_rect(scene.collar, *box.buffer(9).bounds)
                 fresh &= geometry_mask([collar], shape, grid)
@@ -141,7 +143,7 @@ def read_pixels(imagery: Imagery, bounds: Bounds, pixel_m: float = PIXEL_M) -> P
 
 def _read_scene(scene: Scene, crs: str, grid: Affine, shape: tuple[int, int]) -> Layers:
     layers = np.zeros((4, *shape), np.uint8)
-    with opened(scene.path) as source:
+    with sound_jpeg(), opened(scene.path) as source:
         a, b, _, d, e, _ = source.transform[:6]
         # Pixels that already have the right size and direction are not resampled, which would blur.
         same = scene.crs == crs and np.allclose([a, b, d, abs(e)], [grid.a, 0, 0, grid.a])

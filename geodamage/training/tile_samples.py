@@ -1,17 +1,20 @@
 """Choosing and cutting a dataset's samples: tiles that inherit their block's class."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 from PIL import Image
+from rasterio.errors import RasterioError
 from rasterio.features import geometry_mask
 from rasterio.transform import from_origin
 
 from geodamage.classes import BACKGROUND, GRADES, NO_BUILDINGS, PIXEL_M, WINDOW_M
-from geodamage.inputs.imagery import Imagery, read_pixels
+from geodamage.errors import InputError
+from geodamage.inputs.imagery import Imagery, file_name, read_pixels
 from geodamage.training.splitting import split_by_ground
 
 # A tile stands for its block only if it holds this share of it, or this much ground.
@@ -65,7 +68,11 @@ def choose_samples(
 
 def cut_sample(imagery: Imagery, west: float, north: float, tile: object) -> Image.Image:
     """Return the whole window, with the tile's mask as its alpha channel."""
-    pixels = read_pixels(imagery, (west, north - WINDOW_M, west + WINDOW_M, north))
+    try:
+        pixels = read_pixels(imagery, (west, north - WINDOW_M, west + WINDOW_M, north))
+    except RasterioError as error:
+        names = ", ".join(file_name(scene.path) for scene in imagery.scenes)
+        raise InputError(f"{names}: this part cannot be read. Copy the image again.") from error
     inside = geometry_mask(
         [tile], pixels.valid.shape, from_origin(west, north, PIXEL_M, PIXEL_M), invert=True
     )
@@ -74,10 +81,14 @@ def cut_sample(imagery: Imagery, west: float, north: float, tile: object) -> Ima
 
 def write_samples(
     samples: gpd.GeoDataFrame, imagery: Imagery, folder: Path, advance: Callable[[int, int], None]
-) -> None:
+) -> gpd.GeoDataFrame:
+    """Return the samples written. A window that reaches an unreadable part is left out."""
+    written = []
     for done, sample in enumerate(samples.itertuples(), 1):
-        (folder / sample.file).parent.mkdir(parents=True, exist_ok=True)
-        cut_sample(imagery, sample.west, sample.north, sample.geometry).save(
-            folder / sample.file, compress_level=1
-        )
+        with suppress(InputError):
+            image = cut_sample(imagery, sample.west, sample.north, sample.geometry)
+            (folder / sample.file).parent.mkdir(parents=True, exist_ok=True)
+            image.save(folder / sample.file, compress_level=1)
+            written.append(sample.Index)
         advance(done, len(samples))
+    return samples.loc[written]

@@ -72,14 +72,14 @@ def build_dataset(
             tiles = grade_tiles(
                 *gather_tiles(map(store.load, keys), town.site.crs, 1.0), model, request.settings
             )
-            samples = choose_samples(tiles, town.blocks, balance, seed)
+            chosen = choose_samples(tiles, town.blocks, balance, seed)
+            samples = write_samples(chosen, town.imagery, new, progress)
             if set(samples.split) != set(SPLITS) or not samples["class"].isin(GRADES).any():
                 raise InputError(
                     f"{source_name(labels)}: its {len(given)} labelled blocks give too little "
                     "ground to split in three. Label 20 or more built-up blocks, spread over the "
                     "image."
                 )
-            write_samples(samples, town.imagery, new, progress)
             _describe(samples, new, request.names | {"labels": source_name(labels)})
             if folder.exists():
                 folder.rmdir()
