@@ -2,7 +2,7 @@
 
 AREA_KM2 = 20_000
 VERTICES = 20_000_000  # in one layer, near the image
-ROAD_KM_A_KM2 = 500  # a dense old town has 40; crossings grow as the square of this
+ROAD_KM_A_KM2 = 500  # Aleppo's densest quarter has 51; crossings grow as the square of this
 MODEL_BYTES = 1_000_000_000  # in one file
 MODEL_WEIGHTS = 250_000_000  # as many as fit in that
 COARSEST_PIXEL_M = 1.6  # a house is then a few pixels, and rubble has no texture
