@@ -15,7 +15,7 @@ KINDS = ("map", "train", "recipe", "compare")
 def read_pipeline(path: str | Path) -> tuple[str, dict[str, Any]]:
     """Return the file's kind and its content."""
     content = read_toml(path)
-    if content.pop("format", FORMAT) != FORMAT:
+    if str(content.pop("format", FORMAT)) != str(FORMAT):
         raise InputError(
             f"{path}: its format is not {FORMAT}, so it is for a later geodamage. Upgrade to run "
             "it."
