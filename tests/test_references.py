@@ -62,10 +62,19 @@ def test_own_words_that_differ_only_in_signs(evaluated, expected, words):
     assert evaluated(reference.replace({"damage": own}), *options)["confusion"] == expected
 
 
-def test_the_papers_words_grade_blocks(evaluated, expected):
-    said = reference.set_geometry(reference.representative_point())
-    said["damage"] = said.damage.str.title() + "ly damaged"
-    assert evaluated(said)["confusion"] == expected
+@pytest.mark.parametrize("ending", ["ly damaged", " damage"])
+def test_the_papers_words_grade_blocks(evaluated, expected, ending):
+    said = reference.assign(damage=reference.damage.str.title() + ending)
+    assert evaluated(said.set_geometry(said.representative_point()))["confusion"] == expected
+    assert evaluated(said.replace(f"Slight{ending}", "Undamaged"))["confusion"] == expected
+
+
+@pytest.mark.parametrize("shapes", [points, buildings])
+def test_one_slightly_damaged_house_grades_no_block(evaluated, expected, folder, tmp_path, shapes):
+    words = shapes.damage.map({"destroyed": "Collapsed", "no-damage": "Slightly damaged"})
+    shapes.assign(damage=words).to_parquet(path := tmp_path / "survey.parquet")
+    assert "'Slightly damaged' grades a block" in refusal("refit", folder, "--labels", path)
+    assert evaluated(path, "--word", "Slightly damaged=intact")["confusion"] == expected
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import shapely
 
 from geodamage.assessment.blocks import unit_of
 from geodamage.classes import BLOCK_CLASSES, GRADES, MODERATE, NOT_ASSESSED, SEVERE, SLIGHT, grade
+from geodamage.inputs.references import are_areas
 from geodamage.inputs.wording import BUILDING_STATES, DAMAGED, DESTROYED, INTACT, POSSIBLE
 
-LARGEST_FOOTPRINT_M2 = 1500  # where the median polygon is larger, each is a group of buildings
 AS_A_WHOLE = {DESTROYED: SEVERE, DAMAGED: MODERATE, POSSIBLE: SLIGHT, INTACT: SLIGHT}
 COLLAPSE, NO_COLLAPSE = "collapse", "no_collapse"
 NOT_MAPPED = "not_mapped"
@@ -23,8 +23,7 @@ def reference_blocks(grades: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd.
     """
     grades = grades[grades.meaning != NOT_ASSESSED]
     of_buildings = grades.meaning.isin(BUILDING_STATES)
-    large = grades.area[of_buildings].median() > LARGEST_FOOTPRINT_M2
-    areas = (grades.area > 0) & (~of_buildings | large)
+    areas = (grades.area > 0) & (~of_buildings | are_areas(grades.geometry[of_buildings]))
     own = grades[areas].assign(
         reference=grades.meaning.replace(AS_A_WHOLE), doubtful=grades.meaning == POSSIBLE
     )

@@ -7,12 +7,14 @@ from pathlib import Path
 import geopandas as gpd
 import pandas as pd
 
+from geodamage.classes import GRADES, NO_BUILDINGS
 from geodamage.errors import InputError
 from geodamage.inputs.roles import POINT, POLYGON, Role, Site
 from geodamage.inputs.spreadsheet import SUFFIXES, read_spreadsheet
 from geodamage.inputs.vectors import Source, find_column, read_layer, source_name
-from geodamage.inputs.wording import DESTROYED, INTACT, fold, meanings
+from geodamage.inputs.wording import BUILDING_STATES, DESTROYED, INTACT, OF_A_BLOCK, fold, meanings
 
+LARGEST_FOOTPRINT_M2 = 1500
 LAYER_NAMES = (
     "^blocks$",
     "builtupp",
@@ -54,12 +56,12 @@ def read_grades(
         layer["destroyed:building"] = layer.other_tags.str.extract(
             '"destroyed:building"=>"([^"]*)"'
         )[0]
-    column = _label_column(name, layer, wording.column, meanings(wording.words, []))
+    column = _label_column(name, layer, wording.column, meanings(wording.words))
     labels = layer[column].dropna().map(_text)
     labels = labels[labels.str.strip() != ""]
     if labels.empty:
         raise InputError(f"{name}: column {column} holds no label near the image. Fill some in.")
-    known = meanings(wording.words, labels.unique())
+    known = meanings(wording.words, _of_blocks(labels, layer.geometry[labels.index], wording))
     if find_column(layer[[column]], OSM_FIELD):  # its value is yes, or the kind of building
         known = {fold(label): DESTROYED for label in labels.unique()} | {"no": INTACT}
     meaning = labels.map(fold).map(known)
@@ -67,11 +69,31 @@ def read_grades(
         unknown = labels[meaning.isna()].unique().tolist()
         raise InputError(
             f"{name}: unknown label {', '.join(map(repr, unknown[:8]))} in column {column}. "
-            f'Say what it means, as --word "{unknown[0]}=severe" (or destroyed, damaged, intact).'
+            f'Give --word "{unknown[0]}=MEANING": slight, moderate or severe for a block, or '
+            "destroyed, damaged or intact for a building."
         )
-    return gpd.GeoDataFrame(
-        {"meaning": meaning}, geometry=layer.geometry[meaning.index]
-    ).reset_index(drop=True)
+    shapes = layer.geometry[meaning.index]
+    classes, states = meaning.isin([*GRADES, NO_BUILDINGS]), meaning.isin(BUILDING_STATES)
+    # One "slightly damaged" house must not grade a block whose other houses fell.
+    if classes.any() and states.any() and not are_areas(shapes[states]):
+        raise InputError(
+            f"{name}: {labels[classes].iloc[0]!r} grades a block, but {labels[states].iloc[0]!r} "
+            "one building. Make them one kind with --word LABEL=MEANING: destroyed, damaged or "
+            "intact for buildings, or slight, moderate or severe for blocks."
+        )
+    return gpd.GeoDataFrame({"meaning": meaning}, geometry=shapes).reset_index(drop=True)
+
+
+def are_areas(shapes: gpd.GeoSeries) -> bool:
+    """Say whether these are blocks or groups of buildings, and not single ones."""
+    return bool(shapes.area.median() > LARGEST_FOOTPRINT_M2)
+
+
+def _of_blocks(labels: pd.Series, shapes: gpd.GeoSeries, wording: Wording) -> bool:
+    """Tell what words that fit both describe: by the shapes, or else by the words beside them."""
+    known = meanings(wording.words)
+    beside = {known.get(word) for word in map(fold, labels.unique()) if word not in OF_A_BLOCK}
+    return are_areas(shapes) or bool(beside & set(GRADES) and not beside & set(BUILDING_STATES))
 
 
 def _text(label: object) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from geodamage.classes import MODERATE, NO_BUILDINGS, NOT_ASSESSED, SEVERE, SLIGHT
 from geodamage.errors import InputError
@@ -12,7 +12,7 @@ DESTROYED, DAMAGED, POSSIBLE, INTACT = "destroyed", "damaged", "possibly_damaged
 BUILDING_STATES = (DESTROYED, DAMAGED, POSSIBLE, INTACT)
 
 _WORDS = {
-    SLIGHT: ["slightly damaged"],
+    SLIGHT: ["slightly damaged", "slight damage"],
     MODERATE: [],
     SEVERE: ["severely damaged"],
     NO_BUILDINGS: ["background"],
@@ -48,11 +48,16 @@ def fold(word: object) -> str:
 
 
 MEANINGS = {fold(word): meaning for meaning, words in _WORDS.items() for word in (meaning, *words)}
-MODERATELY = fold("moderately damaged")
+# Publishers say these of one building. Said of a block, they name its class.
+OF_A_BLOCK = {
+    fold("moderately damaged"): MODERATE,
+    fold("moderate damage"): MODERATE,
+    fold("severe damage"): SEVERE,
+}
 
 
-def meanings(own_words: Mapping[str, str], labels: Iterable[str]) -> dict[str, str]:
-    """Return the meaning of every folded word among these labels, the user's own included."""
+def meanings(own_words: Mapping[str, str], of_blocks: bool = False) -> dict[str, str]:
+    """Return the meaning of every folded word, the user's own included."""
     own: dict[str, str] = {}
     for word, known in own_words.items():
         if fold(known) not in MEANINGS:
@@ -62,7 +67,4 @@ def meanings(own_words: Mapping[str, str], labels: Iterable[str]) -> dict[str, s
                 f"--word {word}={known}: but for case or accents, that word has another meaning "
                 "already. Rename one of the two labels."
             )
-    # Copernicus said "moderately damaged" of a building. Among block classes, it is one too.
-    others = {MEANINGS.get(word) for word in map(fold, labels) if word != MODERATELY}
-    of_blocks = others & {SLIGHT, SEVERE} and not others & set(BUILDING_STATES)
-    return MEANINGS | ({MODERATELY: MODERATE} if of_blocks else {}) | own
+    return MEANINGS | (OF_A_BLOCK if of_blocks else {}) | own

@@ -17,7 +17,6 @@ from geodamage.classes import (
     BACKGROUND,
     GRADES,
     NO_BUILDINGS,
-    SLIGHT,
     TILE_CLASSES,
     WINDOW_CELLS,
     WINDOW_PX,
@@ -77,8 +76,13 @@ def _split_named(name: str) -> str | None:
 
 def _class_named(name: str) -> str:
     """`Severe` and `Slightly damaged` are our classes. Any other name stays as it is."""
-    meaning = meanings({}, [SLIGHT]).get(fold(name))
+    meaning = meanings({}, of_blocks=True).get(fold(name))
     return BACKGROUND if meaning == NO_BUILDINGS else meaning if meaning in GRADES else name
+
+
+def _pictures(folder: Path) -> list[Path]:
+    files = sorted(path for path in folder.rglob("*") if not path.name.startswith("."))
+    return [path for path in files if path.suffix.lower() in SUFFIXES]
 
 
 def _list_images(folder: Path, seed: int) -> pd.DataFrame:
@@ -87,21 +91,28 @@ def _list_images(folder: Path, seed: int) -> pd.DataFrame:
     ours, named = is_ours(folder), {path: _split_named(path.name) for path in _subfolders(folder)}
     splits = {path: split for path, split in named.items() if split}
     for path in named.keys() - splits.keys() if splits else []:
-        if any(file.suffix.lower() in SUFFIXES for file in path.glob("*/*")):
+        if _pictures(path):
             raise InputError(
-                f"{path}: is this train, validation or test? Name it so, or move it away."
+                f"{path}: lies beside {min(splits).name}. Is it train, validation or test? Name it "
+                "so, or move it into one of them or away."
             )
-    rows = [
-        (path, _class_named(group.name), split)
+    groups = {
+        group: (split, _pictures(group))
         for parent, split in (splits or {folder: "train"}).items()
         for group in _subfolders(parent)
-        for path in sorted(group.rglob("*"))
-        if path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
+    }
+    rows = [
+        (path, _class_named(group.name), split)
+        for group, (split, paths) in groups.items()
+        for path in paths
     ]
     if not rows:
         raise InputError(
             f"{folder}: holds no class folders with images. Make one with `geodamage dataset`."
         )
+    for group, (_, paths) in groups.items():
+        if not paths and any(group.glob("[!.]*")):
+            raise InputError(f"{group}: holds no PNG, JPEG or TIFF. Convert it, or move it away.")
     images = pd.DataFrame(rows, columns=["path", "class", "split"])
     if ours:
         return images  # split by ground, which a random draw would spoil
