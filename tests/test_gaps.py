@@ -73,7 +73,33 @@ def test_every_marked_gap_is_unseen(tmp_path, grid):
 @pytest.mark.parametrize("nodata", [None, 0, 255])
 def test_wide_blanks_are_gaps_and_narrow_ones_are_shadows_or_roofs(tmp_path, nodata, pixel_m):
     assert_gap(seen(scene(tmp_path / "a.tif", "uint8", nodata, "no-data", pixel_m, 36)), 36)
-    assert_gap(seen(scene(tmp_path / "b.tif", "uint8", nodata, "no-data", pixel_m, 12)), 0)
+    assert_gap(seen(scene(tmp_path / "b.tif", "uint8", nodata, "no-data", pixel_m, 8)), 0)
+    house = seen(scene(tmp_path / "c.tif", "uint8", nodata, "no-data", pixel_m, 16))
+    assert_gap(house, 0 if nodata is None else 16)
+
+
+@pytest.mark.parametrize("nodata", [None, 0])
+def test_a_long_seam_is_a_gap_however_narrow(tmp_path, nodata):
+    pixels = np.random.default_rng(0).integers(60, 200, (3, 200, 800), "uint8")
+    pixels[:, 90:98] = 0
+    place = {"crs": 32634, "transform": from_origin(WEST, NORTH, 0.5, 0.5), "nodata": nodata}
+    imagery = open_imagery([write_image(tmp_path / "a.tif", pixels, **place)])
+    assert np.array_equal(read_pixels(imagery, imagery.outline.bounds).valid, pixels.any(0))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale", "fill"),
+    [("float32", 0.004, -1), ("float32", 0.004, 3e38), ("uint16", 8, 32767), ("int16", 8, -500)],
+)
+def test_untagged_fill_leaves_the_stretch_alone(tmp_path, dtype, scale, fill):
+    pixels, place = read_image()
+    pixels = (pixels * float(scale)).astype(dtype)
+    plain = open_imagery([write_image(tmp_path / "a.tif", pixels, **place)])
+    pixels[:, 300:500, 300:500] = fill
+    filled = open_imagery([write_image(tmp_path / "b.tif", pixels, **place)])
+    a, b = (read_pixels(imagery, plain.outline.bounds) for imagery in (plain, filled))
+    assert np.abs(a.rgb[:300].astype(int) - b.rgb[:300]).mean() < 2
+    assert not b.valid[304:496, 304:496].any() or (b.rgb[300:500, 300:500] == 255).all()
 
 
 @pytest.mark.parametrize("pixel_m", [0.5, 0.4, 1])

@@ -144,6 +144,7 @@ def test_an_unreadable_part_is_not_assessed_and_never_kept(scheduler, map_town, 
     assert set(blocks.damage[:12]) == {"not_assessed"} and blocks.damage[-6:].equals(
         clean.damage[blocks.index[-6:]]
     )
+    assert layer(map_town(image, *TOWN, name="both")).damage.equals(clean.damage)
     image.write_bytes(whole)
     assert layer(map_town(image, *TOWN[1:])).damage.equals(clean.damage)
 
@@ -235,9 +236,9 @@ def test_a_batch_goes_on_past_a_failure(scheduler, clean, tmp_path):
     shutil.copytree(ROOT / "data/sample", tmp_path / "town")
     (pipeline := tmp_path / "batch.toml").write_text(
         f'[defaults]\nscheduler = "{scheduler}"\nroads = "town/roads.geojson"\nacquired = '
-        "2023-02-08\n"
+        '2023-02-08\nbefore = "absent.tif"\n'
         '[[map]]\nimages = "absent.tif"\n'
-        '[[map]]\nimages = ["town/ortho.tif"]\nadmin = "town/districts.geojson"\n'
+        '[[map]]\nimages = ["town/ortho.tif"]\nadmin = "town/districts.geojson"\nbefore = ""\n'
     )
     result = invoke("run", pipeline)
     assert result.exit_code == 1 and "absent.tif: no such file" in result.stderr

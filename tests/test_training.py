@@ -83,9 +83,9 @@ def test_samples_inherit_their_blocks_class_and_carry_its_mask(dataset):
     ].itertuples():
         image = np.asarray(Image.open(dataset / sample.file))
         column, row = map(round, ~place["transform"] * (sample.west, sample.north))
-        assert np.array_equal(
-            image[..., :3], np.moveaxis(pixels[:, row : row + 224, column : column + 224], 0, -1)
-        )
+        source = np.moveaxis(pixels[:, row : row + 224, column : column + 224], 0, -1)
+        ground = (source != 242).any(-1)  # the drawn cloud's core is flat, and reads as a gap
+        assert np.array_equal(image[..., :3][ground], source[ground])
         assert (image[..., 3] > 0).sum() / 4 == pytest.approx(sample.geometry.area, rel=0.02)
     assert Image.open(dataset / "contact_sheet.jpg").width > 1000
 
@@ -221,8 +221,23 @@ def test_class_folders_as_people_have_them(tmp_path):
     assert "class Collapsed has no image to train on" in refused()
     chip("val/SEVERE/b.tif", infrared.astype("uint16"))
     assert "b.tif: has more than 8 bits" in refused()
-    chip("holdout/SEVERE/a.tif", infrared)
-    assert "holdout: is this train, validation or test" in refused()
+    for stray in ("holdout/SEVERE/a.tif", "moderate/a.tif"):
+        chip(stray, infrared)
+        assert f"{stray.split('/')[0]}: lies beside Training" in refused()
+        shutil.rmtree(tmp_path / "set" / stray.split("/")[0])
+    chip("val/moderate/a.jp2", infrared)
+    assert "moderate: holds no PNG" in refused()
+
+
+def test_slight_samples_alone_choose_no_epoch(dataset, tmp_path):
+    shutil.copytree(dataset, tmp_path / "set")
+    for image in tmp_path.glob("set/validation/*e/*.png"):  # moderate and severe
+        image.unlink()
+    (tmp_path / "tiny.toml").write_text(TINY)
+    options = "--recipe", tmp_path / "tiny.toml", "--epochs", 1
+    run("train", tmp_path / "set", *options, "-o", tmp_path / "model")
+    (epoch,) = json.loads((tmp_path / "model/metrics.json").read_text())["history"]
+    assert "loss" in epoch and "validation_loss" not in epoch
 
 
 def test_the_mask_turns_with_the_picture():
@@ -271,6 +286,10 @@ def test_explain_gives_no_verdict_on_what_it_cannot_see(sample, clean, tmp_path,
     run("explain", ORTHO, "-o", tmp_path / "a.png")
     assert titles[0].startswith("The middle 112 m") and "background" not in titles[0]
     assert "that was seen" in refusal("explain", sample, "--block", clean.seen_share.idxmin())
+    pixels, place = read_image()
+    pixels[:, 200:-200, 400:-400] = 0
+    image = write_image(tmp_path / "a.tif", np.r_[pixels, pixels], **place)
+    assert "shows no ground" in refusal("explain", image, "--bands", "3,2,1")
 
 
 def test_grad_cam_points_at_the_rubble():

@@ -132,13 +132,13 @@ def read_what_can_be(imagery: Imagery, bounds: Bounds) -> tuple[Pixels, float]:
             west + right * PIXEL_M,
             north - row * PIXEL_M,
         )
-        try:
-            part = read_pixels(imagery, square)
-        except RasterioError:
-            lost += imagery.outline.intersection(shapely.box(*square)).area
-            continue
-        pixels.rgb[row:bottom, column:right], pixels.valid[row:bottom, column:right] = (
-            part.rgb,
-            part.valid,
-        )
+        rgb, valid = pixels.rgb[row:bottom, column:right], pixels.valid[row:bottom, column:right]
+        unread = imagery.outline.intersection(shapely.box(*square))
+        for scene in imagery.scenes:  # one may show what another has lost
+            with suppress(RasterioError):
+                part = read_pixels(Imagery((scene,), imagery.crs), square)
+                rgb[~valid] = part.rgb[~valid]
+                valid |= part.valid
+                unread = unread.difference(scene.outline)
+        lost += unread.area
     return pixels, lost

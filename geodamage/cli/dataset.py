@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from geodamage.classes import SEVERE, SLIGHT, TILE_CLASSES
 from geodamage.cli import options
 
 
@@ -34,16 +35,20 @@ from geodamage.cli import options
 def command(labels: str, balance: bool, seed: int, **arguments: Any) -> None:
     """Cut 224 x 224 samples that inherit their block's class, split by ground."""
     from geodamage.display import terminal
+    from geodamage.training.splitting import SPLITS
     from geodamage.workflows import Request, build_dataset
 
     with terminal.progress_bar("Sampling") as progress:
         samples = build_dataset(Request(**arguments), labels, balance, seed, progress)
-    counts = (
-        samples.groupby(["class", "split"])
-        .size()
-        .unstack(fill_value=0)[["train", "validation", "test"]]
-    )
+    counts = samples.groupby(["class", "split"]).size().unstack(fill_value=0)
+    counts["from blocks"] = samples.groupby("class").block_id.nunique()
+    counts = counts.reindex(TILE_CLASSES, fill_value=0)[[*SPLITS, "from blocks"]]
     terminal.show_table(["Class", *counts.columns], counts.itertuples())
+    if not counts.loc[[SLIGHT, SEVERE]].all(axis=None):
+        terminal.say(
+            "A split lacks slight or severe samples. Label more such blocks, far apart and on "
+            "ground that the image shows."
+        )
     terminal.say(
         f"Look at contact_sheet.jpg in {arguments['output']}, then run geodamage train on the "
         "folder."

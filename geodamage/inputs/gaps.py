@@ -12,6 +12,8 @@ from rasterio.enums import ColorInterp, MaskFlags
 from scipy import ndimage
 
 WIDEST_SHADOW_M, STEP_M = 30, 2
+LARGEST_SHADOW_M2, LARGEST_SPECK_M2 = WIDEST_SHADOW_M**2, 100
+WHITE = 0xFFFFFF
 LEAST_VALUE = -999  # fill values such as -9999 lie at or below it, tagged or not
 
 
@@ -31,16 +33,18 @@ def read_shown(
     if values.dtype.kind == "f" or values.dtype in (np.int16, np.int32):
         shown &= values.max(0) > LEAST_VALUE
 
-    # Black is a gap, tagged or not. But shadows reach 0 and roofs 255, and true gaps are wider.
+    # Black is a gap, tagged or not. But shadows reach 0 and roofs 255, and true gaps are larger.
     blank = ~values.any(0)
+    large = _large(blank, pixel_m, LARGEST_SHADOW_M2)
     if source.nodata is not None:
         no_data = (values == source.nodata).all(0)
         if values.dtype == np.uint8 and source.nodata in (0, 255):
             blank |= no_data
+            large |= _large(no_data, pixel_m, LARGEST_SPECK_M2)
         else:
             shown &= ~no_data
     if (blank & shown).any():
-        shown &= ~_wide(blank | ~shown, pixel_m) | ~blank
+        shown &= ~(large | _wide(blank | ~shown, pixel_m)) | ~blank
     return values, shown
 
 
@@ -51,16 +55,16 @@ def black_or_white(values: NDArray[Any], tolerance: int = 0) -> NDArray[np.bool_
     return found
 
 
-def flat_fill(rgb: NDArray[np.uint8], pixel_m: float) -> NDArray[np.bool_]:
+def flat_fill(layers: NDArray[np.uint8], pixel_m: float) -> NDArray[np.bool_]:
     """Find wide patches of exactly one colour, as a mosaic's fill or a redaction is.
 
-    No ground is that even. Black is judged as it is read, and white is left to the model, as a
-    bright roof can be all white.
+    No ground is that even. White is left to the model, as a bright roof can be all white.
     """
     step, size = _steps(pixel_m)
-    colour = np.tensordot([1 << 16, 1 << 8, 1], rgb[:, ::step, ::step], 1)
-    even = (ndimage.morphological_gradient(colour, size) == 0) & (colour > 0) & (colour < 0xFFFFFF)
-    return _enlarged(ndimage.maximum_filter(even, size), step, rgb.shape[1:])
+    *rgb, alpha = layers[:, ::step, ::step]
+    colour = np.where(alpha, np.tensordot([1 << 16, 1 << 8, 1], rgb, 1), WHITE)
+    even = (ndimage.morphological_gradient(colour, size) == 0) & (colour != WHITE)
+    return _enlarged(ndimage.maximum_filter(even, size), step, layers.shape[1:])
 
 
 def _wide(gaps: NDArray[np.bool_], pixel_m: float) -> NDArray[np.bool_]:
@@ -68,6 +72,16 @@ def _wide(gaps: NDArray[np.bool_], pixel_m: float) -> NDArray[np.bool_]:
     step, size = _steps(pixel_m)
     coarse = ndimage.grey_opening(np.pad(gaps[::step, ::step], size, constant_values=True), size)
     return _enlarged(ndimage.maximum_filter(coarse[size:-size, size:-size], 3), step, gaps.shape)
+
+
+def _large(blank: NDArray[np.bool_], pixel_m: float, least_m2: float) -> NDArray[np.bool_]:
+    """Find the blanks of this area, however narrow, such as seams between strips."""
+    step, _ = _steps(pixel_m)
+    regions, _ = ndimage.label(blank[::step, ::step], np.ones((3, 3)))
+    large = (np.bincount(regions.ravel()) * (step * pixel_m) ** 2 > least_m2)[regions] & (
+        regions > 0
+    )
+    return _enlarged(ndimage.maximum_filter(large, 3), step, blank.shape)
 
 
 def _steps(pixel_m: float) -> tuple[int, int]:

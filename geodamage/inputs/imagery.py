@@ -63,7 +63,7 @@ class Stretch:
 
     def __call__(self, bands: NDArray[np.number]) -> NDArray[np.uint8]:
         low, high = (np.array(ends, np.float32)[:, None, None] for ends in (self.low, self.high))
-        scaled = np.nan_to_num((bands.astype(np.float32) - low) / (high - low)).clip(0, 1)
+        scaled = np.nan_to_num((bands.astype(np.float32).clip(low, high) - low) / (high - low))
         stretched: NDArray[np.uint8] = (255 * scaled**self.gamma + 0.5).astype(np.uint8)
         return stretched
 
@@ -131,7 +131,7 @@ def read_pixels(imagery: Imagery, bounds: Bounds, pixel_m: float = PIXEL_M) -> P
     for scene in imagery.scenes:
         if scene.outline.intersects(box) and not valid.all():
             layers = _read_scene(scene, imagery.crs, grid, shape)
-            fresh = (layers[3] > 127) & ~valid & ~flat_fill(layers[:3], pixel_m)
+            fresh = (layers[3] > 127) & ~valid & ~flat_fill(layers, pixel_m)
             if scene.collar.intersects(box):
                 collar = shapely.clip_by_rect(scene.collar, *box.buffer(9).bounds)
                 fresh &= geometry_mask([collar], shape, grid)

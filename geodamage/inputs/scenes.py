@@ -161,9 +161,19 @@ def _sample(
     return np.concatenate([np.zeros((3, 0), np.float32), *found], axis=1)
 
 
+def _without_fill(sample: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Drop an extreme value that lies far from all others. Saturated roofs lie next to them."""
+    inner = sample[(sample > sample.min()) & (sample < sample.max())]
+    if not inner.size:
+        return sample
+    margin = np.ptp(inner) / 10
+    ground = ((sample >= inner.min() - margin) & (sample <= inner.max() + margin)).all(0)
+    return sample[:, ground] if ground.any() else sample
+
+
 def _stretch(sample: NDArray[np.float32]) -> Stretch:
     """Stretch each band between its extremes, and lift the middle tones of a dark scene."""
-    low, middle, high = np.percentile(sample, [0.01, 50, 99.8], axis=1)
+    low, middle, high = np.percentile(_without_fill(sample), [0.01, 50, 99.8], axis=1)
     high = np.maximum(high, low + 1e-6)
     grey = np.mean((middle - low) / (high - low)).clip(0.05, 0.3)
     return Stretch(tuple(low.tolist()), tuple(high.tolist()), float(np.log(0.3) / np.log(grey)))

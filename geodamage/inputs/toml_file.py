@@ -30,7 +30,9 @@ def _name_or_folder(model: str, info: ValidationInfo) -> str:
 
 
 Located = Annotated[str, AfterValidator(_beside_the_file)]
-one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+one_or_many = BeforeValidator(
+    lambda value: [value] * bool(value) if isinstance(value, str) else value
+)
 Paths = Annotated[tuple[Located, ...], one_or_many]
 ModelName = Annotated[str, AfterValidator(_name_or_folder)]
 

@@ -1,5 +1,6 @@
 """`explain`: a picture of what a model saw in a block, an image or a whole dataset."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ def explain(
     output: str | Path,
     block: str | None = None,
     model: str | Path | None = None,
+    bands: Sequence[int] | None = None,
 ) -> None:
     """Write a PNG for a block of a map's folder, an image file, or a dataset folder."""
     subject = Path(subject)
@@ -44,7 +46,7 @@ def explain(
     elif subject.is_dir():
         picture = _explain_dataset(subject, load_model(model or DEFAULT))
     else:
-        picture = _explain_image(subject, load_model(model or DEFAULT))
+        picture = _explain_image(subject, load_model(model or DEFAULT), bands)
     with writing(output), replacing(Path(output)) as partial:
         partial.write_bytes(picture)
 
@@ -77,11 +79,11 @@ def _explain_block(folder: OutputFolder, block: str | None, model: str | Path | 
     )
 
 
-def _explain_image(path: Path, model: Model) -> bytes:
+def _explain_image(path: Path, model: Model, bands: Sequence[int] | None) -> bytes:
     """Explain a picture whole, but an orthophoto by one window, at the scale that `map` sees."""
     if not is_placed(str(path)):
         return _explain_window(path.name, *load_image(path), model)
-    imagery = open_imagery([path])
+    imagery = open_imagery([path], bands)
     x, y = imagery.outline.representative_point().coords[0]
     image = cut_sample(imagery, x - WINDOW_M / 2, y + WINDOW_M / 2, imagery.outline)
     name = f"The middle {WINDOW_M:.0f} m of {path.name}"
@@ -89,6 +91,8 @@ def _explain_image(path: Path, model: Model) -> bytes:
 
 
 def _explain_window(name: str, window: Image.Image, mask: Image.Image, model: Model) -> bytes:
+    if not mask.getbbox():
+        raise InputError(f"{name}: shows no ground. Map the image, and explain one of its blocks.")
     network, sample = load_network(model), as_sample(window, mask, 0, 1)
     chances = model.head(
         onnx_encoder(model, 1)([sample.window], [sample.masks])[0].vectors, model.card.dropout

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from geodamage.classes import GRADES, SEVERE, SLIGHT, TILE_CLASSES
+from geodamage.classes import BACKGROUND, GRADES, SEVERE, SLIGHT, TILE_CLASSES
 from geodamage.display.charts import training_report
 from geodamage.errors import InputError, OutputError
 from geodamage.inputs.toml_file import Located, ModelName, Paths, Table
@@ -73,10 +73,13 @@ def train(job: Training, progress: Progress = silent) -> dict[str, Any]:
     network, card = _continued(job, first, classes) if first else _fresh(job, classes, splits.train)
     schedule = replace(job.fit, frozen=job.fit.frozen + (COVER_PATH if card.cover else ()))
     checkpoint = _checkpoint(job, card, first, splits)
+    # Slight samples alone would choose the epoch that sees least damage.
+    telling = {classes[label] for label in splits.validation.labels} - {BACKGROUND}
+    judge = Images([], [], len(classes)) if telling == {SLIGHT} else splits.validation
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         history = train_classifier(
-            network, splits.train, splits.validation, schedule, job.augment, checkpoint, progress
+            network, splits.train, judge, schedule, job.augment, checkpoint, progress
         )
         model = export(network, card, splits.train.spread(RANGE_SAMPLES))
         if first and card.cover:
