@@ -15,6 +15,7 @@ from geodamage.classes import CELL_PX, WINDOW_CELLS, WINDOW_PX
 from geodamage.files import replacing
 from geodamage.inputs.imagery import Pixels
 from geodamage.models.card import MEAN, STD
+from geodamage.training.fit import mixed_precision
 
 TEACHER = "facebook/dinov2-small"
 TEACHER_WIDTH, TEACHER_PATCH_PX = 384, 14
@@ -26,15 +27,15 @@ def _backbone() -> Any:
     from transformers import AutoModel  # an extra
 
     # On a CPU, plain attention is twice as quick as the fused kind in bfloat16.
-    return AutoModel.from_pretrained(TEACHER, attn_implementation="eager").eval().bfloat16()
+    return AutoModel.from_pretrained(TEACHER, attn_implementation="eager").eval()
 
 
 def describe(window: NDArray[np.uint8]) -> NDArray[np.float16]:
     """Return (cells, cells, width) features for a (224, 224, 3) window."""
     x = (torch.tensor(window[None]) / 255 - torch.tensor(MEAN)) / torch.tensor(STD)
     x = F.interpolate(x.permute(0, 3, 1, 2), size=PATCHES * TEACHER_PATCH_PX, mode="bicubic")
-    with torch.inference_mode():
-        tokens = _backbone()(x.bfloat16()).last_hidden_state[:, 1:].float()
+    with torch.inference_mode(), mixed_precision(x.device):
+        tokens = _backbone()(x).last_hidden_state[:, 1:].float()
     patches = tokens.unflatten(1, (PATCHES, PATCHES)).permute(0, 3, 1, 2)
     cells: torch.Tensor = F.interpolate(patches, size=WINDOW_CELLS, mode="bilinear")
     return cells[0].permute(1, 2, 0).half().numpy()
