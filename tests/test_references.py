@@ -5,7 +5,7 @@ import json
 import geopandas as gpd
 import pandas as pd
 import pytest
-from helpers import BUILDINGS, REFERENCE, layer, refusal, run, verify
+from helpers import BUILDINGS, ORTHO, REFERENCE, layer, refusal, run, verify
 
 reference, buildings = gpd.read_file(REFERENCE), gpd.read_file(BUILDINGS).to_crs(32634)
 buildings = buildings[buildings.within(reference.to_crs(32634).union_all())]
@@ -74,7 +74,26 @@ def test_one_slightly_damaged_house_grades_no_block(evaluated, expected, folder,
     words = shapes.damage.map({"destroyed": "Collapsed", "no-damage": "Slightly damaged"})
     shapes.assign(damage=words).to_parquet(path := tmp_path / "survey.parquet")
     assert "'Slightly damaged' grades a block" in refusal("refit", folder, "--labels", path)
+    assert "one block several classes" in refusal(
+        "refit", folder, "--labels", path, "--word", "Collapsed=severe"
+    )
     assert evaluated(path, "--word", "Slightly damaged=intact")["confusion"] == expected
+
+
+def test_graded_blocks_may_stand_beside_graded_buildings(evaluated, expected):
+    slight = reference[reference.damage == "slight"].to_crs(buildings.crs)
+    rest = buildings[~buildings.intersects(slight.union_all())]
+    assert evaluated(pd.concat([slight, rest], ignore_index=True))["confusion"] == expected
+
+
+@pytest.mark.parametrize("word", ["Severe damage", "destroyed"])
+def test_an_id_names_a_whole_block_however_small(map_town, tmp_path, word):
+    buildings[["geometry"]][:3].to_file(tmp_path / "small.gpkg")
+    folder = map_town(ORTHO, "--blocks", tmp_path / "small.gpkg")
+    (tmp_path / "one.csv").write_text(f"block_id,damage\n{layer(folder).index[0]},{word}\n")
+    run("evaluate", folder, "--reference", tmp_path / "one.csv")
+    found = json.loads((folder / "accuracy.json").read_text())
+    assert found["blocks"] == sum(found["confusion"]["severe"].values()) == 1
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ import shapely
 
 from geodamage.assessment.blocks import unit_of
 from geodamage.classes import BLOCK_CLASSES, GRADES, MODERATE, NOT_ASSESSED, SEVERE, SLIGHT, grade
-from geodamage.inputs.references import are_areas
 from geodamage.inputs.wording import BUILDING_STATES, DAMAGED, DESTROYED, INTACT, POSSIBLE
 
 AS_A_WHOLE = {DESTROYED: SEVERE, DAMAGED: MODERATE, POSSIBLE: SLIGHT, INTACT: SLIGHT}
@@ -22,8 +21,7 @@ def reference_blocks(grades: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd.
     damaged buildings alone gives no rate, only whether each block holds a collapse.
     """
     grades = grades[grades.meaning != NOT_ASSESSED]
-    of_buildings = grades.meaning.isin(BUILDING_STATES)
-    areas = (grades.area > 0) & (~of_buildings | are_areas(grades.geometry[of_buildings]))
+    of_buildings, areas = grades.meaning.isin(BUILDING_STATES), grades.whole
     own = grades[areas].assign(
         reference=grades.meaning.replace(AS_A_WHOLE), doubtful=grades.meaning == POSSIBLE
     )

@@ -43,10 +43,14 @@ class Wording:
 def read_grades(
     source: Source, option: str, site: Site, blocks: gpd.GeoDataFrame, wording: Wording
 ) -> gpd.GeoDataFrame:
-    """Return the labelled features, with their `meaning`: a block class or a building state."""
-    name = source_name(source)
+    """Return the labelled features, with their `meaning`: a block class or a building state.
+
+    A `whole` one grades its own area. The others are counted into the blocks.
+    """
+    name, by_id = source_name(source), False
     if not isinstance(source, gpd.GeoDataFrame) and Path(source).suffix.lower() in SUFFIXES:
         source = read_spreadsheet(Path(source), blocks, site.assume_crs)
+        by_id = (source.geom_type != "Point").all()
         if not source.to_crs(site.crs).intersects(site.area).any():
             raise InputError(
                 f"{name}: does not overlap the image. Are longitude and latitude swapped?"
@@ -61,7 +65,8 @@ def read_grades(
     labels = labels[labels.str.strip() != ""]
     if labels.empty:
         raise InputError(f"{name}: column {column} holds no label near the image. Fill some in.")
-    known = meanings(wording.words, _of_blocks(labels, layer.geometry[labels.index], wording))
+    shapes = layer.geometry[labels.index]
+    known = meanings(wording.words, by_id or _are_areas(shapes) or _are_classes(labels, wording))
     if find_column(layer[[column]], OSM_FIELD):  # its value is yes, or the kind of building
         known = {fold(label): DESTROYED for label in labels.unique()} | {"no": INTACT}
     meaning = labels.map(fold).map(known)
@@ -72,28 +77,38 @@ def read_grades(
             f'Give --word "{unknown[0]}=MEANING": slight, moderate or severe for a block, or '
             "destroyed, damaged or intact for a building."
         )
-    shapes = layer.geometry[meaning.index]
-    classes, states = meaning.isin([*GRADES, NO_BUILDINGS]), meaning.isin(BUILDING_STATES)
+    whole = _whole(name, labels, meaning, shapes, by_id)
+    grades = gpd.GeoDataFrame({"meaning": meaning, "whole": whole}, geometry=shapes)
+    return grades.reset_index(drop=True)
+
+
+def _whole(
+    name: str, labels: pd.Series, meaning: pd.Series, shapes: gpd.GeoSeries, by_id: bool
+) -> pd.Series:
+    """Say which features grade their own area, and refuse a layer where that is unclear."""
+    classes = meaning.isin(GRADES) | ((meaning == NO_BUILDINGS) & (shapes.area == 0))
+    states = meaning.isin(BUILDING_STATES)
+    groups = by_id or _are_areas(shapes[states])
     # One "slightly damaged" house must not grade a block whose other houses fell.
-    if classes.any() and states.any() and not are_areas(shapes[states]):
+    if classes.any() and states.any() and not (groups or _are_areas(shapes[classes])):
         raise InputError(
             f"{name}: {labels[classes].iloc[0]!r} grades a block, but {labels[states].iloc[0]!r} "
             "one building. Make them one kind with --word LABEL=MEANING: destroyed, damaged or "
             "intact for buildings, or slight, moderate or severe for blocks."
         )
-    return gpd.GeoDataFrame({"meaning": meaning}, geometry=shapes).reset_index(drop=True)
+    return (shapes.area > 0) & (~states | groups)
 
 
-def are_areas(shapes: gpd.GeoSeries) -> bool:
+def _are_areas(shapes: gpd.GeoSeries) -> bool:
     """Say whether these are blocks or groups of buildings, and not single ones."""
     return bool(shapes.area.median() > LARGEST_FOOTPRINT_M2)
 
 
-def _of_blocks(labels: pd.Series, shapes: gpd.GeoSeries, wording: Wording) -> bool:
-    """Tell what words that fit both describe: by the shapes, or else by the words beside them."""
+def _are_classes(labels: pd.Series, wording: Wording) -> bool:
+    """Say whether the words that fit both a block and a building stand among classes alone."""
     known = meanings(wording.words)
     beside = {known.get(word) for word in map(fold, labels.unique()) if word not in OF_A_BLOCK}
-    return are_areas(shapes) or bool(beside & set(GRADES) and not beside & set(BUILDING_STATES))
+    return bool(beside & set(GRADES) and not beside & set(BUILDING_STATES))
 
 
 def _text(label: object) -> str:

@@ -6,28 +6,41 @@ import pandas as pd
 
 from geodamage.assessment.blocks import unit_of
 from geodamage.assessment.reference import reference_blocks
-from geodamage.classes import BLOCK_CLASSES
+from geodamage.classes import BLOCK_CLASSES, GRADES
 from geodamage.errors import InputError
 from geodamage.inputs.references import Wording, read_grades
 from geodamage.inputs.roles import Site
-from geodamage.inputs.vectors import (
-    Source,
-    source_name,
-)
+from geodamage.inputs.vectors import Source, source_name
 
 FEWEST_GRADED = 3
+HOUSE_M2 = 400  # no street block is smaller
 
 
 def read_reference(
     source: Source, option: str, site: Site, blocks: gpd.GeoDataFrame, wording: Wording
 ) -> gpd.GeoDataFrame:
-    reference = reference_blocks(read_grades(source, option, site, blocks, wording), blocks)
+    grades = read_grades(source, option, site, blocks, wording)
+    if _grades_houses(grades[grades.meaning.isin(GRADES)], blocks):
+        raise InputError(
+            f"{source_name(source)}: gives one block several classes, so they seem to be of "
+            "buildings. Say what each means, as --word LABEL=intact (or damaged, destroyed)."
+        )
+    reference = reference_blocks(grades, blocks)
     reference = reference[reference.intersects(site.area)].reset_index(drop=True)
     if reference.empty:
         raise InputError(
             f"{source_name(source)}: none of its graded features lies in a block. Check the file."
         )
     return reference
+
+
+def _grades_houses(classes: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> bool:
+    """Spot a survey of houses in the words of blocks. Its commonest word would hide the damage."""
+    if not classes.area.median() < HOUSE_M2:
+        return False
+    block = unit_of(classes.geometry.to_numpy(), blocks.geometry.to_numpy())
+    words = classes.meaning[block >= 0].groupby(block[block >= 0])
+    return bool(((words.size() >= FEWEST_GRADED) & (words.nunique() > 1)).any())
 
 
 def read_class_labels(
