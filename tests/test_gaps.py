@@ -73,9 +73,7 @@ def test_every_marked_gap_is_unseen(tmp_path, grid):
 @pytest.mark.parametrize("nodata", [None, 0, 255])
 def test_wide_blanks_are_gaps_and_narrow_ones_are_shadows_or_roofs(tmp_path, nodata, pixel_m):
     assert_gap(seen(scene(tmp_path / "a.tif", "uint8", nodata, "no-data", pixel_m, 36)), 36)
-    assert_gap(seen(scene(tmp_path / "b.tif", "uint8", nodata, "no-data", pixel_m, 8)), 0)
-    house = seen(scene(tmp_path / "c.tif", "uint8", nodata, "no-data", pixel_m, 16))
-    assert_gap(house, 0 if nodata is None else 16)
+    assert_gap(seen(scene(tmp_path / "b.tif", "uint8", nodata, "no-data", pixel_m, 20)), 0)
 
 
 @pytest.mark.parametrize("nodata", [None, 0])
@@ -99,7 +97,7 @@ def test_untagged_fill_leaves_the_stretch_alone(tmp_path, dtype, scale, fill):
     filled = open_imagery([write_image(tmp_path / "b.tif", pixels, **place)])
     a, b = (read_pixels(imagery, plain.outline.bounds) for imagery in (plain, filled))
     assert np.abs(a.rgb[:300].astype(int) - b.rgb[:300]).mean() < 2
-    assert not b.valid[304:496, 304:496].any() or (b.rgb[300:500, 300:500] == 255).all()
+    assert np.array_equal(b.valid, a.valid & (pixels != pixels[0, 300, 300]).any(0))
 
 
 @pytest.mark.parametrize("pixel_m", [0.5, 0.4, 1])

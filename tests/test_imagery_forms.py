@@ -27,7 +27,7 @@ def test_resampled_and_stretched_forms(form, map_town, clean, tmp_path):
 
 def test_a_collar_is_not_ground_but_shadows_and_white_roofs_are(tmp_path):
     pixels, place = padded(ORTHO, 0)
-    pixels[:, 300:316, 400:416], pixels[:, 500:540, 400:440] = 0, 255
+    pixels[:, 300:340, 400:440], pixels[:, 500:540, 400:440] = 0, 255
     for name, profile in {"untagged.tif": {}, "tagged.tif": {"nodata": 0}}.items():
         imagery = open_imagery([write_image(tmp_path / name, pixels, **place, **profile)])
         assert imagery.outline.equals(open_imagery([ORTHO]).outline)

@@ -144,7 +144,16 @@ def test_an_unreadable_part_is_not_assessed_and_never_kept(scheduler, map_town, 
     assert set(blocks.damage[:12]) == {"not_assessed"} and blocks.damage[-6:].equals(
         clean.damage[blocks.index[-6:]]
     )
-    assert layer(map_town(image, *TOWN, name="both")).damage.equals(clean.damage)
+    both = map_town(image, *TOWN, name="both")
+    assert layer(both).damage.equals(clean.damage)
+    run(
+        "explain",
+        both,
+        "--block",
+        clean.damaged_m2[blocks.index[:12]].idxmax(),
+        "-o",
+        tmp_path / "a.png",
+    )
     image.write_bytes(whole)
     assert layer(map_town(image, *TOWN[1:])).damage.equals(clean.damage)
 

@@ -20,7 +20,7 @@ from geodamage.assessment.tiles import Chunk
 from geodamage.classes import PIXEL_M, WINDOW_PX
 from geodamage.errors import ClusterError
 from geodamage.inputs.imagery import Bounds, Imagery, Pixels, file_name, opened, read_pixels
-from geodamage.inputs.retry import patiently
+from geodamage.inputs.retry import patiently, read_sound_scenes
 from geodamage.models.encoder import Encoded, Encoder, cuda_devices, load_encoder
 from geodamage.models.folder import Model
 from geodamage.models.head import Floats
@@ -132,13 +132,8 @@ def read_what_can_be(imagery: Imagery, bounds: Bounds) -> tuple[Pixels, float]:
             west + right * PIXEL_M,
             north - row * PIXEL_M,
         )
-        rgb, valid = pixels.rgb[row:bottom, column:right], pixels.valid[row:bottom, column:right]
-        unread = imagery.outline.intersection(shapely.box(*square))
-        for scene in imagery.scenes:  # one may show what another has lost
-            with suppress(RasterioError):
-                part = read_pixels(Imagery((scene,), imagery.crs), square)
-                rgb[~valid] = part.rgb[~valid]
-                valid |= part.valid
-                unread = unread.difference(scene.outline)
-        lost += unread.area
+        part, unread_m2 = read_sound_scenes(imagery, square)
+        cut = np.s_[row:bottom, column:right]
+        pixels.rgb[cut], pixels.valid[cut] = part.rgb, part.valid
+        lost += unread_m2
     return pixels, lost

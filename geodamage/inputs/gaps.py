@@ -12,7 +12,6 @@ from rasterio.enums import ColorInterp, MaskFlags
 from scipy import ndimage
 
 WIDEST_SHADOW_M, STEP_M = 30, 2
-LARGEST_SHADOW_M2, LARGEST_SPECK_M2 = WIDEST_SHADOW_M**2, 100
 WHITE = 0xFFFFFF
 LEAST_VALUE = -999  # fill values such as -9999 lie at or below it, tagged or not
 
@@ -35,16 +34,14 @@ def read_shown(
 
     # Black is a gap, tagged or not. But shadows reach 0 and roofs 255, and true gaps are larger.
     blank = ~values.any(0)
-    large = _large(blank, pixel_m, LARGEST_SHADOW_M2)
     if source.nodata is not None:
         no_data = (values == source.nodata).all(0)
         if values.dtype == np.uint8 and source.nodata in (0, 255):
             blank |= no_data
-            large |= _large(no_data, pixel_m, LARGEST_SPECK_M2)
         else:
             shown &= ~no_data
     if (blank & shown).any():
-        shown &= ~(large | _wide(blank | ~shown, pixel_m)) | ~blank
+        shown &= ~(_large(blank, pixel_m) | _wide(blank | ~shown, pixel_m)) | ~blank
     return values, shown
 
 
@@ -74,13 +71,11 @@ def _wide(gaps: NDArray[np.bool_], pixel_m: float) -> NDArray[np.bool_]:
     return _enlarged(ndimage.maximum_filter(coarse[size:-size, size:-size], 3), step, gaps.shape)
 
 
-def _large(blank: NDArray[np.bool_], pixel_m: float, least_m2: float) -> NDArray[np.bool_]:
-    """Find the blanks of this area, however narrow, such as seams between strips."""
-    step, _ = _steps(pixel_m)
+def _large(blank: NDArray[np.bool_], pixel_m: float) -> NDArray[np.bool_]:
+    """Find the blanks with that square's area, however narrow, such as seams between strips."""
+    step, size = _steps(pixel_m)
     regions, _ = ndimage.label(blank[::step, ::step], np.ones((3, 3)))
-    large = (np.bincount(regions.ravel()) * (step * pixel_m) ** 2 > least_m2)[regions] & (
-        regions > 0
-    )
+    large = (np.bincount(regions.ravel()) > size**2)[regions] & (regions > 0)
     return _enlarged(ndimage.maximum_filter(large, 3), step, blank.shape)
 
 

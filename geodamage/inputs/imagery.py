@@ -67,6 +67,13 @@ class Stretch:
         stretched: NDArray[np.uint8] = (255 * scaled**self.gamma + 0.5).astype(np.uint8)
         return stretched
 
+    def is_fill(self, bands: NDArray[np.number]) -> NDArray[np.bool_]:
+        """Find untagged fill: one value in every band, far beyond what any ground or glare is."""
+        low, high = min(self.low), max(self.high)
+        beyond = (bands[0] < low - (high - low) / 5) | (bands[0] > high + (high - low) * 8)
+        fill: NDArray[np.bool_] = beyond & (bands == bands[0]).all(0)
+        return fill
+
 
 @dataclass(frozen=True)
 class Scene:
@@ -215,5 +222,6 @@ def _layers(
         out_shape=tuple(-((first - last) // shrink)),
         resampling=Resampling.average,
     )
-    rgb = scene.stretch(values) if scene.stretch else values
-    return np.concatenate([rgb, shown[None] * np.uint8(255)])
+    if scene.stretch:
+        values, shown = scene.stretch(values), shown & ~scene.stretch.is_fill(values)
+    return np.concatenate([values, shown[None] * np.uint8(255)])

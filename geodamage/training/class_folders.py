@@ -110,8 +110,9 @@ def _list_images(folder: Path, seed: int) -> pd.DataFrame:
         raise InputError(
             f"{folder}: holds no class folders with images. Make one with `geodamage dataset`."
         )
+    pictures = Image.registered_extensions().keys()
     for group, (_, paths) in groups.items():
-        if not paths and any(group.glob("[!.]*")):
+        if not paths and {file.suffix.lower() for file in group.iterdir()} & pictures:
             raise InputError(f"{group}: holds no PNG, JPEG or TIFF. Convert it, or move it away.")
     images = pd.DataFrame(rows, columns=["path", "class", "split"])
     if ours:

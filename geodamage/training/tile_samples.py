@@ -8,13 +8,13 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 from PIL import Image
-from rasterio.errors import RasterioError
 from rasterio.features import geometry_mask
 from rasterio.transform import from_origin
 
 from geodamage.classes import BACKGROUND, GRADES, NO_BUILDINGS, PIXEL_M, WINDOW_M
 from geodamage.errors import InputError
-from geodamage.inputs.imagery import Imagery, file_name, read_pixels
+from geodamage.inputs.imagery import Imagery
+from geodamage.inputs.retry import read_sound_scenes
 from geodamage.training.splitting import split_by_ground
 
 # A tile stands for its block only if it holds this share of it, or this much ground.
@@ -68,11 +68,9 @@ def choose_samples(
 
 def cut_sample(imagery: Imagery, west: float, north: float, tile: object) -> Image.Image:
     """Return the whole window, with the tile's mask as its alpha channel."""
-    try:
-        pixels = read_pixels(imagery, (west, north - WINDOW_M, west + WINDOW_M, north))
-    except RasterioError as error:
-        names = ", ".join(file_name(scene.path) for scene in imagery.scenes)
-        raise InputError(f"{names}: this part cannot be read. Copy the image again.") from error
+    pixels, unread_m2 = read_sound_scenes(imagery, (west, north - WINDOW_M, west + WINDOW_M, north))
+    if unread_m2:
+        raise InputError("This part of the imagery cannot be read. Copy the files again.")
     inside = geometry_mask(
         [tile], pixels.valid.shape, from_origin(west, north, PIXEL_M, PIXEL_M), invert=True
     )
