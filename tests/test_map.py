@@ -231,9 +231,10 @@ def test_a_block_whose_roofs_are_gone_is_not_slight(map_town, clean, tmp_path):
     )
     footprints = gpd.read_file(BUILDINGS).to_crs(clean.crs)
     gone = footprints[footprints.within(block.geometry)][2:].buffer(4)
-    pixels = np.where(
-        geometry_mask(gone, pixels.shape[1:], place["transform"]), pixels, pixels[:, 10:11, 500:501]
+    bare = pixels[:, 10:11, 500:501] + np.random.default_rng(0).integers(
+        0, 3, pixels.shape, "uint8"
     )
+    pixels = np.where(geometry_mask(gone, pixels.shape[1:], place["transform"]), pixels, bare)
     blocks = layer(
         map_town(
             write_image(tmp_path / "a.tif", pixels, **place), *TOWN[1:], "--footprints", BUILDINGS
