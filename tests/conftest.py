@@ -4,9 +4,11 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import REFERENCE, TOWN, dask_cluster, layer, run
+from helpers import ORTHO, REFERENCE, TOWN, dask_cluster, layer, run
 from hypothesis import settings
+from PIL import Image
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -52,3 +54,22 @@ def real_data():
     if "GEODAMAGE_DATA" not in os.environ:
         pytest.skip("GEODAMAGE_DATA does not name the real data")
     return Path(os.environ["GEODAMAGE_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def dataset(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dataset") / "set"
+    run("dataset", ORTHO, "--labels", REFERENCE, "-o", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def chips(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("chips"), np.random.default_rng(0)
+    for name, colour in {"<b>kırmızı": (200, 30, 30), "$blue$": (30, 30, 200)}.items():
+        (folder / name).mkdir()
+        for number in range(14):
+            Image.fromarray((colour + rng.integers(0, 40, (60, 80, 3))).astype("uint8")).save(
+                folder / name / f"{number}.JPG"
+            )
+    return folder
