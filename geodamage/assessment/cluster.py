@@ -48,7 +48,7 @@ class Encoding:
 
     keys: list[str] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
-    tiles: int = 0
+    has_tiles: bool = False
     reused: int = 0
     unreadable_m2: float = 0.0
 
@@ -135,7 +135,8 @@ def encode_chunks(
             if outcome.encoded:
                 store.save(outcome.key, outcome.encoded)
             done.keys.append(outcome.key)
-            done.tiles += len((outcome.encoded or store.load(outcome.key)).block_ids)
+            if not done.has_tiles:
+                done.has_tiles = len((outcome.encoded or store.load(outcome.key)).block_ids) > 0
             done.pictures += outcome.pictures
             done.reused += not outcome.encoded
             done.unreadable_m2 += outcome.unreadable_m2

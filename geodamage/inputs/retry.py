@@ -39,5 +39,7 @@ def read_sound_scenes(imagery: Imagery, bounds: Bounds) -> tuple[Pixels, float]:
             continue
         rgb = np.where(pixels.valid[..., None], pixels.rgb, part.rgb)
         pixels = Pixels(rgb, pixels.valid | part.valid)
+        if pixels.valid.all():
+            break
     unread = shapely.union_all(failed).intersection(shapely.box(*bounds))
     return pixels, min(unread.area, float((~pixels.valid).sum()) * PIXEL_M**2)

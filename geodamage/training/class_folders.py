@@ -97,21 +97,17 @@ def _list_images(folder: Path, seed: int) -> pd.DataFrame:
                 "so, or move it into one of them or away."
             )
     groups = {
-        group: (split, _pictures(group))
+        group: (_class_named(group.name), split, _pictures(group))
         for parent, split in (splits or {folder: "train"}).items()
         for group in _subfolders(parent)
     }
-    rows = [
-        (path, _class_named(group.name), split)
-        for group, (split, paths) in groups.items()
-        for path in paths
-    ]
+    rows = [(path, name, split) for name, split, paths in groups.values() for path in paths]
     if not rows:
         raise InputError(
             f"{folder}: holds no class folders with images. Make one with `geodamage dataset`."
         )
     pictures = Image.registered_extensions().keys()
-    for group, (_, paths) in groups.items():
+    for group, (*_, paths) in groups.items():
         if not paths and {file.suffix.lower() for file in group.iterdir()} & pictures:
             raise InputError(f"{group}: holds no PNG, JPEG or TIFF. Convert it, or move it away.")
     images = pd.DataFrame(rows, columns=["path", "class", "split"])

@@ -4,7 +4,7 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 
-from geodamage.assessment.blocks import unit_of
+from geodamage.assessment.blocks import SLIVER_M2, unit_of
 from geodamage.assessment.reference import reference_blocks
 from geodamage.classes import BLOCK_CLASSES, GRADES
 from geodamage.errors import InputError
@@ -13,7 +13,6 @@ from geodamage.inputs.roles import Site
 from geodamage.inputs.vectors import Source, source_name
 
 FEWEST_GRADED = 3
-HOUSE_M2 = 400  # no street block is smaller
 
 
 def read_reference(
@@ -36,7 +35,7 @@ def read_reference(
 
 def _grades_houses(classes: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> bool:
     """Spot a survey of houses in the words of blocks. Its commonest word would hide the damage."""
-    if not classes.area.median() < HOUSE_M2:
+    if not classes.area.median() < SLIVER_M2:  # no street block is smaller
         return False
     block = unit_of(classes.geometry.to_numpy(), blocks.geometry.to_numpy())
     words = classes.meaning[block >= 0].groupby(block[block >= 0])

@@ -111,7 +111,7 @@ def encode_survey(
         encoding = encode_chunks(
             cluster, job, work, store, lambda done: progress(done, len(corners))
         )
-    if not encoding.tiles:
+    if not encoding.has_tiles:
         raise InputError(
             f"{request.names['image']}: no block lies on a readable part of it. Check the file and "
             "the layers' extent."
