@@ -19,15 +19,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from transformers import AutoModel
 
-from geodamage.assessment.accuracy import calibration_error
-from geodamage.assessment.blocks import unit_of
-from geodamage.assessment.vote import block_chances
+from geodamage.assess.accuracy import calibration_error
+from geodamage.assess.blocks import unit_of
+from geodamage.assess.vote import block_chances
 from geodamage.classes import GRADES, PIXEL_M, WINDOW_PX
-from geodamage.inputs.imagery import read_pixels
-from geodamage.inputs.scenes import open_imagery
+from geodamage.imagery.reader import read_pixels
+from geodamage.imagery.scenes import open_imagery
+from geodamage.labels.log import add_labels, no_labels
 from geodamage.models.card import MEAN, STD
-from geodamage.store.labels import add_labels, no_labels
-from geodamage.training.teacher_features import TEACHER
+from geodamage.training.teacher.features import TEACHER
 from geodamage.workflows.refitting import kept_features, learn
 from geodamage.workflows.revising import reopened
 

@@ -23,17 +23,17 @@ import psutil
 import shapely
 import torch
 
-from geodamage.assessment.blocks import named_blocks, street_blocks
-from geodamage.assessment.collapses import find_collapses
-from geodamage.assessment.encoding import encode_chunk
-from geodamage.assessment.street_network import noded
-from geodamage.assessment.tiles import chunk_corners, chunks
-from geodamage.assessment.vote import gather_tiles, grade_tiles, vote
+from geodamage.assess.blocks import named_blocks, street_blocks
+from geodamage.assess.collapses import find_collapses
+from geodamage.assess.street_network import noded
+from geodamage.assess.vote import gather_tiles, grade_tiles, vote
 from geodamage.classes import GRADES, WINDOW_M, WINDOW_PX
-from geodamage.inputs.imagery import read_pixels
-from geodamage.inputs.roads import centre_lines, read_roads
-from geodamage.inputs.roles import Site
-from geodamage.inputs.scenes import open_imagery
+from geodamage.cover.encoding import encode_chunk
+from geodamage.cover.windows import chunk_corners, chunks
+from geodamage.imagery.reader import read_pixels
+from geodamage.imagery.scenes import open_imagery
+from geodamage.layers.roads import centre_lines, read_roads
+from geodamage.layers.roles import Site
 from geodamage.models.encoder import onnx_encoder
 from geodamage.models.folder import load_model
 from geodamage.models.networks import build_network

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from geodamage.assessment.accuracy import calibration_error, figures
+from geodamage.assess.accuracy import calibration_error, figures
 from geodamage.classes import GRADES
 
 pairs = st.lists(

@@ -22,7 +22,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from geodamage.training.splitting import split_by_ground
+from geodamage.training.data.splitting import split_by_ground
 from geodamage.workflows import Request, build_dataset
 
 

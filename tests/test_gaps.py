@@ -10,8 +10,8 @@ from helpers import read_image, write_image
 from rasterio.errors import RasterioError
 from rasterio.transform import Affine, from_origin
 
-from geodamage.inputs.imagery import read_pixels
-from geodamage.inputs.scenes import open_imagery
+from geodamage.imagery.reader import read_pixels
+from geodamage.imagery.scenes import open_imagery
 
 WEST, NORTH, SIDE_M = 500_000, 3_900_000, 100
 RGB = ["red", "green", "blue"]

@@ -6,8 +6,8 @@ from helpers import ORTHO, TOWN, layer, read_image, write_image
 from imagery_forms import CLOSE, EXACT, padded
 from rasterio.transform import from_origin
 
-from geodamage.inputs.imagery import read_pixels
-from geodamage.inputs.scenes import open_imagery
+from geodamage.imagery.reader import read_pixels
+from geodamage.imagery.scenes import open_imagery
 
 
 @pytest.mark.parametrize("form", EXACT)

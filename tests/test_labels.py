@@ -180,7 +180,7 @@ def test_an_edit_is_kept_when_its_program_reopens_the_file(folder, labels, clean
 
 @pytest.mark.parametrize("lock", ["IMMEDIATE", "EXCLUSIVE"])
 def test_a_locked_file_is_left_alone(scheduler, folder, labels, monkeypatch, lock):
-    monkeypatch.setattr("geodamage.store.geopackage.LOCK_WAIT_S", 0.1)
+    monkeypatch.setattr("geodamage.outputs.geopackage.LOCK_WAIT_S", 0.1)
     with database(folder) as connection:
         connection.execute(f"BEGIN {lock}")
         assert "locked by another program" in refusal(

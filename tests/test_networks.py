@@ -13,10 +13,10 @@ from geodamage.models.folder import load_model
 from geodamage.models.networks import build_network
 from geodamage.models.networks.conv_transformer import CrossAttention, grouped_attention
 from geodamage.models.networks.loading import head_of, torch_encoder
+from geodamage.training.data.sample import Sample
 from geodamage.training.explanation import listening, scale_weights
 from geodamage.training.fit import fit
 from geodamage.training.narrowing import narrow_into, vit_tokens
-from geodamage.training.sample import Sample
 from geodamage.training.schedule import Schedule
 
 BUNDLED = ["cct", "ms-slca-vit"]

@@ -9,7 +9,18 @@ import zipfile
 import pytest
 from helpers import COMMAND, ORTHO, ROOT, TOWN, layer, run
 
-LAYERS = ["inputs", "store", "models", "assessment", "display", "training", "workflows", "cli"]
+LAYERS = [
+    "layers",
+    "imagery",
+    "models",
+    "cover",
+    "assess",
+    "labels",
+    "outputs",
+    "training",
+    "workflows",
+    "cli",
+]
 
 
 @pytest.mark.parametrize(

@@ -9,14 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from shapely.ops import substring
 
-from geodamage.assessment.blocks import named_blocks, street_blocks
-from geodamage.assessment.settings import Settings
-from geodamage.assessment.street_network import noded
-from geodamage.assessment.tiles import chunk_corners, chunks, overlap_weights, windows
-from geodamage.assessment.vote import gather_tiles, grade_tiles, majority, vote
+from geodamage.assess.blocks import named_blocks, street_blocks
+from geodamage.assess.settings import Settings
+from geodamage.assess.street_network import noded
+from geodamage.assess.vote import gather_tiles, grade_tiles, majority, vote
 from geodamage.classes import GRADES
+from geodamage.cover.store import ChunkStore
+from geodamage.cover.windows import chunk_corners, chunks, overlap_weights, windows
 from geodamage.models.folder import load_model
-from geodamage.store.chunks import ChunkStore
 
 ORIGIN = np.array([500_000, 4_000_000])
 AREA = shapely.box(*ORIGIN, *(ORIGIN + 600))

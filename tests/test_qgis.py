@@ -11,7 +11,7 @@ import pytest
 from helpers import COMMAND, DISTRICTS, ORTHO, REFERENCE, ROADS, database, layer, require, run
 from PIL import Image, ImageColor
 
-from geodamage.display import palette
+from geodamage.outputs import palette
 
 SYSTEM_PYTHON = "/usr/bin/python3"
 

@@ -7,11 +7,11 @@ from helpers import classes_at, layer, read_image, refusal, run, write_image
 from imagery_forms import CLOSE, coarser
 from rasterio.features import geometry_mask
 
-from geodamage.inputs.imagery import read_pixels
-from geodamage.inputs.references import Wording, read_grades
-from geodamage.inputs.roads import centre_lines, read_roads
-from geodamage.inputs.roles import Site
-from geodamage.inputs.scenes import open_imagery
+from geodamage.imagery.reader import read_pixels
+from geodamage.imagery.scenes import open_imagery
+from geodamage.layers.references import Wording, read_grades
+from geodamage.layers.roads import centre_lines, read_roads
+from geodamage.layers.roles import Site
 
 GRADES = ["slight", "moderate", "severe"]
 

@@ -10,7 +10,7 @@ from helpers import (
 )
 
 from geodamage.models.folder import load_model
-from geodamage.training.grounds import read_grounds
+from geodamage.training.data.grounds import read_grounds
 from geodamage.training.recipe import Recipe
 from geodamage.workflows.comparing import Comparison
 from geodamage.workflows.pipelines import job_of, read_pipeline
@@ -53,8 +53,8 @@ def vit(tmp_path_factory):
         cells = window.reshape(28, 8, 28, 8, 3).transpose(0, 2, 1, 3, 4).reshape(28, 28, 192) / 255
         return np.dstack([np.sort(cells), np.abs(np.diff(cells, prepend=0))]).astype("float16")
 
-    monkeypatch.setattr("geodamage.training.teacher_features.describe", describe)
-    monkeypatch.setattr("geodamage.training.teacher.STEPS", 50)
+    monkeypatch.setattr("geodamage.training.teacher.features.describe", describe)
+    monkeypatch.setattr("geodamage.training.teacher.completion.STEPS", 50)
     monkeypatch.setattr("geodamage.training.recipe.RANGE_SAMPLES", 2)
     ground = (
         f"[[ground]]\nimages = '{ORTHO}'\nlabels = '{BUILDINGS}'\nsurvey = 'buildings'\ncloudy = "

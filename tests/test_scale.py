@@ -35,7 +35,7 @@ from helpers import (
 )
 
 from geodamage.models.folder import BUNDLED
-from geodamage.store.folder import locked
+from geodamage.outputs.folder import locked
 
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
 

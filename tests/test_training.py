@@ -18,9 +18,9 @@ from helpers import (
 from PIL import Image
 
 from geodamage.models.folder import load_model
-from geodamage.training.class_folders import load_image, read_datasets
 from geodamage.training.classifier import Images
-from geodamage.training.paper_augment import Augmentation
+from geodamage.training.data.class_folders import load_image, read_datasets
+from geodamage.training.data.paper_augment import Augmentation
 from geodamage.training.rate_floor import rates_hold
 
 TINY = (

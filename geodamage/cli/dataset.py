@@ -34,8 +34,8 @@ from geodamage.cli import options
 @options.wording
 def command(labels: str, balance: bool, seed: int, **arguments: Any) -> None:
     """Cut 224 x 224 samples that inherit their block's class, split by ground."""
-    from geodamage.display import terminal
-    from geodamage.training.splitting import SPLITS
+    from geodamage.outputs import terminal
+    from geodamage.training.data.splitting import SPLITS
     from geodamage.workflows import Request, build_dataset
 
     with terminal.progress_bar("Sampling") as progress:

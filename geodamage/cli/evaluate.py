@@ -14,7 +14,7 @@ from geodamage.cli import options
 @options.assume_crs
 def command(folder: str, **arguments: Any) -> None:
     """Compare the model's classes in FOLDER with a reference, and write accuracy.json."""
-    from geodamage.display import terminal
+    from geodamage.outputs import terminal
     from geodamage.workflows import evaluate
 
     terminal.show_map(evaluate(folder, **arguments), folder)

@@ -66,7 +66,7 @@ def command(dry_run: bool, **arguments: Any) -> None:
 
     Choose one layer of a file as FILE::LAYER.
     """
-    from geodamage.display import terminal
+    from geodamage.outputs import terminal
     from geodamage.workflows import Request, map_damage, plan_map
 
     request = Request(**arguments)

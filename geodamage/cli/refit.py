@@ -18,8 +18,8 @@ def command(folder: str, **arguments: Any) -> None:
     About twenty labels help, with both slight and damaged blocks among them. The adapted model is
     saved in FOLDER/model, for `map --model`.
     """
-    from geodamage.display import terminal
-    from geodamage.display.rendering import number, percent
+    from geodamage.outputs import terminal
+    from geodamage.outputs.rendering import number, percent
     from geodamage.workflows import refit
 
     found = refit(folder, **arguments)

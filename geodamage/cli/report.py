@@ -15,7 +15,7 @@ def command(folder: str, **arguments: Any) -> None:
 
     Other blocks stay as they are. To let the model learn from your labels, use refit.
     """
-    from geodamage.display import terminal
+    from geodamage.outputs import terminal
     from geodamage.workflows import report
 
     terminal.show_map(report(folder, **arguments), folder)

@@ -20,8 +20,8 @@ def command(pipeline: str) -> None:
 
 
 def _maps(content: dict[str, Any], path: str) -> None:
-    from geodamage.display import terminal
-    from geodamage.display.rendering import number
+    from geodamage.outputs import terminal
+    from geodamage.outputs.rendering import number
     from geodamage.workflows.batch import map_batch, read_batch
 
     requests, counts = read_batch(content, path), ("blocks", "severe", "moderate", "not_assessed")
@@ -47,7 +47,7 @@ def _maps(content: dict[str, Any], path: str) -> None:
 
 
 def _train(content: dict[str, Any], path: str) -> None:
-    from geodamage.display import terminal
+    from geodamage.outputs import terminal
     from geodamage.workflows.pipelines import job_of
     from geodamage.workflows.training import Training, train
 
@@ -57,7 +57,7 @@ def _train(content: dict[str, Any], path: str) -> None:
 
 
 def _recipe(content: dict[str, Any], path: str) -> None:
-    from geodamage.display import terminal
+    from geodamage.outputs import terminal
     from geodamage.training.recipe import Recipe, cook
     from geodamage.workflows.pipelines import job_of
 
@@ -70,7 +70,7 @@ def _recipe(content: dict[str, Any], path: str) -> None:
 
 
 def _compare(content: dict[str, Any], path: str) -> None:
-    from geodamage.display import terminal
+    from geodamage.outputs import terminal
     from geodamage.workflows.comparing import Comparison, compare_models
     from geodamage.workflows.pipelines import job_of
 

@@ -44,7 +44,7 @@ def command(
 
     If it is killed, the same command goes on from the last finished epoch.
     """
-    from geodamage.display import terminal
+    from geodamage.outputs import terminal
     from geodamage.workflows.pipelines import job_of, read_pipeline
     from geodamage.workflows.training import Training, train
 

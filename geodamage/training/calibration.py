@@ -9,12 +9,12 @@ import pandas as pd
 from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 
-from geodamage.assessment.collapses import find_collapses
-from geodamage.assessment.vote import gather_tiles
+from geodamage.assess.collapses import find_collapses
+from geodamage.assess.vote import gather_tiles
 from geodamage.classes import GRADES, SLIGHT
+from geodamage.labels.adaptation import ALONG_THE_SCALE, SLIP, grade_rows
 from geodamage.models.card import CoverCalibration
 from geodamage.models.folder import Model, cover_of
-from geodamage.training.adaptation import ALONG_THE_SCALE, SLIP, grade_rows
 from geodamage.training.left_out import LeftOut, collapse_scores, false_alarms, mapped
 
 RUBBLE_SCALES = (0.5, 0.6, 0.7, 0.85, 1.0, 1.2, 1.4)

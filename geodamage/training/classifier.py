@@ -10,16 +10,16 @@ import pandas as pd
 import torch
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
-from geodamage.assessment.accuracy import calibration_error, kappa
+from geodamage.assess.accuracy import calibration_error, kappa
 from geodamage.models.head import Floats, entropy
 from geodamage.models.networks.base import Network
 from geodamage.models.networks.loading import head_of
-from geodamage.training.batch import stack
 from geodamage.training.checkpoint import History
-from geodamage.training.class_folders import as_sample, load_image
+from geodamage.training.data.batch import stack
+from geodamage.training.data.class_folders import as_sample, load_image
+from geodamage.training.data.paper_augment import Augmentation
+from geodamage.training.data.sample import Sample
 from geodamage.training.fit import fit, mixed_precision
-from geodamage.training.paper_augment import Augmentation
-from geodamage.training.sample import Sample
 from geodamage.training.schedule import Schedule
 
 BATCH = 16

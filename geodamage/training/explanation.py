@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from geodamage.models.networks.base import Network
 from geodamage.models.networks.ms_slca_vit import MsSlcaVit, SlcaBlock
-from geodamage.training.sample import Sample
+from geodamage.training.data.sample import Sample
 
 Array = NDArray[Any]
 

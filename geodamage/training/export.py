@@ -26,7 +26,7 @@ from geodamage.models.folder import Model
 from geodamage.models.networks.base import Network
 from geodamage.models.networks.cct import CrossConvTransformer
 from geodamage.models.networks.loading import head_of
-from geodamage.training.sample import Sample
+from geodamage.training.data.sample import Sample
 
 RANGE_SAMPLES = 64
 

@@ -12,9 +12,9 @@ from torch.nn import functional as F
 from geodamage.classes import COVER
 from geodamage.errors import InputError
 from geodamage.models.networks.base import Network
-from geodamage.training.batch import Batch, stack
 from geodamage.training.checkpoint import History, resume, save
-from geodamage.training.sample import Sampler
+from geodamage.training.data.batch import Batch, stack
+from geodamage.training.data.sample import Sampler
 from geodamage.training.schedule import Schedule
 
 LARGEST_WEIGHT = 1000

@@ -9,21 +9,21 @@ import pandas as pd
 import shapely
 from sklearn.metrics import roc_auc_score
 
-from geodamage.assessment.accuracy import calibration_error, figures
-from geodamage.assessment.blocks import named_blocks, unit_of
-from geodamage.assessment.collapses import find_collapses
-from geodamage.assessment.encoding import encode_chunk
-from geodamage.assessment.settings import Settings
-from geodamage.assessment.tiles import chunk_corners, chunks
-from geodamage.assessment.vote import block_chances, gather_tiles, grade_tiles, vote
-from geodamage.assessment.worker import job_encoder
+from geodamage.assess.accuracy import calibration_error, figures
+from geodamage.assess.blocks import named_blocks, unit_of
+from geodamage.assess.collapses import find_collapses
+from geodamage.assess.settings import Settings
+from geodamage.assess.vote import block_chances, gather_tiles, grade_tiles, vote
 from geodamage.classes import GRADES, SLIGHT, WINDOW_PX, grade
-from geodamage.inputs.imagery import read_pixels
-from geodamage.inputs.scenes import open_imagery
-from geodamage.inputs.wording import DAMAGED, DESTROYED, MEANINGS, fold
+from geodamage.cover.encoding import encode_chunk
+from geodamage.cover.store import EncodedChunk
+from geodamage.cover.windows import chunk_corners, chunks
+from geodamage.cover.worker import job_encoder
+from geodamage.imagery.reader import read_pixels
+from geodamage.imagery.scenes import open_imagery
+from geodamage.layers.wording import DAMAGED, DESTROYED, MEANINGS, fold
 from geodamage.models.folder import Model, cover_of, with_cover
-from geodamage.store.chunks import EncodedChunk
-from geodamage.training.grounds import Ground, scene_paths, strip
+from geodamage.training.data.grounds import Ground, scene_paths, strip
 
 BLOCK_M = 66  # about the median street block, and out of step with the windows
 FEWEST_BUILDINGS = 3  # for a block to have a reference class

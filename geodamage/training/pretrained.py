@@ -8,8 +8,8 @@ from geodamage.models.networks.base import Network
 from geodamage.models.networks.baselines import Baseline
 from geodamage.models.networks.cct import CrossConvTransformer
 from geodamage.models.networks.ms_slca_vit import MsSlcaVit
+from geodamage.training.data.sample import Sampler
 from geodamage.training.narrowing import VIT_TINY, can_narrow, narrow_into
-from geodamage.training.sample import Sampler
 
 RESNET = "timm/resnet18.a1_in1k"
 NARROWING_WINDOWS = 64

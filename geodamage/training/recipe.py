@@ -11,22 +11,22 @@ from pydantic import Field
 
 from geodamage.classes import TILE_CLASSES
 from geodamage.errors import InputError
-from geodamage.inputs.toml_file import Located, Table
 from geodamage.models.card import Card, CoverCalibration
 from geodamage.models.folder import Model, save_model
 from geodamage.models.networks import build_network, full_settings
 from geodamage.models.networks.base import TileNetwork
+from geodamage.toml_file import Located, Table
 from geodamage.training.calibration import calibrate
 from geodamage.training.checkpoint import checkpoint_for
+from geodamage.training.data.grounds import read_grounds, read_labelled_scene, scene_paths
+from geodamage.training.data.windows import WindowSampler
 from geodamage.training.export import RANGE_SAMPLES, export
 from geodamage.training.fit import fit
-from geodamage.training.grounds import read_grounds, read_labelled_scene, scene_paths
 from geodamage.training.left_out import encode_ground, scores
 from geodamage.training.pretrained import load_pretrained
 from geodamage.training.schedule import Schedule
-from geodamage.training.teacher import teach
-from geodamage.training.teacher_features import TEACHER
-from geodamage.training.windows import WindowSampler
+from geodamage.training.teacher.completion import teach
+from geodamage.training.teacher.features import TEACHER
 
 
 class Recipe(Table):

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveInt, create_model
 
-from geodamage.display.overview import overview
 from geodamage.errors import GeodamageError, InputError
-from geodamage.inputs.toml_file import Located, ModelName, Paths, Table, checked, one_or_many
+from geodamage.outputs.overview import overview
+from geodamage.toml_file import Located, ModelName, Paths, Table, checked, one_or_many
 from geodamage.workflows.mapping import Progress, map_damage, silent
 from geodamage.workflows.request import LAYERS, Export, Request
 

@@ -11,17 +11,17 @@ from pydantic import Field
 from torch.utils.flop_counter import FlopCounterMode
 
 from geodamage.files import replacing
-from geodamage.inputs.toml_file import Located, Paths, Table
 from geodamage.models.networks import build_network
 from geodamage.models.networks.base import Network
 from geodamage.models.networks.loading import head_of
-from geodamage.training.batch import stack
+from geodamage.toml_file import Located, Paths, Table
 from geodamage.training.checkpoint import checkpoint_for
-from geodamage.training.class_folders import read_datasets
 from geodamage.training.classifier import Images, metrics, split_images, train_classifier, vectors
-from geodamage.training.paper_augment import Augmentation
+from geodamage.training.data.batch import stack
+from geodamage.training.data.class_folders import read_datasets
+from geodamage.training.data.paper_augment import Augmentation
+from geodamage.training.data.sample import Sample
 from geodamage.training.pretrained import load_pretrained
-from geodamage.training.sample import Sample
 from geodamage.training.schedule import Schedule
 from geodamage.workflows.mapping import silent
 

@@ -10,20 +10,20 @@ import pandas as pd
 import shapely
 
 from geodamage import __version__
-from geodamage.assessment.blocks import named_blocks
-from geodamage.assessment.vote import gather_tiles, grade_tiles
+from geodamage.assess.blocks import named_blocks
+from geodamage.assess.vote import gather_tiles, grade_tiles
 from geodamage.classes import GRADES, TILE_CLASSES, WINDOW_M
-from geodamage.display.contact_sheet import contact_sheet
+from geodamage.cover.store import ChunkStore
 from geodamage.errors import InputError, OutputError
-from geodamage.inputs.references import Wording
-from geodamage.inputs.vector_files import check_path
-from geodamage.inputs.vectors import Source, source_name
+from geodamage.layers.references import Wording
+from geodamage.layers.vector_files import check_path
+from geodamage.layers.vectors import Source, source_name
 from geodamage.models.folder import load_model
-from geodamage.store.chunks import ChunkStore
-from geodamage.store.folder import writing
-from geodamage.training.class_folders import DESCRIPTION, FORMAT
-from geodamage.training.splitting import SPLITS
-from geodamage.training.tile_samples import choose_samples, write_samples
+from geodamage.outputs.contact_sheet import contact_sheet
+from geodamage.outputs.folder import writing
+from geodamage.training.data.class_folders import DESCRIPTION, FORMAT
+from geodamage.training.data.splitting import SPLITS
+from geodamage.training.data.tile_samples import choose_samples, write_samples
 from geodamage.workflows.labelled import read_class_labels
 from geodamage.workflows.mapping import Progress, encode_survey, silent
 from geodamage.workflows.request import Request

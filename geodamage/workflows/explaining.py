@@ -8,20 +8,20 @@ from PIL import Image
 from sklearn.manifold import TSNE
 
 from geodamage.classes import WINDOW_M
-from geodamage.display.charts import dataset_chart, heat_maps
 from geodamage.errors import InputError
 from geodamage.files import replacing
-from geodamage.inputs.scenes import is_placed, open_imagery
+from geodamage.imagery.scenes import is_placed, open_imagery
 from geodamage.models.encoder import onnx_encoder
 from geodamage.models.folder import DEFAULT, Model, load_model
 from geodamage.models.networks.loading import load_network
 from geodamage.models.networks.ms_slca_vit import MsSlcaVit
-from geodamage.store.folder import OutputFolder, writing
-from geodamage.store.geopackage import read_damage_map
-from geodamage.training.class_folders import as_sample, load_image, read_datasets
+from geodamage.outputs.charts import dataset_chart, heat_maps
+from geodamage.outputs.folder import OutputFolder, writing
+from geodamage.outputs.geopackage import read_damage_map
 from geodamage.training.classifier import split_images, vectors
+from geodamage.training.data.class_folders import as_sample, load_image, read_datasets
+from geodamage.training.data.tile_samples import cut_sample
 from geodamage.training.explanation import attention_maps, gradient_maps, scale_weights
-from geodamage.training.tile_samples import cut_sample
 from geodamage.workflows.publishing import MODEL, run_imagery
 
 MOST_IMAGES = 600

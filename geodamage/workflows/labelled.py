@@ -4,13 +4,13 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 
-from geodamage.assessment.blocks import SLIVER_M2, unit_of
-from geodamage.assessment.reference import reference_blocks
+from geodamage.assess.blocks import SLIVER_M2, unit_of
+from geodamage.assess.reference import reference_blocks
 from geodamage.classes import BLOCK_CLASSES, GRADES
 from geodamage.errors import InputError
-from geodamage.inputs.references import Wording, read_grades
-from geodamage.inputs.roles import Site
-from geodamage.inputs.vectors import Source, source_name
+from geodamage.layers.references import Wording, read_grades
+from geodamage.layers.roles import Site
+from geodamage.layers.vectors import Source, source_name
 
 FEWEST_GRADED = 3
 

@@ -10,22 +10,22 @@ import geopandas as gpd
 import numpy as np
 
 from geodamage import __version__
-from geodamage.assessment.buildings import grade_buildings
-from geodamage.assessment.cluster import Encoding, connect, encode_chunks, fitting_workers
-from geodamage.assessment.collapses import find_collapses
-from geodamage.assessment.reference import compare
-from geodamage.assessment.settings import Settings
-from geodamage.assessment.tiles import chunk_corners, chunks
-from geodamage.assessment.vote import gather_tiles, grade_tiles, vote
-from geodamage.assessment.worker import Job
+from geodamage.assess.buildings import grade_buildings
+from geodamage.assess.collapses import find_collapses
+from geodamage.assess.damage_map import About, DamageMap
+from geodamage.assess.reference import compare
+from geodamage.assess.settings import Settings
+from geodamage.assess.vote import gather_tiles, grade_tiles, vote
 from geodamage.classes import PIXEL_M
+from geodamage.cover.cluster import Encoding, connect, encode_chunks, fitting_workers
+from geodamage.cover.store import ChunkStore
+from geodamage.cover.windows import chunk_corners, chunks
+from geodamage.cover.worker import Job
 from geodamage.errors import InputError
-from geodamage.inputs.vectors import apart_from
+from geodamage.layers.vectors import apart_from
 from geodamage.models.folder import Model, cover_of, load_damage_model, with_cover
-from geodamage.store.chunks import ChunkStore
-from geodamage.store.damage_map import About, DamageMap
-from geodamage.store.folder import locked
-from geodamage.store.geopackage import read_about
+from geodamage.outputs.folder import locked
+from geodamage.outputs.geopackage import read_about
 from geodamage.workflows.publishing import keep_run, publish
 from geodamage.workflows.request import Request
 from geodamage.workflows.survey import Survey, survey

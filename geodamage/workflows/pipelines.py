@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import create_model
 
 from geodamage.errors import InputError
-from geodamage.inputs.toml_file import T, Table, checked, read_toml
+from geodamage.toml_file import T, Table, checked, read_toml
 
 FORMAT = 1
 KINDS = ("map", "train", "recipe", "compare")

@@ -6,12 +6,12 @@ import numpy as np
 import shapely
 from pyproj import CRS
 
-from geodamage.assessment.cluster import fitting_workers
-from geodamage.assessment.worker import job_encoder
 from geodamage.classes import PIXEL_M, WINDOW_CELLS, WINDOW_PX
-from geodamage.display.rendering import percent
-from geodamage.inputs.imagery import file_name
+from geodamage.cover.cluster import fitting_workers
+from geodamage.cover.worker import job_encoder
+from geodamage.imagery.reader import file_name
 from geodamage.models.folder import Model, load_damage_model, with_cover
+from geodamage.outputs.rendering import percent
 from geodamage.workflows.request import Request
 from geodamage.workflows.survey import survey
 

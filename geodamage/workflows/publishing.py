@@ -9,33 +9,33 @@ from tempfile import TemporaryDirectory
 
 import geopandas as gpd
 
-from geodamage.assessment.review import review
-from geodamage.assessment.totals import unit_totals
+from geodamage.assess.damage_map import BLOCK_COLUMNS, About, DamageMap
+from geodamage.assess.review import review
+from geodamage.assess.totals import unit_totals
 from geodamage.classes import PIXEL_M
-from geodamage.display.briefing import WORST, briefing
-from geodamage.display.close_ups import close_ups
-from geodamage.display.exports import field_files, summary_csv
-from geodamage.display.overview import overview
-from geodamage.display.qgis_styles import layer_styles
-from geodamage.display.web_map import LISTED, web_map
 from geodamage.errors import InputError
 from geodamage.files import replacing
-from geodamage.inputs.imagery import Imagery
-from geodamage.inputs.scenes import open_imagery
+from geodamage.imagery.pictures import Picture, load_pictures, save_pictures
+from geodamage.imagery.reader import Imagery
+from geodamage.imagery.scenes import open_imagery
+from geodamage.labels.log import add_labels, fill
 from geodamage.models.folder import Model, save_model
-from geodamage.store.additions import Additions, read_additions, restore_notes
-from geodamage.store.damage_map import BLOCK_COLUMNS, About, DamageMap
-from geodamage.store.folder import OutputFolder
-from geodamage.store.geopackage import (
+from geodamage.outputs.additions import Additions, read_additions, restore_notes
+from geodamage.outputs.briefing import WORST, briefing
+from geodamage.outputs.close_ups import close_ups
+from geodamage.outputs.exports import field_files, summary_csv
+from geodamage.outputs.folder import OutputFolder
+from geodamage.outputs.geopackage import (
     STYLES,
     LockedError,
     layer_names,
     read_layer,
     write_geopackage,
 )
-from geodamage.store.labels import add_labels, fill
-from geodamage.store.pictures import Picture, load_pictures, save_pictures
-from geodamage.store.watched import Watched
+from geodamage.outputs.overview import overview
+from geodamage.outputs.qgis_styles import layer_styles
+from geodamage.outputs.watched import Watched
+from geodamage.outputs.web_map import LISTED, web_map
 from geodamage.workflows.request import Request
 
 MODEL, PICTURES, IMAGES = "model", "pictures.zip", "images.json"

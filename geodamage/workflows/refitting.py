@@ -10,22 +10,22 @@ from typing import Any
 import geopandas as gpd
 import pandas as pd
 
-from geodamage.assessment.accuracy import figures
-from geodamage.assessment.reference import compare
-from geodamage.assessment.settings import Settings
-from geodamage.assessment.vote import gather_tiles, grade_tiles, vote
+from geodamage.assess.accuracy import figures
+from geodamage.assess.damage_map import DamageMap
+from geodamage.assess.reference import compare
+from geodamage.assess.settings import Settings
+from geodamage.assess.vote import gather_tiles, grade_tiles, vote
 from geodamage.classes import GRADES
 from geodamage.errors import InputError, OutputError
 from geodamage.files import replacing
-from geodamage.inputs.references import Wording
-from geodamage.inputs.vectors import Source, source_name
+from geodamage.labels import adaptation
+from geodamage.labels.log import ANOTHER_IMAGE, NOT_A_CLASS, add_labels, fill
+from geodamage.layers.references import Wording
+from geodamage.layers.vectors import Source, source_name
 from geodamage.models.folder import CARD, Model, load_model, save_model
 from geodamage.models.head import Floats
-from geodamage.store.additions import read_additions
-from geodamage.store.damage_map import DamageMap
-from geodamage.store.folder import OutputFolder
-from geodamage.store.labels import ANOTHER_IMAGE, NOT_A_CLASS, add_labels, fill
-from geodamage.training import adaptation
+from geodamage.outputs.additions import read_additions
+from geodamage.outputs.folder import OutputFolder
 from geodamage.workflows.labelled import read_class_labels
 from geodamage.workflows.publishing import MODEL, publish, run_imagery
 from geodamage.workflows.revising import reopened, site_of

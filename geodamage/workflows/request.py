@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from geodamage.assessment.settings import Settings
+from geodamage.assess.settings import Settings
 from geodamage.classes import WINDOW_PX
 from geodamage.errors import InputError
-from geodamage.inputs.imagery import file_name
-from geodamage.inputs.vectors import (
+from geodamage.imagery.reader import file_name
+from geodamage.layers.vectors import (
     Source,
     source_name,
 )

@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from geodamage.assessment.reference import compare
-from geodamage.inputs.references import Wording
-from geodamage.inputs.roles import Site
-from geodamage.inputs.vectors import Source, source_name
-from geodamage.store.damage_map import DamageMap
-from geodamage.store.folder import OutputFolder, locked
-from geodamage.store.geopackage import read_about, read_damage_map
+from geodamage.assess.damage_map import DamageMap
+from geodamage.assess.reference import compare
+from geodamage.layers.references import Wording
+from geodamage.layers.roles import Site
+from geodamage.layers.vectors import Source, source_name
+from geodamage.outputs.folder import OutputFolder, locked
+from geodamage.outputs.geopackage import read_about, read_damage_map
 from geodamage.workflows.labelled import read_reference
 from geodamage.workflows.publishing import publish, run_imagery
 from geodamage.workflows.request import Export

@@ -7,23 +7,23 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from geodamage.assessment import totals
-from geodamage.assessment.blocks import bounding_streets, named_blocks, street_blocks, unit_of
-from geodamage.assessment.geometry import Shapes, multipolygons
-from geodamage.assessment.street_network import noded
+from geodamage.assess import totals
+from geodamage.assess.blocks import bounding_streets, named_blocks, street_blocks, unit_of
+from geodamage.assess.damage_map import BLOCK_COLUMNS
+from geodamage.assess.street_network import noded
 from geodamage.errors import InputError
-from geodamage.inputs.imagery import Imagery
-from geodamage.inputs.references import Wording
-from geodamage.inputs.roads import centre_lines, read_roads, streets
-from geodamage.inputs.roles import ADMIN, BLOCKS, Site
-from geodamage.inputs.scenes import check_area, open_imagery
-from geodamage.inputs.vectors import (
+from geodamage.geometry import Shapes, multipolygons
+from geodamage.imagery.reader import Imagery
+from geodamage.imagery.scenes import check_area, open_imagery
+from geodamage.layers.references import Wording
+from geodamage.layers.roads import centre_lines, read_roads, streets
+from geodamage.layers.roles import ADMIN, BLOCKS, Site
+from geodamage.layers.vectors import (
     apart_from,
     find_column,
     read_footprints,
     read_layer,
 )
-from geodamage.store.damage_map import BLOCK_COLUMNS
 from geodamage.workflows.labelled import read_reference
 from geodamage.workflows.request import Request
 

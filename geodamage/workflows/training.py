@@ -10,9 +10,7 @@ import torch
 from pydantic import Field
 
 from geodamage.classes import BACKGROUND, GRADES, SEVERE, SLIGHT, TILE_CLASSES
-from geodamage.display.charts import training_report
 from geodamage.errors import InputError, OutputError
-from geodamage.inputs.toml_file import Located, ModelName, Paths, Table
 from geodamage.models.card import Card
 from geodamage.models.encoder import onnx_encoder
 from geodamage.models.folder import CARD, DEFAULT, Model, load_model, save_model
@@ -20,12 +18,14 @@ from geodamage.models.head import Floats
 from geodamage.models.networks import build_network, full_settings
 from geodamage.models.networks.base import HeadLayers, Network
 from geodamage.models.networks.loading import load_network
-from geodamage.store.folder import writing
+from geodamage.outputs.charts import training_report
+from geodamage.outputs.folder import writing
+from geodamage.toml_file import Located, ModelName, Paths, Table
 from geodamage.training.checkpoint import History, checkpoint_for
-from geodamage.training.class_folders import is_ours, read_datasets
 from geodamage.training.classifier import Images, metrics, split_images, train_classifier
+from geodamage.training.data.class_folders import is_ours, read_datasets
+from geodamage.training.data.paper_augment import Augmentation
 from geodamage.training.export import RANGE_SAMPLES, export
-from geodamage.training.paper_augment import Augmentation
 from geodamage.training.pretrained import load_pretrained
 from geodamage.training.rate_floor import rates_hold
 from geodamage.training.schedule import Schedule

@@ -1,0 +1,1 @@
+"""What follows from a cover map: tiles, the vote, buildings, sites and unseen ground."""

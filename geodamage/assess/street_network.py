@@ -1,0 +1,54 @@
+"""From loose lines to the faces that they enclose."""
+
+import numpy as np
+import shapely
+
+from geodamage.geometry import Shapes
+
+GAP_M = 4.0  # a dead end this near another line is joined to it
+OVERSHOOT_M = 0.001  # rounding would leave an exact join just short
+
+
+def noded(lines: Shapes) -> Shapes:
+    """Return edges that run from junction to junction, however the lines were ordered or split."""
+    return np.asarray(shapely.get_parts(shapely.line_merge(shapely.union_all(lines))))
+
+
+def gap_closers(edges: Shapes, others: Shapes) -> Shapes:
+    """Return short lines from each dead end to the edges, other dead ends and others near it."""
+    ends = np.concatenate([shapely.get_coordinates(shapely.get_point(edges, i)) for i in (0, -1)])
+    places, counts = np.unique(ends, axis=0, return_counts=True)
+    dead_ends = shapely.points(places[counts == 1])
+    targets = np.concatenate([edges, dead_ends, others])
+    start, target = shapely.STRtree(targets).query(dead_ends, "dwithin", GAP_M)
+    links = shapely.get_coordinates(shapely.shortest_line(dead_ends[start], targets[target]))
+    links = links.reshape(-1, 2, 2)
+    # A dead end is at no distance from its own edge. One that rounding alone parts from another
+    # line has no direction to it, so a small cross joins every dead end to what it touches.
+    step = links[:, 1] - links[:, 0]
+    length = np.hypot(*step.T)[:, None]
+    apart = length[:, 0] > OVERSHOOT_M / 10
+    links[apart, 1] += step[apart] / length[apart] * OVERSHOOT_M
+    arms = np.array([[[0, 0], arm] for arm in [(1, 0), (0, 1), (-1, 0), (0, -1)]]) * OVERSHOOT_M
+    crosses = (places[counts == 1][:, None, None] + arms).reshape(-1, 2, 2)
+    return np.asarray(shapely.linestrings(np.concatenate([links[apart], crosses])))
+
+
+def faces(lines: Shapes) -> Shapes:
+    return np.asarray(shapely.get_parts(shapely.polygonize([shapely.union_all(lines)])))
+
+
+def cut(polygons: Shapes, lines: Shapes) -> Shapes:
+    """Cut polygons along lines, and return all the pieces."""
+    polygon, line = shapely.STRtree(lines).query(polygons, "intersects")
+    crossed = np.unique(polygon)
+    if not len(crossed):
+        return polygons
+    pieces = faces(np.concatenate([shapely.boundary(polygons[crossed]), lines[np.unique(line)]]))
+    return np.concatenate([np.delete(polygons, crossed), pieces[inside(pieces, polygons[crossed])]])
+
+
+def inside(pieces: Shapes, polygons: Shapes) -> Shapes:
+    """Say which pieces lie in any of the polygons, given that none crosses their borders."""
+    _, found = shapely.STRtree(shapely.point_on_surface(pieces)).query(polygons, "contains")
+    return np.isin(np.arange(len(pieces)), found)

@@ -1,1 +1,0 @@
-"""The method: blocks, tiles, classifying on Dask, the vote and accuracy."""

@@ -1,0 +1,1 @@
+"""The cover map of an image: inference on Dask, and its store."""

@@ -1,0 +1,139 @@
+"""What a Dask worker does. It imports little, so that workers start quickly and stay small."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import filterfalse, product
+from threading import Lock
+from typing import Any, NamedTuple
+
+import numpy as np
+import shapely
+from distributed import WorkerPlugin, get_worker
+from numpy.typing import NDArray
+from rasterio.errors import RasterioError
+
+from geodamage import __version__
+from geodamage.classes import PIXEL_M, WINDOW_PX
+from geodamage.cover.encoding import encode_chunk
+from geodamage.cover.store import EncodedChunk
+from geodamage.cover.windows import Chunk
+from geodamage.errors import ClusterError
+from geodamage.imagery.pictures import Picture, picture
+from geodamage.imagery.reader import Bounds, Imagery, Pixels, file_name, opened, read_pixels
+from geodamage.imagery.retry import patiently, read_sound_scenes
+from geodamage.models.encoder import Encoded, Encoder, cuda_devices, load_encoder
+from geodamage.models.folder import Model
+from geodamage.models.head import Floats
+
+
+@dataclass(frozen=True)
+class Job:
+    """What every chunk of a run shares. It is sent to each worker once."""
+
+    imagery: Imagery
+    models: tuple[Model, ...]  # a second one lends its cover map to a first that has none
+    picture_m: float
+    before: Imagery | None = None
+
+
+class Outcome(NamedTuple):
+    key: str
+    encoded: EncodedChunk | None  # None where the client has it already
+    unreadable_m2: float
+    pictures: list[Picture]
+
+
+class JobPlugin(WorkerPlugin):
+    """Holds a job on a worker, even a late or restarted one, and loads its model once."""
+
+    def __init__(self, job: Job, threads: int) -> None:
+        self.job, self.threads = job, threads
+
+    def setup(self, worker: Any) -> None:
+        gpus = cuda_devices()
+        self.gpu = (worker.name if isinstance(worker.name, int) else 0) % gpus if gpus else None
+        self.lock = Lock()
+        self.loaded: Encoder | None = None
+
+    def encoder(self) -> Encoder:
+        with self.lock:
+            self.loaded = self.loaded or job_encoder(self.job.models, self.threads, self.gpu)
+        return self.loaded
+
+
+def job_encoder(models: Sequence[Model], threads: int, gpu: int | None = None) -> Encoder:
+    """Return an encoder that takes vectors from the first model and the cover map from the last."""
+    encoders = [load_encoder(model, threads, gpu) for model in models]
+
+    def encode(windows: Sequence[NDArray[np.uint8]], masks: Sequence[Floats]) -> list[Encoded]:
+        answers = [encoder(windows, masks) for encoder in encoders]
+        return [Encoded(a.vectors, b.cover) for a, b in zip(answers[0], answers[-1], strict=True)]
+
+    return encode
+
+
+def place(chunk: Chunk) -> str:
+    return f"{chunk.west:.0f}_{chunk.north:.0f}"
+
+
+def work_on(plugin_name: str, chunk: Chunk, stored: frozenset[str]) -> Outcome:
+    """Read a chunk, and encode it unless the client has stored this very work.
+
+    The key is made from the pixels themselves, so no changed file, URL or failed read can pass
+    for an earlier one.
+    """
+    plugin = get_worker().plugins[plugin_name]
+    assert isinstance(plugin, JobPlugin)
+    job = plugin.job
+    pixels, unreadable_m2 = read_what_can_be(job.imagery, chunk.bounds)
+    shapes = shapely.to_wkb(np.concatenate([chunk.blocks, chunk.footprints, chunk.streets]))
+    facts = [__version__, chunk.stride, plugin.gpu is None, [model.digest for model in job.models]]
+    facts += [chunk.block_ids.tolist(), chunk.footprint_ids.tolist()]
+    digest = hashlib.sha256(repr(facts).encode() + b"".join(shapes))
+    digest.update(pixels.rgb.data)
+    digest.update(np.packbits(pixels.valid).data)
+    key = f"{place(chunk)}-{digest.hexdigest()[:20]}"
+
+    pictures = [picture("after", pixels, chunk.bounds, job.picture_m)]
+    if job.before:
+        earlier, _ = read_what_can_be(job.before, chunk.bounds)
+        pictures.append(picture("before", earlier, chunk.bounds, job.picture_m))
+    encoded = None if key in stored else encode_chunk(chunk, pixels, plugin.encoder())
+    return Outcome(key, encoded, unreadable_m2, [item for item in pictures if item])
+
+
+def _opens(path: str) -> bool:
+    with suppress(RasterioError), opened(path):
+        return True
+    return False
+
+
+def read_what_can_be(imagery: Imagery, bounds: Bounds) -> tuple[Pixels, float]:
+    """Read a square, leaving out the parts that stay unreadable. Returns their area too."""
+    paths = [s.path for s in imagery.scenes if s.outline.intersects(shapely.box(*bounds))]
+    with suppress(RasterioError):
+        return patiently(" ".join(paths), read_pixels, imagery, bounds), 0.0
+    # Raised outside any handler: GDAL's errors cannot be pickled, and would spoil this one too.
+    for path in filterfalse(_opens, paths):
+        raise ClusterError(
+            f"{file_name(path)}: a worker cannot open it. Every worker needs the image under the "
+            "same path or URL; once it has, run the same command to go on."
+        )
+    west, _, east, north = bounds
+    size, lost = round((east - west) / PIXEL_M), 0.0
+    pixels = Pixels(np.zeros((size, size, 3), np.uint8), np.zeros((size, size), bool))
+    for row, column in product(range(0, size, WINDOW_PX), repeat=2):
+        bottom, right = min(row + WINDOW_PX, size), min(column + WINDOW_PX, size)
+        square = (
+            west + column * PIXEL_M,
+            north - bottom * PIXEL_M,
+            west + right * PIXEL_M,
+            north - row * PIXEL_M,
+        )
+        part, unread_m2 = read_sound_scenes(imagery, square)
+        cut = np.s_[row:bottom, column:right]
+        pixels.rgb[cut], pixels.valid[cut] = part.rgb, part.valid
+        lost += unread_m2
+    return pixels, lost

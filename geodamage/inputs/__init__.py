@@ -1,1 +1,0 @@
-"""Users' imagery, vector layers and references, read into one clean form."""

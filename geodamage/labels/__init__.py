@@ -1,0 +1,1 @@
+"""The analyst's labels: their log, the rule that resolves it, and refitting."""

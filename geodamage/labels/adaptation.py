@@ -1,0 +1,179 @@
+"""Learning from a few labelled blocks, by nudging a head and never the encoder.
+
+The nudge moves each tile along the damage scale: by one amount for the whole scene, and by one
+that depends on the tile's vector. Priors hold both near zero, so the start is the model's own
+answer, and few labels move it little.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import scipy  # loads each part on first use, which spares `map` the optimisers
+from numpy.typing import NDArray
+
+from geodamage.assess.settings import Settings
+from geodamage.assess.vote import at_least, ballots, majority, rate_floors
+from geodamage.classes import GRADES
+from geodamage.models.folder import Model
+from geodamage.models.head import Floats, softmax
+
+Numbers = NDArray[np.float64]
+COMPONENTS = 24
+SLIP = 0.1  # the chance that a label is wrong
+FEWEST_LABELS, FEWEST_A_SIDE = 6, 2
+MOST_FOLDS = 20
+ALONG_THE_SCALE, MIDDLE = np.array([-1.0, 0, 1]), np.array([0, 1.0, 0])
+
+
+@dataclass(frozen=True)
+class Priors:
+    """Standard deviations, in logits."""
+
+    shift: float = 0.7
+    middle: float = 0.7  # widens or narrows `moderate`
+    direction: float = 1.5  # of the whole term that depends on the vector
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A scene's voting tiles."""
+
+    blocks: pd.Index  # ids, one for each row of shares
+    shares: scipy.sparse.csr_array  # (blocks, tiles): each tile's part in its block's vote
+    logits: Numbers  # (tiles, grades)
+    features: Numbers  # (tiles, components), of total variance 1
+    centre: Numbers
+    axes: Numbers  # features = (vectors - centre) @ axes
+    floors: pd.Series  # the rate that each block's grade may not fall below
+
+
+def scene_evidence(
+    tiles: pd.DataFrame, vectors: Floats, model: Model, settings: Settings
+) -> Evidence:
+    sums = tiles.groupby("block_id")[["damaged_m2", "building_m2"]].sum()
+    floors = rate_floors(sums.damaged_m2 / sums.building_m2, model.card, settings)
+    voting = tiles.weight.to_numpy() > 0
+    tiles, vectors = tiles[voting], vectors[voting]
+    block, ids = pd.factorize(tiles.block_id, sort=True)
+    share = (tiles.weight / tiles.weight.groupby(block).transform("sum")).to_numpy()
+    centre = np.average(vectors, 0, share)
+    variances, axes = np.linalg.eigh(np.cov(vectors.T, aweights=share, bias=True))
+    variances, axes = variances[-COMPONENTS:].clip(1e-9), axes[:, -COMPONENTS:]
+    # Half whitened: the main ways in which this scene's tiles differ count most, but not alone.
+    axes = axes / variances**0.25 / np.sqrt(np.sqrt(variances).sum())
+    logits = model.head.logits(vectors)[:, grade_rows(model)].astype(float)
+    shares = scipy.sparse.csr_array((share, (block, np.arange(len(block)))))
+    return Evidence(ids, shares, logits, (vectors - centre) @ axes, centre, axes, floors)
+
+
+def grade_rows(model: Model) -> list[int]:
+    return [model.card.classes.index(name) for name in GRADES]
+
+
+def enough(labels: pd.Series) -> bool:
+    """Labels all on one side of 50% damaged would only push every block to that side."""
+    slight = int((labels == GRADES[0]).sum())
+    return len(labels) >= FEWEST_LABELS and min(slight, len(labels) - slight) >= FEWEST_A_SIDE
+
+
+def _tile_chances(logits: Numbers, features: Numbers, nudge: Numbers) -> Numbers:
+    along = nudge[0] + features @ nudge[2:]
+    return np.asarray(softmax(logits + along[:, None] * ALONG_THE_SCALE + nudge[1] * MIDDLE), float)
+
+
+def fit_nudge(evidence: Evidence, labels: pd.Series, priors: Priors) -> Numbers:
+    """Return the likeliest nudge given grades by block id: shift, middle, then the direction."""
+    spreads = np.r_[
+        priors.shift, priors.middle, np.full(evidence.features.shape[1], priors.direction)
+    ]
+    if not enough(labels):
+        return np.asarray(np.zeros_like(spreads))
+    shares = evidence.shares[evidence.blocks.get_indexer(labels.index)].tocoo()
+    logits, features = evidence.logits[shares.col], evidence.features[shares.col]
+    truth = labels.map(GRADES.index).to_numpy(int)[shares.row]
+
+    def cost(scaled: Numbers) -> tuple[float, Numbers]:
+        chances = _tile_chances(logits, features, scaled * spreads)
+        right = (1 - SLIP) * shares.data * chances[np.arange(len(truth)), truth]
+        likelihood = np.bincount(shares.row, right) + SLIP / len(GRADES)
+        pull = (right / likelihood[shares.row])[:, None] * (np.eye(len(GRADES))[truth] - chances)
+        along = pull @ ALONG_THE_SCALE
+        slope = np.r_[along.sum(), (pull @ MIDDLE).sum(), along @ features]
+        return scaled @ scaled / 2 - np.log(likelihood).sum(), scaled - slope * spreads
+
+    return np.asarray(
+        scipy.optimize.minimize(cost, np.zeros_like(spreads), jac=True, method="L-BFGS-B").x
+        * spreads
+    )
+
+
+def _keeps_floor(nudge: Numbers) -> bool:
+    """Labels milder than the model say that its rates run high here, and can be no floor."""
+    return bool(nudge[0] >= 0)
+
+
+def predict(evidence: Evidence, nudge: Numbers, blocks: pd.Index) -> tuple[pd.Series, pd.DataFrame]:
+    """Return the blocks' voted grades, and their chances of each."""
+    shares = evidence.shares[evidence.blocks.get_indexer(blocks)]
+    chances = _tile_chances(evidence.logits, evidence.features, nudge)
+    votes, mean = (
+        pd.DataFrame(shares @ values, blocks, GRADES) for values in (ballots(chances), chances)
+    )
+    return at_least(majority(votes), evidence.floors[blocks] * _keeps_floor(nudge)), mean
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How the labelled blocks are graded by nudges that were not fitted to them."""
+
+    before: pd.Series
+    after: pd.Series
+    helps: bool
+
+
+def cross_validate(evidence: Evidence, labels: pd.Series, priors: Priors) -> Trial:
+    fold = labels.sort_values(kind="stable").pipe(
+        lambda s: pd.Series(np.arange(len(s)) % MOST_FOLDS, s.index)
+    )
+    grades, chances = zip(
+        *(
+            predict(evidence, fit_nudge(evidence, labels.drop(held.index), priors), held.index)
+            for _, held in fold.groupby(fold)
+        ),
+        strict=True,
+    )
+    before, chances_before = predict(
+        evidence, fit_nudge(evidence, labels[:0], priors), labels.index
+    )
+
+    def likelihood(table: pd.DataFrame) -> float:
+        right = table.loc[labels.index].to_numpy()[
+            np.arange(len(labels)), labels.map(GRADES.index).to_numpy(int)
+        ]
+        return float(np.log((1 - SLIP) * right + SLIP / len(GRADES)).sum())
+
+    helps = enough(labels) and likelihood(pd.concat(chances)) > likelihood(chances_before)
+    return Trial(before, pd.concat(grades)[labels.index], helps)
+
+
+def nudged(model: Model, evidence: Evidence, nudge: Numbers) -> Model:
+    """Fold a nudge into the model's head."""
+    direction, rows = evidence.axes @ nudge[2:], grade_rows(model)
+    direct, bias = model.head.direct.copy(), model.head.bias.copy()
+    direct[rows] += np.outer(ALONG_THE_SCALE, direction)
+    bias[rows] += ALONG_THE_SCALE * (nudge[0] - evidence.centre @ direction) + MIDDLE * nudge[1]
+    card = replace(model.card, rate_floor=model.card.rate_floor and _keeps_floor(nudge))
+    return replace(model, card=card, head=replace(model.head, direct=direct, bias=bias))
+
+
+def worth_labelling(evidence: Evidence, doubt: pd.Series, count: int) -> list[str]:
+    """Choose among the blocks of most doubt those that differ most from each other."""
+    pool = doubt[doubt.index.isin(evidence.blocks)].nlargest(3 * count).index
+    places = evidence.shares[evidence.blocks.get_indexer(pool)] @ evidence.features
+    nearest, chosen = np.full(len(pool), np.inf), []
+    for _ in range(min(count, len(pool))):
+        chosen.append(best := int(nearest.argmax()))
+        nearest = np.minimum(nearest, np.linalg.norm(places - places[best], axis=1))
+        nearest[best] = -1
+    return list(pool[chosen])

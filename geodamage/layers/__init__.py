@@ -1,0 +1,1 @@
+"""Roads, districts, footprints and references, read into one clean form."""

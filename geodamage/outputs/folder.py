@@ -1,0 +1,90 @@
+"""The output folder: where each thing lives, and the lock that keeps two runs apart."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from geodamage.assess.damage_map import About
+from geodamage.cover.store import ChunkStore
+from geodamage.errors import OutputError
+from geodamage.layers.vector_files import check_path
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    path: Path
+
+    @classmethod
+    def named_by(cls, path: str | Path) -> "OutputFolder":
+        """Users name a map by its folder or by its GeoPackage."""
+        return cls(Path(path).parent if Path(path).name == "damage.gpkg" else Path(path))
+
+    @property
+    def geopackage(self) -> Path:
+        return self.path / "damage.gpkg"
+
+    @property
+    def stand_ins(self) -> list[Path]:
+        """Results that could not go into a locked GeoPackage, oldest first."""
+        return sorted(self.path.glob("damage.new*.gpkg"), key=lambda path: (len(path.name), path))
+
+    @property
+    def geopackages(self) -> list[Path]:
+        """Every file that can hold the analyst's labels."""
+        return [path for path in (self.geopackage, *self.stand_ins) if path.exists()]
+
+    @property
+    def work(self) -> Path:
+        """Ours alone, and safe to delete: `map` makes it again."""
+        return self.path / "geodamage_work"
+
+    @property
+    def chunks(self) -> ChunkStore:
+        return ChunkStore(self.work / "chunks")
+
+    def run_file(self, about: About, name: str) -> Path:
+        """Each run keeps its model and pictures apart, so a killed one spoils no other."""
+        return self.work / f"run-{int(about.run, 16):x}" / name
+
+    def tidy(self, about: About) -> None:
+        """Delete the work that the published map does not rest on."""
+        self.chunks.keep_only(about.chunks)
+        for run in self.work.glob("run-*"):
+            if run != self.run_file(about, ""):
+                shutil.rmtree(run)
+
+
+@contextmanager
+def writing(path: str | Path) -> Iterator[None]:
+    """Turn the system's refusals into a line that names the file and the cure."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OutputError(
+            f"{error.filename2 or error.filename or path}: {error.strerror}. Make sure that the "
+            "folder can be written, has room, and that no program holds the file; or choose "
+            "another -o."
+        ) from error
+
+
+@contextmanager
+def locked(path: str | Path) -> Iterator[OutputFolder]:
+    """Hold the folder for one command. The system frees the lock however the command ends."""
+    folder = OutputFolder(Path(path))
+    check_path(folder.path.resolve())
+    with writing(path):
+        folder.work.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(folder.work / "lock", timeout=0).acquire()
+        except Timeout as error:
+            raise OutputError(
+                f"{path}: another geodamage command is writing here. Wait, or choose another -o."
+            ) from error
+        with lock:
+            yield folder

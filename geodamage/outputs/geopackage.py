@@ -1,0 +1,168 @@
+"""Reading and writing the layers of `damage.gpkg`."""
+
+import json
+import sqlite3
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import geopandas as gpd
+import pandas as pd
+import pyarrow as pa
+import pyogrio
+from pyogrio.errors import DataLayerError, DataSourceError
+
+from geodamage.assess.damage_map import FORMAT, LAYERS, About, DamageMap
+from geodamage.errors import OutputError
+from geodamage.layers.vector_files import check_path
+
+ABOUT, STYLES = "about", "layer_styles"
+LOCK_WAIT_S = 5
+REGISTERS = (
+    "gpkg_extensions",
+    "gpkg_geometry_columns",
+    "gpkg_ogr_contents",
+    "gpkg_data_columns",
+    "gpkg_metadata_reference",
+    "gpkg_contents",
+)
+
+
+class LockedError(OutputError):
+    """Another program is in the middle of writing the GeoPackage."""
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (
+        sqlite3.DatabaseError,
+        DataSourceError,
+        DataLayerError,
+        KeyError,
+        TypeError,
+        ValueError,
+    ) as error:
+        if "locked" in str(error):
+            raise LockedError(
+                f"{path}: locked by another program. Close it there, and run again."
+            ) from error
+        if "readonly" in str(error) or "unable to open" in str(error):
+            raise OutputError(
+                f"{path}: cannot be opened. Make sure that its folder can be written, or copy it."
+            ) from error
+        raise OutputError(
+            f"{path}: damaged, or not written by geodamage, so it is left as it is. "
+            "Move it away, or choose another folder with -o."
+        ) from error
+
+
+def read_about(path: Path) -> About:
+    if not path.is_file():
+        raise OutputError(f"{path}: no such file. Give the folder that `geodamage map` wrote.")
+    check_path(path)
+    # Opening it with SQLite first also rolls back a write that was killed.
+    with reading(path), closing(sqlite3.connect(path, timeout=LOCK_WAIT_S)) as database:
+        facts = {
+            key: json.loads(value)
+            for key, value in database.execute(f"SELECT key, value FROM {ABOUT}")
+        }
+        if facts["format"] > FORMAT:
+            raise OutputError(
+                f"{path}: written by a later version of geodamage. Upgrade to use it."
+            )
+        return About(**facts)
+
+
+def layer_names(path: Path) -> list[str]:
+    with reading(path):
+        return [name for name, _ in pyogrio.list_layers(path)]
+
+
+def read_layer(path: Path, name: str, exact: bool = False) -> gpd.GeoDataFrame:
+    """Read a layer. Whole numbers stay whole around gaps; with exact, every type is kept."""
+    whole = {pa.int64(): pd.Int64Dtype(), pa.int32(): pd.Int32Dtype()}
+    types = {"types_mapper": pd.ArrowDtype if exact else whole.get}
+    with reading(path):
+        return pyogrio.read_dataframe(
+            path, layer=name, use_arrow=True, arrow_to_pandas_kwargs=types
+        )
+
+
+def read_damage_map(path: Path) -> DamageMap:
+    about = read_about(path)
+    layers = {
+        name: read_layer(path, name)
+        for name in layer_names(path)
+        if name in LAYERS and name in about.layers
+    }
+    with reading(path):
+        # A polygon that the analyst drew or split off is no block, though its label is kept.
+        blocks = layers["blocks"].dropna(subset=["block_id", "damage"])
+        if blocks.block_id.duplicated().any():
+            blocks = blocks.dissolve("block_id", as_index=False)
+        return DamageMap(
+            about, **layers | {"blocks": blocks.sort_values("block_id", ignore_index=True)}
+        )
+
+
+def write_geopackage(path: Path, damage_map: DamageMap, others: Mapping[str, pd.DataFrame]) -> None:
+    """Write the map and our other layers. In an existing file, what is not ours stays."""
+    layers = damage_map.layers | dict(others)
+    about = replace(damage_map.about, layers=list(layers))
+    facts = [(key, json.dumps(value, ensure_ascii=False)) for key, value in asdict(about).items()]
+    layers[ABOUT] = pd.DataFrame(facts, columns=["key", "value"])
+    layers["blocks"] = damage_map.blocks.assign(
+        fid=_feature_ids(damage_map.blocks.block_id)
+    ).sort_values("fid")
+    try:
+        if path.exists():
+            ours, present = {*read_about(path).layers, ABOUT, STYLES}, layer_names(path)
+            for name in set(present) - ours:
+                if name.lower() in layers:  # the analyst's own, under a name that we now need
+                    layers[f"own_{name}_{about.run}"] = read_layer(path, name, exact=True)
+                    ours.add(name)
+            _drop_layers(path, ours)
+        for name, layer in layers.items():
+            pyogrio.write_dataframe(
+                layer,
+                path,
+                layer=name,
+                driver="GPKG",
+                geometry_type="MultiPolygon" if name in LAYERS and name != "roads" else None,
+                promote_to_multi=True if name in LAYERS else None,
+                use_arrow=True,
+                dataset_options={"VERSION": "1.2"},  # older QGIS warns about later versions
+                layer_options={"FID": "id"}
+                if name == STYLES
+                else {"DESCRIPTION": f"{about.provenance}. {about.notice}"},
+            )
+    except (RuntimeError, sqlite3.OperationalError) as error:  # pyogrio's are RuntimeErrors
+        raise OutputError(
+            f"{path.parent}: cannot write the GeoPackage. Check that the disk has room."
+        ) from error
+
+
+def _drop_layers(path: Path, names: set[str]) -> None:
+    """Remove layers with their indexes and registrations, which pyogrio has no call for."""
+    with closing(sqlite3.connect(path)) as database, database:
+        tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+        for name in names:
+            for register in (table for table in REGISTERS if table in tables):
+                database.execute(f"DELETE FROM {register} WHERE table_name = ?", [name])
+            for table in tables & {name, f"rtree_{name}_geom"}:
+                database.execute('DROP TABLE "{}"'.format(table.replace('"', '""')))
+
+
+def _feature_ids(block_ids: pd.Series) -> list[int]:
+    """Number blocks by their ids: QGIS saves pending edits by number, even after a rewrite."""
+    numbers: dict[int, None] = {}
+    for block_id in block_ids:
+        number = zlib.crc32(block_id.encode()) // 4 + 1
+        while number in numbers:
+            number += 1
+        numbers[number] = None
+    return list(numbers)

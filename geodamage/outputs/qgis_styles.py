@@ -1,0 +1,84 @@
+"""The `layer_styles` table, from which QGIS styles each layer as it is dragged in."""
+
+import pandas as pd
+
+from geodamage.assess.damage_map import DamageMap
+from geodamage.classes import BLOCK_CLASSES
+from geodamage.layers.vectors import find_column
+from geodamage.layers.wording import DAMAGED, DESTROYED, MEANINGS, POSSIBLE, fold
+from geodamage.outputs.rendering import render
+
+OWNER = "geodamage"
+ALIASES = {
+    "block_id": "Block",
+    "damage": "Class (model)",
+    "verified": "Class (verified by you)",
+    "damage_rate": "Damaged share of building area",
+    "building_m2": "Building area (m²)",
+    "damaged_m2": "Damaged area (m²)",
+    "area_m2": "Area (m²)",
+    "seen_share": "Share seen",
+    "review": "Needs review",
+    "review_reason": "Why review",
+    "review_rank": "Review order",
+    "unit": "District",
+    "unit_km2": "District area (km²)",
+    "assessed_km2": "Area assessed (km²)",
+    "assessed_share": "Share assessed",
+    **{f"votes_{name}": f"Votes for {name}" for name in BLOCK_CLASSES},
+    **{f"p_{name}": f"Probability of {name}" for name in (*BLOCK_CLASSES, "background")},
+}
+
+
+def layer_styles(damage_map: DamageMap, existing: pd.DataFrame | None) -> pd.DataFrame:
+    """Return our styles, with any that the analyst saved. Their default stays the default."""
+    theirs = existing[existing.owner != OWNER] if existing is not None else None
+    taken = set() if theirs is None else set(theirs.f_table_name[theirs.useAsDefault.astype(bool)])
+    rows = []
+    for name, layer in damage_map.layers.items():
+        columns = [str(column) for column in layer.columns.drop("geometry")]
+        aliases = {c: ALIASES.get(c) or c.replace("_", " ").capitalize() for c in columns}
+        for style in ("blocks", "blocks by damage rate") if name == "blocks" else (name,):
+            qml = render(
+                "layer.qml",
+                layer=name,
+                style=style,
+                aliases=aliases,
+                ours=damage_map.about.block_columns,
+                about=damage_map.about,
+                road_grades=_road_grades(layer) if name == "roads" else {},
+            )
+            rows.append(
+                {
+                    "f_table_catalog": "",
+                    "f_table_schema": "",  # QGIS ignores the row if this is null
+                    "f_table_name": name,
+                    "f_geometry_column": "geom",
+                    "styleName": style,
+                    "styleQML": qml,
+                    "styleSLD": "",
+                    "useAsDefault": style == name and name not in taken,
+                    "description": style,
+                    "owner": OWNER,
+                    "ui": "",
+                    "update_time": pd.Timestamp(damage_map.about.created),
+                }
+            )
+    ours = pd.DataFrame(rows)
+    return ours if theirs is None or theirs.empty else pd.concat([ours, theirs], ignore_index=True)
+
+
+def _road_grades(roads: pd.DataFrame) -> dict[str, str]:
+    """Return a QGIS filter for each grade of damage that the roads' own attributes give."""
+    column = find_column(roads, "damage_gra|grading|damage")
+    words = roads[column].dropna().unique() if column else []
+    filters = {}
+    for meaning in (DESTROYED, DAMAGED, POSSIBLE):
+        quoted = [
+            "'" + str(w).replace("\\", "\\\\").replace("'", "''") + "'"
+            for w in words
+            if MEANINGS.get(fold(w)) == meaning
+        ]
+        if quoted:
+            filters[meaning] = f'"{column}" IN ({", ".join(quoted)})'
+    return filters

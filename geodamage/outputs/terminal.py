@@ -1,0 +1,174 @@
+"""What the commands print."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Column, Table
+
+from geodamage.assess.damage_map import DamageMap
+from geodamage.outputs import palette
+from geodamage.outputs.overview import overview, records
+from geodamage.outputs.rendering import number, percent
+
+
+def say(text: object = "") -> None:
+    """Print users' names as they are, never as markup, and whatever the terminal's encoding."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    with console.capture() as captured:
+        console.print(text, soft_wrap=isinstance(text, str))
+    console.file.write(captured.get().encode(console.encoding, "replace").decode(console.encoding))
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a function that takes the steps done and the steps in all."""
+    console = Console(stderr=True)
+    with Progress(
+        console=console, refresh_per_second=2, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task, tenths = bar.add_task(label, total=None), set()
+
+        def advance(done: int, total: int) -> None:
+            bar.update(task, completed=done, total=total)
+            tenth = (total, 10 * done // max(total, 1))
+            if not console.is_terminal and done and tenth not in tenths:
+                tenths.add(tenth)  # a log gets a line now and then, in place of a bar
+                console.print(f"{label} {done}/{total}", highlight=False)
+
+        yield advance
+
+
+def show_table(
+    header: Sequence[str], rows: Iterable[Iterable[object]], text_columns: int = 1
+) -> None:
+    columns = [
+        Column(name, justify="left" if i < text_columns else "right", overflow="fold")
+        for i, name in enumerate(header)
+    ]
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(str, row))
+    say(table)
+    say()
+
+
+def show_facts(facts: Mapping[str, str]) -> None:
+    width = max(map(len, facts))
+    for name, fact in facts.items():
+        say(f"{name:{width}}  {fact}")
+
+
+def show_map(damage_map: DamageMap, folder: str | Path) -> None:
+    about, summary = damage_map.about, overview(damage_map)
+    totals = summary.totals
+    show_table(
+        ["Class", "Blocks"],
+        [(swatch.label, number(totals[name])) for name, swatch in palette.CLASSES.items()],
+    )
+    units = damage_map.admin.nlargest(10, "damaged_m2")
+    show_table(
+        ["District", "Assessed km²", "Share of it", "Severe", "Moderate", "Collapses"],
+        [
+            (
+                u["unit"],
+                number(u["assessed_km2"], 2),
+                percent(u["assessed_share"]),
+                u["severe"],
+                u["moderate"],
+                u["collapses"],
+            )
+            for u in records(units)
+        ],
+    )
+    if summary.accuracy:
+        show_accuracy(summary.accuracy)
+    elif damage_map.reference is not None:
+        say("No accuracy: the model learned from every reference block.")
+    say(
+        f"{number(totals['collapses'])} collapses. {number(totals['review_blocks'])} blocks to "
+        f"review, {number(totals['verified_blocks'])} verified."
+    )
+    if about.unreadable_m2:
+        say(
+            f"{number(about.unreadable_m2)} m² of the image was unreadable, and counts as not seen."
+        )
+    say(f"{about.notice} ({about.provenance})")
+    say(f"Outputs are in {folder}: open map.html in a browser, or damage.gpkg in QGIS.")
+
+
+def show_accuracy(found: Mapping[str, Any]) -> None:
+    confusion = found["confusion"]
+    mapped = list(next(iter(confusion.values())))
+    rows = [
+        [name, *row.values(), percent(found["producers_accuracy"][name])]
+        for name, row in confusion.items()
+    ]
+    rows.append(["User's", *(percent(found["users_accuracy"].get(name)) for name in mapped), ""])
+    show_table(["Reference \\ mapped", *mapped, "Producer's"], rows)
+    low, high = (number(end, 2) for end in found["kappa_95"])
+    say(
+        f"Kappa {number(found['kappa'], 2)} (95% interval {low} to {high}), overall accuracy "
+        f"{percent(found['overall_accuracy'])}, on {found['blocks']} blocks."
+    )
+    if found["weighted_kappa"] is not None:
+        say(
+            f"Weighted kappa {number(found['weighted_kappa'], 2)}, severe recall "
+            f"{percent(found['severe_recall'])}."
+        )
+    if found["without_class"]:
+        say(f"{found['without_class']} reference blocks got no class, and count as wrong.")
+    if sure := found.get("without_doubtful"):
+        say(f"Without the doubtful blocks: kappa {number(sure['kappa'], 2)} on {sure['blocks']}.")
+    if found.get("left_out_as_learned"):
+        say(f"{found['left_out_as_learned']} blocks that the model learned from are left out.")
+    say()
+
+
+def show_training(found: Mapping[str, Any], folder: Path) -> None:
+    columns = (found[name] for name in ("classes", "precision", "recall", "f1", "support"))
+    rows = [
+        (name, *(number(value, 2) for value in scores), count)
+        for name, *scores, count in zip(*columns, strict=True)
+    ]
+    show_table(["Class", "Precision", "Recall", "F1", "Images"], rows)
+    before = (
+        f" ({percent(found['accuracy_before'])} before training)"
+        if "accuracy_before" in found
+        else ""
+    )
+    say(f"Started from {found['started_from']}. On {found['images']} {found['split']} images:")
+    say(
+        f"accuracy {percent(found['accuracy'])}{before}, kappa {number(found['kappa'], 2)}, ECE "
+        f"{number(found['ece'], 3)}."
+    )
+    if found["rates_denied"]:
+        say("Many samples labelled slight look like rubble, so rates will not raise its classes.")
+    say(f"The model and report.html are in {folder}.")
+
+
+def show_comparison(rows: Sequence[Mapping[str, Any]]) -> None:
+    for dataset in dict.fromkeys(row["dataset"] for row in rows):
+        cells = [
+            (
+                row["model"] + "*" * row.get("pretrained", False),
+                *(
+                    number(row.get(name), 2)
+                    for name in ("accuracy", "kappa", "ece", "ece_one_pass")
+                ),
+                number(row["weights"] / 1e6, 1),
+                number(row["multiply_adds"] / 1e9, 2),
+                number(row["images_per_s"]),
+            )
+            for row in rows
+            if row["dataset"] == dataset
+        ]
+        show_table(
+            [dataset, "Accuracy", "Kappa", "ECE", "ECE, 1 pass", "M weights", "GMAC", "Images/s"],
+            cells,
+        )
+    say("* started from ImageNet weights")

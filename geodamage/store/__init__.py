@@ -1,1 +1,0 @@
-"""The output folder: encoded chunks, the GeoPackage and the analyst's labels."""

@@ -1,0 +1,1 @@
+"""Labelled ground and class folders, as samples for the training loop."""

@@ -1,0 +1,99 @@
+"""Make a window look as if another sensor took it, in other light and weather."""
+
+import io
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+from PIL import Image, ImageFilter
+
+from geodamage.classes import GROUND, UNSEEN, WINDOW_PX
+from geodamage.training.data.grounds import Cells, cell_means
+
+Floats = NDArray[np.float32]
+
+
+def enlarge(field: NDArray[np.floating], size: int = WINDOW_PX) -> Floats:
+    return np.asarray(
+        Image.fromarray(field.astype(np.float32)).resize((size, size), Image.Resampling.BICUBIC)
+    )
+
+
+def billows(rng: Generator, scales: tuple[int, ...] = (2, 4, 9, 20)) -> Floats:
+    """Return a smooth random field over the window, of spread about 1."""
+    octaves = [enlarge(rng.normal(size=(n, n)), 56) * (scales[0] / n) for n in scales]
+    return enlarge(np.sum(octaves, 0))
+
+
+def half_plane(rng: Generator, size: int) -> NDArray[np.bool_]:
+    """Return one side of a random straight line through a square."""
+    angle, (row, column) = rng.uniform(0, 2 * np.pi), rng.uniform(0.1, 0.9, 2) * size
+    rows, columns = np.ogrid[:size, :size]
+    side: NDArray[np.bool_] = (rows - row) * np.sin(angle) + (columns - column) * np.cos(angle) > 0
+    return side
+
+
+def relight(rgb: Floats, cover: Cells, rng: Generator) -> Floats:
+    """Change season, exposure and colour balance. Values run from 0 to 1."""
+    if rng.random() < 0.05:  # snow lies on open ground, and leaves shadows and trees dark
+        lit = np.clip((rgb.mean(-1) - 0.15) * 5, 0, 1)
+        snow = (np.clip(enlarge(cover[..., GROUND]) * 3 - 1.7, 0, 1) * lit)[..., None]
+        rgb = rgb + snow * 0.8 * (rng.uniform(0.9, 1.05) - rgb)
+    if rng.random() < 0.2:  # leaves brown or green
+        green = np.clip(2 * rgb[..., 1:2] - rgb[..., :1] - rgb[..., 2:], 0, 1)
+        rgb = rgb + green * np.array([rng.uniform(-0.4, 1.2), 0, 0], np.float32)
+    saturation = 0 if rng.random() < 0.06 else rng.uniform(0.5, 1.5)
+    colour = saturation * np.eye(3) + (1 - saturation) / 3
+    colour = colour * np.exp(rng.normal(0, 0.05 * min(saturation, 1), 3))
+    rgb = np.clip(rgb @ colour.astype(np.float32), 1e-4, 1) ** np.float32(
+        np.exp(rng.normal(0, 0.22))
+    )
+    mean = rgb.mean()
+    contrast, gain = np.exp(rng.normal(0, [0.2, 0.18])).astype(np.float32)
+    relit: Floats = ((rgb - mean) * contrast + mean) * min(gain, max(0.9, 0.72 / mean))
+    return relit
+
+
+def veil(rgb: Floats, cover: Cells, rng: Generator) -> tuple[Floats, Cells]:
+    """Add haze, cloud, cloud shadow or a collar. What it hides becomes unseen in the target."""
+    kind = rng.random()
+    if kind < 0.12:  # thin haze, which must still be read
+        passing = np.clip(rng.uniform(0.4, 0.9) + 0.1 * billows(rng), 0.3, 1)
+        colour = rng.uniform(0.6, 1) + rng.normal(0, 0.02, 3)
+    elif kind < 0.18:
+        passing = np.clip(rng.uniform(-0.2, 0.6) + 0.45 * billows(rng), 0, 1)
+        colour = rng.uniform(0.6, 1.05) + rng.normal(0, 0.015, 3) + 0.02 * billows(rng)[..., None]
+    elif kind < 0.25:
+        passing = np.clip(0.3 + 0.8 * billows(rng), rng.choice([0.02, 0.25, 0.35, 0.5]), 1)
+        colour = rng.uniform(0, 0.05, 3)
+    elif kind < 0.28:
+        passing = half_plane(rng, WINDOW_PX).astype(np.float32)
+        colour = np.full(3, rng.choice([0, 0, 1]))
+    else:
+        return rgb, cover
+    left = cell_means(passing)[..., None]
+    unseen = np.eye(4, dtype=np.float32)[UNSEEN]
+    cover = np.where(left < 0.08, unseen, cover * (left > 0.2)).astype(np.float32)
+    passing = passing[..., None]
+    return (rgb.clip(0, 1) * passing + colour.astype(np.float32) * (1 - passing)), cover
+
+
+def resense(rgb: Floats, rng: Generator) -> NDArray[np.uint8]:
+    """Add the faults of a sensor and its processing: noise, blur, sharpening and JPEG."""
+    if rng.random() < 0.25:
+        rgb = rgb + rng.standard_normal((*rgb.shape[:2], 1), np.float32) * rng.uniform(0, 0.025)
+    image = Image.fromarray((rgb.clip(0, 1) * 255 + 0.5).astype(np.uint8))
+    kind = rng.random()
+    if kind < 0.2:  # pixels of up to 1.4 m
+        coarse = int(WINDOW_PX / rng.uniform(1.2, 2.8))
+        image = image.resize((coarse, coarse)).resize(image.size)
+    elif kind < 0.3:
+        image = image.filter(ImageFilter.GaussianBlur(rng.uniform(0.4, 1.1)))
+    elif kind < 0.6:
+        image = image.filter(
+            ImageFilter.UnsharpMask(rng.uniform(0.8, 2), int(rng.integers(40, 200)), 0)
+        )
+    if rng.random() < 0.3:
+        image.save(buffer := io.BytesIO(), "JPEG", quality=int(rng.integers(45, 95)))
+        return np.asarray(Image.open(buffer))
+    return np.asarray(image)

@@ -1,0 +1,1 @@
+"""A larger network that completes the labels, for training only."""

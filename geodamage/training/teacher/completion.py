@@ -1,0 +1,153 @@
+"""The teacher: a small head on DINOv2 features that completes and cleans the labels.
+
+It draws buildings where none were outlined and rubble that volunteers passed over, and doubts
+outlines that sit on a standing roof.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from geodamage.classes import BUILDING, GROUND, RUBBLE
+from geodamage.training.data.grounds import Cells, Ground, LabelledScene
+from geodamage.training.teacher.features import TEACHER_WIDTH, scene_features
+
+DISTILLED_WIDTH = 48
+CELLS_PER_SHARE, STEPS = 6000, 2500
+Features = NDArray[np.float16]
+
+
+@dataclass(frozen=True)
+class TaughtScene:
+    """What the student learns from."""
+
+    ground: Ground
+    rgb: NDArray[np.uint8]
+    cover: Cells  # (rows, columns, 4); a cell's sum is its weight, 0 where nothing is known
+    features: Features  # (rows, columns, DISTILLED_WIDTH)
+
+
+def teach(scenes: Sequence[LabelledScene], cache: Path, seed: int) -> list[TaughtScene]:
+    """Fit the teacher on these scenes alone, and return them with dense targets."""
+    features = [scene_features(scene.pixels, cache) for scene in scenes]
+    torch.manual_seed(seed)
+    x, claims = _sample_cells(scenes, features, np.random.default_rng(seed))
+    head = _fit_head(x, claims)
+    centre = x.mean(0)
+    _, spread, axes = torch.pca_lowrank(x[::10] - centre, DISTILLED_WIDTH, center=False, niter=4)
+    axes = axes / spread.sqrt()  # half whitened, so that texture counts beside land cover
+    taught = []
+    for scene, described in zip(scenes, features, strict=True):
+        cells = torch.tensor(described).float()
+        with torch.no_grad():
+            belief = head(cells).softmax(-1).numpy()
+        distilled = nn.functional.normalize((cells - centre) @ axes, dim=-1).half().numpy()
+        distilled[~scene.usable] = 0
+        taught.append(TaughtScene(scene.ground, scene.pixels.rgb, _cover(scene, belief), distilled))
+    return taught
+
+
+def _claims(scene: LabelledScene) -> Cells:
+    """Weigh five claims a cell: ground, building, rubble, not rubble, probably not rubble."""
+    clear = np.clip(1 - scene.doubtful - scene.standing, 0, 1)
+    claims = np.zeros((*clear.shape, 5), np.float32)
+    claims[..., BUILDING] = scene.standing
+    claims[..., RUBBLE] = scene.destroyed * scene.ground.trust
+    column = {"buildings": GROUND, "intact": 3, "points": 3, "outlines": 4}[scene.ground.survey]
+    claims[..., column] = clear
+    if scene.ground.survey == "outlines":
+        claims[..., RUBBLE] *= 0.3  # they show where a building stood, not where it lies
+    marks = _marks(scene)
+    claims *= 1 - marks.sum(-1, keepdims=True)
+    claims[..., :3] += 2 * marks
+    claims[~scene.usable | (scene.cloud > 0)] = 0
+    return claims
+
+
+def _marks(scene: LabelledScene) -> Cells:
+    """Return the marks, less those of a roof on a trusted outline: it may have come down whole."""
+    marks = scene.marked.copy()
+    marks[..., BUILDING] *= 1 - scene.destroyed * (scene.ground.trust == 1)
+    return np.asarray(marks / np.maximum(marks.sum(-1, keepdims=True), 1))
+
+
+def _sample_cells(
+    scenes: Sequence[LabelledScene], features: Sequence[Features], rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """Draw cells by each ground's share, with rubble and buildings more often than they occur."""
+    xs, ys = [], []
+    for ground in dict.fromkeys(scene.ground for scene in scenes):
+        own = [(_claims(s), f) for s, f in zip(scenes, features, strict=True) if s.ground == ground]
+        chances = [claims @ np.array([1, 2, 4, 1, 1]) for claims, _ in own]
+        scale = CELLS_PER_SHARE * ground.share / sum(chance.sum() for chance in chances)
+        for (claims, described), chance in zip(own, chances, strict=True):
+            # Marks and trusted rubble are few and dear, so nearly all are kept.
+            keep = np.maximum(chance * scale, claims[..., RUBBLE] * ground.trust**2)
+            keep[claims.sum(-1) > 1.5] = 1
+            chosen = rng.random(chance.shape) < keep
+            xs.append(described[chosen])
+            ys.append(claims[chosen])
+    return torch.tensor(np.concatenate(xs)).float(), torch.tensor(np.concatenate(ys))
+
+
+def _fit_head(x: Tensor, claims: Tensor) -> nn.Module:
+    head = nn.Sequential(
+        nn.BatchNorm1d(TEACHER_WIDTH, affine=False),
+        nn.Dropout(0.2),
+        nn.Linear(TEACHER_WIDTH, 96),
+        nn.GELU(),
+        nn.Linear(96, 3),
+    )
+    optimiser = torch.optim.AdamW(head.parameters(), weight_decay=0.3)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=STEPS)
+    for step in range(STEPS):
+        batch = torch.randint(len(x), (512,))
+        p = head(x[batch]).softmax(-1)
+        rubble = p[:, RUBBLE : RUBBLE + 1]
+        weights = claims[batch]
+        if step > STEPS // 4:
+            # Once it knows rubble, the head overrules the claims that it finds hard to believe.
+            belief = rubble.detach()[:, 0]
+            weights[:, 4] *= (1 - belief) ** 2
+            weights[:, RUBBLE] *= (belief * 4).clamp(max=1)
+        weights[:, 4] *= 0.5
+        likelihood = torch.cat([p, 1 - rubble, 1 - rubble], 1).clamp(min=1e-6)
+        optimiser.zero_grad()
+        (-weights * likelihood.log()).sum(1).mean().backward()
+        optimiser.step()
+        schedule.step()
+    head.eval()
+    return nn.Sequential(nn.Flatten(0, 1), head)
+
+
+def _cover(scene: LabelledScene, belief: Cells) -> Cells:
+    """Join the labels with the teacher's belief into a target for each cell."""
+    belief = belief.reshape(*scene.usable.shape, 3)
+    ground, believed = scene.ground, belief[..., RUBBLE]
+    # Without an outline the teacher must be sure, and where it wavers the cell counts little.
+    found = np.clip((believed - 0.35) / 0.4, 0, 1)
+    open_to_rubble = np.ones_like(found) if ground.survey == "outlines" else scene.doubtful
+    labelled = np.clip(believed * (1 + 3 * ground.trust**2), 0, 1)
+    rubble = np.maximum(scene.destroyed * labelled, open_to_rubble * found) * (1 - scene.standing)
+    wavering = np.maximum(
+        open_to_rubble * 4 * found * (1 - found), scene.destroyed * (1 - labelled)
+    )
+
+    roof = belief[..., BUILDING] / (1 - believed + 1e-6)
+    if ground.survey == "buildings":  # outlines sit metres off their roofs in oblique images
+        roof = np.where(scene.doubtful > 0.5, roof, (roof + scene.standing) / 2)
+    roof = roof.clip(0, 1)
+    cloud = scene.cloud == 1
+    seen = (
+        np.stack([(1 - rubble) * (1 - roof), (1 - rubble) * roof, rubble], -1) * ~cloud[..., None]
+    )
+    marks = _marks(scene)
+    unmarked = 1 - marks.sum(-1)
+    seen = seen * unmarked[..., None] + marks
+    weight = scene.usable * (scene.cloud != 0.5) * (1 - 0.7 * wavering * unmarked)
+    return np.asarray((np.dstack([seen, cloud]) * weight[..., None]).astype(np.float32))
