@@ -133,7 +133,7 @@ def test_an_output_that_is_not_ours_to_rewrite(folder, tmp_path):
     assert "folder can be written" in refusal("map", *TOWN, "-o", tmp_path / "file/out")
     assert "no such file" in refusal("report", tmp_path)
     with database(folder) as connection:
-        connection.execute("UPDATE about SET value = '2' WHERE key = 'format'")
+        connection.execute("UPDATE about SET value = '3' WHERE key = 'format'")
     assert "later version" in refusal("map", *TOWN, "-o", folder)
     (folder / "damage.gpkg").unlink()
     gpd.read_file(ROADS).to_file(folder / "damage.gpkg")

@@ -5,7 +5,7 @@ from typing import Any
 
 import geopandas as gpd
 
-FORMAT = 1
+FORMAT = 2
 # In the order shown. The user's own columns follow, renamed if they clash with one of these.
 BLOCK_COLUMNS = [
     *("block_id", "damage", "verified", "damage_rate", "confidence", "review", "review_reason"),
@@ -57,6 +57,7 @@ class DamageMap:
     roads: gpd.GeoDataFrame | None = None
     buildings: gpd.GeoDataFrame | None = None
     reference: gpd.GeoDataFrame | None = None
+    unseen: gpd.GeoDataFrame | None = None
 
     @property
     def layers(self) -> dict[str, gpd.GeoDataFrame]:

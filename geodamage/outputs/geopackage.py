@@ -112,7 +112,7 @@ def read_damage_map(path: Path) -> DamageMap:
 def write_geopackage(path: Path, damage_map: DamageMap, others: Mapping[str, pd.DataFrame]) -> None:
     """Write the map and our other layers. In an existing file, what is not ours stays."""
     layers = damage_map.layers | dict(others)
-    about = replace(damage_map.about, layers=list(layers))
+    about = replace(damage_map.about, layers=list(layers), format=FORMAT)
     facts = [(key, json.dumps(value, ensure_ascii=False)) for key, value in asdict(about).items()]
     layers[ABOUT] = pd.DataFrame(facts, columns=["key", "value"])
     layers["blocks"] = damage_map.blocks.assign(
