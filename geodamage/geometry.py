@@ -1,10 +1,14 @@
 """Small geometry helpers that work on whole arrays."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from rasterio import features
+from rasterio.transform import from_origin
+from scipy import sparse
 
 from geodamage.classes import CELL_M
 
@@ -22,22 +26,67 @@ def multipolygons(shapes: Shapes) -> Shapes:
     return result
 
 
-def cell_shares(
-    shape: shapely.Geometry, west: float, north: float, size: int
-) -> tuple[tuple[slice, slice], NDArray[np.float32]]:
-    """Return where a shape lies in a square of cells, and the share of each cell that it covers.
+def cell_shares(shapes: Shapes, west: float, north: float, size: int) -> sparse.csr_array:
+    """Return the share of each cell that each shape covers, in a square of size x size cells.
 
-    The shares add up to the shape's area, so that even a shape smaller than a cell counts.
+    The result is (shapes, cells), with the cells row by row. A shape's shares add up to its area,
+    so that even one smaller than a cell counts.
     """
-    x0, y0, x1, y1 = shape.bounds
-    left, top = (min(max(int(d / CELL_M), 0), size - 1) for d in (x0 - west, north - y1))
-    right, bottom = (min(max(int(d / CELL_M), 0), size - 1) + 1 for d in (x1 - west, north - y0))
-    x = west + (np.arange(left * SAMPLES, right * SAMPLES) + 0.5) * CELL_M / SAMPLES
-    y = north - (np.arange(top * SAMPLES, bottom * SAMPLES) + 0.5) * CELL_M / SAMPLES
-    shapely.prepare(shape)
-    hits = shapely.intersects_xy(shape, x, y[:, None])
-    shares = hits.reshape(bottom - top, SAMPLES, right - left, SAMPLES).sum(
-        (1, 3), dtype=np.float32
+    x0, y0, x1, y1 = shapely.bounds(shapes).T
+    edges = np.array([x0 - west, north - y1, x1 - west, north - y0]) / CELL_M
+    left, top, right, bottom = edges.astype(int).clip(0, size - 1)
+    width = right - left + 1
+    counts = width * (bottom - top + 1)
+
+    # Every cell in every shape's bounding box, as one list.
+    owner = np.repeat(np.arange(len(shapes)), counts)
+    rank = np.arange(len(owner)) - (counts.cumsum() - counts)[owner]
+    row, column = top[owner] + rank // width[owner], left[owner] + rank % width[owner]
+
+    shapely.prepare(shapes)
+    hits = np.zeros(len(owner))
+    for across, down in product((np.arange(SAMPLES) + 0.5) / SAMPLES, repeat=2):
+        x, y = west + (column + across) * CELL_M, north - (row + down) * CELL_M
+        hits += shapely.intersects_xy(shapes[owner], x, y)
+    shapely.destroy_prepared(shapes)
+    missed = np.bincount(owner, hits, len(shapes)) == 0
+    hits += missed[owner]
+    shares = hits * (shapely.area(shapes) / CELL_M**2 / np.bincount(owner, hits))[owner]
+    return sparse.csr_array(
+        (shares.astype(np.float32), (owner, row * size + column)), (len(shapes), size**2)
     )
-    shares += not shares.any()
-    return np.s_[top:bottom, left:right], shares * np.float32(shape.area / CELL_M**2 / shares.sum())
+
+
+def cell_means(values: NDArray[np.generic], size: int) -> NDArray[np.float32]:
+    """Return the mean of each square of size x size bytes or booleans."""
+    rows = values.reshape(len(values) // size, size, -1).sum(1, dtype=np.uint16)
+    means: NDArray[np.float32] = rows.reshape(len(rows), -1, size).sum(2, dtype=np.float32)
+    return means / np.float32(size**2)
+
+
+def burn(shapes: Shapes, west: float, north: float, side_m: int) -> NDArray[np.uint8]:
+    """Return 1 for each square metre of a square that a shape covers."""
+    grid = from_origin(west, north, 1, 1)
+    return np.asarray(features.rasterize(shapes, (side_m, side_m), transform=grid, dtype="uint8"))
+
+
+def cell_outlines(
+    labels: NDArray[np.integer], west: float, north: float
+) -> tuple[Shapes, NDArray[np.int64]]:
+    """Outline each connected run of cells with one label other than 0. Returns their labels too."""
+    grid = from_origin(west, north, CELL_M, CELL_M)
+    found = list(features.shapes(labels, labels > 0, transform=grid))
+    outlines = np.array([shapely.geometry.shape(outline) for outline, _ in found], object)
+    return outlines, np.array([label for _, label in found], int)
+
+
+def join_touching(pieces: Shapes) -> tuple[Shapes, NDArray[np.int64]]:
+    """Join pieces that touch, even at a corner. Returns the wholes, and the whole of each piece."""
+    if not len(pieces):
+        return pieces, np.zeros(0, int)
+    first, second = shapely.STRtree(pieces).query(pieces, "intersects")
+    touching = sparse.coo_array((np.ones(len(first)), (first, second)))
+    _, whole = sparse.csgraph.connected_components(touching)
+    groups = np.split(pieces[whole.argsort(kind="stable")], np.bincount(whole).cumsum()[:-1])
+    joined = [shapely.union_all(group) if len(group) > 1 else group[0] for group in groups]
+    return np.array(joined, object), whole

@@ -28,7 +28,8 @@ from geodamage.imagery.scenes import open_imagery
 from geodamage.labels.log import add_labels, no_labels
 from geodamage.models.card import MEAN, STD
 from geodamage.training.teacher.features import TEACHER
-from geodamage.workflows.refitting import kept_features, learn
+from geodamage.workflows.measured import measure_again
+from geodamage.workflows.refitting import regrade
 from geodamage.workflows.revising import reopened
 
 LABELS, DRAWS = 20, 20
@@ -72,7 +73,7 @@ def confidence_figures(damage_map):
 
 def main(town, folder):
     with reopened(folder) as (output, damage_map):
-        features = kept_features(output, damage_map)
+        features = measure_again(output, damage_map)
     reference = damage_map.reference
     truth, embeddings = (
         reference.reference.to_numpy(),
@@ -82,7 +83,7 @@ def main(town, folder):
     for draw in range(DRAWS):
         given, rest = np.split(np.random.default_rng(draw).permutation(len(reference)), [LABELS])
         labels = reference.iloc[given].assign(verified=truth[given], source="draw")
-        refitted = learn(
+        refitted = regrade(
             damage_map, *features, add_labels(no_labels(reference.crs), labels, damage_map.about)
         )
         peer = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(

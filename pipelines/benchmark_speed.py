@@ -23,13 +23,12 @@ import psutil
 import shapely
 import torch
 
+from geodamage.assess.assessment import assess
 from geodamage.assess.blocks import named_blocks, street_blocks
-from geodamage.assess.collapses import find_collapses
 from geodamage.assess.street_network import noded
-from geodamage.assess.vote import gather_tiles, grade_tiles, vote
 from geodamage.classes import GRADES, WINDOW_M, WINDOW_PX
 from geodamage.cover.encoding import encode_chunk
-from geodamage.cover.windows import chunk_corners, chunks
+from geodamage.cover.windows import chunks
 from geodamage.imagery.reader import read_pixels
 from geodamage.imagery.scenes import open_imagery
 from geodamage.layers.roads import centre_lines, read_roads
@@ -94,14 +93,8 @@ def encoders(image, roads):
     """Grade a town with the int8 and the float encoder on one core; time the paper's network."""
     torch.set_num_threads(1)
     model, request = load_model(), Request([image], roads)
-    town, cover = survey(request), model.card.cover
-    shapes, found, classes = town.blocks.geometry.to_numpy(), {}, []
-    corners = chunk_corners(town.site.area, shapes, WINDOW_PX)
-    work = list(
-        chunks(
-            corners, WINDOW_PX, town.blocks.block_id.to_numpy(str), shapes, shapes[:0], town.streets
-        )
-    )
+    town, found, classes = survey(request), {}, []
+    work = list(chunks(town.layout, WINDOW_PX))
     for name, encode in {
         "int8": onnx_encoder(model, 1),
         "torch": torch_encoder(model, "cpu"),
@@ -116,19 +109,7 @@ def encoders(image, roads):
         encoded = [
             encode_chunk(chunk, read_pixels(town.imagery, chunk.bounds), timed) for chunk in work
         ]
-        tiles = grade_tiles(
-            *gather_tiles(encoded, town.site.crs, cover.rubble_scale), model, request.settings
-        )
-        classes.append(
-            vote(
-                town.blocks,
-                tiles,
-                find_collapses(encoded, town.blocks, cover),
-                None,
-                model.card,
-                request.settings,
-            ).damage
-        )
+        classes.append(assess(encoded, town.layout, model, request.settings).blocks.damage)
         found[f"{name}_windows_per_s"] = np.divide(*np.sum(spent, 0))
     paper, sample = (
         build_network("cct-paper", 4, {}).eval(),

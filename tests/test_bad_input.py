@@ -118,7 +118,7 @@ def test_models_that_cannot_be_used(refused, tmp_path):
     model = shutil.copytree(BUNDLED / "cct", tmp_path / "model")
     card = json.loads((model / "card.json").read_text())
     for change, cause in [
-        ({"format": 2}, "later version"),
+        ({"format": 3}, "later version"),
         ({"classes": list("abcd")}, "its classes are a, b"),
     ]:
         (model / "card.json").write_text(json.dumps(card | change))

@@ -51,7 +51,7 @@ def test_outputs_follow_the_contract(sample, clean):
     assert (clean.streets.str.count(",") == 3).all()
     facts = about(sample)
     assert (facts["format"], facts["model"], facts["inputs"]["roads"]) == (
-        1,
+        2,
         "cct",
         "roads.geojson",
     )

@@ -1,5 +1,7 @@
 """What must hold for any street network."""
 
+from dataclasses import replace
+
 import geopandas as gpd
 import numpy as np
 import pandas as pd
@@ -9,14 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from shapely.ops import substring
 
+from geodamage.assess.assessment import grade
 from geodamage.assess.blocks import named_blocks, street_blocks
 from geodamage.assess.settings import Settings
 from geodamage.assess.street_network import noded
-from geodamage.assess.vote import gather_tiles, grade_tiles, majority, vote
+from geodamage.assess.vote import majority
 from geodamage.classes import GRADES
-from geodamage.cover.store import ChunkStore
-from geodamage.cover.windows import chunk_corners, chunks, overlap_weights, windows
-from geodamage.models.folder import load_model
+from geodamage.cover.layout import Layout
+from geodamage.cover.windows import chunks, overlap_weights, windows
+from geodamage.workflows.measured import measure_again
+from geodamage.workflows.revising import reopened
 
 ORIGIN = np.array([500_000, 4_000_000])
 AREA = shapely.box(*ORIGIN, *(ORIGIN + 600))
@@ -69,16 +73,9 @@ def test_shuffling_and_splitting_roads_changes_no_id(seed):
 
 @given(seeds, st.sampled_from([224, 200, 160]))
 def test_tiles_cover_each_block(seed, stride):
-    shapes = blocks_of(random_streets(np.random.default_rng(seed))).geometry.to_numpy()[:12]
-    covered, ids = np.zeros(len(shapes)), np.arange(len(shapes)).astype(str)
-    for chunk in chunks(
-        chunk_corners(shapely.union_all(shapes), shapes, stride),
-        stride,
-        ids,
-        shapes,
-        NOTHING,
-        NOTHING,
-    ):
+    blocks = blocks_of(random_streets(np.random.default_rng(seed)))[:12]
+    shapes, area, covered = blocks.geometry.to_numpy(), blocks.union_all(), np.zeros(len(blocks))
+    for chunk in chunks(Layout(blocks.assign(block_id=blocks.index), area, area), stride):
         for window in windows(chunk, np.ones((2000, 2000), bool)):
             covered[chunk.block_ids[window.blocks].astype(int)] += (
                 window.masks * overlap_weights(stride)
@@ -134,19 +131,10 @@ def test_the_majority_wins_and_a_tie_goes_to_the_worse(votes):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_vote_ignores_the_order_of_tiles(sample, clean, seed):
-    store, model = ChunkStore(sample / "geodamage_work/chunks"), load_model()
-    tiles, vectors = gather_tiles(
-        [store.load(path.stem) for path in store.folder.iterdir()],
-        clean.crs,
-        model.card.cover.rubble_scale,
-    )
-    order = np.random.default_rng(seed).permutation(len(tiles))
-    graded = grade_tiles(
-        tiles.iloc[order].reset_index(drop=True), vectors[order], model, Settings()
-    )
-    collapses = gpd.read_file(sample / "damage.gpkg", layer="collapses")
-    blocks = vote(
-        clean[["geometry"]].reset_index(), graded, collapses, None, model.card, Settings()
-    )
+    with reopened(sample) as (folder, damage_map):
+        model, measured = measure_again(folder, damage_map)
+    order = np.random.default_rng(seed).permutation(len(measured.tiles))
+    tiles, vectors = measured.tiles.iloc[order].reset_index(drop=True), measured.vectors[order]
+    blocks = grade(replace(measured, tiles=tiles, vectors=vectors), model, Settings()).blocks
     assert blocks.damage.tolist() == clean.damage.tolist()
     assert blocks.votes_severe.tolist() == pytest.approx(clean.votes_severe, abs=0.11)

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import TOWN, about, layer, refusal, run, verify
+from helpers import BUILDINGS, TOWN, about, layer, refusal, run, verify
 
 
 @pytest.fixture
@@ -68,3 +68,29 @@ def test_a_file_of_labels_never_replaces_a_typed_one(folder, harsh, tmp_path):
     assert layer(folder).verified.dropna().to_dict() == harsh.to_dict() | {
         harsh.index[0]: "moderate"
     }
+
+
+def test_mild_labels_hide_no_rubble_here_or_in_the_next_scene(map_town, folder, clean):
+    graded = clean[clean.damage.isin(["slight", "moderate", "severe"])]
+    worst = graded.damage_rate.nlargest(2).index
+    mild = pd.Series("slight", graded.index).mask(graded.index.isin(worst), "moderate")
+    verify(folder, mild)
+    run("refit", folder)
+    assert json.loads((folder / "refit.json").read_text())["learned"]
+    for blocks in map(layer, [folder, map_town(*TOWN, "--model", folder / "model", name="next")]):
+        assert blocks.votes_severe.sum() < clean.votes_severe.sum()
+        assert blocks.damage_rate.equals(clean.damage_rate)
+        assert set(blocks.damage[graded.index[graded.damage_rate > 0.7]]) == {"severe"}
+        assert "slight" not in set(blocks.damage[blocks.damage_rate >= 0.5])
+
+
+def test_a_refit_that_learns_nothing_leaves_every_result(map_town):
+    folder = map_town(*TOWN, "--footprints", BUILDINGS, "--stride", 208)
+    names, blocks = ["tiles", "collapses", "buildings"], layer(folder)
+    before = [layer(folder, name) for name in names]
+    verify(folder, {blocks.damage_rate.idxmax(): "severe"})
+    run("refit", folder)
+    for name, was in zip(names, before, strict=True):
+        pd.testing.assert_frame_equal(layer(folder, name), was)
+    results = ["damage", "damage_rate", "confidence", "collapses", "damaged_buildings"]
+    pd.testing.assert_frame_equal(layer(folder)[results], blocks[results])

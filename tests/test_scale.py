@@ -289,7 +289,8 @@ def test_the_papers_rules(scheduler, tmp_path):
     run("run", tmp_path / "pipelines/paper.toml")
     tiles, blocks = (layer(tmp_path / "paper_damage", name) for name in ("tiles", "blocks"))
     footprints = gpd.read_file(ROOT / "data/sample/buildings.geojson").to_crs(tiles.crs).union_all()
-    exact = tiles.intersection(footprints).area.groupby(tiles.window).transform("sum") / 112**2
+    window = [tiles.window_west, tiles.window_north]
+    exact = tiles.intersection(footprints).area.groupby(window).transform("sum") / 112**2
     assert tiles.building_share.to_numpy() == pytest.approx(exact, abs=0.03)
     voting = tiles[(tiles.building_share > 0.4) & (tiles.damage != "background")]
     assert 0 < len(voting) < len(tiles)

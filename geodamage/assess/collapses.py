@@ -1,57 +1,41 @@
 """Collapses: every patch of rubble, whatever class its block takes."""
 
-from collections.abc import Iterable
-
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import shapely
-from rasterio.features import shapes
-from rasterio.transform import from_origin
-from scipy import ndimage, sparse
+from scipy import ndimage
 
 from geodamage.classes import CELL_M
+from geodamage.cover.cover_map import Cover
 from geodamage.cover.store import EncodedChunk
-from geodamage.geometry import Shapes, multipolygons
+from geodamage.cover.windows import own_cells
+from geodamage.geometry import cell_outlines, join_touching, multipolygons
 from geodamage.models.card import CoverCalibration
 
 # A smaller or narrower part of a patch has only spilled across the street.
 SPILL_M2, SPILL_WIDTH_M = 60, 5
 
 
-def rubble_patches(chunks: Iterable[EncodedChunk], cover: CoverCalibration) -> Shapes:
-    """Outline the connected cells of likely rubble that together hold enough of it."""
-    pieces, amounts = [], []
-    for chunk in chunks:
-        probability = chunk.rubble / 255
-        labels, _ = ndimage.label(probability >= cover.patch_edge)
-        rubble_m2 = np.bincount(labels.ravel(), probability.ravel()) * CELL_M**2
-        grid = from_origin(*chunk.corner, CELL_M, CELL_M)
-        for shape, label in shapes(labels, labels > 0, transform=grid):
-            pieces.append(shapely.geometry.shape(shape))
-            amounts.append(rubble_m2[int(label)])
-    if not pieces:
-        return np.array([], object)
-    # Pieces that touch are one patch, be it at a corner or across the border of a chunk.
-    found = np.array(pieces)
-    a, b = shapely.STRtree(found).query(found, "intersects")
-    _, patch = sparse.csgraph.connected_components(sparse.coo_array((np.ones(len(a)), (a, b))))
-    members = np.split(found[patch.argsort(kind="stable")], np.bincount(patch).cumsum()[:-1])
-    enough = np.flatnonzero(np.bincount(patch, amounts) >= cover.patch_m2)
-    whole = np.array(
-        [
-            shapely.union_all(members[index]) if len(members[index]) > 1 else members[index][0]
-            for index in enough
-        ],
-        object,
-    )
-    return np.asarray(shapely.make_valid(shapely.simplify(whole, CELL_M * 0.75)))
+def rubble_pieces(chunk: EncodedChunk, cover: Cover, calibration: CoverCalibration) -> pd.DataFrame:
+    """Outline the connected cells of rubble in a chunk, with how much each piece holds."""
+    mapped = np.zeros_like(cover.rubble)
+    for (row, column), mask in zip(chunk.tiles.windows, chunk.tiles.masks, strict=True):
+        mapped[row : row + len(mask), column : column + len(mask)] += mask
+    rubble = (cover.rubble * own_cells(chunk.stride) * (mapped > 0) * 255).round() / 255
+    labels, _ = ndimage.label(rubble >= calibration.patch_edge)
+    rubble_m2 = np.bincount(labels.ravel(), rubble.ravel()) * CELL_M**2
+    outlines, label = cell_outlines(labels, chunk.cover.west, chunk.cover.north)
+    return pd.DataFrame({"geometry": outlines, "rubble_m2": rubble_m2[label]})
 
 
 def find_collapses(
-    chunks: Iterable[EncodedChunk], blocks: gpd.GeoDataFrame, cover: CoverCalibration
+    pieces: pd.DataFrame, blocks: gpd.GeoDataFrame, calibration: CoverCalibration
 ) -> gpd.GeoDataFrame:
     """Return the patches, cut at the borders of blocks so that each lies in one."""
-    patches = rubble_patches(chunks, cover)
+    wholes, whole = join_touching(pieces.geometry.to_numpy())
+    enough = np.bincount(whole, pieces.rubble_m2) >= calibration.patch_m2
+    patches = shapely.make_valid(shapely.simplify(wholes[enough], CELL_M * 0.75))
     patch, block = blocks.sindex.query(patches, "intersects", sort=True)
     parts = multipolygons(shapely.intersection(patches[patch], blocks.geometry.to_numpy()[block]))
     columns = {"block_id": blocks.block_id.array[block], "area_m2": shapely.area(parts)}

@@ -1,6 +1,4 @@
-"""From tiles to blocks: the building-area rule and the majority vote."""
-
-from collections.abc import Iterable
+"""From tiles to blocks: the majority vote."""
 
 import geopandas as gpd
 import numpy as np
@@ -9,84 +7,21 @@ from scipy.special import expit, logit
 
 from geodamage.assess.buildings import COLLAPSED, NOT_SEEN
 from geodamage.assess.settings import Settings
+from geodamage.assess.tiles import middle_grade
 from geodamage.classes import (
     BACKGROUND,
     GRADES,
     NO_BUILDINGS,
     NOT_ASSESSED,
     SLIGHT,
-    TILE_CLASSES,
-    WINDOW_M,
     grade,
 )
-from geodamage.cover.store import EVIDENCE, EncodedChunk
 from geodamage.models.card import Card
-from geodamage.models.folder import Model
 from geodamage.models.head import Floats, entropy
 
 LEAST_SEEN = 0.5
 SMALLEST_HOUSE_M2, SMALLEST_HEAP_M2 = 25, 10
 CHANCES = [f"p_{name}" for name in GRADES]
-
-
-def gather_tiles(
-    chunks: Iterable[EncodedChunk], crs: str, rubble_scale: float
-) -> tuple[gpd.GeoDataFrame, Floats]:
-    """Return every tile with its evidence, and their vectors."""
-    held = [chunk for chunk in chunks if len(chunk.block_ids)]
-
-    def joined(name: str) -> Floats:
-        return np.concatenate([getattr(chunk, name) for chunk in held])
-
-    tiles = pd.DataFrame(joined("evidence").astype(float), columns=EVIDENCE)
-    tiles.insert(0, "block_id", pd.array(joined("block_ids"), "str"))
-    tiles.insert(
-        1, "window", [f"{west:.0f} {north:.0f}" for west, north in joined("windows").tolist()]
-    )
-    # The classes count buildings, which rubble both overstates (it spreads) and understates (some
-    # is missed). The scale shifts the damaged share, and leaves the area that was seen as it is.
-    tiles["building_m2"] = tiles.standing_m2 + tiles.rubble_m2
-    weighed = tiles.rubble_m2 * rubble_scale
-    tiles["damaged_m2"] = (tiles.building_m2 * weighed / (tiles.standing_m2 + weighed)).fillna(0)
-    return gpd.GeoDataFrame(tiles, geometry=joined("tiles"), crs=crs), joined("vectors").astype(
-        np.float32
-    )
-
-
-def grade_tiles(
-    tiles: gpd.GeoDataFrame, vectors: Floats, model: Model, settings: Settings
-) -> gpd.GeoDataFrame:
-    """Add each tile's probabilities, class, building share, and whether it is kept and votes."""
-    found = pd.DataFrame(model.head(vectors, model.card.dropout), tiles.index, model.card.classes)
-    chances = found.reindex(columns=TILE_CLASSES, fill_value=0).astype(float)
-    tiles = tiles.assign(
-        damage=np.where(
-            chances[BACKGROUND] > 0.5, BACKGROUND, middle_grade(chances[list(GRADES)].to_numpy())
-        ),
-        **chances.add_prefix("p_"),
-    )
-    if settings.rules == "paper":
-        footprint_m2 = tiles.footprint_m2 / tiles.ground_m2 * tiles.area
-        share = footprint_m2.groupby(tiles.window).transform("sum") / WINDOW_M**2
-        kept = (share > settings.threshold) & (tiles.seen_m2 > 0)
-        return tiles.assign(
-            building_share=share, kept=kept, weight=1.0 * (kept & (tiles.damage != BACKGROUND))
-        )
-    share = (tiles.built_up_m2 / tiles.seen_m2).fillna(0).clip(upper=1)
-    kept = share > settings.threshold
-    # Where kept tiles hold under half of a block's buildings, the best covered of the rest join.
-    ranked = tiles.assign(share=share).sort_values(["share", "building_m2"], ascending=False)
-    by_block = ranked.building_m2.groupby(ranked.block_id)
-    needed = by_block.cumsum() - ranked.building_m2 < by_block.transform("sum") / 2
-    return tiles.assign(building_share=share, kept=kept, weight=tiles.building_m2 * (kept | needed))
-
-
-def middle_grade(chances: Floats) -> Floats:
-    """Return the middle grade by probability: `slight` only where it is likelier than not."""
-    running = chances.cumsum(1)
-    return np.asarray(
-        np.array(GRADES)[(running <= running[:, -1:] / 2).sum(1).clip(max=len(GRADES) - 1)]
-    )
 
 
 def ballots(chances: Floats) -> Floats:

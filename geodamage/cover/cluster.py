@@ -136,7 +136,7 @@ def encode_chunks(
                 store.save(outcome.key, outcome.encoded)
             done.keys.append(outcome.key)
             if not done.has_tiles:
-                done.has_tiles = len((outcome.encoded or store.load(outcome.key)).block_ids) > 0
+                done.has_tiles = len((outcome.encoded or store.load(outcome.key)).tiles.masks) > 0
             done.pictures += outcome.pictures
             done.reused += not outcome.encoded
             done.unreadable_m2 += outcome.unreadable_m2

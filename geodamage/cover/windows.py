@@ -13,11 +13,13 @@ import shapely
 from numpy.typing import NDArray
 
 from geodamage.classes import CELL_PX, PIXEL_M, WINDOW_CELLS, WINDOW_M, WINDOW_PX
+from geodamage.cover.layout import Layout
 from geodamage.geometry import Shapes, cell_shares, multipolygons
 from geodamage.imagery.reader import Bounds
 
 CHUNK_PX = 8 * WINDOW_PX
 SMALLEST_TILE_M2 = 0.01
+HAIR_M = 0.001  # ground that only touches a square is not in it
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,6 @@ class Chunk:
     stride: int
     block_ids: NDArray[np.str_]
     blocks: Shapes
-    footprint_ids: NDArray[np.int64]
-    footprints: Shapes
     streets: Shapes  # centre lines
 
     @property
@@ -60,46 +60,31 @@ class Window:
         return np.s_[top : top + WINDOW_CELLS, left : left + WINDOW_CELLS]
 
 
-def chunk_corners(area: shapely.Geometry, blocks: Shapes, stride: int) -> NDArray[np.float64]:
-    """Return the north-west corner of every chunk that holds both image and blocks."""
+def chunk_corners(layout: Layout, stride: int) -> NDArray[np.float64]:
+    """Return the north-west corner of every chunk that holds mapped ground on the image."""
     step = CHUNK_PX // stride * stride * PIXEL_M
     side = step + WINDOW_M - stride * PIXEL_M
-    corners = []
-    for west, south, east, north in shapely.bounds(shapely.get_parts(area)):
+    shown = shapely.get_parts(multipolygons(np.array([layout.area & layout.image])))
+    corners = [np.zeros((0, 2))]
+    for west, south, east, north in shapely.bounds(shown):
         columns = np.arange((west - WINDOW_M) // step, east // step + 1)
         rows = np.arange(south // step + 1, (north + WINDOW_M) // step + 2)
         corners.append(np.stack(np.meshgrid(columns, rows), -1).reshape(-1, 2) * step)
     x, y = np.unique(np.concatenate(corners), axis=0).T
-    boxes = shapely.box(x, y - side, x + side, y)
-    shown = shapely.intersection(boxes, area)
-    with_blocks = np.unique(shapely.STRtree(blocks).query(shown, "intersects")[0])
-    return np.asarray(np.c_[x, y][with_blocks[shapely.area(shown[with_blocks]) > 0]])
+    insides = shapely.box(x + HAIR_M, y - side + HAIR_M, x + side - HAIR_M, y - HAIR_M)
+    holding, _ = shapely.STRtree(shown).query(insides, "intersects")
+    return np.asarray(np.c_[x, y][np.unique(holding)])
 
 
-def chunks(
-    corners: NDArray[np.float64],
-    stride: int,
-    block_ids: NDArray[np.str_],
-    blocks: Shapes,
-    footprints: Shapes,
-    streets: Shapes,
-) -> Iterator[Chunk]:
-    """Yield chunks one at a time, each with only its own blocks, footprints and streets."""
-    trees = [shapely.STRtree(shapes) for shapes in (blocks, footprints, streets)]
+def chunks(layout: Layout, stride: int) -> Iterator[Chunk]:
+    """Yield chunks one at a time, each with only its own blocks and streets."""
+    blocks, block_ids = layout.blocks.geometry.to_numpy(), layout.blocks.block_id.to_numpy(str)
+    trees = shapely.STRtree(blocks), shapely.STRtree(layout.streets)
     side = ((CHUNK_PX // stride - 1) * stride + WINDOW_PX) * PIXEL_M
-    for west, north in corners.tolist():
+    for west, north in chunk_corners(layout, stride).tolist():
         box = shapely.box(west, north - side, west + side, north)
-        own, built, near = (np.sort(tree.query(box, "intersects")) for tree in trees)
-        yield Chunk(
-            west,
-            north,
-            stride,
-            block_ids[own],
-            blocks[own],
-            built,
-            footprints[built],
-            streets[near],
-        )
+        own, near = (np.sort(tree.query(box, "intersects")) for tree in trees)
+        yield Chunk(west, north, stride, block_ids[own], blocks[own], layout.streets[near])
 
 
 def windows(chunk: Chunk, valid: NDArray[np.bool_]) -> list[Window]:
@@ -115,11 +100,9 @@ def windows(chunk: Chunk, valid: NDArray[np.bool_]) -> list[Window]:
             blocks = np.sort(tree.query(box))
             tiles = multipolygons(shapely.intersection(chunk.blocks[blocks], box))
             solid = shapely.area(tiles) > SMALLEST_TILE_M2
-            masks = np.zeros((solid.sum(), WINDOW_CELLS, WINDOW_CELLS), np.float32)
-            for mask, tile in zip(masks, tiles[solid], strict=True):
-                cells, shares = cell_shares(tile, west, north, WINDOW_CELLS)
-                mask[cells] = shares
             if solid.any():
+                shares = cell_shares(tiles[solid], west, north, WINDOW_CELLS)
+                masks = shares.toarray().reshape(-1, WINDOW_CELLS, WINDOW_CELLS)
                 found.append(Window(row, column, blocks[solid], tiles[solid], masks))
     return found
 
@@ -132,7 +115,9 @@ def overlap_weights(stride: int) -> NDArray[np.float32]:
     return (1 / np.outer(count, count)).astype(np.float32)
 
 
-def core(stride: int) -> slice:
-    """Return the middle cells of a window. The cores of all windows cover the ground once."""
-    first = (WINDOW_CELLS - stride // CELL_PX) // 2
-    return slice(first, first + stride // CELL_PX)
+def own_cells(stride: int) -> NDArray[np.bool_]:
+    """Mark a chunk's cells but for a rim. Chunks can overlap, but their own cells never do."""
+    rim = (WINDOW_CELLS - stride // CELL_PX) // 2
+    step = CHUNK_PX // stride * stride // CELL_PX
+    far_rim = WINDOW_CELLS - stride // CELL_PX - rim
+    return np.pad(np.ones((step, step), bool), (rim, far_rim))

@@ -17,7 +17,7 @@ from rasterio.errors import RasterioError
 from geodamage import __version__
 from geodamage.classes import PIXEL_M, WINDOW_PX
 from geodamage.cover.encoding import encode_chunk
-from geodamage.cover.store import EncodedChunk
+from geodamage.cover.store import FORMAT, EncodedChunk
 from geodamage.cover.windows import Chunk
 from geodamage.errors import ClusterError
 from geodamage.imagery.pictures import Picture, picture
@@ -69,7 +69,7 @@ def job_encoder(models: Sequence[Model], threads: int, gpu: int | None = None) -
 
     def encode(windows: Sequence[NDArray[np.uint8]], masks: Sequence[Floats]) -> list[Encoded]:
         answers = [encoder(windows, masks) for encoder in encoders]
-        return [Encoded(a.vectors, b.cover) for a, b in zip(answers[0], answers[-1], strict=True)]
+        return [b._replace(vectors=a.vectors) for a, b in zip(answers[0], answers[-1], strict=True)]
 
     return encode
 
@@ -88,9 +88,9 @@ def work_on(plugin_name: str, chunk: Chunk, stored: frozenset[str]) -> Outcome:
     assert isinstance(plugin, JobPlugin)
     job = plugin.job
     pixels, unreadable_m2 = read_what_can_be(job.imagery, chunk.bounds)
-    shapes = shapely.to_wkb(np.concatenate([chunk.blocks, chunk.footprints, chunk.streets]))
-    facts = [__version__, chunk.stride, plugin.gpu is None, [model.digest for model in job.models]]
-    facts += [chunk.block_ids.tolist(), chunk.footprint_ids.tolist()]
+    shapes = shapely.to_wkb(np.concatenate([chunk.blocks, chunk.streets]))
+    facts = [__version__, FORMAT, chunk.stride, plugin.gpu is None, chunk.block_ids.tolist()]
+    facts += [model.digest for model in job.models]
     digest = hashlib.sha256(repr(facts).encode() + b"".join(shapes))
     digest.update(pixels.rgb.data)
     digest.update(np.packbits(pixels.valid).data)

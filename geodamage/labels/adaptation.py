@@ -12,8 +12,6 @@ import pandas as pd
 import scipy  # loads each part on first use, which spares `map` the optimisers
 from numpy.typing import NDArray
 
-from geodamage.assess.settings import Settings
-from geodamage.assess.vote import at_least, ballots, majority, rate_floors
 from geodamage.classes import GRADES
 from geodamage.models.folder import Model
 from geodamage.models.head import Floats, softmax
@@ -22,7 +20,6 @@ Numbers = NDArray[np.float64]
 COMPONENTS = 24
 SLIP = 0.1  # the chance that a label is wrong
 FEWEST_LABELS, FEWEST_A_SIDE = 6, 2
-MOST_FOLDS = 20
 ALONG_THE_SCALE, MIDDLE = np.array([-1.0, 0, 1]), np.array([0, 1.0, 0])
 
 
@@ -45,14 +42,10 @@ class Evidence:
     features: Numbers  # (tiles, components), of total variance 1
     centre: Numbers
     axes: Numbers  # features = (vectors - centre) @ axes
-    floors: pd.Series  # the rate that each block's grade may not fall below
 
 
-def scene_evidence(
-    tiles: pd.DataFrame, vectors: Floats, model: Model, settings: Settings
-) -> Evidence:
-    sums = tiles.groupby("block_id")[["damaged_m2", "building_m2"]].sum()
-    floors = rate_floors(sums.damaged_m2 / sums.building_m2, model.card, settings)
+def scene_evidence(tiles: pd.DataFrame, vectors: Floats, model: Model) -> Evidence:
+    """Gather what a nudge is fitted on, from graded tiles and their vectors."""
     voting = tiles.weight.to_numpy() > 0
     tiles, vectors = tiles[voting], vectors[voting]
     block, ids = pd.factorize(tiles.block_id, sort=True)
@@ -64,10 +57,11 @@ def scene_evidence(
     axes = axes / variances**0.25 / np.sqrt(np.sqrt(variances).sum())
     logits = model.head.logits(vectors)[:, grade_rows(model)].astype(float)
     shares = scipy.sparse.csr_array((share, (block, np.arange(len(block)))))
-    return Evidence(ids, shares, logits, (vectors - centre) @ axes, centre, axes, floors)
+    return Evidence(ids, shares, logits, (vectors - centre) @ axes, centre, axes)
 
 
 def grade_rows(model: Model) -> list[int]:
+    """Return the rows of the head that belong to the grades, mildest first."""
     return [model.card.classes.index(name) for name in GRADES]
 
 
@@ -108,63 +102,16 @@ def fit_nudge(evidence: Evidence, labels: pd.Series, priors: Priors) -> Numbers:
     )
 
 
-def _keeps_floor(nudge: Numbers) -> bool:
-    """Labels milder than the model say that its rates run high here, and can be no floor."""
-    return bool(nudge[0] >= 0)
-
-
-def predict(evidence: Evidence, nudge: Numbers, blocks: pd.Index) -> tuple[pd.Series, pd.DataFrame]:
-    """Return the blocks' voted grades, and their chances of each."""
-    shares = evidence.shares[evidence.blocks.get_indexer(blocks)]
-    chances = _tile_chances(evidence.logits, evidence.features, nudge)
-    votes, mean = (
-        pd.DataFrame(shares @ values, blocks, GRADES) for values in (ballots(chances), chances)
-    )
-    return at_least(majority(votes), evidence.floors[blocks] * _keeps_floor(nudge)), mean
-
-
-@dataclass(frozen=True)
-class Trial:
-    """How the labelled blocks are graded by nudges that were not fitted to them."""
-
-    before: pd.Series
-    after: pd.Series
-    helps: bool
-
-
-def cross_validate(evidence: Evidence, labels: pd.Series, priors: Priors) -> Trial:
-    fold = labels.sort_values(kind="stable").pipe(
-        lambda s: pd.Series(np.arange(len(s)) % MOST_FOLDS, s.index)
-    )
-    grades, chances = zip(
-        *(
-            predict(evidence, fit_nudge(evidence, labels.drop(held.index), priors), held.index)
-            for _, held in fold.groupby(fold)
-        ),
-        strict=True,
-    )
-    before, chances_before = predict(
-        evidence, fit_nudge(evidence, labels[:0], priors), labels.index
-    )
-
-    def likelihood(table: pd.DataFrame) -> float:
-        right = table.loc[labels.index].to_numpy()[
-            np.arange(len(labels)), labels.map(GRADES.index).to_numpy(int)
-        ]
-        return float(np.log((1 - SLIP) * right + SLIP / len(GRADES)).sum())
-
-    helps = enough(labels) and likelihood(pd.concat(chances)) > likelihood(chances_before)
-    return Trial(before, pd.concat(grades)[labels.index], helps)
-
-
 def nudged(model: Model, evidence: Evidence, nudge: Numbers) -> Model:
-    """Fold a nudge into the model's head."""
+    """Fold a nudge into the model's head.
+
+    The card stays as it is, so rubble still raises a block that the head has learned to excuse.
+    """
     direction, rows = evidence.axes @ nudge[2:], grade_rows(model)
     direct, bias = model.head.direct.copy(), model.head.bias.copy()
     direct[rows] += np.outer(ALONG_THE_SCALE, direction)
     bias[rows] += ALONG_THE_SCALE * (nudge[0] - evidence.centre @ direction) + MIDDLE * nudge[1]
-    card = replace(model.card, rate_floor=model.card.rate_floor and _keeps_floor(nudge))
-    return replace(model, card=card, head=replace(model.head, direct=direct, bias=bias))
+    return replace(model, head=replace(model.head, direct=direct, bias=bias))
 
 
 def worth_labelling(evidence: Evidence, doubt: pd.Series, count: int) -> list[str]:

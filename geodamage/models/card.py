@@ -1,20 +1,28 @@
 """The model card: everything about a model that is not a weight."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from geodamage.classes import PIXEL_M, WINDOW_PX
 from geodamage.models.head import DROPOUT
 
-FORMAT = 1
+FORMAT = 2
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, as pretrained stems expect
 
 
 @dataclass(frozen=True)
 class CoverCalibration:
-    """How to read a cover map."""
+    """How to read a model's cover map. Every number that was tuned for it is here."""
 
+    # Cells
+    unseen_from: float = 0.2  # a cell is unseen from this probability,
+    hint_of_cloud: float = 0.002  # or from this one where the ground is widely
+    pale: float = 190  # paler than this, out of 255
+    faintest_building: float = 0.2  # less is noise, and would add up to houses over a field
+    # Blocks
     rubble_scale: float = 1.0  # the weight of rubble against standing roof, in a damage rate
+    built_up_from: float = 0.4  # a cell is building area above this share of roof and rubble
+    # Collapses
     patch_edge: float = 0.3  # a collapse is a patch of cells with this much rubble probability,
     patch_m2: float = 60.0  # which holds at least this much rubble
 
@@ -37,3 +45,20 @@ class Card:
     mean: tuple[float, ...] = MEAN  # applied inside the encoder, to RGB scaled to 0-1
     std: tuple[float, ...] = STD
     format: int = FORMAT
+
+
+def read_card(fields: dict[str, Any]) -> Card:
+    """Return the card that `card.json` holds, in the current format."""
+    if fields["format"] == 1:
+        fields = _from_format_1(fields)
+    cover = fields["cover"] and CoverCalibration(**fields["cover"])
+    return replace(Card(**fields), cover=cover)
+
+
+def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 left most of a cover map's numbers to the code, which had these."""
+    fixed = {"unseen_from": 0.2, "hint_of_cloud": 0.002, "pale": 190, "faintest_building": 0.2}
+    cover = fields["cover"] and fixed | fields["cover"]
+    # Its `refit` turned the rate floor off at the least sign of mild labels, which hid rubble.
+    rate_floor = fields["rate_floor"] or "refit" in fields["training"]
+    return fields | {"cover": cover, "rate_floor": rate_floor, "format": 2}

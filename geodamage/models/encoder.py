@@ -8,13 +8,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from geodamage.classes import WINDOW_CELLS
 from geodamage.models.folder import Model
 from geodamage.models.head import Floats
 
 
 class Encoded(NamedTuple):
+    """An encoder's answer for one window, in the order of its ONNX outputs."""
+
     vectors: Floats  # (tiles, width)
-    cover: Floats | None  # (4, 28, 28) probabilities
+    cover: Floats | None = None  # (4, 28, 28) probabilities
+    # (features, 28, 28), of about unit spread. A model may have none.
+    features: Floats = np.zeros((0, WINDOW_CELLS, WINDOW_CELLS), np.float32)
 
 
 # Takes (224, 224, 3) windows and, for each, its (tiles, 28, 28) masks.
@@ -34,8 +39,8 @@ def onnx_encoder(model: Model, threads: int) -> Encoder:
         # batching.
         encoded = []
         for window, tiles in zip(windows, masks, strict=True):
-            vectors, *cover = session.run(None, {"windows": window[None], "masks": tiles[None]})
-            encoded.append(Encoded(vectors[0], cover[0][0] if cover else None))
+            outputs = session.run(None, {"windows": window[None], "masks": tiles[None]})
+            encoded.append(Encoded(*(output[0] for output in outputs)))
         return encoded
 
     return encode

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -12,7 +12,7 @@ from geodamage.classes import GRADES, PIXEL_M, TILE_CLASSES, WINDOW_PX
 from geodamage.errors import ModelError
 from geodamage.files import replacing
 from geodamage.limits import MODEL_BYTES
-from geodamage.models.card import FORMAT, Card, CoverCalibration
+from geodamage.models.card import FORMAT, Card, CoverCalibration, read_card
 from geodamage.models.head import Head
 
 BUNDLED = Path(__file__).parent / "bundled"
@@ -60,9 +60,7 @@ def load_model(name_or_folder: str | Path = DEFAULT) -> Model:
         files = {name: (folder / name).read_bytes() for name in (WEIGHTS, HEAD, ENCODER)}
         if fields.pop("sha256") != _digests(files):
             raise ValueError("its files do not match the card's checksums")
-        card = Card(**fields)
-        card = replace(card, cover=fields["cover"] and CoverCalibration(**fields["cover"]))
-        return Model(card, Head(**load(files[HEAD])), files[ENCODER], files[WEIGHTS])
+        return Model(read_card(fields), Head(**load(files[HEAD])), files[ENCODER], files[WEIGHTS])
     except (OSError, ValueError, TypeError, KeyError, SafetensorError) as error:
         raise ModelError(f"{folder}: the model is damaged ({error}). Copy it again.") from error
 

@@ -9,8 +9,7 @@ import pandas as pd
 from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 
-from geodamage.assess.collapses import find_collapses
-from geodamage.assess.vote import gather_tiles
+from geodamage.assess.assessment import measure
 from geodamage.classes import GRADES, SLIGHT
 from geodamage.labels.adaptation import ALONG_THE_SCALE, SLIP, grade_rows
 from geodamage.models.card import CoverCalibration
@@ -25,8 +24,8 @@ MOST_FALSE_ALARMS = 0.03
 
 def calibrate(model: Model, grounds: Sequence[LeftOut]) -> Model:
     """Set what makes a collapse, then the damage rate and classes, then confidence."""
-    counted = [ground for ground in grounds if ground.blocks.rate.notna().any()]
-    pointed = [ground for ground in grounds if ground.blocks.rate.isna().all()]
+    counted = [ground for ground in grounds if ground.layout.blocks.rate.notna().any()]
+    pointed = [ground for ground in grounds if ground.layout.blocks.rate.isna().all()]
     if model.card.cover:
         model = _with_cover(model, _patch_rule(pointed or counted))
         candidates = _rescaled(model, counted)
@@ -62,13 +61,12 @@ def _patch_rule(grounds: Sequence[LeftOut]) -> CoverCalibration:
 
     def f1(cover: CoverCalibration) -> float:
         found = np.array(
-            [collapse_scores(g, find_collapses(g.chunks, g.blocks, cover)) for g in grounds]
+            [collapse_scores(g, measure(g.chunks, g.layout, cover).collapses) for g in grounds]
         )
         return float(np.mean(2 * found.prod(1) / (found.sum(1) + 1e-9)))
 
-    return max(
-        (CoverCalibration(1.0, *rule) for rule in product(PATCH_EDGES, PATCH_AREAS_M2)), key=f1
-    )
+    rules = product(PATCH_EDGES, PATCH_AREAS_M2)
+    return max((CoverCalibration(patch_edge=edge, patch_m2=m2) for edge, m2 in rules), key=f1)
 
 
 def _shifted(model: Model, shift: float) -> Model:
@@ -83,14 +81,14 @@ def _rescaled(model: Model, counted: Sequence[LeftOut]) -> list[Model]:
 
     The head is moved along the damage scale to match, so that classes keep agreeing with rates.
     """
-    tiles, vectors = gather_tiles(
-        [c for ground in counted for c in ground.chunks], counted[0].blocks.crs, 1.0
-    )
+    cover = cover_of(model)
+    measured = [measure(g.chunks, g.layout, replace(cover, rubble_scale=1)) for g in counted]
+    tiles = pd.concat([found.tiles[["damaged_m2", "building_m2"]] for found in measured])
+    vectors = np.concatenate([found.vectors for found in measured])
     rate = tiles.damaged_m2 / tiles.building_m2
     telling = (rate.between(0.3, 0.85) & (tiles.building_m2 > 200)).to_numpy()
     lean = model.head.logits(vectors[telling])[:, grade_rows(model)] @ ALONG_THE_SCALE / 2
     slope = np.polyfit(logit(rate[telling]), lean, 1)[0]
-    cover = cover_of(model)
     return [
         _with_cover(_shifted(model, slope * np.log(scale)), replace(cover, rubble_scale=scale))
         for scale in RUBBLE_SCALES

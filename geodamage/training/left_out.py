@@ -10,19 +10,20 @@ import shapely
 from sklearn.metrics import roc_auc_score
 
 from geodamage.assess.accuracy import calibration_error, figures
+from geodamage.assess.assessment import assess
 from geodamage.assess.blocks import named_blocks, unit_of
-from geodamage.assess.collapses import find_collapses
 from geodamage.assess.settings import Settings
-from geodamage.assess.vote import block_chances, gather_tiles, grade_tiles, vote
+from geodamage.assess.vote import block_chances
 from geodamage.classes import GRADES, SLIGHT, WINDOW_PX, grade
 from geodamage.cover.encoding import encode_chunk
+from geodamage.cover.layout import Layout
 from geodamage.cover.store import EncodedChunk
-from geodamage.cover.windows import chunk_corners, chunks
+from geodamage.cover.windows import chunks
 from geodamage.cover.worker import job_encoder
 from geodamage.imagery.reader import read_pixels
 from geodamage.imagery.scenes import open_imagery
 from geodamage.layers.wording import DAMAGED, DESTROYED, MEANINGS, fold
-from geodamage.models.folder import Model, cover_of, with_cover
+from geodamage.models.folder import Model, with_cover
 from geodamage.training.data.grounds import Ground, scene_paths, strip
 
 BLOCK_M = 66  # about the median street block, and out of step with the windows
@@ -33,8 +34,8 @@ FOUND_WITHIN_M, EXPLAINED_WITHIN_M = 20, 40
 @dataclass(frozen=True)
 class LeftOut:
     name: str
-    # With the reference: `rate` where buildings were counted, `destroyed` and `marked`.
-    blocks: gpd.GeoDataFrame
+    # Its blocks hold the reference: `rate` where buildings were counted, `destroyed` and `marked`.
+    layout: Layout
     points: gpd.GeoDataFrame  # graded buildings, with their `meaning`
     chunks: list[EncodedChunk]
 
@@ -70,27 +71,17 @@ def encode_ground(ground: Ground, model: Model, threads: int) -> LeftOut:
     blocks["marked"] = blocks.index.isin(near_damage[0])
 
     encode = job_encoder(with_cover(model), threads)
-    work = chunks(
-        chunk_corners(area, shapes, WINDOW_PX),
-        WINDOW_PX,
-        blocks.block_id.to_numpy(str),
-        shapes,
-        shapes[:0],
-        shapes[:0],
-    )
+    layout = Layout(blocks, blocks.union_all(), imagery.outline)
+    work = chunks(layout, WINDOW_PX)
     encoded = [encode_chunk(chunk, read_pixels(imagery, chunk.bounds), encode) for chunk in work]
-    return LeftOut(ground.name, blocks, points, encoded)
+    return LeftOut(ground.name, layout, points, encoded)
 
 
 def mapped(ground: LeftOut, model: Model) -> tuple[gpd.GeoDataFrame, gpd.GeoDataFrame]:
     """Return the blocks, with each grade's chance and any `truth`, and the collapses."""
-    cover, settings = cover_of(model), Settings()
-    tiles, vectors = gather_tiles(ground.chunks, ground.blocks.crs, cover.rubble_scale)
-    tiles = grade_tiles(tiles, vectors, model, settings)
-    collapses = find_collapses(ground.chunks, ground.blocks, cover)
-    blocks = vote(ground.blocks, tiles, collapses, None, model.card, settings)
-    blocks = blocks.join(block_chances(tiles), on="block_id")
-    return blocks.assign(truth=blocks.rate.map(grade, na_action="ignore")), collapses
+    found = assess(ground.chunks, ground.layout, model, Settings())
+    blocks = found.blocks.join(block_chances(found.tiles), on="block_id")
+    return blocks.assign(truth=blocks.rate.map(grade, na_action="ignore")), found.collapses
 
 
 def collapse_scores(ground: LeftOut, collapses: gpd.GeoDataFrame) -> tuple[float, float]:

@@ -10,8 +10,8 @@ import pandas as pd
 import shapely
 
 from geodamage import __version__
+from geodamage.assess.assessment import assess
 from geodamage.assess.blocks import named_blocks
-from geodamage.assess.vote import gather_tiles, grade_tiles
 from geodamage.classes import GRADES, TILE_CLASSES, WINDOW_M
 from geodamage.cover.store import ChunkStore
 from geodamage.errors import InputError, OutputError
@@ -47,21 +47,10 @@ def build_dataset(
         )
     check_path(folder.resolve())
     town = survey(request)
-    given = read_class_labels(
-        labels, town.site, town.blocks, Wording(request.label_column, request.words)
-    )
-    near = town.blocks.geometry.iloc[
-        sorted(
-            set(town.blocks.sindex.query(given.geometry, "dwithin", distance=BACKGROUND_REACH_M)[1])
-        )
-    ]
-    unlabelled = gpd.GeoDataFrame(geometry=near[~near.intersects(given.buffer(-1).union_all())])
-    town = replace(
-        town,
-        blocks=named_blocks(
-            pd.concat([given[["reference", "geometry"]], unlabelled], ignore_index=True)
-        ),
-    )
+    wording = Wording(request.label_column, request.words)
+    given = read_class_labels(labels, town.site, town.layout.blocks, wording)
+    blocks = _with_empty_ground(given, town.layout.blocks)
+    town = replace(town, layout=replace(town.layout, blocks=blocks, area=blocks.union_all()))
 
     with writing(folder):
         folder.resolve().parent.mkdir(parents=True, exist_ok=True)
@@ -69,10 +58,8 @@ def build_dataset(
             store, new = ChunkStore(Path(scratch, "chunks")), Path(scratch, "dataset")
             # The default model's cover map says where the building area is.
             keys = encode_survey(town, model, request, store, progress).keys
-            tiles = grade_tiles(
-                *gather_tiles(map(store.load, keys), town.site.crs, 1.0), model, request.settings
-            )
-            chosen = choose_samples(tiles, town.blocks, balance, seed)
+            tiles = assess(map(store.load, keys), town.layout, model, request.settings).tiles
+            chosen = choose_samples(tiles, blocks, balance, seed)
             samples = write_samples(chosen, town.imagery, new, progress)
             if set(samples.split) != set(SPLITS) or not samples["class"].isin(GRADES).any():
                 raise InputError(
@@ -85,6 +72,16 @@ def build_dataset(
                 folder.rmdir()
             new.rename(folder)
     return samples
+
+
+def _with_empty_ground(given: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Return the labelled polygons as blocks, and the unlabelled blocks near them."""
+    _, within_reach = blocks.sindex.query(given.geometry, "dwithin", distance=BACKGROUND_REACH_M)
+    near = blocks.geometry.iloc[sorted(set(within_reach))]
+    unlabelled = gpd.GeoDataFrame(geometry=near[~near.intersects(given.buffer(-1).union_all())])
+    return named_blocks(
+        pd.concat([given[["reference", "geometry"]], unlabelled], ignore_index=True)
+    )
 
 
 def _describe(samples: gpd.GeoDataFrame, folder: Path, inputs: dict[str, str]) -> None:

@@ -7,6 +7,8 @@ import numpy as np
 from PIL import Image
 from sklearn.manifold import TSNE
 
+from geodamage.assess.assessment import grade
+from geodamage.assess.settings import Settings
 from geodamage.classes import WINDOW_M
 from geodamage.errors import InputError
 from geodamage.files import replacing
@@ -22,6 +24,7 @@ from geodamage.training.classifier import split_images, vectors
 from geodamage.training.data.class_folders import as_sample, load_image, read_datasets
 from geodamage.training.data.tile_samples import cut_sample
 from geodamage.training.explanation import attention_maps, gradient_maps, scale_weights
+from geodamage.workflows.measured import measure_again
 from geodamage.workflows.publishing import MODEL, run_imagery
 
 MOST_IMAGES = 600
@@ -54,8 +57,11 @@ def explain(
 def _explain_block(folder: OutputFolder, block: str | None, model: str | Path | None) -> bytes:
     """Explain the tile that had most say in the block's vote."""
     damage_map = read_damage_map(folder.geopackage)
-    about, tiles = damage_map.about, damage_map.tiles[damage_map.tiles.block_id == block]
-    if not tiles.seen_m2.any():
+    about = damage_map.about
+    first, measured = measure_again(folder, damage_map)
+    used = first if first.card.name == about.model else load_model(folder.path / MODEL)
+    tiles = measured.tiles[measured.tiles.block_id == block]
+    if block is None or not tiles.seen_m2.any():
         example = damage_map.blocks.block_id[damage_map.blocks.damaged_m2.idxmax()]
         raise InputError(
             f"{folder.path}: give --block the id of a block that was seen, such as {example}."
@@ -65,12 +71,10 @@ def _explain_block(folder: OutputFolder, block: str | None, model: str | Path | 
         raise InputError(
             f"{about.inputs['image']}: has moved or changed since the map was made. Run map again."
         )
-    tile = tiles.sort_values(["weight", "seen_m2"]).iloc[-1]
-    west, north = map(float, tile.window.split())
-    image = cut_sample(imagery, west, north, tile.geometry)
+    voted = grade(measured.of_blocks([block]), used, Settings(**about.settings)).tiles
+    tile = voted.loc[tiles.index].sort_values(["weight", "seen_m2"]).iloc[-1]
+    image = cut_sample(imagery, tile.window_west, tile.window_north, tile.geometry)
     graded = damage_map.blocks.set_index("block_id").loc[block]
-    first = load_model(folder.run_file(about, MODEL))
-    used = first if first.card.name == about.model else load_model(folder.path / MODEL)
     return _explain_window(
         f"{block} is {graded.damage}, {graded.seen_share:.0%} seen. Its main tile",
         image.convert("RGB"),

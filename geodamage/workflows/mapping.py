@@ -10,12 +10,10 @@ import geopandas as gpd
 import numpy as np
 
 from geodamage import __version__
-from geodamage.assess.buildings import grade_buildings
-from geodamage.assess.collapses import find_collapses
+from geodamage.assess.assessment import assess
 from geodamage.assess.damage_map import About, DamageMap
 from geodamage.assess.reference import compare
 from geodamage.assess.settings import Settings
-from geodamage.assess.vote import gather_tiles, grade_tiles, vote
 from geodamage.classes import PIXEL_M
 from geodamage.cover.cluster import Encoding, connect, encode_chunks, fitting_workers
 from geodamage.cover.store import ChunkStore
@@ -26,6 +24,7 @@ from geodamage.layers.vectors import apart_from
 from geodamage.models.folder import Model, cover_of, load_damage_model, with_cover
 from geodamage.outputs.folder import locked
 from geodamage.outputs.geopackage import read_about
+from geodamage.workflows.measured import keep_for_refit
 from geodamage.workflows.publishing import keep_run, publish
 from geodamage.workflows.request import Request
 from geodamage.workflows.survey import Survey, survey
@@ -49,24 +48,20 @@ def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
         about = _about(request, town, model, encoding)
         damage_map = _grade(town, folder.chunks, model, request.settings, about)  # classes, vote
         keep_run(folder, about, model, encoding.pictures, request)
+        keep_for_refit(folder, about, town.layout, cover_of(model))
         return publish(folder, damage_map, request.export, town.imagery)
 
 
 def _grade(
     town: Survey, store: ChunkStore, model: Model, settings: Settings, about: About
 ) -> DamageMap:
-    encoded = [store.load(key) for key in about.chunks]
-    tiles, vectors = gather_tiles(encoded, town.site.crs, about.rubble_scale)
-    tiles = grade_tiles(tiles, vectors, model, settings)
-    collapses = find_collapses(encoded, town.blocks, cover_of(model))
-    buildings = reference = None
-    if town.footprints is not None:
-        buildings = grade_buildings(town.footprints, encoded, town.blocks)
-    blocks = vote(town.blocks, tiles, collapses, buildings, model.card, settings)
+    found = assess(map(store.load, about.chunks), town.layout, model, settings)
+    reference = None
     if town.reference is not None:
-        reference = compare(town.reference, blocks, about.learned_blocks)
-    roads = _roads(town)
-    return DamageMap(about, blocks, collapses, tiles, town.units, None, roads, buildings, reference)
+        reference = compare(town.reference, found.blocks, about.learned_blocks)
+    return DamageMap(
+        about, **vars(found), admin=town.units, roads=_roads(town), reference=reference
+    )
 
 
 def _about(request: Request, town: Survey, model: Model, encoding: Encoding) -> About:
@@ -92,17 +87,7 @@ def encode_survey(
     town: Survey, model: Model, request: Request, store: ChunkStore, progress: Progress
 ) -> Encoding:
     """Make the costly pass on Dask, or as much of it as the store does not hold already."""
-    blocks = town.blocks.geometry.to_numpy()
-    corners = chunk_corners(town.imagery.outline, blocks, request.stride)
-    footprints = blocks[:0] if town.footprints is None else town.footprints.geometry.to_numpy()
-    work = chunks(
-        corners,
-        request.stride,
-        town.blocks.block_id.to_numpy(str),
-        blocks,
-        footprints,
-        town.streets,
-    )
+    corners, work = chunk_corners(town.layout, request.stride), chunks(town.layout, request.stride)
     job = Job(town.imagery, with_cover(model), overview_pixel_m(town), town.before)
     progress(0, len(corners))
     with connect(
@@ -120,7 +105,7 @@ def encode_survey(
 
 
 def overview_pixel_m(town: Survey) -> float:
-    area = min(town.imagery.outline.area, town.blocks.area.sum())
+    area = min(town.imagery.outline.area, town.layout.blocks.area.sum())
     return max(PIXEL_M, math.sqrt(area / OVERVIEW_PIXELS))
 
 
@@ -128,5 +113,5 @@ def _roads(town: Survey) -> gpd.GeoDataFrame | None:
     """Return the roads that touch a block. Surfaces become outlines, to fit a line layer."""
     if town.roads is None:
         return None
-    roads = town.roads.iloc[np.unique(town.blocks.sindex.query(town.roads.envelope)[0])]
+    roads = town.roads.iloc[np.unique(town.layout.blocks.sindex.query(town.roads.envelope)[0])]
     return apart_from(roads.set_geometry(roads.geometry.mask(roads.area > 0, roads.boundary)), [])

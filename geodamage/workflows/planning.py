@@ -22,7 +22,7 @@ OVERHEAD = 1.7  # reading, tiles and outputs, over the encoder's own time
 def plan_map(request: Request) -> dict[str, str]:
     """Check every input as `map` would, write nothing, and return the findings in words."""
     models, town = with_cover(load_damage_model(request.model)), survey(request)
-    area, blocks = town.site.area, town.blocks
+    area, blocks = town.site.area, town.layout.blocks
 
     def share(square_metres: float) -> str:
         return percent(round(square_metres / area.area, 3))
@@ -39,7 +39,7 @@ def plan_map(request: Request) -> dict[str, str]:
     layers = {
         "roads": town.roads,
         "admin": town.units,
-        "footprints": town.footprints,
+        "footprints": town.layout.footprints,
         "reference": town.reference,
     }
     for name, layer in layers.items():

@@ -8,29 +8,24 @@ from pathlib import Path
 from typing import Any
 
 import geopandas as gpd
-import pandas as pd
 
-from geodamage.assess.accuracy import figures
+from geodamage.assess.assessment import Measurements
 from geodamage.assess.damage_map import DamageMap
 from geodamage.assess.reference import compare
 from geodamage.assess.settings import Settings
-from geodamage.assess.vote import gather_tiles, grade_tiles, vote
 from geodamage.classes import GRADES
-from geodamage.errors import InputError, OutputError
+from geodamage.errors import InputError
 from geodamage.files import replacing
-from geodamage.labels import adaptation
 from geodamage.labels.log import ANOTHER_IMAGE, NOT_A_CLASS, add_labels, fill
+from geodamage.labels.refit import learn
 from geodamage.layers.references import Wording
 from geodamage.layers.vectors import Source, source_name
-from geodamage.models.folder import CARD, Model, load_model, save_model
-from geodamage.models.head import Floats
+from geodamage.models.folder import CARD, Model, save_model
 from geodamage.outputs.additions import read_additions
-from geodamage.outputs.folder import OutputFolder
 from geodamage.workflows.labelled import read_class_labels
+from geodamage.workflows.measured import measure_again
 from geodamage.workflows.publishing import MODEL, publish, run_imagery
 from geodamage.workflows.revising import reopened, site_of
-
-SUGGESTIONS = 10
 
 
 @dataclass(frozen=True)
@@ -62,7 +57,7 @@ def refit(
             )
             given = graded.assign(verified=graded.reference, source=source_name(labels))
             kept = add_labels(kept, given, about)
-        found = learn(damage_map, *kept_features(output, damage_map), kept)
+        found = regrade(damage_map, *measure_again(output, damage_map), kept)
         _save_beside_the_last(found.model, output.path / MODEL)
         published = publish(output, found.damage_map, (), run_imagery(output, about), given)
         with replacing(output.path / "refit.json") as partial:
@@ -84,28 +79,8 @@ def _save_beside_the_last(model: Model, folder: Path) -> None:
     save_model(model, folder)
 
 
-def kept_features(
-    output: OutputFolder, damage_map: DamageMap
-) -> tuple[Model, gpd.GeoDataFrame, Floats]:
-    """Return the model that the map was first made with, its tiles and their vectors."""
-    about = damage_map.about
-    if not output.run_file(about, MODEL).exists():
-        raise OutputError(
-            f"{output.work}: the features kept by `map` are gone. Run map again; it keeps your "
-            "labels."
-        )
-    chunks = [output.chunks.load(key) for key in about.chunks]
-    return load_model(output.run_file(about, MODEL)), *gather_tiles(
-        chunks, damage_map.blocks.crs, about.rubble_scale
-    )
-
-
-def learn(
-    damage_map: DamageMap,
-    model: Model,
-    tiles: gpd.GeoDataFrame,
-    vectors: Floats,
-    labels: gpd.GeoDataFrame,
+def regrade(
+    damage_map: DamageMap, model: Model, measured: Measurements, labels: gpd.GeoDataFrame
 ) -> Refit:
     """Always start from the first model, so that refitting twice is the same as once."""
     about, settings = damage_map.about, Settings(**damage_map.about.settings)
@@ -120,61 +95,24 @@ def learn(
         raise InputError(
             "damage.gpkg: no block has a label. Fill `verified` in QGIS and save, or give --labels."
         )
-    graded = grade_tiles(tiles, vectors, model, settings)
-    usable = blocks.verified.isin(GRADES) & blocks.damage.isin(GRADES) & (doubts != ANOTHER_IMAGE)
-    usable &= blocks.block_id.isin(graded.block_id[graded.weight > 0])
-    grades: pd.Series = blocks[usable].set_index("block_id").verified
-    if grades.empty:
+    given = blocks[blocks.verified.notna() & (doubts != ANOTHER_IMAGE)].set_index("block_id")
+    found = learn(measured, model, settings, given.verified, about.inputs["image"])
+    if not found.labels:
         raise InputError(
             "damage.gpkg: no label is a grade for this image on a block that was graded. Label "
             "some."
         )
-
-    evidence, priors = (
-        adaptation.scene_evidence(graded, vectors, model, settings),
-        adaptation.Priors(),
-    )
-    trial = adaptation.cross_validate(evidence, grades, priors)
-    fresh = grades.index.difference(model.card.learned_blocks)
-    before, after = (
-        figures(grades[fresh], said[fresh]) if len(fresh) else None
-        for said in (trial.before, trial.after)
-    )
-    card = replace(
-        model.card,
-        training=model.card.training
-        | {"refit": {"image": about.inputs["image"], "labels": len(grades) * trial.helps}},
-    )
-    if trial.helps:
-        model = adaptation.nudged(model, evidence, adaptation.fit_nudge(evidence, grades, priors))
-        learned = sorted({*card.learned_blocks, *grades.index})
-        card = replace(
-            card,
-            rate_floor=model.card.rate_floor,
-            name=f"{card.name} refitted",
-            learned_blocks=learned,
-            accuracy={"cross_validated": after},
-        )
-    model = replace(model, card=card)
-
-    graded = grade_tiles(tiles, vectors, model, settings)
-    blocks = vote(blocks, graded, damage_map.collapses, damage_map.buildings, card, settings)
+    card, reference = found.model.card, damage_map.reference
+    if reference is not None:
+        reference = compare(reference, found.assessment.blocks, card.learned_blocks)
     about = replace(about, model=card.name, learned_blocks=card.learned_blocks)
-    reference = (
-        None
-        if damage_map.reference is None
-        else compare(damage_map.reference, blocks, card.learned_blocks)
-    )
-    doubt = (
-        blocks[blocks.verified.isna() & blocks.damage.isin(GRADES)].set_index("block_id").entropy
-    )
-    regraded = replace(damage_map, about=about, blocks=blocks, tiles=graded, reference=reference)
+    regraded = replace(damage_map, about=about, reference=reference, **vars(found.assessment))
     return Refit(
         regraded,
-        model,
-        trial.helps,
-        len(grades),
-        before,
-        after,
-        adaptation.worth_labelling(evidence, doubt, SUGGESTIONS),
+        found.model,
+        found.helps,
+        found.labels,
+        found.before,
+        found.after,
+        found.label_next,
     )

@@ -11,6 +11,7 @@ from geodamage.assess import totals
 from geodamage.assess.blocks import bounding_streets, named_blocks, street_blocks, unit_of
 from geodamage.assess.damage_map import BLOCK_COLUMNS
 from geodamage.assess.street_network import noded
+from geodamage.cover.layout import Layout
 from geodamage.errors import InputError
 from geodamage.geometry import Shapes, multipolygons
 from geodamage.imagery.reader import Imagery
@@ -40,15 +41,14 @@ class Survey:
     imagery: Imagery
     before: Imagery | None
     site: Site
-    blocks: gpd.GeoDataFrame
+    layout: Layout
     units: gpd.GeoDataFrame
     roads: gpd.GeoDataFrame | None
-    streets: Shapes  # the centre lines of the roads that bound blocks
-    footprints: gpd.GeoDataFrame | None
     reference: gpd.GeoDataFrame | None
 
 
 def survey(request: Request) -> Survey:
+    """Open the imagery and layers, and cut the ground into blocks."""
     imagery = open_imagery(
         request.images, request.bands, request.assume_crs, whole=not request.bbox
     )
@@ -80,7 +80,9 @@ def survey(request: Request) -> Survey:
             blocks,
             Wording(request.label_column, request.words),
         )
-    return Survey(imagery, before, site, blocks, units, roads, lines, footprints, reference)
+    area = _mapped_area(blocks, site, admin, given=request.blocks is not None)
+    layout = Layout(blocks, area, imagery.outline, lines, footprints)
+    return Survey(imagery, before, site, layout, units, roads, reference)
 
 
 def _area(imagery: Imagery, request: Request) -> shapely.Geometry:
@@ -112,6 +114,18 @@ def _blocks(
             "its extent."
         )
     return named_blocks(gpd.GeoDataFrame(geometry=shapes, crs=site.crs))
+
+
+def _mapped_area(
+    blocks: gpd.GeoDataFrame, site: Site, admin: gpd.GeoDataFrame | None, given: bool
+) -> shapely.Geometry:
+    """Return the ground that the map speaks for."""
+    shapes = blocks.geometry.to_numpy()
+    if given:
+        return shapely.union_all(shapes)
+    searched = site.area if admin is None else site.area & admin.union_all()
+    shapely.prepare(searched)
+    return shapely.union_all([searched, *shapes[~shapely.contains(searched, shapes)]])
 
 
 def _units(

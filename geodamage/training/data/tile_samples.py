@@ -42,10 +42,9 @@ def choose_samples(
         & ~block.reference.isin(GRADES[1:])
     )
     said_empty = block.reference == NO_BUILDINGS
-    corner = tiles.window.str.split(expand=True).astype(float)
     samples = tiles[["block_id", "building_share", "geometry"]].assign(
-        west=corner[0],
-        north=corner[1],
+        west=tiles.window_west,
+        north=tiles.window_north,
         labelled_by=np.where(built | said_empty, "labels", "model"),
         **{"class": block.reference.where(built & ~empty, BACKGROUND)},
     )

@@ -1,0 +1,96 @@
+"""From cover maps to a damage map's layers: the one path of mapping, refitting and calibration.
+
+`assess` is `measure`, which reads the cover maps, and then `grade`, which needs only the head.
+Nothing here reads or writes a file.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+
+from geodamage.assess.buildings import grade_buildings, measure_footprints
+from geodamage.assess.collapses import find_collapses, rubble_pieces
+from geodamage.assess.settings import Settings
+from geodamage.assess.tiles import WINDOW, grade_tiles, measure_tiles, with_damaged_area
+from geodamage.assess.vote import vote
+from geodamage.cover.cover_map import read_cover
+from geodamage.cover.layout import Layout
+from geodamage.cover.store import EncodedChunk
+from geodamage.models.card import CoverCalibration
+from geodamage.models.folder import Model, cover_of
+from geodamage.models.head import Floats
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """What the cover maps show, before any tile or block has a class."""
+
+    blocks: gpd.GeoDataFrame
+    tiles: gpd.GeoDataFrame
+    vectors: Floats  # one a tile
+    collapses: gpd.GeoDataFrame
+    buildings: gpd.GeoDataFrame | None
+
+    def of_blocks(self, block_ids: Collection[str]) -> "Measurements":
+        """Return as much as it takes to grade these blocks: every tile of their windows."""
+        windows = pd.MultiIndex.from_frame(self.tiles[WINDOW])
+        needed = windows.isin(windows[self.tiles.block_id.isin(block_ids)])
+        blocks = self.blocks[self.blocks.block_id.isin(block_ids)]
+        return replace(self, blocks=blocks, tiles=self.tiles[needed], vectors=self.vectors[needed])
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """The layers of a damage map that come from the image."""
+
+    blocks: gpd.GeoDataFrame
+    tiles: gpd.GeoDataFrame
+    collapses: gpd.GeoDataFrame
+    buildings: gpd.GeoDataFrame | None
+
+
+def assess(
+    chunks: Iterable[EncodedChunk], layout: Layout, model: Model, settings: Settings
+) -> Assessment:
+    """Grade a layout from its encoded chunks. Of the model, only the card and head are used."""
+    return grade(measure(chunks, layout, cover_of(model)), model, settings)
+
+
+def measure(
+    chunks: Iterable[EncodedChunk], layout: Layout, calibration: CoverCalibration
+) -> Measurements:
+    """Read the cover maps. Each is let go before the next, so chunks can come from a generator."""
+    blocks, footprints = layout.blocks, layout.footprints
+    outlines = gpd.GeoSeries() if footprints is None else footprints.geometry
+    tiles, vectors, pieces, under = [], [], [], []
+    for chunk in chunks:
+        cover = read_cover(chunk.cover, calibration)
+        laid = measure_footprints(outlines, chunk, cover)
+        under.append(laid.under)
+        pieces.append(rubble_pieces(chunk, cover, calibration))
+        if len(chunk.tiles.vectors):
+            tiles.append(measure_tiles(chunk, cover, laid.cells, calibration))
+            vectors.append(chunk.tiles.vectors)
+
+    all_tiles = gpd.GeoDataFrame(pd.concat(tiles, ignore_index=True), crs=blocks.crs)
+    buildings = None
+    if footprints is not None:
+        buildings = grade_buildings(footprints, pd.concat(under), blocks)
+    return Measurements(
+        blocks=blocks,
+        tiles=with_damaged_area(all_tiles, calibration.rubble_scale),
+        vectors=np.concatenate(vectors, dtype=np.float32),
+        collapses=find_collapses(pd.concat(pieces), blocks, calibration),
+        buildings=buildings,
+    )
+
+
+def grade(measured: Measurements, model: Model, settings: Settings) -> Assessment:
+    """Class each tile with the model's head, and let the tiles vote on their blocks."""
+    tiles = grade_tiles(measured.tiles, measured.vectors, model, settings)
+    collapses, buildings = measured.collapses, measured.buildings
+    blocks = vote(measured.blocks, tiles, collapses, buildings, model.card, settings)
+    return Assessment(blocks, tiles, collapses, buildings)

@@ -1,0 +1,44 @@
+"""The layout of a map: the shapes that it is about, whatever any image shows there."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import geopandas as gpd
+import numpy as np
+import shapely
+
+from geodamage.geometry import Shapes
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Everything is in the CRS of the blocks."""
+
+    blocks: gpd.GeoDataFrame  # with `block_id`
+    area: shapely.Geometry  # the mapped ground: the blocks, and any gaps that are searched too
+    image: shapely.Geometry  # the imagery's outline
+    streets: Shapes = field(default_factory=lambda: np.array([], object))  # centre lines
+    footprints: gpd.GeoDataFrame | None = None
+
+
+def save_layout(layout: Layout, folder: Path) -> None:
+    """Write a layout as GeoParquet files, which keep every coordinate and column exactly."""
+    crs = layout.blocks.crs
+    tables = {
+        "blocks": layout.blocks,
+        "extent": gpd.GeoDataFrame(geometry=[layout.area, layout.image], crs=crs),
+        "streets": gpd.GeoDataFrame(geometry=layout.streets, crs=crs),
+        "footprints": layout.footprints,
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, table in tables.items():
+        if table is not None:
+            table.to_parquet(folder / f"{name}.parquet")
+
+
+def load_layout(folder: Path) -> Layout:
+    """Read what `save_layout` wrote."""
+    tables = {path.stem: gpd.read_parquet(path) for path in folder.glob("*.parquet")}
+    area, image = tables["extent"].geometry
+    streets = tables["streets"].geometry.to_numpy()
+    return Layout(tables["blocks"], area, image, streets, tables.get("footprints"))

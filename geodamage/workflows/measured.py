@@ -1,0 +1,77 @@
+"""Measuring a finished map again, from what its run kept, with no pass over the image."""
+
+import json
+from dataclasses import asdict
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+
+from geodamage.assess.assessment import Measurements, measure
+from geodamage.assess.damage_map import About, DamageMap
+from geodamage.assess.tiles import WINDOW, with_damaged_area
+from geodamage.cover.layout import Layout, load_layout, save_layout
+from geodamage.cover.store import ChunkStore
+from geodamage.errors import OutputError
+from geodamage.models.card import CoverCalibration
+from geodamage.models.folder import Model, load_model
+from geodamage.outputs.folder import OutputFolder
+from geodamage.workflows.publishing import MODEL
+
+LAYOUT, CALIBRATION = "layout", "calibration.json"
+FORMAT_1_AREAS = ["ground_m2", "seen_m2", "standing_m2", "rubble_m2", "built_up_m2", "footprint_m2"]
+
+
+def keep_for_refit(
+    folder: OutputFolder, about: About, layout: Layout, calibration: CoverCalibration
+) -> None:
+    """Keep what `measure` takes beside the chunks.
+
+    A model that borrows its cover map has no calibration in its card, and the lender may change.
+    """
+    save_layout(layout, folder.run_file(about, LAYOUT))
+    folder.run_file(about, CALIBRATION).write_text(json.dumps(asdict(calibration)))
+
+
+def measure_again(folder: OutputFolder, damage_map: DamageMap) -> tuple[Model, Measurements]:
+    """Return the model that a map was first made with, and what its cover maps show."""
+    about, store = damage_map.about, folder.chunks
+    gone = OutputError(
+        f"{folder.work}: the features kept by `map` are gone. Run map again; it keeps your labels."
+    )
+    if not folder.run_file(about, MODEL).exists():
+        raise gone
+    model = load_model(folder.run_file(about, MODEL))
+    if store.format_of(about.chunks[0]) == 1:
+        return model, _from_format_1(store, damage_map)
+    try:
+        layout = load_layout(folder.run_file(about, LAYOUT))
+        calibration = CoverCalibration(
+            **json.loads(folder.run_file(about, CALIBRATION).read_text())
+        )
+    except (OSError, ValueError, KeyError) as error:
+        raise gone from error
+    return model, measure(map(store.load, about.chunks), layout, calibration)
+
+
+def _from_format_1(store: ChunkStore, damage_map: DamageMap) -> Measurements:
+    """Chunks of format 1 hold each tile's areas, but no cover map. The rest stays as mapped."""
+    tables, vectors = [], []
+    for key in damage_map.about.chunks:
+        with store.opened(key) as chunk:
+            if len(chunk["block_ids"]):
+                table = pd.DataFrame(chunk["windows"], columns=WINDOW)
+                table.insert(0, "block_id", pd.array(chunk["block_ids"], "str"))
+                table[FORMAT_1_AREAS] = chunk["evidence"].astype(float)
+                table["geometry"] = shapely.get_parts(shapely.from_wkb(bytes(chunk["tile_bytes"])))
+                tables.append(table)
+                vectors.append(chunk["vectors"])
+    tiles = gpd.GeoDataFrame(pd.concat(tables, ignore_index=True), crs=damage_map.blocks.crs)
+    return Measurements(
+        blocks=damage_map.blocks,
+        tiles=with_damaged_area(tiles, damage_map.about.rubble_scale),
+        vectors=np.concatenate(vectors, dtype=np.float32),
+        collapses=damage_map.collapses,
+        buildings=damage_map.buildings,
+    )
