@@ -7,7 +7,6 @@ import pytest
 import rasterio
 import rasterio.shutil
 from helpers import read_image, write_image
-from rasterio.errors import RasterioError
 from rasterio.transform import Affine, from_origin
 
 from geodamage.imagery.reader import read_pixels
@@ -125,17 +124,18 @@ def test_a_spoilt_jpeg_tile_is_unreadable_and_its_neighbours_are_not(tmp_path, k
         file.seek(start + int(size * kept))
         file.write(bytes(size - int(size * kept)))
     imagery = open_imagery([path])
-    with pytest.raises(RasterioError):
-        read_pixels(imagery, (WEST, NORTH - 20, WEST + 20, NORTH))
-    assert read_pixels(imagery, (WEST + 70, NORTH - 20, WEST + 90, NORTH)).valid.all()
+    spoilt = read_pixels(imagery, (WEST, NORTH - 20, WEST + 20, NORTH))
+    assert spoilt.unreadable.all() and not spoilt.valid.any()
+    # Ground is given up a window at a time, and the next one starts 80 m into the image.
+    assert read_pixels(imagery, (WEST + 80, NORTH - 20, WEST + 100, NORTH)).valid.all()
 
 
 def test_a_truncated_png_is_unreadable(tmp_path):
     path = tmp_path / "a.png"
     rasterio.shutil.copy(scene(tmp_path / "a.tif", "uint8", None, "alpha", 0.5), path, "PNG")
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 4 // 5])
-    with pytest.raises(RasterioError):
-        seen(path)
+    last_rows = read_pixels(open_imagery([path]), (WEST, NORTH - SIDE_M, WEST + SIDE_M, NORTH - 85))
+    assert last_rows.unreadable.all() and not last_rows.valid.any()
 
 
 def test_a_scene_across_the_date_line_is_read_whole(tmp_path):

@@ -6,6 +6,7 @@ from helpers import ORTHO, TOWN, layer, read_image, write_image
 from imagery_forms import CLOSE, EXACT, padded
 from rasterio.transform import from_origin
 
+from geodamage.imagery.mosaic import read_mosaics
 from geodamage.imagery.reader import read_pixels
 from geodamage.imagery.scenes import open_imagery
 
@@ -52,7 +53,8 @@ def test_three_centimetre_pixels_are_averaged_not_picked(tmp_path):
     imagery = open_imagery([write_image(tmp_path / "a.tif", stripes, crs=32634, transform=grid)])
     found = read_pixels(imagery, imagery.outline.bounds)
     assert found.valid.shape == (90, 90) and found.valid.all()
-    assert np.abs(found.rgb.astype(int) - 120).max() <= 4
+    (unlevelled,) = read_mosaics(imagery.scenes, imagery.crs, [imagery.outline.bounds])
+    assert np.abs(unlevelled.layers[:3].astype(int) - 120).max() <= 4
 
 
 def test_panchromatic_is_mapped(map_town, clean, tmp_path):

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from geodamage.classes import CELL_PX, PIXEL_M, WINDOW_CELLS, WINDOW_M, WINDOW_PX
 from geodamage.cover.layout import Layout
 from geodamage.geometry import Shapes, cell_shares, multipolygons
-from geodamage.imagery.reader import Bounds
+from geodamage.imagery.raster import Bounds
 
 CHUNK_PX = 8 * WINDOW_PX
 SMALLEST_TILE_M2 = 0.01

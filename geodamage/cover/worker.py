@@ -2,9 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import filterfalse, product
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -12,17 +10,17 @@ import numpy as np
 import shapely
 from distributed import WorkerPlugin, get_worker
 from numpy.typing import NDArray
-from rasterio.errors import RasterioError
 
 from geodamage import __version__
-from geodamage.classes import PIXEL_M, WINDOW_PX
+from geodamage.classes import PIXEL_M
 from geodamage.cover.encoding import encode_chunk
 from geodamage.cover.store import FORMAT, EncodedChunk
 from geodamage.cover.windows import Chunk
 from geodamage.errors import ClusterError
+from geodamage.imagery.mosaic import can_open
 from geodamage.imagery.pictures import Picture, picture
-from geodamage.imagery.reader import Bounds, Imagery, Pixels, file_name, opened, read_pixels
-from geodamage.imagery.retry import patiently, read_sound_scenes
+from geodamage.imagery.raster import Bounds, file_name
+from geodamage.imagery.reader import Imagery, Pixels, read_pixels
 from geodamage.models.encoder import Encoded, Encoder, cuda_devices, load_encoder
 from geodamage.models.folder import Model
 from geodamage.models.head import Floats
@@ -87,7 +85,8 @@ def work_on(plugin_name: str, chunk: Chunk, stored: frozenset[str]) -> Outcome:
     plugin = get_worker().plugins[plugin_name]
     assert isinstance(plugin, JobPlugin)
     job = plugin.job
-    pixels, unreadable_m2 = read_what_can_be(job.imagery, chunk.bounds)
+    pixels = _read(job.imagery, chunk.bounds)
+    unreadable_m2 = float(pixels.unreadable.sum()) * PIXEL_M**2
     shapes = shapely.to_wkb(np.concatenate([chunk.blocks, chunk.streets]))
     facts = [__version__, FORMAT, chunk.stride, plugin.gpu is None, chunk.block_ids.tolist()]
     facts += [model.digest for model in job.models]
@@ -98,42 +97,20 @@ def work_on(plugin_name: str, chunk: Chunk, stored: frozenset[str]) -> Outcome:
 
     pictures = [picture("after", pixels, chunk.bounds, job.picture_m)]
     if job.before:
-        earlier, _ = read_what_can_be(job.before, chunk.bounds)
+        earlier = _read(job.before, chunk.bounds)
         pictures.append(picture("before", earlier, chunk.bounds, job.picture_m))
     encoded = None if key in stored else encode_chunk(chunk, pixels, plugin.encoder())
     return Outcome(key, encoded, unreadable_m2, [item for item in pictures if item])
 
 
-def _opens(path: str) -> bool:
-    with suppress(RasterioError), opened(path):
-        return True
-    return False
-
-
-def read_what_can_be(imagery: Imagery, bounds: Bounds) -> tuple[Pixels, float]:
-    """Read a square, leaving out the parts that stay unreadable. Returns their area too."""
-    paths = [s.path for s in imagery.scenes if s.outline.intersects(shapely.box(*bounds))]
-    with suppress(RasterioError):
-        return patiently(" ".join(paths), read_pixels, imagery, bounds), 0.0
-    # Raised outside any handler: GDAL's errors cannot be pickled, and would spoil this one too.
-    for path in filterfalse(_opens, paths):
-        raise ClusterError(
-            f"{file_name(path)}: a worker cannot open it. Every worker needs the image under the "
-            "same path or URL; once it has, run the same command to go on."
-        )
-    west, _, east, north = bounds
-    size, lost = round((east - west) / PIXEL_M), 0.0
-    pixels = Pixels(np.zeros((size, size, 3), np.uint8), np.zeros((size, size), bool))
-    for row, column in product(range(0, size, WINDOW_PX), repeat=2):
-        bottom, right = min(row + WINDOW_PX, size), min(column + WINDOW_PX, size)
-        square = (
-            west + column * PIXEL_M,
-            north - bottom * PIXEL_M,
-            west + right * PIXEL_M,
-            north - row * PIXEL_M,
-        )
-        part, unread_m2 = read_sound_scenes(imagery, square)
-        cut = np.s_[row:bottom, column:right]
-        pixels.rgb[cut], pixels.valid[cut] = part.rgb, part.valid
-        lost += unread_m2
-    return pixels, lost
+def _read(imagery: Imagery, bounds: Bounds) -> Pixels:
+    """Read a chunk. A spoilt part of a file is only unseen, but a missing file stops the run."""
+    pixels = read_pixels(imagery, bounds, patient=True)
+    if pixels.unreadable.any():
+        for scene in imagery.scenes:
+            if scene.outline.intersects(shapely.box(*bounds)) and not can_open(scene):
+                raise ClusterError(
+                    f"{file_name(scene.path)}: a worker cannot open it. Every worker needs the "
+                    "image under the same path or URL; once it has, run the same command to go on."
+                )
+    return pixels

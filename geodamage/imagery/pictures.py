@@ -12,7 +12,8 @@ from PIL import Image
 
 from geodamage.classes import PIXEL_M
 from geodamage.files import replacing
-from geodamage.imagery.reader import Bounds, Pixels
+from geodamage.imagery.raster import Bounds
+from geodamage.imagery.reader import Pixels
 
 QUALITY = 66
 

@@ -1,15 +1,12 @@
-"""Reading again after a failure: later, or from another scene."""
+"""Reading again after a failure: for a while, as disks and servers recover."""
 
 import time
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-import numpy as np
-import shapely
 from rasterio.errors import RasterioError
 
-from geodamage.classes import PIXEL_M
-from geodamage.imagery.reader import Bounds, Imagery, Pixels, is_remote, read_pixels
+from geodamage.imagery.raster import is_remote
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,20 +23,3 @@ def patiently(path: str, read: Callable[P, T], *args: P.args, **kwargs: P.kwargs
                 raise
             time.sleep(wait)
     return read(*args, **kwargs)
-
-
-def read_sound_scenes(imagery: Imagery, bounds: Bounds) -> tuple[Pixels, float]:
-    """Read the scenes that can be read here. Returns too the area that the others leave unseen."""
-    pixels, failed = read_pixels(Imagery((), imagery.crs), bounds), []
-    for scene in imagery.scenes:
-        try:
-            part = read_pixels(Imagery((scene,), imagery.crs), bounds)
-        except RasterioError:
-            failed.append(scene.outline)
-            continue
-        rgb = np.where(pixels.valid[..., None], pixels.rgb, part.rgb)
-        pixels = Pixels(rgb, pixels.valid | part.valid)
-        if pixels.valid.all():
-            break
-    unread = shapely.union_all(failed).intersection(shapely.box(*bounds))
-    return pixels, min(unread.area, float((~pixels.valid).sum()) * PIXEL_M**2)

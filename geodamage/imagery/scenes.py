@@ -1,4 +1,4 @@
-"""Opening imagery: check each file, and settle its place, bands, stretch and collar."""
+"""Opening imagery: check each file, and settle its place, bands and collar."""
 
 import hashlib
 from collections.abc import Sequence
@@ -17,8 +17,11 @@ from rasterio.windows import Window
 
 from geodamage.errors import InputError
 from geodamage.imagery.collars import outline_and_collar
+from geodamage.imagery.deliveries import Sample, deliveries
+from geodamage.imagery.detail import is_spoilt
 from geodamage.imagery.gaps import black_or_white, read_shown
-from geodamage.imagery.reader import Imagery, Scene, Stretch, file_name, is_remote, opened
+from geodamage.imagery.raster import Scene, file_name, is_remote, opened
+from geodamage.imagery.reader import Imagery
 from geodamage.imagery.retry import patiently
 from geodamage.layers.crs import metric_crs, stated_crs
 from geodamage.limits import AREA_KM2, COARSEST_PIXEL_M
@@ -37,23 +40,23 @@ def open_imagery(
 
     With whole, a scene too large to map whole is refused before any pixel is read.
     """
-    scenes = []
+    samples: dict[Scene, Sample] = {}
     for path in map(str, paths):
         if not is_remote(path):
             if not Path(path).exists():
                 raise InputError(f"{path}: no such file. Check the path.")
             path = str(Path(path).resolve())  # workers have their own current folder
         try:
-            scene, crs = patiently(path, _open_scene, path, bands, assume_crs, crs, whole)
+            scene, sample, crs = patiently(path, _open_scene, path, bands, assume_crs, crs, whole)
         except RasterioError as error:
             cure = "Check the address and the server" if is_remote(path) else "Copy it again"
             raise InputError(
                 f"{file_name(path)}: cannot be read as an image. {cure}, or give a GeoTIFF."
             ) from error
-        scenes.append(scene)
+        samples[scene] = sample
     if crs is None:
         raise InputError("No image was given. Name at least one.")
-    return Imagery(tuple(scenes), crs)
+    return Imagery(deliveries(samples, crs), crs)
 
 
 def is_placed(path: str) -> bool:
@@ -72,7 +75,7 @@ def check_area(name: str, area_m2: float) -> None:
 
 def _open_scene(
     path: str, bands: Sequence[int] | None, assume_crs: str | None, crs: str | None, whole: bool
-) -> tuple[Scene, str]:
+) -> tuple[Scene, Sample, str]:
     name = file_name(path)
     with opened(path) as source:
         if source.transform.is_identity:
@@ -102,7 +105,6 @@ def _open_scene(
             check_area(name, source.width * source.height * pixel_m**2)
         chosen = _colour_bands(name, source, bands)
         sample = _sample(name, source, chosen, pixel_m)
-        plain = source.dtypes[0] == "uint8"
         outline, collar = (
             shape if shape.is_empty else shapely.make_valid(placed(shape).to_crs(crs).iloc[0])
             for shape in outline_and_collar(source, chosen, pixel_m) or (frame, shapely.Polygon())
@@ -111,13 +113,15 @@ def _open_scene(
             path=path,
             crs=own_crs,
             bands=chosen,
-            stretch=None if plain else _stretch(sample),
+            dtype=source.dtypes[0],
+            stretch=None,  # set once the rest of its delivery is known
             pixel_m=float(pixel_m),
+            spoilt=is_spoilt(source, chosen[1], pixel_m),
             outline=outline.simplify(0.01),
             collar=collar,
             fingerprint=hashlib.sha256(sample.tobytes()).hexdigest()[:12],
         )
-    return scene, crs
+    return scene, sample, crs
 
 
 def _colour_bands(name: str, source: DatasetReader, given: Sequence[int] | None) -> tuple[int, ...]:
@@ -159,21 +163,3 @@ def _sample(
     if not found and source.dtypes[0] != "uint8":
         raise InputError(f"{name}: no ground can be read in it. Copy or export it again.")
     return np.concatenate([np.zeros((3, 0), np.float32), *found], axis=1)
-
-
-def _without_fill(sample: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Drop an extreme value that lies far from all others. Saturated roofs lie next to them."""
-    inner = sample[(sample > sample.min()) & (sample < sample.max())]
-    if not inner.size:
-        return sample
-    margin = np.ptp(inner) / 10
-    ground = ((sample >= inner.min() - margin) & (sample <= inner.max() + margin)).all(0)
-    return sample[:, ground] if ground.any() else sample
-
-
-def _stretch(sample: NDArray[np.float32]) -> Stretch:
-    """Stretch each band between its extremes, and lift the middle tones of a dark scene."""
-    low, middle, high = np.percentile(_without_fill(sample), [0.01, 50, 99.8], axis=1)
-    high = np.maximum(high, low + 1e-6)
-    grey = np.mean((middle - low) / (high - low)).clip(0.05, 0.3)
-    return Stretch(tuple(low.tolist()), tuple(high.tolist()), float(np.log(0.3) / np.log(grey)))

@@ -14,7 +14,7 @@ from pyproj import Proj
 from geodamage.assess.damage_map import DamageMap
 from geodamage.classes import NOT_ASSESSED
 from geodamage.imagery.pictures import Picture
-from geodamage.imagery.reader import Bounds
+from geodamage.imagery.raster import Bounds
 from geodamage.outputs.overview import Overview, records
 from geodamage.outputs.rendering import render
 

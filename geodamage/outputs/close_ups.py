@@ -3,7 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from rasterio.errors import RasterioError
 
 from geodamage.classes import PIXEL_M
 from geodamage.imagery.pictures import Picture, picture
@@ -26,10 +25,7 @@ def close_ups(
         reach = np.ceil(max(np.subtract(bounds[2:], bounds[:2])) / 2) + MARGIN_M
         west, south, east, north = np.r_[centre - reach, centre + reach].tolist()
         pixel_m = PIXEL_M * max(1, reach / WIDEST_M)
-        try:
-            pixels = read_pixels(imagery, (west, south, east, north), pixel_m)
-        except RasterioError:  # the overview shows this block, if less sharply
-            return None
+        pixels = read_pixels(imagery, (west, south, east, north), pixel_m)
         return picture("after", pixels, (west, south, east, north))
 
     with ThreadPoolExecutor(2) as pool:

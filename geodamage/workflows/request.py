@@ -8,7 +8,7 @@ from typing import Literal
 from geodamage.assess.settings import Settings
 from geodamage.classes import WINDOW_PX
 from geodamage.errors import InputError
-from geodamage.imagery.reader import file_name
+from geodamage.imagery.raster import file_name
 from geodamage.layers.vectors import (
     Source,
     source_name,

@@ -16,7 +16,8 @@ from scipy import ndimage
 
 from geodamage.classes import CELL_M, CELL_PX, COVER, PIXEL_M
 from geodamage.errors import InputError
-from geodamage.imagery.reader import Bounds, Imagery, Pixels, read_pixels
+from geodamage.imagery.raster import Bounds
+from geodamage.imagery.reader import Imagery, Pixels, read_pixels
 from geodamage.imagery.scenes import open_imagery
 from geodamage.toml_file import Located, Table, checked, read_toml
 

@@ -13,8 +13,7 @@ from rasterio.transform import from_origin
 
 from geodamage.classes import BACKGROUND, GRADES, NO_BUILDINGS, PIXEL_M, WINDOW_M
 from geodamage.errors import InputError
-from geodamage.imagery.reader import Imagery
-from geodamage.imagery.retry import read_sound_scenes
+from geodamage.imagery.reader import Imagery, read_pixels
 from geodamage.training.data.splitting import split_by_ground
 
 # A tile stands for its block only if it holds this share of it, or this much ground.
@@ -67,8 +66,8 @@ def choose_samples(
 
 def cut_sample(imagery: Imagery, west: float, north: float, tile: object) -> Image.Image:
     """Return the whole window, with the tile's mask as its alpha channel."""
-    pixels, unread_m2 = read_sound_scenes(imagery, (west, north - WINDOW_M, west + WINDOW_M, north))
-    if unread_m2:
+    pixels = read_pixels(imagery, (west, north - WINDOW_M, west + WINDOW_M, north))
+    if pixels.unreadable.any():
         raise InputError("This part of the imagery cannot be read. Copy the files again.")
     inside = geometry_mask(
         [tile], pixels.valid.shape, from_origin(west, north, PIXEL_M, PIXEL_M), invert=True

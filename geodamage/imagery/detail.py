@@ -1,0 +1,108 @@
+"""How much detail an image really holds, whatever its pixel size says.
+
+Rubble is told from a roof by its texture at about 3 m. An image that has lost that shows ruins as
+smooth roofs, so it must count as unseen.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from rasterio import DatasetReader
+from rasterio.errors import RasterioError
+from rasterio.windows import Window
+from scipy import fft, ndimage
+
+from geodamage.classes import PIXEL_M, WINDOW_PX
+from geodamage.limits import COARSEST_PIXEL_M
+
+SQUARE_PX = WINDOW_PX // 2
+TEXTURE_M, EDGES_M, SHAPES_M = (2.6, 3.4), (4.5, 6.5), (8, 20)  # wavelengths
+# Power of texture over that of edges: towns at 0.5 m give 0.11 to 0.34, sharp pixels of 1.5 m give
+# 0.05 to 0.10, those of 2 m give 0.03 to 0.045, and noise with nothing under it gives 1.
+SOFTEST, NOISIEST = 0.048, 0.75
+# Texture over shapes. One square varies too much for the first measure, so this one is laxer.
+SOFTEST_SQUARE, SOFTEST_BESIDE_BLUR = 0.001, 0.003
+PLAIN = 0.03  # of a delivery's usual power of shapes; water and fields have no detail to lose
+
+PATCH_PX, JPEG_BLOCK_PX = 192, 8
+BLOCKIEST = 1.8  # steps at the borders of JPEG's blocks, over those inside them
+
+
+@dataclass(frozen=True)
+class Detail:
+    """What a sample of a delivery's windows says of the whole."""
+
+    lost: bool = False
+    shapes: float = 0.0  # the mean power at the size of buildings
+
+
+def usual_detail(windows: list[NDArray[np.uint8]]) -> Detail:
+    """Judge a delivery. Summing the power lets its buildings outweigh its sea and cloud."""
+    powers = np.array([_powers(window) for window in windows]).reshape(-1, 3)
+    powers = powers[powers.any(1)]
+    if not len(powers):
+        return Detail()
+    texture, edges, shapes = powers.mean(0).tolist()
+    sharp = SOFTEST * edges < texture < NOISIEST * edges and texture > SOFTEST_SQUARE * shapes
+    return Detail(not sharp, shapes)
+
+
+def blurred_squares(layers: NDArray[np.uint8], usual: Detail) -> NDArray[np.bool_]:
+    """Find the squares that show shapes but no texture. Each also depends on its neighbours."""
+    texture, _, shapes = np.moveaxis(_powers(layers), -1, 0)
+    smooth = (shapes > PLAIN * usual.shapes) & (texture < SOFTEST_SQUARE * shapes)
+    amid_blur = ndimage.convolve(smooth.astype(int), np.ones((3, 3), int), mode="constant") >= 3
+    return np.asarray(smooth | amid_blur & (texture < SOFTEST_BESIDE_BLUR * shapes) | usual.lost)
+
+
+def _powers(layers: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """Return each square's power of texture, edges and shapes. A gap's edge would pass for all
+    three, so a square with one gets 0."""
+    side = SQUARE_PX
+    _, green, _, valid = sliding_window_view(layers, (side, side), (1, 2))[:, ::side, ::side]
+    whole = valid.all((2, 3))
+    squares = green[whole].astype(np.float32)
+    squares -= squares.mean((1, 2), keepdims=True)
+    squares *= np.outer(np.hanning(side), np.hanning(side)).astype(np.float32)
+    spectra = fft.rfft2(squares)
+    frequency = np.hypot(fft.fftfreq(side, PIXEL_M)[:, None], fft.rfftfreq(side, PIXEL_M))
+    powers = np.zeros((*whole.shape, 3), np.float32)
+    for index, (shortest, longest) in enumerate([TEXTURE_M, EDGES_M, SHAPES_M]):
+        band = (frequency > 1 / longest) & (frequency < 1 / shortest)
+        powers[whole, index] = (np.abs(spectra[:, band]) ** 2).mean(1)
+    return powers
+
+
+def is_spoilt(source: DatasetReader, band: int, pixel_m: float) -> bool:
+    """Find false detail in a file's own pixels: the edges of JPEG's blocks, or of coarse pixels
+    that were only repeated. Both would pass for texture."""
+    steps = _steps(source, band)
+    if not steps.any():
+        return False
+    changing = (steps > steps.mean(1, keepdims=True) / 4).mean()
+    if pixel_m / changing > COARSEST_PIXEL_M:
+        return True
+    by_place = np.sort(steps.reshape(-1, JPEG_BLOCK_PX).mean(0))
+    visible = JPEG_BLOCK_PX * pixel_m > COARSEST_PIXEL_M  # smaller blocks are averaged away
+    return bool(visible and by_place[-1] > BLOCKIEST * by_place[-2])
+
+
+def _steps(source: DatasetReader, band: int) -> NDArray[np.float64]:
+    """Return the mean step between neighbouring columns, for the richer of some patches."""
+    found = []
+    room = np.subtract(source.shape, PATCH_PX + 1)
+    for share in product((0.2, 0.5, 0.8), repeat=2) if room.min() >= 0 else ():
+        top, left = room * share // JPEG_BLOCK_PX * JPEG_BLOCK_PX
+        with suppress(RasterioError):  # unreadable parts are reported when they are mapped
+            values = source.read(band, window=Window(left, top, PATCH_PX + 1, PATCH_PX))
+            found.append(np.abs(np.diff(values.astype(np.float64))).mean(0))
+    steps = np.array(found).reshape(-1, PATCH_PX)
+    # A patch that holds the edge of a gap, or is in part blank, is uneven from side to side.
+    parts = steps.reshape(len(steps), 4, PATCH_PX // 4).mean(2)
+    steps = steps[parts.min(1) > parts.max(1) / 3]
+    richness = steps.mean(1)
+    return np.asarray(steps[richness >= richness.max(initial=0) / 2])

@@ -1,0 +1,125 @@
+"""Levelling: taking haze, exposure and colour cast out of an image, before anything sees it.
+
+Each band's black and white points are set at the corners of the windows, from the four windows
+that meet there, and joined smoothly. They depend on the ground alone, and not on how it is read.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from geodamage.classes import CELL_M, WINDOW_M, WINDOW_PX
+from geodamage.imagery.raster import Bounds, Layers
+from geodamage.imagery.stretch import LEAST_CONTRAST
+
+Values = NDArray[np.float32]
+BLACK, MIDDLE, WHITE = 0.01, 0.5, 0.99  # shares of a window's pixels
+FEWEST_PIXELS = 100  # of those sampled in a window, for it to have tones of its own
+SAMPLE_STEP = 4  # pixels
+LEAST_SPAN = 0.6  # of the delivery's, or sea, snow and fields would be stretched into texture
+MIDDLE_GREY, GAMMAS = 0.42, (0.7, 1.6)
+FOOT, HEAD = 0.02, 0.96  # where black and white land, which leaves room for what lies beyond
+STEPS = 1024  # in the tone curve
+
+
+@dataclass(frozen=True)
+class Tones:
+    """What is usual in the richer windows of a delivery. Triples are red, green and blue."""
+
+    white: tuple[float, ...] = (255, 255, 255)
+    span: tuple[float, ...] = (255, 255, 255)  # from black to white
+    gamma: float = 1.0  # brings the middle tones to a common grey
+
+
+def window_tones(layers: Layers) -> Values:
+    """Return a window's black, middle and white for each band, or NaN if it shows too little."""
+    sampled = layers[:, ::SAMPLE_STEP, ::SAMPLE_STEP]
+    values = np.sort(sampled[:3, sampled[3] > 0], axis=1, kind="stable")
+    if values.shape[1] < FEWEST_PIXELS:
+        return np.full((3, 3), np.nan, np.float32)
+    ranks = np.multiply([BLACK, MIDDLE, WHITE], values.shape[1]).astype(int)
+    return values[:, ranks].T.astype(np.float32)
+
+
+def usual_tones(windows: list[Layers]) -> Tones:
+    """Sum up a sample of a delivery's windows."""
+    tones = np.array([window_tones(window) for window in windows]).reshape(-1, 3, 3)
+    tones = tones[np.isfinite(tones).all((1, 2))]
+    if not len(tones):
+        return Tones()
+    contrast = (tones[:, 2] - tones[:, 0]).sum(1)
+    # Buildings have more contrast than the land around them, and are what must look right.
+    black, middle, white = tones[contrast >= np.median(contrast)].transpose(1, 0, 2)
+    span = np.maximum(white - black, 1)
+    grey = np.median((middle - black) / span).clip(0.01, 0.99)
+    gamma = np.clip(np.log(MIDDLE_GREY) / np.log(grey), *GAMMAS)
+    return Tones(
+        tuple(np.median(white, 0).tolist()), tuple(np.median(span, 0).tolist()), float(gamma)
+    )
+
+
+def surroundings(bounds: Bounds) -> Bounds:
+    """Return the whole windows that set a rectangle's levels.
+
+    >>> surroundings((0, 100, 112, 200))
+    (-112.0, -112.0, 224.0, 336.0)
+    """
+    first, last = np.divide([bounds[:2], bounds[2:]], WINDOW_M)
+    west, south, east, north = (np.r_[np.floor(first) - 1, np.ceil(last) + 1] * WINDOW_M).tolist()
+    return west, south, east, north
+
+
+def corner_levels(layers: Layers, usual: Tones) -> tuple[Values, Values]:
+    """Return the black point and the span, (3, rows, columns), where four whole windows meet."""
+    windows = sliding_window_view(layers, (4, WINDOW_PX, WINDOW_PX))[0, ::WINDOW_PX, ::WINDOW_PX]
+    tones = np.array([[window_tones(window) for window in row] for row in windows])
+    fours = sliding_window_view(tones, (2, 2), (0, 1))
+    black = np.nan_to_num(np.fmin.reduce(fours[:, :, 0], axis=(3, 4)))
+    white = np.nan_to_num(np.fmax.reduce(fours[:, :, 2], axis=(3, 4)), nan=255)
+
+    span = np.maximum(white - black, np.multiply(usual.span, LEAST_SPAN))
+    contrast = span.mean(-1, keepdims=True) / np.maximum(white.mean(-1, keepdims=True), 1)
+    span *= np.maximum(1, LEAST_CONTRAST / contrast)
+    # A span that was widened grows towards the usual white first, and then downwards. Thus dark
+    # ground stays dark, and cloud stays white.
+    white = np.maximum(white, np.minimum(black + span, usual.white))
+    black, span = (np.moveaxis(a, -1, 0).astype(np.float32) for a in (white - span, span))
+    return black, span
+
+
+def levelled(layers: Layers, bounds: Bounds, around: Layers, usual: Tones) -> NDArray[np.uint8]:
+    """Return (rows, columns, 3) levelled pixels. `around` shows the surroundings of the bounds."""
+    black, span = corner_levels(around, usual)
+    gain = (HEAD - FOOT) * STEPS / span
+    offset = FOOT * STEPS - black * gain
+    rows, columns = _places(bounds, layers.shape[1:])
+    curve = (255 * np.linspace(0, 1, STEPS + 1) ** usual.gamma + 0.5).astype(np.uint8)
+
+    # Levels are worked out once a cell, and a few rows at a time to stay in cache.
+    distinct_rows, starts = np.unique(rows, return_index=True)
+    distinct_columns, widths = np.unique(columns, return_counts=True)
+    places = np.meshgrid(distinct_rows, distinct_columns, indexing="ij")
+    gains, offsets = (
+        np.array([ndimage.map_coordinates(band, places, order=1, mode="nearest") for band in field])
+        for field in (gain, offset)
+    )
+    rgb = np.empty((*layers.shape[1:], 3), np.uint8)
+    for row, (top, bottom) in enumerate(zip(starts, [*starts[1:], len(rows)], strict=True)):
+        steps = layers[:3, top:bottom] * gains[:, row, None].repeat(widths, -1)
+        steps += offsets[:, row, None].repeat(widths, -1)
+        for band, values in enumerate(curve.take(steps.astype(np.intp), mode="clip")):
+            rgb[top:bottom, :, band] = values * layers[3, top:bottom]
+    return rgb
+
+
+def _places(bounds: Bounds, shape: tuple[int, ...]) -> tuple[NDArray[np.float64], ...]:
+    """Place the cell of each row and column among the corners, counted from the north-west one."""
+    west, south, east, north = bounds
+    outer_west, _, _, outer_north = surroundings(bounds)
+    down = outer_north - north + (np.arange(shape[0]) + 0.5) * (north - south) / shape[0]
+    across = west - outer_west + (np.arange(shape[1]) + 0.5) * (east - west) / shape[1]
+    rows, columns = ((metres // CELL_M + 0.5) * CELL_M / WINDOW_M - 1 for metres in (down, across))
+    return rows, columns

@@ -1,0 +1,106 @@
+"""The files of one delivery as one picture, with what cannot be read left out."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from rasterio.errors import RasterioError
+from rasterio.features import geometry_mask
+from rasterio.transform import from_origin
+
+from geodamage.classes import PIXEL_M, WINDOW_PX
+from geodamage.imagery.raster import Bounds, Layers, Scene, opened, read_layers, shape_of
+from geodamage.imagery.retry import patiently
+
+
+@dataclass(frozen=True)
+class Mosaic:
+    """A rectangle of ground in the files' own tones."""
+
+    bounds: Bounds
+    pixel_m: float
+    layers: Layers
+    spoilt: NDArray[np.bool_]  # from a file whose detail is false
+    unreadable: NDArray[np.bool_]  # where a file failed; a later one may have filled in
+
+    @classmethod
+    def blank(cls, bounds: Bounds, pixel_m: float) -> "Mosaic":
+        shape = shape_of(bounds, pixel_m)
+        layers = np.zeros((4, *shape), np.uint8)
+        return cls(bounds, pixel_m, layers, np.zeros(shape, bool), np.zeros(shape, bool))
+
+    def lacks(self, scene: Scene) -> bool:
+        """Say whether the scene could add to it."""
+        return bool(
+            scene.outline.intersects(shapely.box(*self.bounds)) and not self.layers[3].all()
+        )
+
+    def fill(self, layers: Layers, scene: Scene) -> None:
+        """Take a scene's pixels where there are none yet."""
+        fresh = layers[3] > self.layers[3]
+        self.layers[:] += layers * fresh
+        self.spoilt[:] |= fresh & scene.spoilt
+
+    def windows(self) -> list["Mosaic"]:
+        """Return views of its parts, each a window's pixels wide."""
+        west, _, _, north = self.bounds
+        parts = []
+        for top, left in product(*(range(0, size, WINDOW_PX) for size in self.spoilt.shape)):
+            cut = np.s_[top : top + WINDOW_PX, left : left + WINDOW_PX]
+            height, width = np.multiply(self.spoilt[cut].shape, self.pixel_m).tolist()
+            x, y = west + left * self.pixel_m, north - top * self.pixel_m
+            arrays = self.layers[:, *cut], self.spoilt[cut], self.unreadable[cut]
+            parts.append(Mosaic((x, y - height, x + width, y), self.pixel_m, *arrays))
+        return parts
+
+
+def read_mosaics(
+    scenes: Sequence[Scene],
+    crs: str,
+    rectangles: Sequence[Bounds],
+    pixel_m: float = PIXEL_M,
+    patient: bool = False,
+) -> list[Mosaic]:
+    """Read rectangles, with one opening of each file. Where files overlap, the first wins.
+
+    With patient, a read that fails is tried again for a while before its ground is given up.
+    """
+    mosaics = [Mosaic.blank(bounds, pixel_m) for bounds in rectangles]
+    for scene in scenes:
+        try:
+            if patient:
+                patiently(scene.path, _fill, mosaics, scene, crs)
+            else:
+                _fill(mosaics, scene, crs)
+        except RasterioError:
+            _salvage([part for mosaic in mosaics for part in mosaic.windows()], scene, crs)
+    return mosaics
+
+
+def can_open(scene: Scene) -> bool:
+    with suppress(RasterioError), opened(scene.path):
+        return True
+    return False
+
+
+def _fill(mosaics: Sequence[Mosaic], scene: Scene, crs: str) -> None:
+    if lacking := [mosaic for mosaic in mosaics if mosaic.lacks(scene)]:
+        with opened(scene.path) as source:
+            for mosaic in lacking:
+                mosaic.fill(read_layers(source, scene, crs, mosaic.bounds, mosaic.pixel_m), scene)
+
+
+def _salvage(parts: Sequence[Mosaic], scene: Scene, crs: str) -> None:
+    """Read the parts one by one, and mark those that fail."""
+    opens = can_open(scene)
+    for part in parts:
+        with suppress(RasterioError):
+            if opens:
+                _fill([part], scene, crs)
+                continue
+        grid = from_origin(part.bounds[0], part.bounds[3], part.pixel_m, part.pixel_m)
+        part.unreadable[:] |= geometry_mask([scene.outline], part.spoilt.shape, grid, invert=True)

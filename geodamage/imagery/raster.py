@@ -1,0 +1,192 @@
+"""One georeferenced file as 8-bit RGB on a metric grid, with a mask, in its own tones."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import product
+from pathlib import PurePath
+from urllib.parse import urlsplit
+
+import numpy as np
+import rasterio
+import shapely
+from numpy.typing import NDArray
+from rasterio.crs import CRS
+from rasterio.enums import ColorInterp, Resampling
+from rasterio.errors import NotGeoreferencedWarning
+from rasterio.features import geometry_mask
+from rasterio.transform import Affine, from_origin
+from rasterio.vrt import WarpedVRT
+from rasterio.warp import reproject, transform
+from rasterio.windows import Window
+
+from geodamage.classes import PIXEL_M
+from geodamage.imagery.gaps import flat_fill, read_shown
+from geodamage.imagery.jpeg import sound_jpeg
+from geodamage.imagery.stretch import Stretch
+
+Bounds = tuple[float, float, float, float]  # west, south, east, north
+Layers = NDArray[np.uint8]  # red, green, blue and alpha
+Corner = NDArray[np.int64]  # a row and a column of a file
+PART_PX = 896  # warped at a time, which bounds memory
+KERNEL_PX = 6  # read beyond a part, for the resampling kernel
+
+GDAL_SETTINGS = {
+    "GDAL_CACHEMAX": 64_000_000,  # its default is a twentieth of the machine, in every worker
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": True,  # or a truncated JPEG reads as grey ground
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,  # or a truncated PNG reads as noise
+    # A local VRT can name URLs too.
+    "GDAL_HTTP_TIMEOUT": 60,
+    "CPL_VSIL_CURL_NON_CACHED": "/vsicurl/",  # or one failed request is remembered as the answer
+}
+REMOTE_SETTINGS = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"}
+
+# An unplaced image is refused in our own words. Set once, as threads undo each other's filters.
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio")
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One image file and how to read it. Holds no open handle, so it can travel to a worker."""
+
+    path: str
+    crs: str
+    bands: tuple[int, ...]  # red, green, blue, counted from 1
+    dtype: str
+    stretch: Stretch | None  # None for 8 bits
+    pixel_m: float
+    spoilt: bool  # by compression, or by pixels that were only repeated
+    outline: shapely.Geometry  # around the pixels that show ground, in the imagery's CRS
+    collar: shapely.Geometry  # blank margins, tagged or not
+    fingerprint: str  # tells this picture from others, wherever it is stored
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path
+
+
+def file_name(path: str) -> str:
+    """Name a file without its folders, or the passwords and tokens that a URL can hold."""
+    return PurePath(urlsplit(path).path if is_remote(path) else path).name
+
+
+@contextmanager
+def opened(path: str) -> Iterator[rasterio.DatasetReader]:
+    settings = GDAL_SETTINGS | (REMOTE_SETTINGS if is_remote(path) else {})
+    with rasterio.Env(**settings), rasterio.open(path) as source:
+        if source.transform.is_identity and source.gcps[0]:
+            # Warping follows control points only where GDAL chooses the grid itself.
+            alpha = ColorInterp.alpha not in source.colorinterp
+            with WarpedVRT(
+                source, resampling=Resampling.cubic, add_alpha=alpha, init_dest_nodata=False
+            ) as rectified:
+                yield rectified
+        else:
+            yield source
+
+
+def read_layers(
+    source: rasterio.DatasetReader, scene: Scene, crs: str, bounds: Bounds, pixel_m: float
+) -> Layers:
+    """Read a rectangle, which may reach past the scene. Raises RasterioError if a read fails.
+
+    Alpha is 1 where there is ground to see. Elsewhere every layer is 0.
+    """
+    grid, shape = from_origin(bounds[0], bounds[3], pixel_m, pixel_m), shape_of(bounds, pixel_m)
+    with sound_jpeg():
+        layers = _resampled(source, scene, crs, grid, shape)
+    valid = (layers[3] > 127) & ~flat_fill(layers, pixel_m)
+    box = shapely.box(*bounds)
+    if scene.collar.intersects(box):
+        collar = shapely.clip_by_rect(scene.collar, *box.buffer(9).bounds)
+        valid &= geometry_mask([collar], shape, grid)
+    layers[3] = 1
+    layers *= valid
+    return layers
+
+
+def shape_of(bounds: Bounds, pixel_m: float = PIXEL_M) -> tuple[int, int]:
+    """Return the rows and columns of a rectangle."""
+    west, south, east, north = bounds
+    return round((north - south) / pixel_m), round((east - west) / pixel_m)
+
+
+def _resampled(
+    source: rasterio.DatasetReader, scene: Scene, crs: str, grid: Affine, shape: tuple[int, int]
+) -> Layers:
+    layers = np.zeros((4, *shape), np.uint8)
+    a, b, _, d, e, _ = source.transform[:6]
+    # Pixels that already have the right size and direction are not resampled, which would blur.
+    same = scene.crs == crs and np.allclose([a, b, d, abs(e)], [grid.a, 0, 0, grid.a])
+    if same and e < 0:
+        _copy(source, scene, grid, layers)
+        return layers
+    for top, left in product(range(0, shape[0], PART_PX), range(0, shape[1], PART_PX)):
+        part = layers[:, top : top + PART_PX, left : left + PART_PX]
+        resampling = Resampling.nearest if same else Resampling.cubic
+        _warp(source, scene, crs, grid * Affine.translation(left, top), part, resampling)
+    return layers
+
+
+def _copy(source: rasterio.DatasetReader, scene: Scene, grid: Affine, layers: Layers) -> None:
+    """Do what a nearest-neighbour warp would, several times faster."""
+    start = np.floor(~source.transform * (grid * (0.5, 0.5))).astype(int)[::-1]
+    first, last = np.clip([start, start + layers.shape[1:]], 0, source.shape)
+    if (last > first).all():
+        layers[:, *map(slice, first - start, last - start)] = _layers(source, scene, first, last)
+
+
+def _warp(
+    source: rasterio.DatasetReader,
+    scene: Scene,
+    crs: str,
+    grid: Affine,
+    layers: Layers,
+    resampling: Resampling,
+) -> None:
+    # Fine imagery is first averaged by a power of two, which its overviews may hold already.
+    shrink = 2 ** max(0, int(np.log2(grid.a * 1.01 / scene.pixel_m)))
+    corners = grid * (
+        np.array([[0, 0, 1, 1], [0, 1, 0, 1]]) * np.array(layers.shape[:0:-1])[:, None]
+    )
+    x, y = np.array(transform(crs, scene.crs, *corners))
+    if CRS.from_user_input(scene.crs).is_geographic:  # a scene may run on past 180 degrees
+        x += 360 * np.round((source.transform.c - x) / 360)
+    cells = np.array(~source.transform * (x, y))[::-1] / shrink
+    reach = np.array([cells.min(1) - KERNEL_PX, cells.max(1) + KERNEL_PX]).astype(int) * shrink
+    first, last = np.clip(reach, 0, source.shape)
+    if (last > first).all():
+        read = _layers(source, scene, first, last, shrink)
+        steps = ((last - first) / read.shape[1:])[::-1]
+        # Left to GDAL, the kernel's width would depend on how much of the scene is in view.
+        scale = min(1, scene.pixel_m * shrink / grid.a)
+        layers[:] = reproject(
+            read,
+            np.zeros_like(layers),
+            source.transform * Affine.translation(*first[::-1]) * Affine.scale(*steps),
+            src_crs=scene.crs,
+            dst_transform=grid,
+            dst_crs=crs,
+            src_alpha=4,
+            dst_alpha=4,
+            resampling=resampling,
+            XSCALE=scale,
+            YSCALE=scale,
+        )[0]
+
+
+def _layers(
+    source: rasterio.DatasetReader, scene: Scene, first: Corner, last: Corner, shrink: int = 1
+) -> Layers:
+    values, shown = read_shown(
+        source,
+        scene.bands,
+        scene.pixel_m * shrink,
+        window=Window(*first[::-1], *(last - first)[::-1]),
+        out_shape=tuple(-((first - last) // shrink)),
+        resampling=Resampling.average,
+    )
+    if scene.stretch:
+        values, shown = scene.stretch(values), shown & ~scene.stretch.is_fill(values)
+    return np.concatenate([values, shown[None] * np.uint8(255)])

@@ -1,0 +1,148 @@
+"""Haze, exposure and cuts change nothing; cloud stays cloud; ground without detail is unseen."""
+
+import io
+
+import geopandas as gpd
+import numpy as np
+import pytest
+from helpers import BUILDINGS, ORTHO, TOWN, layer, read_image, write_image
+from hypothesis import given
+from hypothesis import strategies as st
+from imagery_forms import coarser
+from PIL import Image, ImageFilter
+from rasterio.features import rasterize
+from rasterio.transform import Affine
+from scipy import ndimage
+
+from geodamage.imagery.reader import read_pixels
+from geodamage.imagery.scenes import open_imagery
+
+AIRLIGHT = np.array([150, 170, 190])[:, None, None]
+TONES = {
+    "haze": lambda rgb: rgb * 0.3 + AIRLIGHT * 0.7,
+    "uneven haze": lambda rgb: AIRLIGHT + (rgb - AIRLIGHT) * np.linspace(0.9, 0.4, rgb.shape[2]),
+    "dark": lambda rgb: rgb * 0.2,
+    "blue": lambda rgb: rgb * np.array([0.6, 0.8, 1])[:, None, None],
+    "washed out": lambda rgb: 255 * (rgb / 255) ** 0.5,
+}
+
+
+def compressed(image):
+    image.save(saved := io.BytesIO(), "JPEG", quality=5)
+    return Image.open(saved)
+
+
+LOSSES = {
+    "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(2)),
+    "enlarged": lambda image: image.reduce(5).resize(image.size),
+    "repeated": lambda image: image.reduce(4).resize(image.size, Image.Resampling.NEAREST),
+    "compressed": compressed,
+}
+
+
+def read(*paths):
+    return read_pixels(open_imagery(paths), open_imagery([ORTHO]).outline.bounds)
+
+
+def through_pillow(pixels, change):
+    return np.array(change(Image.fromarray(pixels.transpose(1, 2, 0)))).transpose(2, 0, 1)
+
+
+def cut_up(folder, pixels, place, columns):
+    """Write the image as files that start at these columns."""
+    return [
+        write_image(
+            folder / f"{start}.tif",
+            part,
+            crs=place["crs"],
+            transform=place["transform"] * Affine.translation(start, 0),
+        )
+        for start, part in zip(columns, np.split(pixels, columns[1:], 2), strict=True)
+    ]
+
+
+def cloud(shape, billows, noise):
+    rng = np.random.default_rng(0)
+    smooth = ndimage.gaussian_filter(rng.normal(size=shape), 40)
+    return 3500 + billows * smooth / smooth.std() + rng.normal(0, noise, (3, *shape))
+
+
+@pytest.mark.parametrize("form", TONES)
+def test_tones_do_not_change_the_map(form, map_town, clean, tmp_path):
+    pixels, place = read_image()
+    path = write_image(tmp_path / "a.tif", TONES[form](pixels).round().astype("uint8"), **place)
+    assert np.abs(read(path).rgb.astype(int) - read(ORTHO).rgb).mean() < 12
+    assert (layer(map_town(path, *TOWN[1:])).damage == clean.damage).mean() >= 0.95
+
+
+@pytest.mark.parametrize(("dtype", "scale", "tolerance"), [("uint8", 1, 0), ("uint16", 9, 1.5)])
+def test_cuts_between_files_do_not_show(tmp_path, dtype, scale, tolerance):
+    pixels, place = read_image()
+    pixels = pixels.astype(dtype) * scale
+    whole = read(write_image(tmp_path / "whole.tif", pixels, **place))
+    parts = read(*cut_up(tmp_path, pixels, place, [0, 150, 701, 1200])[::-1])
+    assert parts.valid.all() and np.abs(parts.rgb.astype(int) - whole.rgb).mean() <= tolerance
+
+
+def test_two_views_of_a_place_are_levelled_apart(tmp_path):
+    pixels, place = read_image()
+    (west, _) = cut_up(tmp_path, pixels // 4, place, [0, 672])
+    both = read(west, ORTHO).rgb
+    assert np.array_equal(both[:, 672:], read(ORTHO).rgb[:, 672:])
+    assert np.array_equal(both[:, :672], read(west).rgb[:, :672])
+
+
+@pytest.fixture(scope="module")
+def whole():
+    return open_imagery([ORTHO]), read(ORTHO).rgb
+
+
+@given(st.integers(0, 700), st.integers(0, 1100), st.integers(1, 190), st.integers(1, 240))
+def test_a_pixel_is_the_same_in_any_rectangle(whole, top, left, height, width):
+    imagery, rgb = whole
+    west, _, _, north = imagery.outline.bounds
+    x, y = west + left / 2, north - top / 2
+    part = read_pixels(imagery, (x, y - height / 2, x + width / 2, y))
+    assert np.array_equal(part.rgb, rgb[top : top + height, left : left + width])
+
+
+@pytest.mark.parametrize(("billows", "noise"), [(40, 15), (400, 15), (400, 0)])
+def test_sixteen_bits_of_cloud_are_not_graded(map_town, tmp_path, billows, noise):
+    pixels, place = read_image()
+    white = cloud(pixels.shape[1:], billows, noise).astype("uint16")
+    blocks = layer(map_town(write_image(tmp_path / "a.tif", white, **place), *TOWN[1:]))
+    assert set(blocks.damage) == {"not_assessed"}
+
+
+def test_a_file_of_cloud_among_others_stays_white(tmp_path):
+    pixels, place = read_image()
+    pixels = pixels.astype("uint16") * 12
+    pixels[:, :, 896:] = cloud((896, 448), 40, 15)
+    assert np.percentile(read(*cut_up(tmp_path, pixels, place, [0, 896])).rgb[:, 896:], 1) > 190
+
+
+@pytest.mark.parametrize("form", LOSSES)
+def test_ground_without_detail_is_blurred(form, tmp_path):
+    pixels, place = read_image()
+    path = write_image(tmp_path / "a.tif", through_pillow(pixels, LOSSES[form]), **place)
+    found = read(path)
+    assert found.valid.any() and np.array_equal(found.blurred, found.valid)
+
+
+@pytest.mark.parametrize("radius", [2, 6])
+def test_a_blurred_quarter_is_found_in_a_sharp_image(tmp_path, radius):
+    pixels, place = read_image()
+    soft = through_pillow(pixels, lambda image: image.filter(ImageFilter.GaussianBlur(radius)))
+    pixels[:, :448, :672] = soft[:, :448, :672]
+    blurred = read(write_image(tmp_path / "a.tif", pixels, **place)).blurred
+    houses = gpd.read_file(BUILDINGS).to_crs(place["crs"]).geometry
+    roofs = rasterize(houses, blurred.shape, transform=place["transform"]) > 0
+    assert blurred[:448, :672][roofs[:448, :672]].mean() > 0.95
+    assert not blurred[560:].any() and not blurred[:, 784:].any()
+
+
+def test_sharp_pixels_of_a_metre_and_a_half_are_not_blurred(real_data, tmp_path):
+    imagery = open_imagery(
+        [coarser(real_data / "towns/antakya/ortho.tif", tmp_path / "a.tif", 1.5)]
+    )
+    assert not read_pixels(imagery, imagery.outline.bounds).blurred.any()
