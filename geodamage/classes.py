@@ -11,6 +11,14 @@ BLOCK_CLASSES = (*GRADES, NO_BUILDINGS, NOT_ASSESSED)
 # Share of damaged buildings: moderate from the first, severe above the second.
 MODERATE_FROM, SEVERE_ABOVE = 0.5, 0.7
 
+LIKELY, POSSIBLE = "likely", "possible"  # how sure a site is
+COLLAPSED, POSSIBLY_COLLAPSED, STANDING = "collapsed", "possibly_collapsed", "standing"
+
+# Why ground was not seen.
+OUTSIDE, NO_DATA, UNREADABLE = "outside the image", "no data", "unreadable"
+CLOUD, SHADOW, BLURRED = "cloud or haze", "shadow", "too blurred"
+CAUSES = (OUTSIDE, NO_DATA, UNREADABLE, CLOUD, SHADOW, BLURRED)
+
 # What a cell of a cover map can show.
 COVER = ("ground", "building", "rubble", "unseen")
 GROUND, BUILDING, RUBBLE, UNSEEN = range(len(COVER))

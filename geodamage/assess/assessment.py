@@ -10,15 +10,19 @@ from dataclasses import dataclass, replace
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import shapely
 
 from geodamage.assess.buildings import grade_buildings, measure_footprints
-from geodamage.assess.collapses import find_collapses, rubble_pieces
 from geodamage.assess.settings import Settings
+from geodamage.assess.sites import find_sites, rubble_pieces
+from geodamage.assess.street_ground import without_buildings
 from geodamage.assess.tiles import WINDOW, grade_tiles, measure_tiles, with_damaged_area
-from geodamage.assess.vote import vote
+from geodamage.assess.unseen import find_unseen, unseen_pieces
+from geodamage.assess.vote import count_on_blocks, vote
 from geodamage.cover.cover_map import read_cover
 from geodamage.cover.layout import Layout
 from geodamage.cover.store import EncodedChunk
+from geodamage.cover.windows import own_square
 from geodamage.models.card import CoverCalibration
 from geodamage.models.folder import Model, cover_of
 from geodamage.models.head import Floats
@@ -29,17 +33,25 @@ class Measurements:
     """What the cover maps show, before any tile or block has a class."""
 
     blocks: gpd.GeoDataFrame
+    counts: pd.DataFrame  # of the sites and buildings on each block
     tiles: gpd.GeoDataFrame
     vectors: Floats  # one a tile
     collapses: gpd.GeoDataFrame
     buildings: gpd.GeoDataFrame | None
+    unseen: gpd.GeoDataFrame | None  # None for a map whose chunks kept no cover map
 
     def of_blocks(self, block_ids: Collection[str]) -> "Measurements":
         """Return as much as it takes to grade these blocks: every tile of their windows."""
         windows = pd.MultiIndex.from_frame(self.tiles[WINDOW])
         needed = windows.isin(windows[self.tiles.block_id.isin(block_ids)])
-        blocks = self.blocks[self.blocks.block_id.isin(block_ids)]
-        return replace(self, blocks=blocks, tiles=self.tiles[needed], vectors=self.vectors[needed])
+        wanted = self.blocks.block_id.isin(block_ids)
+        return replace(
+            self,
+            blocks=self.blocks[wanted],
+            counts=self.counts[wanted],
+            tiles=self.tiles[needed],
+            vectors=self.vectors[needed],
+        )
 
 
 @dataclass(frozen=True)
@@ -50,6 +62,7 @@ class Assessment:
     tiles: gpd.GeoDataFrame
     collapses: gpd.GeoDataFrame
     buildings: gpd.GeoDataFrame | None
+    unseen: gpd.GeoDataFrame | None  # None for a map whose chunks kept no cover map
 
 
 def assess(
@@ -65,32 +78,37 @@ def measure(
     """Read the cover maps. Each is let go before the next, so chunks can come from a generator."""
     blocks, footprints = layout.blocks, layout.footprints
     outlines = gpd.GeoSeries() if footprints is None else footprints.geometry
-    tiles, vectors, pieces, under = [], [], [], []
+    tables, vectors, under, rubble, hidden, squares = [], [], [], [], [], []
     for chunk in chunks:
         cover = read_cover(chunk.cover, calibration)
         laid = measure_footprints(outlines, chunk, cover)
         under.append(laid.under)
-        pieces.append(rubble_pieces(chunk, cover, calibration))
+        rubble.append(rubble_pieces(chunk, cover, calibration))
+        hidden.append(unseen_pieces(chunk, cover, layout.image, calibration))
+        squares.append(own_square(chunk.cover.west, chunk.cover.north, chunk.stride))
         if len(chunk.tiles.vectors):
-            tiles.append(measure_tiles(chunk, cover, laid.cells, calibration))
+            tables.append(measure_tiles(chunk, cover, laid.cells, calibration))
             vectors.append(chunk.tiles.vectors)
 
-    all_tiles = gpd.GeoDataFrame(pd.concat(tiles, ignore_index=True), crs=blocks.crs)
+    tiles = gpd.GeoDataFrame(pd.concat(tables, ignore_index=True), crs=blocks.crs)
+    tiles = with_damaged_area(tiles, calibration.rubble_scale)
+    sites = find_sites(pd.concat(rubble), layout, calibration)
     buildings = None
     if footprints is not None:
-        buildings = grade_buildings(footprints, pd.concat(under), blocks)
+        buildings = grade_buildings(footprints, pd.concat(under), blocks, calibration)
     return Measurements(
         blocks=blocks,
-        tiles=with_damaged_area(all_tiles, calibration.rubble_scale),
+        counts=count_on_blocks(blocks, sites, buildings, without_buildings(layout, tiles)),
+        tiles=tiles,
         vectors=np.concatenate(vectors, dtype=np.float32),
-        collapses=find_collapses(pd.concat(pieces), blocks, calibration),
+        collapses=sites,
         buildings=buildings,
+        unseen=find_unseen(pd.concat(hidden), shapely.union_all(squares), layout),
     )
 
 
 def grade(measured: Measurements, model: Model, settings: Settings) -> Assessment:
     """Class each tile with the model's head, and let the tiles vote on their blocks."""
     tiles = grade_tiles(measured.tiles, measured.vectors, model, settings)
-    collapses, buildings = measured.collapses, measured.buildings
-    blocks = vote(measured.blocks, tiles, collapses, buildings, model.card, settings)
-    return Assessment(blocks, tiles, collapses, buildings)
+    blocks = vote(measured.blocks, measured.counts, tiles, model.card, settings)
+    return Assessment(blocks, tiles, measured.collapses, measured.buildings, measured.unseen)

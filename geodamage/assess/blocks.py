@@ -141,10 +141,16 @@ def named_blocks(blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     return blocks.sort_values("block_id", ignore_index=True)
 
 
+def rim_spots(blocks: Shapes, count: int) -> Shapes:
+    """Return (blocks, count) points, evenly spaced around each block."""
+    rims = shapely.get_exterior_ring(shapely.get_geometry(blocks, 0))
+    places = (np.arange(count) + 0.5) / count
+    return np.asarray(shapely.line_interpolate_point(rims[:, None], places, normalized=True))
+
+
 def bounding_streets(blocks: Shapes, streets: gpd.GeoSeries, most: int = 4) -> list[str]:
     """Name the streets around each block, longest frontage first. The index holds their names."""
-    rims = shapely.get_exterior_ring(shapely.get_geometry(blocks, 0))
-    spots = shapely.line_interpolate_point(rims[:, None], (np.arange(8) + 0.5) / 8, normalized=True)
+    spots = rim_spots(blocks, 8)
     spot, street = streets.sindex.nearest(spots.ravel(), return_all=False, max_distance=10)
     found = pd.DataFrame({"block": spot // 8, "name": streets.index[street]})
     ranked = found.value_counts(sort=False).sort_index().sort_values(ascending=False, kind="stable")

@@ -8,18 +8,21 @@ import numpy as np
 import pandas as pd
 import shapely
 from scipy import ndimage
+from scipy.special import expit
 
 from geodamage.assess.blocks import unit_of
-from geodamage.classes import CELL_M
+from geodamage.classes import CELL_M, COLLAPSED, NOT_ASSESSED, POSSIBLY_COLLAPSED, STANDING
 from geodamage.cover.cover_map import Cover
 from geodamage.cover.store import EncodedChunk
 from geodamage.cover.windows import own_cells
 from geodamage.geometry import burn, cell_means, cell_shares, multipolygons
 from geodamage.layers.vectors import apart_from
+from geodamage.models.card import CoverCalibration
 from geodamage.models.head import Floats
 
-COLLAPSED, STANDING, NOT_SEEN = "collapsed", "standing", "not_assessed"
-COLUMNS = ["block_id", "state", "rubble_share"]
+COLUMNS = ["block_id", "state", "p_collapsed", "rubble_share"]
+A_TRACE = 0.15  # with less of a footprint built on, nothing of its building shows
+FAINTEST_SHARE = 1e-4  # keeps a logarithm finite
 LARGEST_OFFSET_CELLS, FEWEST_TO_MOVE = 3, 30
 
 
@@ -70,22 +73,36 @@ def _offset(cells: Floats, cover: Cover) -> tuple[int, int]:
 
 
 def grade_buildings(
-    footprints: gpd.GeoDataFrame, under: pd.DataFrame, blocks: gpd.GeoDataFrame
+    footprints: gpd.GeoDataFrame,
+    under: pd.DataFrame,
+    blocks: gpd.GeoDataFrame,
+    calibration: CoverCalibration,
 ) -> gpd.GeoDataFrame:
     """Return the footprints that lie in a block, given the cover under each in each chunk.
 
-    One is standing only where a roof was seen: bare ground or trees over it say nothing.
+    One is standing only where most of it was seen, and a roof with it: bare ground or trees over
+    it say nothing. Rubble counts wherever it shows.
     """
-    sums = under.groupby(level=0).sum().reindex(footprints.index, fill_value=0)
-    shares = sums.div(footprints.area, axis=0)
-    built = shares.standing + shares.rubble
-    rubble = (shares.rubble / built).where((shares.seen >= 0.5) & (built >= 0.15))
+    areas = under.groupby(level=0).sum().reindex(footprints.index, fill_value=0)
+    built_m2, least_m2 = areas.standing + areas.rubble, footprints.area / 2
+    rubble = areas.rubble / np.maximum(areas.seen, least_m2)
+    lean = np.log(rubble.clip(lower=FAINTEST_SHARE) / calibration.collapsed_from)
+    chance = expit(calibration.collapsed_slope * lean).round(3).where(areas.seen > 0)
+    built = (built_m2 / areas.seen).where(areas.seen >= least_m2)
+    roofed = built >= calibration.least_roof
+    state = np.select(
+        [chance >= 0.5, chance >= calibration.possibly_collapsed_from, roofed],
+        [COLLAPSED, POSSIBLY_COLLAPSED, STANDING],
+        NOT_ASSESSED,
+    )
+
     shapes = multipolygons(footprints.geometry.to_numpy())
     block = unit_of(shapes, blocks.geometry.to_numpy())
     buildings = apart_from(footprints, COLUMNS).assign(
         block_id=blocks.block_id.array[block],
-        state=np.select([rubble >= 0.4, rubble >= 0], [COLLAPSED, STANDING], NOT_SEEN),
-        rubble_share=rubble.round(3),
+        state=state,
+        p_collapsed=chance.where((areas.seen >= least_m2) | (state != NOT_ASSESSED)),
+        rubble_share=(areas.rubble / built_m2).round(3).where(built >= A_TRACE),
         geometry=gpd.GeoSeries(shapes, footprints.index, footprints.crs),
     )
     return buildings[block >= 0].reset_index(drop=True)

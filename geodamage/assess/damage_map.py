@@ -12,7 +12,7 @@ BLOCK_COLUMNS = [
     *("review_rank", "collapses", "building_m2", "damaged_m2", "seen_share", "buildings"),
     *("damaged_buildings", "unseen_buildings", "streets", "unit", "latitude", "longitude"),
     *("votes_slight", "votes_moderate", "votes_severe", "entropy", "kept_tiles", "extra_tiles"),
-    "verified_before",
+    *("raised_by_rate", "verified_before"),
 ]
 NOTICE = "Graded by a model from overhead imagery. Not field validated."
 

@@ -78,7 +78,7 @@ def compare(
     shapes = reference.geometry.to_numpy()[row]
     said = blocks.damage
     if reference.reference.isin([COLLAPSE, NO_COLLAPSE]).any():
-        said = (blocks.collapses > 0).map({True: COLLAPSE, False: NO_COLLAPSE})
+        said = (blocks.collapses.fillna(0) > 0).map({True: COLLAPSE, False: NO_COLLAPSE})
         said = said.mask((said == NO_COLLAPSE) & (blocks.damage == NOT_ASSESSED), NOT_ASSESSED)
     parts = pd.DataFrame(
         {

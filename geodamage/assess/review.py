@@ -14,6 +14,7 @@ def review(blocks: gpd.GeoDataFrame, label_doubts: pd.Series) -> gpd.GeoDataFram
         blocks.damage == SLIGHT,
         blocks.damage == NOT_ASSESSED,
     )
+    collapse = (blocks.collapses.fillna(0) > 0).astype(bool)
     votes = np.sort(blocks[[f"votes_{name}" for name in GRADES]].to_numpy(), axis=1)
     rubble = (blocks.damaged_m2 / 1000).clip(upper=1)
     unseen_share = (
@@ -23,8 +24,12 @@ def review(blocks: gpd.GeoDataFrame, label_doubts: pd.Series) -> gpd.GeoDataFram
     )
     # Each reason with its urgency. What could hide a collapse comes before what is merely unsure.
     reasons = {
-        "a collapse inside a slight block": (slight & (blocks.collapses > 0), 1 + rubble),
-        "a collapse in the part that was seen": (unseen & (blocks.collapses > 0), 1 + rubble),
+        "a collapse inside a slight block": (slight & collapse, 1 + rubble),
+        "a collapse in the part that was seen": (unseen & collapse, 1 + rubble),
+        "a collapse where no building was found": (
+            (blocks.damage == NO_BUILDINGS) & collapse,
+            1 + rubble,
+        ),
         "half or more looks damaged, but the vote is slight": (
             slight & (blocks.damage_rate >= MODERATE_FROM),
             1,

@@ -15,6 +15,7 @@ from geodamage.models.folder import Model
 from geodamage.models.head import Floats
 
 GAP_CELLS = 5  # built-up ground is closed over gaps narrower than this
+VERGE_CELLS = 2  # from a street, as far as what stands across it can fall or lean
 WINDOW = ["window_west", "window_north"]  # the columns that say which window a tile is of
 
 
@@ -26,7 +27,9 @@ def measure_tiles(
     Footprints are given as their share of each cell. Ground that several windows hold is shared
     among them.
     """
-    solid = np.maximum(cover.standing + cover.rubble, footprints) > calibration.built_up_from
+    built, street = cover.standing + cover.rubble, 1 - chunk.plots
+    solid = np.maximum(built, footprints) > calibration.built_up_from
+    inner = ~ndimage.maximum_filter(street >= 0.5, 2 * VERGE_CELLS + 1)
     layers = {
         "ground_m2": np.ones_like(cover.seen),
         "seen_m2": cover.seen,
@@ -34,6 +37,9 @@ def measure_tiles(
         "rubble_m2": cover.rubble * chunk.plots,
         "built_up_m2": ndimage.grey_closing(solid, GAP_CELLS) * cover.seen,
         "footprint_m2": footprints,
+        "street_seen_m2": cover.seen * street,
+        "street_built_m2": built * street,
+        "inner_built_m2": solid & inner,
     }
     tiles = chunk.tiles
     rows, columns = tiles.windows.T

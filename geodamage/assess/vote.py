@@ -5,11 +5,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from geodamage.assess.buildings import COLLAPSED, NOT_SEEN
 from geodamage.assess.settings import Settings
+from geodamage.assess.sites import count_sites
 from geodamage.assess.tiles import middle_grade
 from geodamage.classes import (
     BACKGROUND,
+    COLLAPSED,
     GRADES,
     NO_BUILDINGS,
     NOT_ASSESSED,
@@ -17,21 +18,11 @@ from geodamage.classes import (
     grade,
 )
 from geodamage.models.card import Card
-from geodamage.models.head import Floats, entropy
+from geodamage.models.head import entropy
 
 LEAST_SEEN = 0.5
-SMALLEST_HOUSE_M2, SMALLEST_HEAP_M2 = 25, 10
+SMALLEST_HOUSE_M2 = 25
 CHANCES = [f"p_{name}" for name in GRADES]
-
-
-def ballots(chances: Floats) -> Floats:
-    """Return each tile's ballot: 1 in the column of its grade."""
-    return np.asarray(middle_grade(chances)[:, None] == np.array(GRADES), float)
-
-
-def rate_floors(rates: pd.Series, card: Card, settings: Settings) -> pd.Series:
-    """Return the rate that each block's grade may not fall below."""
-    return rates.round(3) * (card.rate_floor and settings.rules == "default")
 
 
 def majority(votes: pd.DataFrame) -> pd.Series:
@@ -62,75 +53,94 @@ def block_chances(tiles: pd.DataFrame) -> pd.DataFrame:
 
 def vote(
     blocks: gpd.GeoDataFrame,
+    counts: pd.DataFrame,
     tiles: gpd.GeoDataFrame,
-    collapses: gpd.GeoDataFrame,
-    buildings: gpd.GeoDataFrame | None,
     card: Card,
     settings: Settings,
 ) -> gpd.GeoDataFrame:
-    """Return the blocks with their class and its evidence."""
-
-    def total(values: pd.DataFrame, layer: pd.DataFrame = tiles) -> pd.DataFrame:
-        sums = values.groupby(layer.block_id).sum().reindex(blocks.block_id, fill_value=0)
-        return sums.set_axis(blocks.index)
-
-    marked = pd.DataFrame(ballots(tiles[CHANCES].to_numpy()), tiles.index, GRADES)
-    votes = total(marked.mul(tiles.weight, axis=0))
-    cast = votes.sum(axis=1)
-    chances = block_chances(tiles).reindex(blocks.block_id).set_axis(blocks.index)
-    sums = total(
-        tiles[["seen_m2", "building_m2", "damaged_m2", "rubble_m2", "kept"]].assign(
-            empty_m2=tiles[f"p_{BACKGROUND}"] * tiles.seen_m2,
-            extra=(tiles.weight > 0) & ~tiles.kept,
-        )
-    )
-    counts = total(collapses.assign(collapses=1)[["collapses"]], collapses)
-    if buildings is not None:
-        states = pd.DataFrame(
-            {
-                "buildings": 1,
-                "damaged_buildings": buildings.state == COLLAPSED,
-                "unseen_buildings": buildings.state == NOT_SEEN,
-            }
-        )
-        counts = counts.join(total(states, buildings))
-
+    """Return the blocks with their class and its evidence. `count_on_blocks` gives the counts."""
+    sums, votes = _tile_sums(blocks, tiles), _votes(blocks, tiles)
     seen = (sums.seen_m2 / blocks.area).fillna(0).clip(upper=1).round(4)
-    built = sums.building_m2 >= np.minimum(SMALLEST_HOUSE_M2, blocks.area / 4)
-    built |= (sums.rubble_m2 >= SMALLEST_HEAP_M2) | (counts.collapses > 0)
+    footprints = counts.get("buildings", pd.Series(0, blocks.index))
+
+    street_ground = counts.street_ground & (footprints == 0) & (seen >= LEAST_SEEN)
+    building_m2 = sums.building_m2.mask(street_ground, 0)
+    damaged_m2 = sums.damaged_m2.mask(street_ground, 0)
+    built = (building_m2 >= np.minimum(SMALLEST_HOUSE_M2, blocks.area / 4)) & ~street_ground
+    rate = (damaged_m2 / building_m2).where(built).round(3)
+
+    voted = grades = majority(votes)
+    if card.rate_floor and settings.rules == "default":
+        grades = at_least(voted, rate)
+    has_grade = built & (votes.sum(axis=1) > 0) & (seen >= LEAST_SEEN)
+    # The few roofs that show do not speak for the many that do not.
+    has_grade &= (grades != SLIGHT) | (counts.get("traceless", 0) <= footprints / 2)
     # Buildings that are known to be there, and got no vote, were not seen.
-    expected = built | (counts.get("buildings", 0) > 0)
-    rate = (sums.damaged_m2 / sums.building_m2).where(built).round(3)
-    grades = at_least(majority(votes), rate_floors(rate, card, settings))
-    damage = pd.Series(
-        np.select(
-            [seen < LEAST_SEEN, built & (cast > 0), expected],
-            [NOT_ASSESSED, grades, NOT_ASSESSED],
-            NO_BUILDINGS,
-        ),
-        blocks.index,
-    )
-    if buildings is not None:  # the few roofs that show do not speak for the many that do not
-        damage = damage.mask(
-            (damage == SLIGHT) & (counts.unseen_buildings > counts.buildings / 2), NOT_ASSESSED
-        )
-    graded = damage.isin(GRADES)
-    chosen = (chances * (damage.to_numpy()[:, None] == np.array(GRADES))).sum(axis=1)
-    slope, offset = card.confidence
-    confidence = expit(slope * logit(chosen.clip(1e-3, 1 - 1e-3)) + offset).where(graded)
-    confidence = confidence.mask(
-        damage == NO_BUILDINGS, (sums.empty_m2 / sums.seen_m2).clip(upper=0.99) * seen
-    )
+    empty = (seen >= LEAST_SEEN) & ~built & (footprints == 0)
+    damage = grades.where(has_grade, np.where(empty, NO_BUILDINGS, NOT_ASSESSED))
+
+    chances = block_chances(tiles).reindex(blocks.block_id).set_axis(blocks.index)
+    sure_of_empty = (sums.empty_m2 / sums.seen_m2).clip(upper=0.99) * seen
+    confidence = _confidence(chances, grades, card).where(has_grade, sure_of_empty.where(empty))
+    unknown = (damage == NOT_ASSESSED) & (counts.collapses == 0)
     return blocks.assign(
         damage=damage,
         damage_rate=rate,
-        building_m2=sums.building_m2.round(1),
-        damaged_m2=sums.damaged_m2.round(1),
+        raised_by_rate=has_grade & (grades != voted),
+        building_m2=building_m2.round(1),
+        damaged_m2=damaged_m2.round(1),
         seen_share=seen,
         confidence=confidence.round(3),
-        entropy=pd.Series(entropy(chances.to_numpy()), blocks.index).where(graded).round(3),
+        entropy=pd.Series(entropy(chances.to_numpy()), blocks.index).where(has_grade).round(3),
         **votes.round(1).add_prefix("votes_"),
         kept_tiles=sums.kept.astype(int),
         extra_tiles=sums.extra.astype(int),
-        **counts.astype(int),
+        collapses=counts.collapses.astype("Int64").mask(unknown),
+        **counts.filter(like="buildings"),
     )
+
+
+def _by_block(values: pd.DataFrame, block_ids: pd.Series, blocks: pd.DataFrame) -> pd.DataFrame:
+    sums = values.groupby(block_ids).sum().reindex(blocks.block_id, fill_value=0)
+    return sums.set_axis(blocks.index)
+
+
+def _votes(blocks: pd.DataFrame, tiles: pd.DataFrame) -> pd.DataFrame:
+    grades = middle_grade(tiles[CHANCES].to_numpy())
+    ballots = pd.DataFrame({name: tiles.weight * (grades == name) for name in GRADES})
+    return _by_block(ballots, tiles.block_id, blocks)
+
+
+def _tile_sums(blocks: pd.DataFrame, tiles: pd.DataFrame) -> pd.DataFrame:
+    values = tiles[["seen_m2", "building_m2", "damaged_m2", "kept"]].assign(
+        empty_m2=tiles[f"p_{BACKGROUND}"] * tiles.seen_m2,
+        extra=(tiles.weight > 0) & ~tiles.kept,
+    )
+    return _by_block(values, tiles.block_id, blocks)
+
+
+def _confidence(chances: pd.DataFrame, grades: pd.Series, card: Card) -> pd.Series:
+    chosen = sum(chances[name] * (grades == name) for name in GRADES)
+    slope, offset = card.confidence
+    return expit(slope * logit(np.clip(chosen, 1e-3, 1 - 1e-3)) + offset)
+
+
+def count_on_blocks(
+    blocks: gpd.GeoDataFrame,
+    sites: gpd.GeoDataFrame,
+    buildings: gpd.GeoDataFrame | None,
+    street_ground: pd.Series,
+) -> pd.DataFrame:
+    """Return what a vote must know of each block beside its tiles, none of it from the head."""
+    counts = pd.DataFrame({"collapses": count_sites(sites, blocks), "street_ground": street_ground})
+    if buildings is None:
+        return counts
+    states = pd.DataFrame(
+        {
+            "buildings": 1,
+            "damaged_buildings": buildings.state == COLLAPSED,
+            "unseen_buildings": buildings.state == NOT_ASSESSED,
+            "traceless": buildings.rubble_share.isna(),
+        }
+    )
+    return counts.join(_by_block(states, buildings.block_id, blocks).astype(int))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from geodamage.classes import BUILDING, CELL_M, RUBBLE, UNSEEN, WINDOW_CELLS
-from geodamage.imagery.reader import Bounds
+from geodamage.imagery.raster import Bounds
 from geodamage.models.card import CoverCalibration
 from geodamage.models.head import Floats
 
@@ -29,6 +29,8 @@ class CoverMap:
     feature_bytes: NDArray[np.int8]  # (features, rows, columns); a model may have none
     brightness: NDArray[np.uint8]  # mean green, rounded up
     valid: NDArray[np.float16]  # the share of each cell that has pixels
+    blurred: NDArray[np.float16]  # the share whose pixels are too blurred to show rubble
+    unreadable: NDArray[np.bool_]  # where pixels are missing because a file failed
 
     @property
     def size(self) -> int:
@@ -47,8 +49,9 @@ class CoverMap:
 
     @property
     def examined(self) -> Floats:
-        """The share of each cell that the network was shown."""
-        return np.asarray(self.valid.astype(np.float32) * self.probabilities.any(0))
+        """The share of each cell that the network was shown, sharply."""
+        sharp = (self.valid - self.blurred).astype(np.float32)
+        return np.asarray(sharp * self.probabilities.any(0))
 
 
 class Cover(NamedTuple):

@@ -16,6 +16,7 @@ from geodamage.models.encoder import Encoded, Encoder
 from geodamage.models.head import Floats
 
 STREET_M = 7
+NO_TILE = np.zeros((1, WINDOW_CELLS, WINDOW_CELLS), np.float32)
 
 
 def encode_chunk(chunk: Chunk, pixels: Pixels, encode: Encoder) -> EncodedChunk:
@@ -23,9 +24,11 @@ def encode_chunk(chunk: Chunk, pixels: Pixels, encode: Encoder) -> EncodedChunk:
     found = windows(chunk, pixels.valid)
     valid, plots = cell_means(pixels.valid, CELL_PX), _plots(chunk)
     counted = valid * plots
+    # A window in a gap between blocks has no tile, but a network needs a mask.
+    masks = [window.masks if len(window.masks) else NO_TILE for window in found]
     answers = encode(
         [pixels.rgb[window.pixels] for window in found],
-        [window.masks * counted[window.cells] for window in found],
+        [own * counted[window.cells] for own, window in zip(masks, found, strict=True)],
     )
     layers = _mosaic(found, answers, len(valid))
     cover = CoverMap(
@@ -35,6 +38,8 @@ def encode_chunk(chunk: Chunk, pixels: Pixels, encode: Encoder) -> EncodedChunk:
         feature_bytes=feature_bytes(layers[len(COVER) :]),
         brightness=np.ceil(cell_means(pixels.rgb[..., 1], CELL_PX)).astype(np.uint8),
         valid=valid.astype(np.float16),
+        blurred=cell_means(pixels.blurred, CELL_PX).astype(np.float16),
+        unreadable=cell_means(pixels.unreadable, CELL_PX) > 0,
     )
     tiles = _tiles(chunk, found, answers)
     return EncodedChunk(chunk.stride, cover, tiles, plots.astype(np.float16))
@@ -62,10 +67,15 @@ def _tiles(chunk: Chunk, found: Sequence[Window], answers: Sequence[Encoded]) ->
     outlines = shapely.GeometryCollection([tile for window in found for tile in window.tiles])
     corners = [(window.row, window.column) for window in found for _ in window.tiles]
     masks = [mask for window in found for mask in window.masks]
+    vectors = [
+        vector
+        for window, answer in zip(found, answers, strict=True)
+        for vector in answer.vectors[: len(window.tiles)]
+    ]
     return EncodedTiles(
         block_ids=chunk.block_ids[[block for window in found for block in window.blocks]],
         windows=np.array(corners, int).reshape(-1, 2) // CELL_PX,
         masks=np.array(masks, np.float32).reshape(-1, WINDOW_CELLS, WINDOW_CELLS),
-        vectors=np.array([vector for answer in answers for vector in answer.vectors], np.float16),
+        vectors=np.array(vectors, np.float16),
         wkb=np.frombuffer(outlines.wkb, np.uint8),
     )

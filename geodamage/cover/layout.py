@@ -19,6 +19,7 @@ class Layout:
     image: shapely.Geometry  # the imagery's outline
     streets: Shapes = field(default_factory=lambda: np.array([], object))  # centre lines
     footprints: gpd.GeoDataFrame | None = None
+    street_names: gpd.GeoSeries = field(default_factory=gpd.GeoSeries)  # named roads, by name
 
 
 def save_layout(layout: Layout, folder: Path) -> None:
@@ -29,6 +30,7 @@ def save_layout(layout: Layout, folder: Path) -> None:
         "extent": gpd.GeoDataFrame(geometry=[layout.area, layout.image], crs=crs),
         "streets": gpd.GeoDataFrame(geometry=layout.streets, crs=crs),
         "footprints": layout.footprints,
+        "street_names": gpd.GeoDataFrame(geometry=layout.street_names),
     }
     folder.mkdir(parents=True, exist_ok=True)
     for name, table in tables.items():
@@ -41,4 +43,5 @@ def load_layout(folder: Path) -> Layout:
     tables = {path.stem: gpd.read_parquet(path) for path in folder.glob("*.parquet")}
     area, image = tables["extent"].geometry
     streets = tables["streets"].geometry.to_numpy()
-    return Layout(tables["blocks"], area, image, streets, tables.get("footprints"))
+    names = tables["street_names"].geometry
+    return Layout(tables["blocks"], area, image, streets, tables.get("footprints"), names)

@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from geodamage.classes import CELL_PX, PIXEL_M, WINDOW_CELLS, WINDOW_M, WINDOW_PX
+from geodamage.classes import CELL_M, CELL_PX, PIXEL_M, WINDOW_CELLS, WINDOW_M, WINDOW_PX
 from geodamage.cover.layout import Layout
 from geodamage.geometry import Shapes, cell_shares, multipolygons
 from geodamage.imagery.raster import Bounds
@@ -27,6 +27,7 @@ class Chunk:
     west: float
     north: float
     stride: int
+    area: shapely.Geometry  # its part of the mapped ground
     block_ids: NDArray[np.str_]
     blocks: Shapes
     streets: Shapes  # centre lines
@@ -84,26 +85,27 @@ def chunks(layout: Layout, stride: int) -> Iterator[Chunk]:
     for west, north in chunk_corners(layout, stride).tolist():
         box = shapely.box(west, north - side, west + side, north)
         own, near = (np.sort(tree.query(box, "intersects")) for tree in trees)
-        yield Chunk(west, north, stride, block_ids[own], blocks[own], layout.streets[near])
+        area = layout.area & box
+        yield Chunk(west, north, stride, area, block_ids[own], blocks[own], layout.streets[near])
 
 
 def windows(chunk: Chunk, valid: NDArray[np.bool_]) -> list[Window]:
-    """Return the chunk's windows that hold both valid pixels and a block, with their tiles."""
+    """Return the chunk's windows that hold valid pixels and mapped ground, with their tiles."""
     found = []
     tree = shapely.STRtree(chunk.blocks)
     for row in chunk.starts.tolist():
         for column in chunk.starts.tolist():
-            if not valid[row : row + WINDOW_PX, column : column + WINDOW_PX].any():
-                continue
             west, north = chunk.west + column * PIXEL_M, chunk.north - row * PIXEL_M
             box = shapely.box(west, north - WINDOW_M, west + WINDOW_M, north)
+            shown = valid[row : row + WINDOW_PX, column : column + WINDOW_PX].any()
+            if not shown or not chunk.area.intersects(box.buffer(-HAIR_M)):
+                continue
             blocks = np.sort(tree.query(box))
             tiles = multipolygons(shapely.intersection(chunk.blocks[blocks], box))
             solid = shapely.area(tiles) > SMALLEST_TILE_M2
-            if solid.any():
-                shares = cell_shares(tiles[solid], west, north, WINDOW_CELLS)
-                masks = shares.toarray().reshape(-1, WINDOW_CELLS, WINDOW_CELLS)
-                found.append(Window(row, column, blocks[solid], tiles[solid], masks))
+            shares = cell_shares(tiles[solid], west, north, WINDOW_CELLS)
+            masks = shares.toarray().reshape(-1, WINDOW_CELLS, WINDOW_CELLS)
+            found.append(Window(row, column, blocks[solid], tiles[solid], masks))
     return found
 
 
@@ -121,3 +123,10 @@ def own_cells(stride: int) -> NDArray[np.bool_]:
     step = CHUNK_PX // stride * stride // CELL_PX
     far_rim = WINDOW_CELLS - stride // CELL_PX - rim
     return np.pad(np.ones((step, step), bool), (rim, far_rim))
+
+
+def own_square(west: float, north: float, stride: int) -> shapely.Geometry:
+    """Return the outline of the own cells of the chunk with this corner."""
+    own = np.flatnonzero(own_cells(stride).any(0))
+    near, far = own[0] * CELL_M, (own[-1] + 1) * CELL_M
+    return shapely.box(west + near, north - far, west + far, north - near)

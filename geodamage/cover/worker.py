@@ -87,12 +87,12 @@ def work_on(plugin_name: str, chunk: Chunk, stored: frozenset[str]) -> Outcome:
     job = plugin.job
     pixels = _read(job.imagery, chunk.bounds)
     unreadable_m2 = float(pixels.unreadable.sum()) * PIXEL_M**2
-    shapes = shapely.to_wkb(np.concatenate([chunk.blocks, chunk.streets]))
+    shapes = shapely.to_wkb([chunk.area, *chunk.blocks, *chunk.streets])
     facts = [__version__, FORMAT, chunk.stride, plugin.gpu is None, chunk.block_ids.tolist()]
     facts += [model.digest for model in job.models]
     digest = hashlib.sha256(repr(facts).encode() + b"".join(shapes))
     digest.update(pixels.rgb.data)
-    digest.update(np.packbits(pixels.valid).data)
+    digest.update(np.packbits([pixels.valid, pixels.blurred, pixels.unreadable]).data)
     key = f"{place(chunk)}-{digest.hexdigest()[:20]}"
 
     pictures = [picture("after", pixels, chunk.bounds, job.picture_m)]

@@ -18,13 +18,21 @@ class CoverCalibration:
     unseen_from: float = 0.2  # a cell is unseen from this probability,
     hint_of_cloud: float = 0.002  # or from this one where the ground is widely
     pale: float = 190  # paler than this, out of 255
+    dark: float = 90  # unseen ground darker than this is shadow, not cloud
     faintest_building: float = 0.2  # less is noise, and would add up to houses over a field
     # Blocks
     rubble_scale: float = 1.0  # the weight of rubble against standing roof, in a damage rate
     built_up_from: float = 0.4  # a cell is building area above this share of roof and rubble
-    # Collapses
-    patch_edge: float = 0.3  # a collapse is a patch of cells with this much rubble probability,
-    patch_m2: float = 60.0  # which holds at least this much rubble
+    # Sites
+    possible_from: float = 0.08  # a site is connected cells with this much rubble,
+    possible_m2: float = 32  # over at least this area
+    likely_from: float = 0.3  # it is likely where its cells with this much
+    likely_m2: float = 60  # hold this area of rubble between them
+    # Footprints
+    collapsed_from: float = 0.12  # the share of rubble under one at which the odds are even
+    collapsed_slope: float = 1.0  # how the log-odds grow with the logarithm of that share
+    possibly_collapsed_from: float = 0.3  # a chance of collapse
+    least_roof: float = 0.5  # the share that must be built on, for it to be standing
 
 
 @dataclass(frozen=True)
@@ -58,7 +66,9 @@ def read_card(fields: dict[str, Any]) -> Card:
 def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
     """Format 1 left most of a cover map's numbers to the code, which had these."""
     fixed = {"unseen_from": 0.2, "hint_of_cloud": 0.002, "pale": 190, "faintest_building": 0.2}
-    cover = fields["cover"] and fixed | fields["cover"]
+    renamed = {"patch_edge": "likely_from", "patch_m2": "likely_m2"}
+    tuned = {renamed.get(name, name): value for name, value in (fields["cover"] or {}).items()}
+    cover = fixed | tuned if tuned else None
     # Its `refit` turned the rate floor off at the least sign of mild labels, which hid rubble.
     rate_floor = fields["rate_floor"] or "refit" in fields["training"]
     return fields | {"cover": cover, "rate_floor": rate_floor, "format": 2}

@@ -24,7 +24,9 @@ class Overview:
 def overview(damage_map: DamageMap) -> Overview:
     blocks = damage_map.blocks.assign(final=final_class(damage_map.blocks))
     totals = block_counts(blocks).sum().to_dict() | {"mapped_km2": blocks.area.sum() / 1e6}
-    hit = (blocks.final.isin(GRADES[1:]) | (blocks.collapses > 0)) & (blocks.final != NO_BUILDINGS)
+    hit = (blocks.final.isin(GRADES[1:]) | (blocks.collapses.fillna(0) > 0)) & (
+        blocks.final != NO_BUILDINGS
+    )
     return Overview(
         blocks,
         totals,

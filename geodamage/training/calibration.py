@@ -66,7 +66,7 @@ def _patch_rule(grounds: Sequence[LeftOut]) -> CoverCalibration:
         return float(np.mean(2 * found.prod(1) / (found.sum(1) + 1e-9)))
 
     rules = product(PATCH_EDGES, PATCH_AREAS_M2)
-    return max((CoverCalibration(patch_edge=edge, patch_m2=m2) for edge, m2 in rules), key=f1)
+    return max((CoverCalibration(likely_from=edge, likely_m2=m2) for edge, m2 in rules), key=f1)
 
 
 def _shifted(model: Model, shift: float) -> Model:

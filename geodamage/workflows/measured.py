@@ -11,6 +11,7 @@ import shapely
 from geodamage.assess.assessment import Measurements, measure
 from geodamage.assess.damage_map import About, DamageMap
 from geodamage.assess.tiles import WINDOW, with_damaged_area
+from geodamage.assess.vote import count_on_blocks
 from geodamage.cover.layout import Layout, load_layout, save_layout
 from geodamage.cover.store import ChunkStore
 from geodamage.errors import OutputError
@@ -68,10 +69,13 @@ def _from_format_1(store: ChunkStore, damage_map: DamageMap) -> Measurements:
                 tables.append(table)
                 vectors.append(chunk["vectors"])
     tiles = gpd.GeoDataFrame(pd.concat(tables, ignore_index=True), crs=damage_map.blocks.crs)
+    blocks, sites, buildings = damage_map.blocks, damage_map.collapses, damage_map.buildings
     return Measurements(
-        blocks=damage_map.blocks,
+        blocks=blocks,
+        counts=count_on_blocks(blocks, sites, buildings, pd.Series(False, blocks.index)),
         tiles=with_damaged_area(tiles, damage_map.about.rubble_scale),
         vectors=np.concatenate(vectors, dtype=np.float32),
-        collapses=damage_map.collapses,
-        buildings=damage_map.buildings,
+        collapses=sites,
+        buildings=buildings,
+        unseen=None,
     )

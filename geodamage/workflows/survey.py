@@ -28,6 +28,7 @@ from geodamage.layers.vectors import (
 from geodamage.workflows.labelled import read_reference
 from geodamage.workflows.request import Request
 
+GAP_REACH_M = 56  # rubble is sought this far from a block that the user gave
 NAMES = (
     "name",
     "nam|street|street_?name|ad|adi|nombre",
@@ -70,7 +71,9 @@ def survey(request: Request) -> Survey:
     blocks["unit"] = units.unit.reindex(
         unit_of(blocks.geometry.to_numpy(), units.geometry.to_numpy())
     ).array
-    blocks["streets"] = _streets(blocks, roads)
+    names = _named_streets(roads)
+    around = pd.Series(bounding_streets(blocks.geometry.to_numpy(), names), blocks.index, "str")
+    blocks["streets"] = around.where(around != "")
     reference = None
     if request.reference is not None:
         reference = read_reference(
@@ -81,7 +84,7 @@ def survey(request: Request) -> Survey:
             Wording(request.label_column, request.words),
         )
     area = _mapped_area(blocks, site, admin, given=request.blocks is not None)
-    layout = Layout(blocks, area, imagery.outline, lines, footprints)
+    layout = Layout(blocks, area, imagery.outline, lines, footprints, names)
     return Survey(imagery, before, site, layout, units, roads, reference)
 
 
@@ -119,11 +122,12 @@ def _blocks(
 def _mapped_area(
     blocks: gpd.GeoDataFrame, site: Site, admin: gpd.GeoDataFrame | None, given: bool
 ) -> shapely.Geometry:
-    """Return the ground that the map speaks for."""
+    """Return the ground that the map speaks for. A user's own blocks can leave gaps in it."""
     shapes = blocks.geometry.to_numpy()
     if given:
-        return shapely.union_all(shapes)
-    searched = site.area if admin is None else site.area & admin.union_all()
+        searched = site.area & shapely.union_all(shapely.buffer(shapes, GAP_REACH_M, quad_segs=2))
+    else:
+        searched = site.area if admin is None else site.area & admin.union_all()
     shapely.prepare(searched)
     return shapely.union_all([searched, *shapes[~shapely.contains(searched, shapes)]])
 
@@ -150,14 +154,11 @@ def _units(
     return units.set_geometry(multipolygons(units.geometry.to_numpy()), crs=site.crs)
 
 
-def _streets(blocks: gpd.GeoDataFrame, roads: gpd.GeoDataFrame | None) -> pd.Series:
-    names = pd.Series("", blocks.index, "str")
-    if roads is not None and (column := find_column(roads, *NAMES[:2])):
-        named = streets(roads).dropna(subset=column)
-        named = named[
-            ~named[column].astype("str").str.lower().isin(["unknown", "not applicable", ""])
-        ]
-        names[:] = bounding_streets(
-            blocks.geometry.to_numpy(), named.geometry.set_axis(named[column].astype("str"))
-        )
-    return names.where(names != "")
+def _named_streets(roads: gpd.GeoDataFrame | None) -> gpd.GeoSeries:
+    """Return the streets that have a name, with it as their index."""
+    if roads is None or not (column := find_column(roads, *NAMES[:2])):
+        return gpd.GeoSeries()
+    named = streets(roads).dropna(subset=column)
+    names = named[column].astype("str")
+    known = ~names.str.lower().isin(["unknown", "not applicable", ""])
+    return named.geometry[known].set_axis(names[known].array)
