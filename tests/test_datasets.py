@@ -112,3 +112,9 @@ def test_a_truncated_image_gives_samples_of_the_rest(dataset, tmp_path):
     assert 20 < len(files) < len(list(dataset.glob("*/*/*.png")))
     image.write_bytes(whole[: len(whole) // 4])
     assert "cannot be read" in refusal("explain", image, "-o", tmp_path / "a.png")
+
+
+def test_python_and_the_command_line_cut_the_same_samples(dataset, scheduler, tmp_path):
+    request = Request([ORTHO], output=tmp_path / "set", scheduler=scheduler)
+    by_command = gpd.read_file(dataset / "manifest.gpkg", layer="samples")
+    assert build_dataset(request, REFERENCE).geometry.geom_equals(by_command.geometry).all()

@@ -1,19 +1,21 @@
 """The choices in the method that a user can change."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from geodamage.classes import CELL_PX, WINDOW_PX
 from geodamage.errors import InputError
+from geodamage.options import MAP_STRIDE, THRESHOLD, Rules
 
 SHORTEST_STRIDE = 56
 
 
 @dataclass(frozen=True)
 class Settings:
-    stride: int = WINDOW_PX  # pixels between windows
-    threshold: float = 0.5  # a tile is kept when more than this share of it is building area
-    rules: Literal["default", "paper"] = "default"
+    """The options that change a result."""
+
+    stride: int = MAP_STRIDE  # pixels between windows
+    threshold: float = THRESHOLD  # a tile is kept when more than this share of it is building area
+    rules: Rules = "default"
 
     def __post_init__(self) -> None:
         if self.stride % CELL_PX or not SHORTEST_STRIDE <= self.stride <= WINDOW_PX:

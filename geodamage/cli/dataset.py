@@ -15,12 +15,11 @@ from geodamage.cli import options
     "Graded polygons, a damage.gpkg with `verified` filled, or graded buildings.",
     required=True,
 )
-@click.option("-o", "--output", required=True, metavar="FOLDER", help="A new or empty folder.")
-@options.layer("--roads", "Roads, to gather graded points or footprints into blocks.")
-@options.layer("--admin", "Districts, as given to map.")
-@options.layer("--footprints", "Building outlines, which sharpen the building-area rule.")
-@click.option("--stride", default=112, show_default=True, help="Pixels between windows.")
-@options.threshold
+@options.declared("output", required=True, help="A new or empty folder.")
+@options.declared("roads", help="Roads, to gather graded points or footprints into blocks.")
+@options.declared("admin", help="Districts, as given to map.")
+@options.declared("footprints", help="Building outlines, which sharpen the building-area rule.")
+@options.declared("stride", "threshold")
 @click.option("--balance", is_flag=True, help="Keep equally many training samples of each class.")
 @click.option(
     "--seed",
@@ -32,6 +31,7 @@ from geodamage.cli import options
 @options.bands
 @options.assume_crs
 @options.wording
+@options.declared("workers", "scheduler")
 def command(labels: str, balance: bool, seed: int, **arguments: Any) -> None:
     """Cut 224 x 224 samples that inherit their block's class, split by ground."""
     from geodamage.outputs import terminal

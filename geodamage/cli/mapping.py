@@ -5,59 +5,13 @@ from typing import Any
 import click
 
 from geodamage.cli import options
+from geodamage.options import OPTIONS
 
 
 @click.command("map", short_help="Grade the blocks in an image taken after an earthquake.")
 @options.images
-@options.layer(
-    "--roads",
-    "Roads that cut the ground into blocks. Without roads or blocks, a 112 m grid serves.",
-)
-@options.layer("--admin", "Districts. Only ground inside them is mapped, and each gets totals.")
-@options.layer("--blocks", "Your own polygons to grade. All come back, with their attributes.")
-@options.layer("--footprints", "Building outlines, to count the damaged ones.")
-@options.layer("--reference", "Graded blocks, buildings or points to measure accuracy against.")
-@click.option(
-    "--before", multiple=True, metavar="FILE", help="An earlier image, for a swipe in the web map."
-)
-@click.option("-o", "--output", metavar="FOLDER", help="[default: <ortho name>_damage]")
+@options.declared(*(name for name in OPTIONS if name != "images"))
 @click.option("--dry-run", is_flag=True, help="Check the inputs and say what would be done.")
-@click.option(
-    "--bbox",
-    callback=options.numbers(float, 4),
-    metavar="W,S,E,N",
-    help="Map only this area, in degrees or in the map's metres.",
-)
-@options.model
-@options.handing_over
-@options.bands
-@click.option(
-    "--before-bands",
-    callback=options.numbers(int, 3),
-    metavar="R,G,B",
-    help="The same for --before.",
-)
-@options.assume_crs
-@options.wording
-@click.option(
-    "--stride",
-    default=224,
-    show_default=True,
-    help="Pixels between windows. 112 takes four times as long.",
-)
-@options.threshold
-@click.option(
-    "--rules",
-    type=click.Choice(["default", "paper"]),
-    default="default",
-    help="paper: footprints in the whole window, and an unweighted vote.",
-)
-@click.option(
-    "--workers", type=click.IntRange(1), metavar="N", help="[default: one a core, or one a GPU]"
-)
-@click.option(
-    "--scheduler", metavar="ADDRESS", help="Use this Dask cluster instead of starting one."
-)
 def command(dry_run: bool, **arguments: Any) -> None:
     """Grade the blocks in one or more scenes, given as files or URLs.
 

@@ -1,9 +1,25 @@
-"""Options that several commands share, declared once."""
+"""Command-line options, made from their one declaration in `geodamage.options`."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
+
+from geodamage.options import (
+    OPTIONS,
+    Bands,
+    Bbox,
+    Count,
+    Date,
+    Export,
+    Exports,
+    Folder,
+    Images,
+    Layer,
+    NameOrFolder,
+    Rules,
+    Words,
+)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,65 +49,47 @@ def _words(
     return dict(pair.rsplit("=", 1) for pair in pairs)
 
 
-def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+# How each type of option is typed. Any other is text.
+FORMS: dict[Any, dict[str, Any]] = {
+    Images: {"multiple": True, "metavar": "FILE"},
+    Layer: {"metavar": "FILE"},
+    Folder: {"metavar": "FOLDER"},
+    NameOrFolder: {"metavar": "NAME_OR_FOLDER", "show_default": True},
+    Bbox: {"callback": numbers(float, 4), "metavar": "W,S,E,N"},
+    Bands: {"callback": numbers(int, 3), "metavar": "R,G,B"},
+    Words: {"multiple": True, "callback": _words, "metavar": "YOURS=OURS"},
+    Date: {"metavar": "TEXT"},
+    Count: {"type": click.IntRange(1), "metavar": "N"},
+    Rules: {"type": click.Choice(get_args(Rules))},
+    Exports: {"multiple": True, "type": click.Choice(get_args(Export), case_sensitive=False)},
+    int | None: {"type": int},
+    float: {"show_default": True},
+}
+
+
+def declared(*names: str, **changes: Any) -> Callable[[F], F]:
+    """Give a command the options with these names. Changes fit their wording to that command."""
+
     def apply(command: F) -> F:
-        for option in reversed(options):
-            command = option(command)
+        for name in reversed(names):
+            option = OPTIONS[name]
+            stated = {key: value for key, value in option.metadata.items() if value}
+            flags = stated.pop("flags", [f"--{name.replace('_', '-')}"])
+            settings = FORMS.get(option.type, {}) | stated | changes
+            command = click.option(*flags, name, **settings)(command)
         return command
 
     return apply
 
 
 def layer(name: str, help: str, required: bool = False) -> Callable[[F], F]:
+    """Return an option for a vector file that is no part of a map's request."""
     return click.option(name, metavar="FILE", help=help, required=required)
 
 
 folder = click.argument("folder")
 images = click.argument("images", nargs=-1, required=True, metavar="ORTHO...")
-model = click.option(
-    "--model",
-    default="cct",
-    show_default=True,
-    metavar="NAME_OR_FOLDER",
-    help="cct, ms-slca-vit, or a folder from train or refit.",
-)
-bands = click.option(
-    "--bands",
-    callback=numbers(int, 3),
-    metavar="R,G,B",
-    help="Band numbers, if the image's own tags are missing or wrong.",
-)
-assume_crs = click.option(
-    "--assume-crs", metavar="CRS", help="The CRS of any input that states none, as EPSG:4326."
-)
-threshold = click.option(
-    "--threshold",
-    default=0.5,
-    show_default=True,
-    help="Share of building area above which a tile is kept.",
-)
-wording = together(
-    click.option(
-        "--label-column", metavar="NAME", help="The column of damage labels, if it is not found."
-    ),
-    click.option(
-        "--word",
-        "words",
-        multiple=True,
-        callback=_words,
-        metavar="YOURS=OURS",
-        help="What one of your labels means, as ruined=destroyed. Repeat for each.",
-    ),
-)
-handing_over = together(
-    click.option(
-        "--acquired", metavar="TEXT", help="When the image was taken. Printed on every output."
-    ),
-    click.option("--credit", metavar="TEXT", help="Whose image it is. Printed on every output."),
-    click.option(
-        "--export",
-        multiple=True,
-        type=click.Choice(["geojson", "kml"], case_sensitive=False),
-        help="Also write blocks and collapses for field teams. Repeat for both.",
-    ),
-)
+bands = declared("bands")
+assume_crs = declared("assume_crs")
+wording = declared("label_column", "words")
+handing_over = declared("acquired", "credit", "export")

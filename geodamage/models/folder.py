@@ -14,9 +14,10 @@ from geodamage.files import replacing
 from geodamage.limits import MODEL_BYTES
 from geodamage.models.card import FORMAT, Card, CoverCalibration, read_card
 from geodamage.models.head import Head
+from geodamage.options import DEFAULT_MODEL
 
 BUNDLED = Path(__file__).parent / "bundled"
-DEFAULT = "cct"
+DEFAULT = DEFAULT_MODEL
 CARD, WEIGHTS, HEAD, ENCODER = (
     "card.json",
     "weights.safetensors",

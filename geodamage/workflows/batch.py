@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,27 +11,40 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, PositiveInt, create_model
 
 from geodamage.errors import GeodamageError, InputError
+from geodamage.options import (
+    OPTIONS,
+    Count,
+    Date,
+    Export,
+    Exports,
+    Folder,
+    Images,
+    Layer,
+    NameOrFolder,
+)
 from geodamage.outputs.overview import overview
 from geodamage.toml_file import Located, ModelName, Paths, Table, checked, one_or_many
 from geodamage.workflows.mapping import Progress, map_damage, silent
-from geodamage.workflows.request import LAYERS, Export, Request
+from geodamage.workflows.request import Request
 
-# The keys are a Request's fields. These are typed differently in a file than in Python.
-AS_TYPED: dict[str, Any] = dict.fromkeys((*LAYERS, "output"), Located) | {
-    "images": Annotated[Paths, Field(min_length=1)],
-    "before": Paths,
-    "model": ModelName,
-    "workers": PositiveInt,
-    "acquired": Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, date) else v)],
-    "export": Annotated[tuple[Export, ...], one_or_many],
+# The keys are the options. These types of option are written differently in a file than in Python.
+IN_A_FILE: dict[Any, Any] = {
+    Images: Paths,
+    Layer: Located,
+    Folder: Located,
+    NameOrFolder: ModelName,
+    Count: PositiveInt,
+    Date: Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, date) else v)],
+    Exports: Annotated[tuple[Export, ...], one_or_many],
 }
 
 
 def _schema() -> type[Table]:
     keys: dict[str, Any] = {
-        key.name: (AS_TYPED.get(key.name, key.type), None) for key in fields(Request)
+        name: (IN_A_FILE.get(option.type, option.type), None) for name, option in OPTIONS.items()
     }
-    own: dict[str, Any] = {"images": (keys.pop("images")[0], ...), "output": keys.pop("output")}
+    images, _ = keys.pop("images")
+    own: dict[str, Any] = {"images": (images, Field(min_length=1)), "output": keys.pop("output")}
     defaults = create_model("Defaults", __base__=Table, **keys)
     one_map = create_model("Map", __base__=defaults, **own)
     maps = (list[one_map], Field(min_length=1))  # type: ignore[valid-type]
@@ -48,6 +61,7 @@ class Finished:
 
 
 def read_batch(content: dict[str, Any], path: str | Path) -> list[Request]:
+    """Return a request for each [[map]] table of a pipeline file."""
     batch = checked(_schema(), content, path).model_dump(exclude_unset=True)
     requests = []
     for number, table in enumerate(batch["map"], 1):

@@ -19,6 +19,7 @@ from geodamage.layers.references import Wording
 from geodamage.layers.vector_files import check_path
 from geodamage.layers.vectors import Source, source_name
 from geodamage.models.folder import load_model
+from geodamage.options import DATASET_STRIDE
 from geodamage.outputs.contact_sheet import contact_sheet
 from geodamage.outputs.folder import writing
 from geodamage.training.data.class_folders import DESCRIPTION, FORMAT
@@ -29,6 +30,7 @@ from geodamage.workflows.mapping import Progress, encode_survey, silent
 from geodamage.workflows.request import Request
 from geodamage.workflows.survey import survey
 
+MANIFEST = "manifest.gpkg"
 BACKGROUND_REACH_M = 500  # empty ground is sought this near the labels
 
 
@@ -40,6 +42,8 @@ def build_dataset(
     progress: Progress = silent,
 ) -> gpd.GeoDataFrame:
     """Write class folders, a contact sheet and a manifest, which is also returned."""
+    if request.stride is None:
+        request = replace(request, stride=DATASET_STRIDE)
     folder, model = request.folder, load_model()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise OutputError(
@@ -90,7 +94,7 @@ def _describe(samples: gpd.GeoDataFrame, folder: Path, inputs: dict[str, str]) -
         shapely.box(west, north - WINDOW_M, west + WINDOW_M, north), crs=samples.crs
     )
     for name, layer in {"samples": samples, "windows": windows}.items():
-        layer.to_file(folder / "manifest.gpkg", layer=name, dataset_options={"VERSION": "1.2"})
+        layer.to_file(folder / MANIFEST, layer=name, dataset_options={"VERSION": "1.2"})
     by_class = {
         name: [folder / file for file in samples.file[samples["class"] == name]]
         for name in TILE_CLASSES

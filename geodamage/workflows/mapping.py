@@ -87,7 +87,8 @@ def encode_survey(
     town: Survey, model: Model, request: Request, store: ChunkStore, progress: Progress
 ) -> Encoding:
     """Make the costly pass on Dask, or as much of it as the store does not hold already."""
-    corners, work = chunk_corners(town.layout, request.stride), chunks(town.layout, request.stride)
+    stride = request.settings.stride
+    corners, work = chunk_corners(town.layout, stride), chunks(town.layout, stride)
     job = Job(town.imagery, with_cover(model), overview_pixel_m(town), town.before)
     progress(0, len(corners))
     with connect(

@@ -60,7 +60,7 @@ def plan_map(request: Request) -> dict[str, str]:
         "of the area"
     )
     windows, workers = (
-        mapped_m2 / (request.stride * PIXEL_M) ** 2,
+        mapped_m2 / (request.settings.stride * PIXEL_M) ** 2,
         request.workers or fitting_workers(),
     )
     seconds = START_S + windows * _seconds_a_window(models) * OVERHEAD / min(

@@ -1,51 +1,28 @@
 """What a user asks to have mapped."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from geodamage.assess.settings import Settings
-from geodamage.classes import WINDOW_PX
 from geodamage.errors import InputError
 from geodamage.imagery.raster import file_name
 from geodamage.layers.vectors import (
-    Source,
     source_name,
 )
-from geodamage.models.folder import DEFAULT
+from geodamage.options import MAP_STRIDE, OPTIONS, Layer, Options
 
-Export = Literal["geojson", "kml"]
-LAYERS = ("roads", "admin", "blocks", "footprints", "reference")
+LAYERS = [name for name, option in OPTIONS.items() if option.type == Layer]
 
 
 @dataclass(frozen=True)
-class Request:
-    """The arguments of `geodamage map`. Layers are paths or GeoDataFrames."""
+class Request(Options):
+    """The arguments of `geodamage map`, under the same names, with `_` for `-`.
 
-    images: Sequence[str | Path]
-    roads: Source | None = None
-    admin: Source | None = None
-    blocks: Source | None = None
-    footprints: Source | None = None
-    reference: Source | None = None
-    before: Sequence[str | Path] = ()
-    output: str | Path | None = None
-    model: str | Path = DEFAULT
-    bbox: tuple[float, float, float, float] | None = None
-    bands: tuple[int, int, int] | None = None
-    before_bands: tuple[int, int, int] | None = None
-    assume_crs: str | None = None
-    label_column: str | None = None
-    words: Mapping[str, str] = field(default_factory=dict)
-    stride: int = WINDOW_PX
-    threshold: float = 0.5
-    rules: Literal["default", "paper"] = "default"
-    workers: int | None = None
-    scheduler: str | None = None
-    acquired: str | None = None
-    credit: str | None = None
-    export: Sequence[Export] = ()
+    Layers are paths or GeoDataFrames. `geodamage.options.Options` describes each argument.
+
+    >>> Request(["scenes/north.tif"], roads="roads.shp", export=["kml"]).folder.name
+    'north_damage'
+    """
 
     def __post_init__(self) -> None:
         if self.workers and self.scheduler:
@@ -59,10 +36,14 @@ class Request:
 
     @property
     def settings(self) -> Settings:
-        return Settings(self.stride, self.threshold, self.rules)
+        """The choices in the method."""
+        return Settings(
+            MAP_STRIDE if self.stride is None else self.stride, self.threshold, self.rules
+        )
 
     @property
     def folder(self) -> Path:
+        """Where the outputs go."""
         return Path(self.output or f"{Path(file_name(str(self.images[0]))).stem}_damage")
 
     @property

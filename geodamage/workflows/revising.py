@@ -10,11 +10,11 @@ from geodamage.assess.reference import compare
 from geodamage.layers.references import Wording
 from geodamage.layers.roles import Site
 from geodamage.layers.vectors import Source, source_name
+from geodamage.options import Export
 from geodamage.outputs.folder import OutputFolder, locked
 from geodamage.outputs.geopackage import read_about, read_damage_map
 from geodamage.workflows.labelled import read_reference
 from geodamage.workflows.publishing import publish, run_imagery
-from geodamage.workflows.request import Export
 
 
 @contextmanager

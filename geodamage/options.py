@@ -1,0 +1,100 @@
+"""The options of a map, declared once for the command line, Python and pipeline files.
+
+An option's type says how each of those reads it. This module imports no library, so that `--help`
+is instant.
+"""
+
+# ruff: noqa: RUF009  (`option` returns a dataclass field)
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, Union
+
+from geodamage.classes import WINDOW_PX
+
+if TYPE_CHECKING:
+    import geopandas as gpd
+
+Images: TypeAlias = Sequence[str | Path]
+Layer: TypeAlias = Union[str, Path, "gpd.GeoDataFrame", None]
+Folder: TypeAlias = str | Path | None
+NameOrFolder: TypeAlias = str | Path
+Bbox: TypeAlias = tuple[float, float, float, float] | None
+Bands: TypeAlias = tuple[int, int, int] | None
+Words: TypeAlias = Mapping[str, str]
+Date: TypeAlias = Annotated[str | None, "a date, or words for one"]
+Count: TypeAlias = Annotated[int | None, "at least 1"]
+Rules: TypeAlias = Literal["default", "paper"]
+Export: TypeAlias = Literal["geojson", "kml"]
+Exports: TypeAlias = Sequence[Export]
+
+DEFAULT_MODEL = "cct"
+THRESHOLD = 0.5
+MAP_STRIDE, DATASET_STRIDE = WINDOW_PX, WINDOW_PX // 2  # overlap gives a dataset more samples
+
+
+def option(default: Any, help: str, metavar: str | None = None, flags: Sequence[str] = ()) -> Any:
+    """Declare an option. Its flag is its name with dashes, unless flags are given."""
+    wording = {"default": default, "help": help, "metavar": metavar, "flags": flags}
+    return field(default_factory=lambda: copy(default), metadata=wording)
+
+
+@dataclass(frozen=True)
+class Options:
+    """What can be asked of `map`. `dataset` and the other commands take some of these."""
+
+    images: Images
+    roads: Layer = option(
+        None, "Roads that cut the ground into blocks. Without roads or blocks, a 112 m grid serves."
+    )
+    admin: Layer = option(
+        None, "Districts. Only ground inside them is mapped, and each gets totals."
+    )
+    blocks: Layer = option(
+        None, "Your own polygons to grade. All come back, with their attributes."
+    )
+    footprints: Layer = option(None, "Building outlines, to count the damaged ones.")
+    reference: Layer = option(
+        None, "Graded blocks, buildings or points to measure accuracy against."
+    )
+    before: Images = option((), "An earlier image, for a swipe in the web map.")
+    output: Folder = option(None, "[default: <ortho name>_damage]", flags=("-o", "--output"))
+    model: NameOrFolder = option(
+        DEFAULT_MODEL, "cct, ms-slca-vit, or a folder from train or refit."
+    )
+    bbox: Bbox = option(None, "Map only this area, in degrees or in the map's metres.")
+    bands: Bands = option(None, "Band numbers, if the image's own tags are missing or wrong.")
+    before_bands: Bands = option(None, "The same for --before.")
+    assume_crs: str | None = option(
+        None, "The CRS of any input that states none, as EPSG:4326.", "CRS"
+    )
+    label_column: str | None = option(
+        None, "The column of damage labels, if it is not found.", "NAME"
+    )
+    words: Words = option(
+        {}, "What one of your labels means, as ruined=destroyed. Repeat for each.", flags=["--word"]
+    )
+    stride: int | None = option(
+        None,
+        "Pixels between windows. Halving it takes four times as long.  "
+        f"[default: {MAP_STRIDE} for a map, {DATASET_STRIDE} for a dataset]",
+        "N",
+    )
+    threshold: float = option(THRESHOLD, "Share of building area above which a tile is kept.")
+    rules: Rules = option(
+        "default", "paper: footprints in the whole window, and an unweighted vote."
+    )
+    workers: Count = option(None, "[default: one a core, or one a GPU]")
+    scheduler: str | None = option(
+        None, "Use this Dask cluster instead of starting one.", "ADDRESS"
+    )
+    acquired: Date = option(None, "When the image was taken. Printed on every output.")
+    credit: str | None = option(None, "Whose image it is. Printed on every output.", "TEXT")
+    export: Exports = option(
+        (), "Also write blocks and collapses for field teams. Repeat for both."
+    )
+
+
+OPTIONS = {declared.name: declared for declared in fields(Options)}
