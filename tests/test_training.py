@@ -4,10 +4,12 @@ import json
 import shutil
 from itertools import product
 
+import geopandas as gpd
 import numpy as np
 import pytest
 from helpers import (
     ORTHO,
+    REFERENCE,
     ROOT,
     TOWN,
     layer,
@@ -40,6 +42,18 @@ def test_fine_tuning_gives_a_model_that_maps(dataset, map_town, clean, tmp_path,
     # The cover map is kept, however few samples the new ranges would have come from.
     assert (blocks.damage_rate - clean.damage_rate).abs().max() < 0.003
     assert blocks.collapses.equals(clean.collapses)
+
+    # Its own labels do not score it, even where the blocks are not those that it learned from.
+    samples = gpd.read_file(dataset / "manifest.gpkg", layer="samples").query(
+        "labelled_by == 'labels'"
+    )
+    taught, tested = (samples[(samples.split == "test") == held] for held in (False, True))
+    for blocks, name in [(TOWN, "streets"), ([ORTHO], "grid")]:
+        folder = map_town(*blocks, "--model", model, "--reference", REFERENCE, name=name)
+        reference = layer(folder, "reference")
+        assert reference.learned[reference.intersects(taught.buffer(-2).union_all())].all()
+    reference = layer(tmp_path / "streets", "reference")
+    assert not reference.learned[reference.intersects(tested.buffer(-2).union_all())].any()
     assert "already holds a model" in refusal("train", dataset, "-o", model)
 
 

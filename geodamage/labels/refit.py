@@ -21,6 +21,7 @@ from geodamage.labels.adaptation import (
     scene_evidence,
     worth_labelling,
 )
+from geodamage.labels.learned import with_learned
 from geodamage.models.folder import Model
 
 MOST_FOLDS = 20
@@ -67,9 +68,8 @@ def learn(
         model = nudged(model, evidence, fit_nudge(evidence, grades, Priors()))
         assessment = grade(measured, model, settings)
         card = replace(
-            card,
+            with_learned(card, measured.blocks[measured.blocks.block_id.isin(grades.index)]),
             name=f"{card.name} refitted",
-            learned_blocks=sorted({*card.learned_blocks, *grades.index}),
             accuracy={"cross_validated": after},
         )
     blocks = assessment.blocks.set_index("block_id").drop(labels.index, errors="ignore")

@@ -48,6 +48,7 @@ class Card:
     training: dict[str, Any] = field(default_factory=dict)  # the data, its terms and the budget
     accuracy: dict[str, Any] = field(default_factory=dict)
     learned_blocks: list[str] = field(default_factory=list)  # never scored, as they were seen
+    learned_ground: str | None = None  # their outline, as WKT in degrees
     input_px: int = WINDOW_PX
     pixel_m: float = PIXEL_M
     mean: tuple[float, ...] = MEAN  # applied inside the encoder, to RGB scaled to 0-1

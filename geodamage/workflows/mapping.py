@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from uuid import uuid4
 
@@ -20,6 +20,7 @@ from geodamage.cover.store import ChunkStore
 from geodamage.cover.windows import chunk_corners, chunks
 from geodamage.cover.worker import Job
 from geodamage.errors import InputError
+from geodamage.labels.learned import knowing
 from geodamage.layers.vectors import apart_from
 from geodamage.models.folder import Model, cover_of, load_damage_model, with_cover
 from geodamage.outputs.folder import locked
@@ -41,6 +42,7 @@ def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
     """Grade the blocks, write every output into the request's folder, and return the map."""
     model = load_damage_model(request.model)
     town = survey(request)  # imagery, and blocks from roads and borders
+    model = replace(model, card=knowing(model.card, town.layout.blocks))
     with locked(request.folder) as folder:
         if folder.geopackage.exists():
             read_about(folder.geopackage)  # refuses now what could not be rewritten later

@@ -5,12 +5,15 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import geopandas as gpd
 import numpy as np
 import torch
 from pydantic import Field
+from pyogrio.errors import DataLayerError, DataSourceError
 
 from geodamage.classes import BACKGROUND, GRADES, SEVERE, SLIGHT, TILE_CLASSES
 from geodamage.errors import InputError, OutputError
+from geodamage.labels.learned import with_learned
 from geodamage.models.card import Card
 from geodamage.models.encoder import onnx_encoder
 from geodamage.models.folder import CARD, DEFAULT, Model, load_model, save_model
@@ -30,6 +33,7 @@ from geodamage.training.pretrained import load_pretrained
 from geodamage.training.rate_floor import rates_hold
 from geodamage.training.schedule import Schedule
 from geodamage.training.trunk import with_trunk_of
+from geodamage.workflows.datasets import MANIFEST
 from geodamage.workflows.mapping import Progress, silent
 
 COVER_PATH = ("stem", "branches", "decoder")
@@ -73,6 +77,9 @@ def train(job: Training, progress: Progress = silent) -> dict[str, Any]:
     network, card = _continued(job, first, classes) if first else _fresh(job, classes, splits.train)
     schedule = replace(job.fit, frozen=job.fit.frozen + (COVER_PATH if card.cover else ()))
     checkpoint = _checkpoint(job, card, first, splits)
+    for dataset in map(Path, job.datasets):
+        if is_ours(dataset) and (dataset / MANIFEST).exists():
+            card = with_learned(card, _taught_by(dataset))
     # Slight samples alone would choose the epoch that sees least damage.
     telling = {classes[label] for label in splits.validation.labels} - {BACKGROUND}
     judge = Images([], [], len(classes)) if telling == {SLIGHT} else splits.validation
@@ -120,6 +127,21 @@ def _splits(job: Training) -> tuple[list[str], Splits]:
             f"{job.datasets[0]}: has too few images to train and to test on. Add more."
         )
     return classes, splits
+
+
+def _taught_by(dataset: Path) -> gpd.GeoDataFrame:
+    """Return the tiles whose labels shape a model. Validation does too, by choosing its epoch."""
+    try:
+        samples = gpd.read_file(dataset / MANIFEST, layer="samples")
+    except (DataSourceError, DataLayerError) as error:
+        raise InputError(
+            f"{dataset / MANIFEST}: is damaged, so the ground that the model learns from cannot be "
+            "kept out of its accuracy. Copy the dataset again."
+        ) from error
+    # By where each file is now, as users delete samples and move them to other classes and splits.
+    used = {path.name for path in dataset.glob("*/*/*") if path.parts[-3] != "test"}
+    present = samples.file.map(lambda file: Path(file).name in used)
+    return samples[present & (samples.labelled_by == "labels")]
 
 
 def _fresh(job: Training, classes: list[str], images: Images) -> tuple[Network, Card]:
