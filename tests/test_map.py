@@ -1,6 +1,7 @@
 """`geodamage map` on the sample town, against the contract."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -26,6 +27,8 @@ from helpers import (
     write_image,
 )
 from rasterio.features import geometry_mask
+
+from geodamage.models.folder import BUNDLED, load_model
 
 GRADES = ["slight", "moderate", "severe"]
 
@@ -91,6 +94,7 @@ def test_votes_are_the_tiles_and_totals_are_the_blocks(sample, clean):
     by_rate = (graded.damage_rate >= 0.5) * 1 + (graded.damage_rate > 0.7)
     by_vote = graded.filter(like="votes_").to_numpy().argmax(1)
     assert graded.damage.map(GRADES.index).tolist() == np.maximum(by_vote, by_rate).tolist()
+    assert graded.raised_by_rate.tolist() == (by_rate > by_vote).tolist()
     assert units.severe.to_dict() == (clean.damage == "severe").groupby(clean.unit).sum().to_dict()
     assert units.assessed_share["Hillside"] < 0.95 < units.assessed_share["Old Town"]  # the cloud
 
@@ -241,3 +245,53 @@ def test_a_block_whose_roofs_are_gone_is_not_slight(map_town, clean, tmp_path):
         )
     )
     assert blocks.damage[block.name] == "not_assessed" and blocks.review[block.name]
+
+
+def test_sites_are_the_same_whatever_the_blocks(map_town, sample, clean, tmp_path):
+    """Every other block, and only its middle, leaves most of the rubble in the gaps."""
+    gpd.GeoDataFrame(geometry=clean.buffer(-15).iloc[::2].array).to_file(tmp_path / "few.gpkg")
+    by_street = layer(sample, "collapses").set_index("site_id")
+    by_grid = layer(map_town(ORTHO), "collapses").set_index("site_id")
+    assert by_street.index.is_unique and by_street.index.str.fullmatch(r"([A-Z]\d\d){2}").all()
+    assert by_street.geom_equals(by_grid.geometry[by_street.index]).all()
+    assert by_street.certainty.equals(by_grid.certainty[by_street.index])
+    assert set(by_grid.index[by_grid.intersects(clean.union_all())]) == set(by_street.index)
+
+    few = map_town(ORTHO, "--blocks", tmp_path / "few.gpkg", name="few")
+    sites = layer(few, "collapses").set_index("site_id")
+    near = by_grid.index[by_grid.within(layer(few).buffer(54).union_all())]
+    assert sites.geometry[near].geom_equals(by_grid.geometry[near]).all()
+    assert 0 < sites.block_id.isna().sum() == (~sites.intersects(layer(few).union_all())).sum()
+
+
+def test_unseen_ground_is_outlined_with_its_cause(map_town, tmp_path):
+    pixels, place = read_image()
+    pixels[:, 400:640, 400:640] = 0
+    image = write_image(tmp_path / "a.tif", pixels[:, :700], **place)
+    folder = map_town(image, *TOWN[1:])
+    blocks, unseen = layer(folder), layer(folder, "unseen")
+    spots = {"no data": (520, 520), "cloud or haze": (1110, 230), "outside the image": (700, 720)}
+    for cause, pixel in spots.items():
+        assert unseen.cause[
+            unseen.contains(shapely.Point(place["transform"] * pixel))
+        ].tolist() == [cause]
+    hidden = blocks.intersection(unseen.union_all()).area / blocks.area
+    assert blocks.seen_share.to_numpy() == pytest.approx(1 - hidden, abs=0.04)
+    unknown = blocks.collapses.isna()
+    assert unknown.any() and (blocks.damage[unknown] == "not_assessed").all()
+    assert not blocks.collapses[blocks.damage == "not_assessed"].eq(0).any()
+
+
+def test_a_model_folder_of_format_1_maps_with_its_own_numbers(map_town, tmp_path):
+    model = shutil.copytree(BUNDLED / "cct", tmp_path / "model")
+    card = json.loads((model / "card.json").read_text("utf-8"))
+    card.pop("learned_ground", None)
+    card |= {"format": 1, "cover": {"rubble_scale": 0.1, "patch_edge": 0.3, "patch_m2": 1e6}}
+    # As the first release's refit left a card, after labels a little milder than the model.
+    card |= {"rate_floor": False, "training": {"refit": {"image": "ortho.tif", "labels": 20}}}
+    (model / "card.json").write_text(json.dumps(card))
+    folder = map_town(*TOWN, "--model", model)
+    tiles = layer(folder, "tiles")
+    assert 0 < tiles.damaged_m2.sum() < tiles.rubble_m2.sum() * 0.7
+    assert set(layer(folder, "collapses").certainty) == {"possible"}
+    assert load_model(model).card.rate_floor

@@ -46,6 +46,15 @@ def test_destroyed_buildings_are_found_and_the_town_before_is_not_damaged(antaky
     assert layer(folder / "before").damage.isin(GRADES[1:]).mean() <= 0.02
 
 
+def test_the_river_the_roundabout_and_the_medians_are_not_graded(antakya):
+    blocks = layer(antakya[1] / "ortho")
+    river, roundabout = ["N36.2063E36.1617", "N36.2107E36.1620"], ["N36.2087E36.1591"]
+    medians = ["N36.2088E36.1535", "N36.2103E36.1611", "N36.2107E36.1601", "N36.2100E36.1619"]
+    empty = blocks[blocks.damage == "no_buildings"]
+    assert set(empty.index) >= {*river, *roundabout, *medians} and len(empty) <= 9
+    assert empty.review[empty.collapses > 0].all()
+
+
 def test_rubble_across_the_street_changes_no_intact_block(antakya, map_town, tmp_path):
     town, folder = antakya
     blocks, (pixels, place) = layer(folder / "before"), read_image(town / "before.tif")

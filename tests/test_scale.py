@@ -16,6 +16,7 @@ import psutil
 import pytest
 import rasterio.shutil
 from helpers import (
+    BUILDINGS,
     COMMAND,
     ORTHO,
     ROADS,
@@ -116,6 +117,7 @@ def test_only_unchanged_work_is_reused(map_town, tmp_path):
         return about(map_town(image, *options))["reused_chunks"]
 
     assert [reused(), reused(), reused("--threshold", 0.4)] == [0, 1, 1]
+    assert reused("--footprints", BUILDINGS) == 1
     (chunk,) = stored(tmp_path / "out")
     chunk.write_bytes(chunk.read_bytes()[:500])
     assert reused() == 0
@@ -144,6 +146,8 @@ def test_an_unreadable_part_is_not_assessed_and_never_kept(scheduler, map_town, 
     assert set(blocks.damage[:12]) == {"not_assessed"} and blocks.damage[-6:].equals(
         clean.damage[blocks.index[-6:]]
     )
+    unseen = layer(tmp_path / "out", "unseen")
+    assert unseen[unseen.cause == "unreadable"].union_all().contains(blocks.centroid.iloc[0])
     both = map_town(image, *TOWN, name="both")
     assert layer(both).damage.equals(clean.damage)
     run(

@@ -34,14 +34,17 @@ def unseen_pieces(
     """Outline the connected cells of a chunk that were not seen, with their `cause`."""
     cover_map, own = chunk.cover, own_cells(chunk.stride)
     unseen = own & (cover.seen < 0.5)
-    causes = _causes(cover_map, image, calibration)
+    causes = _causes(cover_map, unseen, image, calibration)
     labels = np.select([cells & unseen for cells in causes.values()], range(1, len(causes) + 1))
     outlines, label = cell_outlines(labels.astype(np.uint8), cover_map.west, cover_map.north)
     return pd.DataFrame({"geometry": outlines, "cause": np.array(list(causes))[label - 1]})
 
 
 def _causes(
-    cover_map: CoverMap, image: shapely.Geometry, calibration: CoverCalibration
+    cover_map: CoverMap,
+    unseen: NDArray[np.bool_],
+    image: shapely.Geometry,
+    calibration: CoverCalibration,
 ) -> dict[str, NDArray[np.bool_]]:
     """Return the cells that each cause would explain. The first that does is taken."""
     missing = cover_map.valid < 0.5
@@ -51,7 +54,9 @@ def _causes(
     outside = np.zeros_like(missing)
     outside[missing] = ~shapely.contains_xy(image, x, y)
     obscured = cover_map.probabilities[UNSEEN] >= calibration.unseen_from
-    dark = ndimage.median_filter(cover_map.brightness, 3) < calibration.dark
+    # By the unseen cells around each, so that a cloud's thin rim over dark ground is no shadow.
+    lightness = (cover_map.brightness - np.float32(calibration.dark)) * (unseen & ~missing)
+    dark = ndimage.uniform_filter(lightness, 7) < 0
     return {
         UNREADABLE: missing & cover_map.unreadable,
         # An outline is only good to a cell or so, and its rim is no hole in the image.

@@ -85,6 +85,7 @@ def _veiled(cover_map: CoverMap, calibration: CoverCalibration) -> NDArray[np.bo
     pale = cover_map.brightness > calibration.pale
     hint = cover_map.probabilities[UNSEEN] >= calibration.hint_of_cloud
     veiled = np.zeros_like(pale)
+    # A window at a time, so that no cell hangs on whether the next window was mapped too.
     for row, column in product(range(0, cover_map.size, WINDOW_CELLS), repeat=2):
         square = np.s_[row : row + WINDOW_CELLS, column : column + WINDOW_CELLS]
         wide = ndimage.grey_opening(pale[square], VEIL_CELLS)

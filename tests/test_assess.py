@@ -1,0 +1,249 @@
+"""`assess` on painted cover maps, so that what must hold does not hang on any model's weights."""
+
+import weakref
+from dataclasses import replace
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from rasterio.features import rasterize
+from rasterio.transform import from_origin
+
+from geodamage.assess.assessment import assess
+from geodamage.assess.blocks import named_blocks, street_blocks
+from geodamage.assess.settings import Settings
+from geodamage.assess.street_network import noded
+from geodamage.cover.encoding import encode_chunk
+from geodamage.cover.layout import Layout
+from geodamage.cover.store import ChunkStore
+from geodamage.cover.windows import chunks
+from geodamage.geometry import cell_shares
+from geodamage.imagery.reader import Pixels
+from geodamage.models.card import CoverCalibration
+from geodamage.models.encoder import Encoded
+from geodamage.models.folder import load_model
+
+CRS = 32634
+ORIGIN = np.array([558, 4464]) * 896.0 - 112  # four chunks meet at (112, 112)
+ROOF, RUBBLE, CLOUD = (0, 0, 255), (255, 0, 0), (0, 255, 0)
+BUNDLED = load_model()
+MODEL = replace(BUNDLED, card=replace(BUNDLED.card, cover=CoverCalibration()))
+seeds = st.integers(0, 2**32)
+
+
+def placed(shape):
+    return shapely.transform(shape, lambda points: points + ORIGIN)
+
+
+def box(*edges):
+    return placed(shapely.box(*edges))
+
+
+TOWN = box(0, 0, 224, 224)
+
+
+def by_colour(windows, masks):
+    """An encoder for which red is rubble, green is cloud, blue is roof and black is ground."""
+    answers = []
+    for window, tiles in zip(windows, masks, strict=True):
+        rubble, cloud, roof = window[::8, ::8].transpose(2, 0, 1) / np.float32(255)
+        cover = np.stack([1 - rubble - cloud - roof, roof, rubble, cloud])
+        vectors = np.zeros((len(tiles), MODEL.head.direct.shape[1]))
+        answers.append(Encoded(vectors, cover, np.stack([rubble - 3 * roof, roof / 10])))
+    return answers
+
+
+def encoded(layout, painted, stride=224, blurred=()):
+    """Yield the chunks of an image of these pairs of a shape and a colour."""
+    for chunk in chunks(layout, stride):
+        size = round(chunk.bounds[2] - chunk.west) // 4
+        grid = {"out_shape": (size, size), "transform": from_origin(chunk.west, chunk.north, 4, 4)}
+        bands = [[(shape, colour[band]) for shape, colour in painted] for band in range(3)]
+        rgb = np.dstack([rasterize(band, dtype="uint8", **grid) for band in bands])
+        valid, soft = (rasterize(shapes, **grid) > 0 for shapes in ([layout.image], blurred))
+        layers = (cells.repeat(8, 0).repeat(8, 1) for cells in (rgb, valid, soft, valid & False))
+        yield encode_chunk(chunk, Pixels(*layers), by_colour)
+
+
+def laid_out(shapes, **others):
+    blocks = named_blocks(gpd.GeoDataFrame(geometry=list(shapes), crs=CRS))
+    return Layout(blocks, **{"area": TOWN, "image": TOWN} | others)
+
+
+def assessed(layout, painted, stride=224, **options):
+    return assess(encoded(layout, painted, stride, **options), layout, MODEL, Settings(stride))
+
+
+def squares(side, gap=0):
+    starts = np.arange(0, 224, side)
+    return [box(x, y, x + side - gap, y + side - gap) for x in starts for y in starts]
+
+
+def heaps(rng):
+    corners = rng.integers(0, 50, (12, 2)) * 4
+    return [
+        (box(*corner, *(corner + rng.integers(1, 7, 2) * 4)), (rng.integers(10, 128), 0, 100))
+        for corner in corners
+    ]
+
+
+@given(seeds, st.sampled_from([224, 200]))
+@settings(max_examples=4, phases=[Phase.generate])
+def test_sites_depend_neither_on_the_blocks_nor_on_the_chunks(seed, stride):
+    painted = heaps(np.random.default_rng(seed))
+    whole = assessed(laid_out([TOWN]), painted).collapses
+    cut = assessed(laid_out(squares(28, gap=8)), painted, stride)
+    sites = cut.collapses
+    pd.testing.assert_frame_equal(
+        *(layer[["site_id", "certainty"]] for layer in (sites, whole)), check_frame_type=False
+    )
+    assert sites.area_m2.to_numpy() == pytest.approx(whole.area_m2, rel=0.1)
+    assert len(sites) and sites.site_id.is_unique
+    for site in sites.itertuples():
+        shared = cut.blocks.set_index("block_id").intersection(site.geometry).area
+        assert shared.get(site.block_id, 0) == pytest.approx(shared.max())
+
+
+def test_a_site_is_likely_by_its_sure_cells_and_counts_on_each_block_that_it_buries():
+    painted = [
+        (box(96, 96, 128, 128), RUBBLE),  # on four blocks and four chunks
+        (box(20, 20, 60, 60), (40, 0, 200)),  # much rubble, none of it sure
+        (box(140, 20, 180, 60), (10, 0, 200)),  # too faint
+        (box(20, 200, 24, 204), (60, 0, 100)),  # one cell
+        (box(160, 160, 172, 172), RUBBLE),
+    ]
+    found = assessed(laid_out(squares(112)), painted)
+    sites = found.collapses.sort_values("area_m2")
+    assert sites.area_m2.tolist() == [144, 1024, 1600]
+    assert sites.certainty.tolist() == ["likely", "likely", "possible"]
+    assert sorted(found.blocks.collapses) == [1, 1, 2, 2]
+
+
+@given(seeds, st.sampled_from([224, 200]))
+@settings(max_examples=4, phases=[Phase.generate])
+def test_seen_and_unseen_ground_make_up_each_block(seed, stride):
+    rng = np.random.default_rng(seed)
+    east, top, soft = rng.integers(20, 50, 3) * 4
+    image, cloud, blur = box(0, 0, east, 224), box(0, top, 60, 224), box(0, 0, soft, 40)
+    layout = laid_out(squares(56), image=image)
+    found = assessed(layout, [(TOWN, ROOF), (cloud, CLOUD)], stride, blurred=[blur & image])
+    by_cause = found.unseen.dissolve("cause").geometry
+    expected = {
+        "outside the image": TOWN - image,
+        "cloud or haze": cloud,
+        "too blurred": blur & image,
+    }
+    assert by_cause.keys().tolist() == sorted(expected)
+    assert all(by_cause[cause].equals(shape) for cause, shape in expected.items())
+    blocks = found.blocks
+    hidden = blocks.intersection(found.unseen.union_all()).area / blocks.area
+    assert blocks.seen_share.to_numpy() == pytest.approx(1 - hidden, abs=1e-3)
+    assert blocks.collapses.isna().tolist() == (hidden > 0.5 + 1e-6).tolist()
+
+
+def test_a_footprint_is_standing_only_under_a_roof():
+    plots = [box(x, 20, x + 20, 40) for x in range(0, 224, 32)]
+    painted = [
+        (plots[0], ROOF),
+        (plots[1], RUBBLE),
+        (plots[2], (20, 0, 235)),
+        (box(96, 20, 104, 40), ROOF),  # on two fifths of it
+        (plots[4], CLOUD),
+        (plots[5], CLOUD),
+        (box(160, 20, 168, 40), RUBBLE),  # through a gap in the cloud
+    ]
+    footprints = gpd.GeoDataFrame(geometry=plots, crs=CRS)
+    buildings = assessed(laid_out([TOWN], footprints=footprints), painted).buildings
+    assert buildings.state.tolist() == [
+        *("standing", "collapsed", "possibly_collapsed", "not_assessed"),
+        *("not_assessed", "collapsed", "not_assessed"),
+    ]
+    assert buildings.p_collapsed.isna().tolist() == [number == 4 for number in range(7)]
+    assert buildings.p_collapsed[[0, 2, 1]].is_monotonic_increasing
+
+
+def between(streets, painted, names=("North", "South"), footprints=None):
+    """Return the middle block of a town, and the sites."""
+    lines = noded(np.array(streets))
+    named = gpd.GeoSeries(streets, names[: len(streets)])
+    shapes = street_blocks(lines, TOWN, lines[:0])
+    found = assessed(
+        laid_out(shapes, streets=lines, street_names=named, footprints=footprints), painted
+    )
+    return found.blocks[found.blocks.contains(TOWN.centroid)].iloc[0], found.collapses
+
+
+def two_streets(apart):
+    return [placed(shapely.LineString([(-9, y), (233, y)])) for y in 112 + np.r_[apart, -apart] / 2]
+
+
+def test_rubble_that_fell_across_a_street_grades_no_strip_or_river_but_is_a_site():
+    fallen = [(box(0, 116, 224, 160), RUBBLE), (box(0, 60, 224, 108), RUBBLE)]
+    strip, sites = between(two_streets(16), fallen)
+    assert strip.damage == "no_buildings" and pd.isna(strip.damage_rate)
+    assert sites.area.sum() == 224 * 92
+
+    river, _ = between(two_streets(80), [(box(0, 144, 224, 200), RUBBLE)])
+    assert river.damage == "no_buildings" and river.collapses == 1
+
+
+@pytest.mark.parametrize(("house", "rate"), [(ROOF, 0), (RUBBLE, 1)])
+def test_a_narrow_row_of_houses_and_a_lone_house_are_graded(house, rate):
+    row = [(box(x, 108, x + 12, 116), house) for x in range(0, 224, 20)]
+    block, _ = between(two_streets(16), row)
+    assert block.damage in ("slight", "moderate", "severe") and block.damage_rate == rate
+
+    across = (box(0, 148, 224, 200), ROOF)
+    block, _ = between(two_streets(80), [across, (box(100, 120, 112, 132), house)])
+    assert block.damage in ("slight", "moderate", "severe")
+
+
+def test_a_buried_strip_is_graded_unless_one_street_runs_on_both_sides():
+    buried, streets, one = [(TOWN, RUBBLE)], two_streets(16), ("Boulevard",) * 2
+    assert between(streets, buried)[0].damage == "severe"
+    assert between(streets, buried, one)[0].damage == "no_buildings"
+    kiosk = gpd.GeoDataFrame(geometry=[box(100, 110, 106, 114)], crs=CRS)
+    assert between(streets, buried, one, kiosk)[0].damage == "severe"
+
+
+def test_a_roundabout_is_graded_only_if_it_is_built_over():
+    ring = [TOWN.centroid.buffer(32).exterior]
+    assert between(ring, [(box(104, 104, 120, 120), RUBBLE)])[0].damage == "no_buildings"
+    assert between(ring, [(TOWN.centroid.buffer(26), RUBBLE)])[0].damage == "severe"
+
+
+def test_the_store_keeps_faint_rubble_and_the_cells_features(tmp_path):
+    store, painted = ChunkStore(tmp_path), [(TOWN, (2, 0, 200))]
+    store.save("key", next(encoded(laid_out([TOWN]), painted)))
+    cover = store.load("key").cover
+    shown = cover.valid > 0
+    assert cover.probabilities[2][shown] == pytest.approx(2 / 255, rel=1e-3)
+    assert cover.features[:, shown].mean(1) == pytest.approx([-598 / 255, 20 / 255], abs=0.025)
+
+
+def test_no_cover_map_is_held_once_the_next_has_been_read():
+    layout, maps = laid_out(squares(112)), []
+
+    def watched():
+        for chunk in encoded(layout, [(TOWN, RUBBLE)]):
+            assert not any(earlier() is not None for earlier in maps[:-1])
+            maps.append(weakref.ref(chunk.cover.probabilities))
+            yield chunk
+
+    assess(watched(), layout, MODEL, Settings())
+    assert len(maps) == 4
+
+
+@given(seeds)
+def test_a_shapes_cell_shares_add_up_to_it_and_lie_on_it(seed):
+    rng = np.random.default_rng(seed)
+    shapes = shapely.buffer(shapely.points(rng.uniform(25, 87, (9, 2))), rng.uniform(0.1, 24, 9))
+    shares = cell_shares(shapes, 0, 112, 28).toarray() * 16
+    assert shares.sum(1) == pytest.approx(shapely.area(shapes), rel=1e-5)
+    rows, columns = np.divmod(np.arange(28**2), 28)
+    centres = shares @ np.c_[columns * 4 + 2, 110 - rows * 4] / shares.sum(1)[:, None]
+    assert centres == pytest.approx(shapely.get_coordinates(shapely.centroid(shapes)), abs=2)
