@@ -88,6 +88,7 @@ def _veiled(cover_map: CoverMap, calibration: CoverCalibration) -> NDArray[np.bo
     # A window at a time, so that no cell hangs on whether the next window was mapped too.
     for row, column in product(range(0, cover_map.size, WINDOW_CELLS), repeat=2):
         square = np.s_[row : row + WINDOW_CELLS, column : column + WINDOW_CELLS]
-        wide = ndimage.grey_opening(pale[square], VEIL_CELLS)
-        veiled[square] = wide & ndimage.maximum_filter(hint[square], VEIL_CELLS)
+        if pale[square].sum() >= VEIL_CELLS**2 / 4 and hint[square].any():  # spares most windows
+            wide = ndimage.grey_opening(pale[square], VEIL_CELLS)
+            veiled[square] = wide & ndimage.maximum_filter(hint[square], VEIL_CELLS)
     return veiled
