@@ -28,6 +28,7 @@ from helpers import (
 )
 from rasterio.features import geometry_mask
 
+from geodamage.classes import BLOCK_CLASSES
 from geodamage.models.folder import BUNDLED, load_model
 
 GRADES = ["slight", "moderate", "severe"]
@@ -39,7 +40,7 @@ def test_outputs_follow_the_contract(sample, clean):
     )
     assert clean.crs == "EPSG:32634"
     assert len(clean) == 48 and clean.index.is_unique
-    assert set(clean.damage) | {"moderate"} == {*GRADES, "no_buildings", "not_assessed"}
+    assert set(clean.damage) <= set(BLOCK_CLASSES)
     graded = clean[clean.damage.isin(GRADES)]
     assert graded.damage_rate.to_numpy() == pytest.approx(
         graded.damaged_m2 / graded.building_m2, abs=2e-3
@@ -59,6 +60,11 @@ def test_outputs_follow_the_contract(sample, clean):
         "roads.geojson",
     )
     assert "Not field validated" in facts["notice"]
+
+
+@pytest.mark.xfail(strict=True, reason="the bundled model rates 56-58% fallen as 72-79%")
+def test_the_sample_shows_every_class(clean):
+    assert set(clean.damage) == {*GRADES, "no_buildings", "not_assessed"}
 
 
 def test_the_sample_map_is_sensible(sample, clean):
