@@ -12,6 +12,8 @@ BLOCK_CLASSES = (*GRADES, NO_BUILDINGS, NOT_ASSESSED)
 MODERATE_FROM, SEVERE_ABOVE = 0.5, 0.7
 
 LIKELY, POSSIBLE = "likely", "possible"  # how sure a site is
+CONFIRMED, FALSE = "confirmed", "false"  # what an analyst can say of one
+RUBBLE_ON_ROAD, NO_RUBBLE_SEEN = "rubble", "no_rubble_seen"
 COLLAPSED, POSSIBLY_COLLAPSED, STANDING = "collapsed", "possibly_collapsed", "standing"
 
 # Why ground was not seen.

@@ -1,8 +1,13 @@
 """Errors that a user can cure. Each message is one line: the file, the cause and the cure."""
 
+from geodamage.urls import without_urls
+
 
 class GeodamageError(Exception):
     """Base of every error that the command line prints without a traceback."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_urls(message))  # messages get pasted into mails and logs
 
 
 class InputError(GeodamageError):

@@ -80,6 +80,13 @@ def cell_outlines(
     return outlines, np.array([label for _, label in found], int)
 
 
+def strokes(shapes: Shapes) -> tuple[Shapes, NDArray[np.int64]]:
+    """Return the lines that draw some polygons or lines, and the shape that each is of."""
+    outlines = np.where(shapely.get_dimensions(shapes) == 2, shapely.boundary(shapes), shapes)
+    lines, owners = shapely.get_parts(outlines, return_index=True)
+    return lines[~shapely.is_empty(lines)], owners[~shapely.is_empty(lines)]
+
+
 def join_touching(pieces: Shapes) -> tuple[Shapes, NDArray[np.int64]]:
     """Join pieces that touch, even at a corner. Returns the wholes, and the whole of each piece."""
     if not len(pieces):

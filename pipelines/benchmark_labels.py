@@ -25,12 +25,13 @@ from geodamage.assess.vote import block_chances
 from geodamage.classes import GRADES, PIXEL_M, WINDOW_PX
 from geodamage.imagery.reader import read_pixels
 from geodamage.imagery.scenes import open_imagery
-from geodamage.labels.log import add_labels, no_labels
+from geodamage.layers.references import Wording
 from geodamage.models.card import MEAN, STD
 from geodamage.training.teacher.features import TEACHER
+from geodamage.workflows.given import read_given
 from geodamage.workflows.measured import measure_again
-from geodamage.workflows.refitting import regrade
-from geodamage.workflows.revising import reopened
+from geodamage.workflows.refitting import block_labels, regrade
+from geodamage.workflows.revising import reopened, site_of
 
 LABELS, DRAWS = 20, 20
 
@@ -82,10 +83,9 @@ def main(town, folder):
     kappas = []
     for draw in range(DRAWS):
         given, rest = np.split(np.random.default_rng(draw).permutation(len(reference)), [LABELS])
-        labels = reference.iloc[given].assign(verified=truth[given], source="draw")
-        refitted = regrade(
-            damage_map, *features, add_labels(no_labels(reference.crs), labels, damage_map.about)
-        )
+        drawn = reference.iloc[given].assign(verified=truth[given])[["verified", "geometry"]]
+        log = read_given(drawn, damage_map, site_of(damage_map, None), Wording())
+        refitted = regrade(damage_map, *features, block_labels(damage_map, log))
         peer = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(
             embeddings[given], truth[given]
         )

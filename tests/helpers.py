@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+import zipfile
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -72,6 +73,41 @@ def verify(folder, labels):
         connection.executemany(
             "UPDATE blocks SET verified = ? WHERE block_id = ?", [(v, k) for k, v in labels.items()]
         )
+
+
+def edit(folder, statement, *values):
+    with database(folder) as connection:
+        connection.execute(statement, values)
+
+
+def draw(folder, name, shape, **attributes):
+    """Add a feature to a layer, as QGIS does: with no value that was not typed."""
+    path = Path(folder, "damage.gpkg")
+    crs = gpd.read_file(path, layer=name, rows=0).crs
+    drawn = gpd.GeoDataFrame([attributes], geometry=[shape], crs=crs)
+    drawn.to_file(path, layer=name, mode="a", promote_to_multi=True)
+
+
+def verified(folder):
+    return layer(folder).verified.dropna().to_dict()
+
+
+def exported(folder, name="blocks"):
+    found = gpd.read_file(Path(folder, f"{name}.geojson"))
+    return found.set_index("block_id") if name == "blocks" else found
+
+
+def files_holding(folder, text):
+    """Return the files under a folder that hold some text, inside archives too."""
+
+    def content(path):
+        if not zipfile.is_zipfile(path):
+            return path.read_bytes()
+        with zipfile.ZipFile(path) as archive:
+            return b"".join(map(archive.read, archive.namelist()))
+
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return [path.name for path in files if text.encode() in content(path)]
 
 
 def classes_at(blocks, places):

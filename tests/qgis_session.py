@@ -13,7 +13,17 @@ from qgis.PyQt.QtXml import QDomDocument
 folder, first, second, *command = sys.argv[1:]
 application = core.QgsApplication([], False)
 application.initQgis()
-names = ["admin", "blocks", "collapses", "labels", "reference", "roads", "tiles"]
+names = [
+    "admin",
+    "blocks",
+    "buildings",
+    "collapses",
+    "labels",
+    "reference",
+    "roads",
+    "tiles",
+    "unseen",
+]
 layers = {
     name: core.QgsVectorLayer(f"{folder}/damage.gpkg|layername={name}", name) for name in names
 }
@@ -44,28 +54,73 @@ def set_verified(block_id, value):
     assert blocks.changeAttributeValue(feature.id(), blocks.fields().indexOf("verified"), value)
 
 
+def is_editable(name, field):
+    layer = layers[name]
+    return not layer.editFormConfig().readOnly(layer.fields().indexOf(field))
+
+
+def legend(name):
+    return [rule.label() for rule in layers[name].renderer().rootRule().children()]
+
+
+def mark_first(name, value, where="TRUE"):
+    layer = layers[name]
+    layer.startEditing()
+    feature = next(layer.getFeatures(where))
+    assert layer.changeAttributeValue(feature.id(), layer.fields().indexOf("verified"), value)
+    assert layer.commitChanges(), layer.commitErrors()
+
+
+def draw_site(block_id):
+    sites, (block,) = layers["collapses"], blocks.getFeatures(f"block_id = '{block_id}'")
+    shape = block.geometry().pointOnSurface().buffer(5, 2)
+    shape.convertToMultiType()
+    sites.startEditing()
+    assert sites.addFeature(core.QgsVectorLayerUtils.createFeature(sites, shape))
+    assert sites.commitChanges(), sites.commitErrors()
+
+
+about = core.QgsVectorLayer(f"{folder}/damage.gpkg|layername=about", "about")
 found = {
+    "editable": {
+        name: [field for field in layer.fields().names() if is_editable(name, field)]
+        for name, layer in layers.items()
+        if not layer.readOnly()
+    },
+    "about_is_read_only": about.readOnly(),
+    "site_legend": legend("collapses"),
+    "building_legend": legend("buildings"),
     "renderers": {name: layer.renderer().type() for name, layer in layers.items()},
-    "legend": [rule.label() for rule in blocks.renderer().rootRule().children()],
-    "road_legend": [rule.label() for rule in layers["roads"].renderer().rootRule().children()],
+    "legend": legend("blocks"),
+    "road_legend": legend("roads"),
     "alias": blocks.fields().field("damage_rate").alias(),
     "choices": blocks.fields().field("verified").editorWidgetSetup().config(),
     "styles": blocks.listStylesInDatabase()[2][:2],
     "spots": render("blocks", ["blocks"]),
 }
 render("all", names)  # the worst order: blocks over collapses
+render("hatch_over", ["unseen", "blocks"])
+render("hatch_under", ["blocks", "unseen"])
+render("sites", ["collapses"])
+render("buildings", ["buildings"])
 render("far", names, zoom_out=30)
 
 set_verified(first, "severe")
 assert blocks.commitChanges(), blocks.commitErrors()
 render("edited", ["blocks"])
+mark_first("collapses", "false", "certainty = 'likely'")
+mark_first("buildings", "collapsed", "state = 'standing'")
+mark_first("roads", "rubble")
+draw_site(first)
+render("corrected", ["collapses", "roads"])
 set_verified(second, "moderate")  # still unsaved while the file is rewritten
 subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 assert blocks.commitChanges(), blocks.commitErrors()
 
-_, ids, styles, *_ = blocks.listStylesInDatabase()
-document = QDomDocument()
-document.setContent(blocks.getStyleFromDatabase(ids[styles.index("blocks by damage rate")])[0])
-assert blocks.importNamedStyle(document)[0]
-render("rate", ["blocks"])
+for name, style in [("blocks", "blocks by damage rate"), ("buildings", "buildings by probability")]:
+    _, ids, styles, *_ = layers[name].listStylesInDatabase()
+    document = QDomDocument()
+    document.setContent(layers[name].getStyleFromDatabase(ids[styles.index(style)])[0])
+    assert layers[name].importNamedStyle(document)[0]
+    render(style.split()[-1], [name])
 Path(folder, "qgis.json").write_text(json.dumps(found))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import geopandas as gpd
@@ -14,6 +15,7 @@ from helpers import (
     ROADS,
     TOWN,
     database,
+    invoke,
     read_image,
     refusal,
     write_image,
@@ -103,6 +105,26 @@ def test_a_path_that_the_vector_library_cannot_take(refused, tmp_path):
     assert "with ! in it" in refused(ORTHO, "--roads", shutil.copy(ROADS, tmp_path / "a!.geojson"))
     assert "with ! in it" in refusal("map", ORTHO, "-o", tmp_path / "acil!")
     assert not (tmp_path / "acil!").exists()
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://127.0.0.1:1/a/b.gpkg?token=SECRET",
+        "https://me:SECRET@127.0.0.1:1/SECRET/b.gpkg?sig=SECRET/SECRET#SECRET",
+        "/vsicurl?url=http%3A%2F%2F127.0.0.1%3A1%2Fb.gpkg%3Ftoken%3DSECRET",
+    ],
+)
+def test_no_refusal_repeats_a_token(folder, url):
+    options = ["--roads", "--admin", "--blocks", "--footprints", "--reference", "--model"]
+    lines = [refusal("map", ORTHO, option, url, "-o", folder) for option in options]
+    lines += [refusal(command, url) for command in ("report", "refit", "explain", "run")]
+    lines += [
+        refusal("report", folder, "--labels", url.replace("gpkg", end)) for end in ("gpkg", "csv")
+    ]
+    lines.append(invoke("report", folder, url).stderr)
+    for line in lines:
+        assert "SECRET" not in line and re.search(r"b\.(gpkg|csv)", line), line
 
 
 def test_options_that_cannot_work(refused):

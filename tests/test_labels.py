@@ -1,8 +1,11 @@
 """Nothing that the analyst types is ever lost."""
 
+import re
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import suppress
 
 import geopandas as gpd
 import pandas as pd
@@ -13,16 +16,22 @@ from helpers import (
     ROADS,
     ROOT,
     TOWN,
+    about,
     database,
+    edit,
+    invoke,
     layer,
     read_image,
     refusal,
     run,
     started,
+    verified,
     verify,
     write_image,
 )
 
+from geodamage.files import replacing
+from geodamage.outputs.watched import Watched
 from geodamage.workflows import publishing
 
 
@@ -34,10 +43,6 @@ def labels(folder, clean):
     }
     verify(folder, given)
     return given
-
-
-def verified(folder):
-    return layer(folder).verified.dropna().to_dict()
 
 
 def test_report_prefers_corrections_and_learns_nothing(folder, labels, clean):
@@ -58,9 +63,8 @@ def test_report_prefers_corrections_and_learns_nothing(folder, labels, clean):
 def test_labels_outlive_other_blocks_and_come_back(map_town, folder, labels):
     map_town(ORTHO)
     assert sorted(layer(folder, "labels").verified) == sorted(labels.values())
-    assert (
-        layer(folder).dropna(subset="verified").review_reason.str.contains("another outline").all()
-    )
+    labelled = layer(folder).dropna(subset=["verified", "unconfirmed"], how="all")
+    assert labelled.review_reason.str.contains("another outline").all()
     map_town(*TOWN)
     assert verified(folder) == labels and len(layer(folder, "labels")) == 2
 
@@ -79,17 +83,6 @@ def test_a_label_passes_to_the_halves_of_its_block(map_town, folder, labels, cle
         layer(map_town(ORTHO, "--blocks", tmp_path / "halves.gpkg")).verified.tolist()
         == ["severe"] * 2
     )
-
-
-def test_a_label_for_another_image_is_kept_and_flagged(map_town, folder, labels, tmp_path):
-    pixels, place = read_image()
-    map_town(write_image(tmp_path / "later.tif", pixels // 8 * 7, **place), *TOWN[1:])
-    assert verified(folder) == labels
-    assert layer(folder).review_reason[list(labels)].str.contains("another image").all()
-    with database(folder) as connection:
-        connection.execute("UPDATE blocks SET review = 0")
-    map_town(tmp_path / "later.tif", ORTHO, *TOWN[1:])
-    assert verified(folder) == labels and not layer(folder).review[list(labels)].any()
 
 
 def test_changed_cleared_and_misspelt_labels(folder, labels, clean):
@@ -195,6 +188,113 @@ def test_a_locked_file_is_left_alone(scheduler, folder, labels, monkeypatch, loc
         )
         run("report", folder)
         assert len(layer(folder, "labels")) == 3 and not (folder / "damage.new.gpkg").exists()
+
+
+@pytest.mark.parametrize("journal", ["DELETE", "WAL"])
+def test_no_edit_slips_in_between_the_check_and_the_copy(folder, clean, monkeypatch, journal):
+    """Each time that the check passes, another program tries to save. It must wait, or be kept."""
+    check, saved, tries = Watched._stop_if_changed, {}, iter(clean.index[:3])
+
+    def check_and_edit(watched):
+        check(watched)
+        if block := next(tries, None):
+            with database(folder) as connection, suppress(sqlite3.OperationalError):
+                connection.execute("PRAGMA busy_timeout = 0")
+                connection.execute(
+                    "UPDATE blocks SET verified = 'severe' WHERE block_id = ?", [block]
+                )
+                saved[block] = "severe"
+
+    edit(folder, f"PRAGMA journal_mode = {journal}")
+    monkeypatch.setattr(Watched, "_stop_if_changed", check_and_edit)
+    run("report", folder)
+    assert next(tries, None) != clean.index[0] and verified(folder) == saved
+
+
+@pytest.mark.parametrize("command", ["refit", "report"])
+def test_labels_given_while_the_file_is_locked_are_kept(
+    folder, clean, monkeypatch, tmp_path, command
+):
+    monkeypatch.setattr("geodamage.outputs.geopackage.LOCK_WAIT_S", 0.1)
+    given = dict.fromkeys(clean.index[clean.damage == "slight"][:2], "severe")
+    with database(folder) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        for block in given:
+            (tmp_path / "field.csv").write_text(f"block_id,damage\n{block},severe\n")
+            assert "damage.new" in refusal(command, folder, "--labels", tmp_path / "field.csv")
+    run("report", folder)
+    assert verified(folder) == given and len(layer(folder, "labels")) == 2
+    assert not list(folder.glob("damage.new*"))
+
+
+def test_a_refit_that_dies_leaves_no_half_of_a_model(folder, labels, monkeypatch):
+    def die_at_the_card(path):
+        if path.name == "card.json":
+            raise KeyboardInterrupt
+        return replacing(path)
+
+    for _ in ("with no model there", "with one"):
+        before = {path.name: path.read_bytes() for path in folder.glob("model*/*")}
+        with monkeypatch.context() as patch:
+            patch.setattr("geodamage.models.folder.replacing", die_at_the_card)
+            assert invoke("refit", folder).exit_code == 1
+        assert {path.name: path.read_bytes() for path in folder.glob("model*/*")} == before
+        run("refit", folder)
+    assert [path.name for path in folder.glob("model*")] == ["model"]
+
+
+def test_a_model_that_refit_did_not_write_is_kept(folder, labels):
+    (folder / "model").mkdir()
+    (folder / "model/card.json").write_text('{"name": "for refit", "training": {}}')
+    run("refit", folder)
+    assert "for refit" in (folder / "model.kept1/card.json").read_text()
+
+
+def test_results_are_never_read_from_the_layers(folder, labels):
+    run("report", folder)
+    names = ["blocks", "collapses", "tiles", "admin", "labels", "unseen", "reference"]
+    before = [layer(folder, name) for name in names]
+    with database(folder) as connection:
+        connection.executescript(
+            "UPDATE blocks SET damage = 'slight', damage_rate = 0, collapses = 0;"
+            "DELETE FROM blocks WHERE verified IS NULL AND fid % 2;"
+            "UPDATE collapses SET certainty = 'possible', area_m2 = 1, site_id = 'x';"
+            "UPDATE admin SET severe = 0, unit = 'x'; UPDATE reference SET mapped = reference;"
+            "DELETE FROM tiles; DELETE FROM labels; DELETE FROM unseen"
+        )
+    shutil.rmtree(folder / "geodamage_work")
+    run("report", folder)
+    for name, was in zip(names, before, strict=True):
+        pd.testing.assert_frame_equal(layer(folder, name), was)
+
+
+@pytest.mark.parametrize("overview_pixels", [14e6, 5e4], ids=["a town", "a large area"])
+def test_the_pages_keep_their_pictures_without_the_work_folder(
+    map_town, monkeypatch, overview_pixels
+):
+    monkeypatch.setattr("geodamage.workflows.mapping.OVERVIEW_PIXELS", overview_pixels)
+    folder = map_town(*TOWN, "--before", ORTHO)
+    pages = [folder / "map.html", folder / "report.html"]
+
+    def pictures():
+        return [re.findall(r"data:image/(?:jpeg|webp)[^\"]*", page.read_text()) for page in pages]
+
+    in_map, in_report = pictures()
+    shutil.rmtree(folder / "geodamage_work")
+    run("report", folder)
+    assert pictures()[0] == in_map and pictures()[1][0] == in_report[0]
+    assert len(pictures()[1]) == len(in_report) > 1
+
+
+def test_an_image_keeps_its_date_and_credit(map_town, tmp_path):
+    def provenance(image, *options):
+        facts = about(map_town(image, *options))
+        return facts["acquired"], facts["credit"]
+
+    provenance(ORTHO, "--acquired", "8 Feb", "--credit", "Us")
+    assert provenance(shutil.copy(ORTHO, tmp_path), "--credit", "Them") == ("8 Feb", "Them")
+    pixels, place = read_image()
+    assert provenance(write_image(tmp_path / "later.tif", pixels // 8 * 7, **place)) == (None, None)
 
 
 def test_a_geopackage_handed_over_alone_still_reports(folder, labels, tmp_path):

@@ -5,7 +5,18 @@ import shutil
 
 import geopandas as gpd
 import pytest
-from helpers import DISTRICTS, ORTHO, REFERENCE, ROADS, layer, read_image, require, run, write_image
+from helpers import (
+    DISTRICTS,
+    ORTHO,
+    REFERENCE,
+    ROADS,
+    files_holding,
+    layer,
+    read_image,
+    require,
+    run,
+    write_image,
+)
 from playwright.sync_api import sync_playwright
 
 NASTY = (
@@ -197,5 +208,4 @@ def test_field_files_hold_the_layers(town, name, kind):
 
 
 def test_outputs_name_no_folder_of_the_analyst(town):
-    for path in town.glob("*.*"):
-        assert town.parent.name.encode() not in path.read_bytes(), path.name
+    assert not files_holding(town, town.parent.name)

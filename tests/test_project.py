@@ -7,7 +7,7 @@ import sys
 import zipfile
 
 import pytest
-from helpers import COMMAND, ORTHO, ROOT, TOWN, layer, run
+from helpers import COMMAND, ORTHO, ROOT, TOWN, layer
 
 LAYERS = [
     "layers",
@@ -64,16 +64,6 @@ def test_a_package_imports_only_from_those_before_it(package):
         ]
         used = {name.split(".")[1] for name in imports if name.startswith("geodamage.")}
         assert not used & set(LAYERS[LAYERS.index(package) + 1 :]), path
-
-
-def test_a_format_1_geopackage_opens_with_its_labels(map_town, tmp_path):
-    (folder := tmp_path / "out").mkdir()
-    with zipfile.ZipFile(ROOT / "tests/formats/1.zip") as archive:
-        archive.extractall(folder)
-    labels = layer(folder).verified.dropna().to_dict()
-    assert sorted(labels.values()) == ["moderate", "severe"]  # one gathered, one only typed
-    run("report", folder)
-    assert layer(map_town(*TOWN)).verified.dropna().to_dict() == labels
 
 
 def test_mapping_leaves_no_telemetry(tmp_path):

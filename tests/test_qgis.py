@@ -8,7 +8,18 @@ from pathlib import Path
 import geopandas as gpd
 import numpy as np
 import pytest
-from helpers import COMMAND, DISTRICTS, ORTHO, REFERENCE, ROADS, database, layer, require, run
+from helpers import (
+    BUILDINGS,
+    COMMAND,
+    DISTRICTS,
+    ORTHO,
+    REFERENCE,
+    ROADS,
+    database,
+    layer,
+    require,
+    run,
+)
 from PIL import Image, ImageColor
 
 from geodamage.outputs import palette
@@ -25,7 +36,7 @@ def session(scheduler, clean, tmp_path_factory):
         folder / "roads.gpkg"
     )
     town = ORTHO, "--roads", folder / "roads.gpkg", "--admin", DISTRICTS, "--reference", REFERENCE
-    run("map", *town, "--scheduler", scheduler, "-o", folder)
+    run("map", *town, "--footprints", BUILDINGS, "--scheduler", scheduler, "-o", folder)
     edited = clean.index[clean.damage == "slight"][:2]
     script = [
         SYSTEM_PYTHON,
@@ -37,7 +48,9 @@ def session(scheduler, clean, tmp_path_factory):
         folder,
     ]
     subprocess.run(
-        script, check=True, env=os.environ | {"QT_QPA_PLATFORM": "offscreen", "HOME": str(folder)}
+        script,
+        check=True,
+        env=os.environ | {"QT_QPA_PLATFORM": "offscreen", "HOME": str(folder)},
     )
     return folder, json.loads((folder / "qgis.json").read_text()), edited
 
@@ -61,16 +74,31 @@ def test_every_layer_is_styled_and_verified_is_a_drop_down(session):
     assert found["legend"] == [
         swatch.label for swatch in (*palette.CLASSES.values(), palette.REVIEW)
     ]
-    assert found["road_legend"] == ["Road destroyed", "Road"]
+    assert found["road_legend"] == [
+        "Road destroyed",
+        *(swatch.label for swatch in palette.ROADS.values()),
+        "Road",
+        palette.REVIEW.label,
+    ]
+    assert found["site_legend"][:3] == [mark.label for mark in palette.SITES.values()]
+    assert found["building_legend"][:4] == [swatch.label for swatch in palette.BUILDINGS.values()]
     assert found["alias"] == "Damaged share of building area"
     assert [value for choice in found["choices"]["map"] for value in choice.values()][1:] == list(
         palette.CLASSES
     )
 
 
-def test_blocks_are_drawn_in_the_shared_scale(session, clean):
+def test_only_verified_and_review_can_be_edited(session):
+    _, found, _ = session
+    editable = {name: set(fields) - {"fid"} for name, fields in found["editable"].items()}
+    names = ["blocks", "buildings", "collapses", "roads"]
+    assert editable == {name: {"verified", "review"} for name in names}
+    assert found["about_is_read_only"]
+
+
+def test_blocks_are_drawn_in_the_shared_scale(session):
     folder, found, _ = session
-    for block_id, block in clean.iterrows():
+    for block_id, block in layer(folder).iterrows():
         drawn, by_rate = (
             patch(folder, name, found["spots"][block_id]) for name in ("blocks", "rate")
         )
@@ -84,7 +112,12 @@ def test_blocks_are_drawn_in_the_shared_scale(session, clean):
 
 @pytest.mark.parametrize(
     ("picture", "swatch"),
-    [("all", palette.COLLAPSE), ("far", palette.COLLAPSE), ("blocks", palette.REVIEW)],
+    [
+        ("all", palette.COLLAPSE),
+        ("far", palette.COLLAPSE),
+        ("blocks", palette.REVIEW),
+        ("corrected", palette.ROADS["rubble"]),
+    ],
 )
 def test_collapses_and_review_outlines_show(session, picture, swatch):
     pixels = np.asarray(Image.open(session[0] / f"{picture}.png").convert("RGB"))
@@ -97,7 +130,20 @@ def test_edits_show_at_once_and_survive_a_rewrite(session):
         palette.CLASSES["severe"]
     )
     assert layer(folder).verified.dropna().to_dict() == {saved: "severe", pending: "moderate"}
-    assert layer(folder, "labels").verified.tolist() == ["severe"]
+    labels = layer(folder, "labels")
+    assert sorted(labels.verified) == ["collapsed", "confirmed", "false", "rubble", "severe"]
+    stamp = layer(folder).loc[pending]  # QGIS signs and dates an edit
+    assert set(labels.author) == {stamp.edited_by} and labels.time.is_unique
+    assert 0 < int(stamp.edited_at) / 1000 - labels.time.max().timestamp() < 60
+    assert sorted(layer(folder, "collapses").verified.dropna()) == ["confirmed", "false"]
+
+
+def test_unseen_ground_is_hatched_in_either_order(session):
+    plain, over, under = (
+        np.asarray(Image.open(session[0] / f"{name}.png").convert("L"), int)
+        for name in ("blocks", "hatch_over", "hatch_under")
+    )
+    assert (over < plain - 80).sum() > 300 and (under < plain - 40).sum() > 300
 
 
 def test_the_file_is_a_sound_geopackage_1_2(folder):
@@ -117,3 +163,4 @@ def test_the_file_is_a_sound_geopackage_1_2(folder):
         assert connection.execute(
             "SELECT data_type FROM gpkg_contents WHERE table_name = 'layer_styles'"
         ).fetchone() == ("attributes",)
+    assert "geodamage_record" not in set(gpd.list_layers(folder / "damage.gpkg").name)

@@ -154,6 +154,19 @@ def test_blocks_without_a_class_count_as_wrong(evaluated, clean):
     assert found["overall_accuracy"] == pytest.approx((clean.damage == "severe").mean(), abs=1e-4)
 
 
+def test_unseen_blocks_are_also_scored_apart(folder, clean, tmp_path):
+    seen = clean.damage[clean.damage.isin(["slight", "moderate", "severe"])]
+    unseen = clean.index[clean.damage == "not_assessed"]
+    truth = pd.concat([seen, pd.Series("severe", unseen, name="damage")])
+    truth.to_csv(tmp_path / "truth.csv")
+    said = run("evaluate", folder, "--reference", tmp_path / "truth.csv")
+    found = json.loads((folder / "accuracy.json").read_text())
+    assert found["kappa"] < found["seen"]["kappa"] == 1
+    assert found["coverage"] == pytest.approx(len(seen) / len(truth), abs=1e-4)
+    for text in (said, *((folder / page).read_text() for page in ("map.html", "report.html"))):
+        assert f"On those {len(seen)}, kappa is 1.00" in text
+
+
 def test_corrections_never_raise_accuracy(evaluated, expected, folder):
     verify(folder, dict.fromkeys(layer(folder).index, "moderate"))
     assert evaluated(REFERENCE)["confusion"] == expected

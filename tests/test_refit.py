@@ -60,14 +60,13 @@ def test_few_or_one_sided_labels_do_no_harm(folder, clean, harsh, choose):
     assert layer(folder).damage.equals(clean.damage)
 
 
-def test_a_file_of_labels_never_replaces_a_typed_one(folder, harsh, tmp_path):
+def test_a_file_of_labels_never_lowers_a_typed_one(folder, harsh, tmp_path):
     assert "no block has a label" in refusal("refit", folder)
-    verify(folder, {harsh.index[0]: "moderate"})
+    typed = {harsh.index[harsh == "slight"][0]: "moderate"}
+    verify(folder, typed)
     harsh.rename("damage").to_csv(tmp_path / "labels.csv")
-    run("refit", folder, "--labels", tmp_path / "labels.csv")
-    assert layer(folder).verified.dropna().to_dict() == harsh.to_dict() | {
-        harsh.index[0]: "moderate"
-    }
+    assert "1 conflict" in run("refit", folder, "--labels", tmp_path / "labels.csv")
+    assert layer(folder).verified.dropna().to_dict() == harsh.to_dict() | typed
 
 
 def test_mild_labels_hide_no_rubble_here_or_in_the_next_scene(map_town, folder, clean):

@@ -24,6 +24,7 @@ from helpers import (
     TOWN,
     about,
     dask_cluster,
+    files_holding,
     invoke,
     layer,
     read_image,
@@ -219,8 +220,11 @@ def test_a_cog_by_url_from_a_server_that_fails_for_a_while(map_town, clean, tmp_
     ):
         folder = map_town(url, *TOWN[1:])
         assert all(requests) and len(requests) > opening + 4
+        block = "--block", clean.damaged_m2.idxmax(), "-o", tmp_path / "why.png"
+        assert "--image" in refusal("explain", folder, *block)
+        run("explain", folder, *block, "--image", url)
     assert layer(folder).damaged_m2.equals(clean.damaged_m2) and about(folder)["unreadable_m2"] == 0
-    assert not any(b"SECRET" in content for content in outputs(folder).values())
+    assert not files_holding(folder, "SECRET")
 
 
 def test_workers_need_the_image_but_not_the_model(clean, tmp_path):

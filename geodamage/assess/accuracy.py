@@ -1,4 +1,7 @@
-"""Accuracy against a reference. A block that the map left without a class counts as wrong."""
+"""Accuracy against a reference. A block that the map left without a class counts as wrong.
+
+So that cloud is not mistaken for error, the figures are also given for what was seen alone.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -75,10 +78,13 @@ def accuracy(compared: pd.DataFrame) -> dict[str, Any] | None:
     if fresh.empty:
         return None
     sure = fresh[~fresh.doubtful]
+    seen = fresh[~fresh.mapped.isin([NOT_ASSESSED, NOT_MAPPED])]
     return {
         "format": FORMAT,
         "scored": "collapses" if fresh.reference.isin([COLLAPSE, NO_COLLAPSE]).any() else "classes",
         **figures(fresh.reference, fresh.mapped),
+        "coverage": _number(len(seen) / len(fresh)),
+        "seen": figures(seen.reference, seen.mapped) if len(seen) else None,
         "left_out_as_learned": len(compared) - len(fresh),
         "without_doubtful": figures(sure.reference, sure.mapped)
         if 0 < len(sure) < len(fresh)

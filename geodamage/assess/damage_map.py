@@ -1,5 +1,6 @@
 """A damage map in memory: the layers of `damage.gpkg`, and how they were made."""
 
+import textwrap
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,17 +9,19 @@ import geopandas as gpd
 FORMAT = 2
 # In the order shown. The user's own columns follow, renamed if they clash with one of these.
 BLOCK_COLUMNS = [
-    *("block_id", "damage", "verified", "damage_rate", "confidence", "review", "review_reason"),
-    *("review_rank", "collapses", "building_m2", "damaged_m2", "seen_share", "buildings"),
-    *("damaged_buildings", "unseen_buildings", "streets", "unit", "latitude", "longitude"),
-    *("votes_slight", "votes_moderate", "votes_severe", "entropy", "kept_tiles", "extra_tiles"),
-    *("raised_by_rate", "verified_before"),
+    *("block_id", "damage", "verified", "unconfirmed", "damage_rate", "confidence", "review"),
+    *("review_reason", "review_rank", "collapses", "building_m2", "damaged_m2", "seen_share"),
+    *("buildings", "damaged_buildings", "possibly_collapsed_buildings", "unseen_buildings"),
+    *("streets", "unit", "latitude", "longitude", "votes_slight", "votes_moderate", "votes_severe"),
+    *("entropy", "kept_tiles", "extra_tiles", "raised_by_rate"),
 ]
 NOTICE = "Graded by a model from overhead imagery. Not field validated."
 
 
 @dataclass(frozen=True)
 class About:
+    """How a map was made."""
+
     geodamage: str
     run: str  # names the run's files in the work folder
     created: str
@@ -34,10 +37,15 @@ class About:
     credit: str | None = None
     learned_blocks: list[str] = field(default_factory=list)
     # Ours. Any other column or layer was added by the analyst.
-    block_columns: list[str] = field(default_factory=list)
+    columns: dict[str, list[str]] = field(default_factory=dict)  # by editable layer
     layers: list[str] = field(default_factory=list)
     notice: str = NOTICE
     format: int = FORMAT
+
+    @property
+    def image_name(self) -> str:
+        """The image's file names, cut short if they are many."""
+        return textwrap.shorten(self.inputs["image"], 300, placeholder=" ...")
 
     @property
     def provenance(self) -> str:
@@ -48,6 +56,8 @@ class About:
 
 @dataclass(frozen=True)
 class DamageMap:
+    """The model's results, or those with the analyst's labels applied, which have `labels`."""
+
     about: About
     blocks: gpd.GeoDataFrame
     collapses: gpd.GeoDataFrame

@@ -2,19 +2,43 @@
 
 import geopandas as gpd
 import numpy as np
-import pandas as pd
 
-from geodamage.classes import GRADES, MODERATE_FROM, NO_BUILDINGS, NOT_ASSESSED, SLIGHT
+from geodamage.assess.sites import count_sites
+from geodamage.assess.totals import final_state, site_kind
+from geodamage.classes import (
+    COLLAPSED,
+    FALSE,
+    GRADES,
+    MODERATE_FROM,
+    NO_BUILDINGS,
+    NOT_ASSESSED,
+    POSSIBLE,
+    SLIGHT,
+)
 
 
-def review(blocks: gpd.GeoDataFrame, label_doubts: pd.Series) -> gpd.GeoDataFrame:
-    """Add `review`, `review_reason` and `review_rank`. A sound label settles a block."""
+def review(
+    blocks: gpd.GeoDataFrame, sites: gpd.GeoDataFrame, buildings: gpd.GeoDataFrame | None
+) -> gpd.GeoDataFrame:
+    """Add to `review_reason`, which holds any doubt about a block's label, and rank the blocks.
+
+    A sound label settles a block, but not a dispute over a site or building in it.
+    """
+    true_sites = sites[sites.verified != FALSE]
+    unsure = site_kind(true_sites) == POSSIBLE
+    collapse, possible, disputed = (
+        count_sites(some, blocks) > 0
+        for some in (true_sites[~unsure], true_sites[unsure], sites[sites.review])
+    )
+    if buildings is not None:
+        fallen = (final_state(buildings) == COLLAPSED) & buildings.verified.notna()
+        collapse |= blocks.block_id.isin(buildings.block_id[fallen])
+        disputed |= blocks.block_id.isin(buildings.block_id[buildings.review])
     graded, slight, unseen = (
         blocks.damage.isin(GRADES),
         blocks.damage == SLIGHT,
         blocks.damage == NOT_ASSESSED,
     )
-    collapse = (blocks.collapses.fillna(0) > 0).astype(bool)
     votes = np.sort(blocks[[f"votes_{name}" for name in GRADES]].to_numpy(), axis=1)
     rubble = (blocks.damaged_m2 / 1000).clip(upper=1)
     unseen_share = (
@@ -30,6 +54,8 @@ def review(blocks: gpd.GeoDataFrame, label_doubts: pd.Series) -> gpd.GeoDataFram
             (blocks.damage == NO_BUILDINGS) & collapse,
             1 + rubble,
         ),
+        # It matters most where the block's class would send nobody there.
+        "a possible collapse": (possible, np.where(graded & ~slight, 0.2, 0.9)),
         "half or more looks damaged, but the vote is slight": (
             slight & (blocks.damage_rate >= MODERATE_FROM),
             1,
@@ -49,11 +75,10 @@ def review(blocks: gpd.GeoDataFrame, label_doubts: pd.Series) -> gpd.GeoDataFram
             0.2,
         ),
     }
-    unsettled = blocks.verified.isna() | (label_doubts != "")
-    text, urgency = (
-        label_doubts.copy(),
-        3.0 * (label_doubts != "") + (1 - blocks.confidence.fillna(1)),
-    )
+    text = blocks.review_reason.fillna("")
+    unsettled = blocks.verified.isna() | (text != "")
+    text = text.mask(disputed, text + "; the label of a site or building in it is in doubt")
+    urgency = 3.0 * (text != "") + (1 - blocks.confidence.fillna(1))
     for reason, (applies, weight) in reasons.items():
         text = text.mask(applies & unsettled, text + "; " + reason)
         urgency += (applies * weight).fillna(0)

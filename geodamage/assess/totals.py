@@ -3,32 +3,75 @@
 import geopandas as gpd
 import pandas as pd
 
-from geodamage.classes import BLOCK_CLASSES, NOT_ASSESSED
+from geodamage.assess.sites import count_sites
+from geodamage.classes import (
+    BLOCK_CLASSES,
+    COLLAPSED,
+    CONFIRMED,
+    LIKELY,
+    NOT_ASSESSED,
+    POSSIBLE,
+    POSSIBLY_COLLAPSED,
+    STANDING,
+)
 
-COUNTED = [
-    "building_m2",
-    "damaged_m2",
-    "collapses",
-    "buildings",
-    "damaged_buildings",
-    "unseen_buildings",
-]
+SITE_KINDS = (CONFIRMED, LIKELY, POSSIBLE)
+# The column that counts each state. The standing buildings are the rest.
+STATES = {
+    COLLAPSED: "damaged_buildings",
+    POSSIBLY_COLLAPSED: "possibly_collapsed_buildings",
+    NOT_ASSESSED: "unseen_buildings",
+}
+COUNTED = ["building_m2", "damaged_m2", "buildings", *STATES.values()]
+SITE_COUNTS = ["collapses", *(f"{kind}_sites" for kind in SITE_KINDS)]
+# Of ground that was not seen, these are unknown and not 0.
+FOUND = [*SITE_COUNTS, STATES[COLLAPSED], STATES[POSSIBLY_COLLAPSED]]
 COLUMNS = [
-    "unit",
-    "unit_km2",
-    "assessed_km2",
-    "assessed_share",
-    "blocks",
-    *BLOCK_CLASSES,
-    "verified_blocks",
-    "review_blocks",
-    *COUNTED,
+    *("unit", "unit_km2", "assessed_km2", "assessed_share", "blocks", *BLOCK_CLASSES),
+    *("verified_blocks", "review_blocks", *SITE_COUNTS, *COUNTED),
 ]
 
 
 def final_class(blocks: pd.DataFrame) -> pd.Series:
     """Return the analyst's class where there is one, and else the model's."""
     return blocks.verified.where(blocks.verified.isin(BLOCK_CLASSES), blocks.damage)
+
+
+def final_state(buildings: pd.DataFrame) -> pd.Series:
+    """Return the analyst's state where there is one, and else the model's."""
+    return buildings.verified.where(buildings.verified.isin([*STATES, STANDING]), buildings.state)
+
+
+def site_kind(sites: pd.DataFrame) -> pd.Series:
+    """Return `confirmed` where the analyst says so, and else the model's certainty."""
+    return sites.certainty.mask(sites.verified == CONFIRMED, CONFIRMED)
+
+
+def site_counts(sites: pd.DataFrame) -> pd.DataFrame:
+    """Return what each site adds to a total."""
+    kinds = {f"{kind}_sites": site_kind(sites) == kind for kind in SITE_KINDS}
+    return pd.DataFrame({"collapses": 1, **kinds}, sites.index)
+
+
+def recount(
+    blocks: gpd.GeoDataFrame, sites: gpd.GeoDataFrame, buildings: gpd.GeoDataFrame | None
+) -> gpd.GeoDataFrame:
+    """Count each block's sites and buildings as the analyst has corrected them."""
+    counts = {"collapses": count_sites(sites, blocks)}
+    if buildings is not None:
+        states = final_state(buildings)
+        counted = {name: states == state for state, name in STATES.items()}
+        sums = pd.DataFrame({"buildings": 1, **counted}).groupby(buildings.block_id).sum()
+        counts |= dict(sums.reindex(blocks.block_id, fill_value=0).set_axis(blocks.index).items())
+    unseen = (blocks.damage == NOT_ASSESSED) | (final_class(blocks) == NOT_ASSESSED)
+    return blocks.assign(**unknown_if_unseen(pd.DataFrame(counts), unseen))
+
+
+def unknown_if_unseen(counts: pd.DataFrame, unseen: pd.Series) -> pd.DataFrame:
+    """Make null each count of nothing found, in the rows whose ground was not seen."""
+    counts = counts.astype("Int64")
+    found = counts.filter(FOUND)
+    return counts.assign(**found.mask(found.eq(0).mul(unseen, axis=0).astype(bool)))
 
 
 def block_counts(blocks: gpd.GeoDataFrame) -> pd.DataFrame:
@@ -43,18 +86,24 @@ def block_counts(blocks: gpd.GeoDataFrame) -> pd.DataFrame:
     return pd.DataFrame(counts).join(blocks.filter(COUNTED))
 
 
-def unit_totals(units: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
-    """Total the blocks in each unit. A unit that holds others totals theirs too."""
-    unit, block = blocks.representative_point().sindex.query(units.geometry, "intersects")
-    sums = (
-        block_counts(blocks)
-        .iloc[block]
-        .groupby(units.index[unit])
-        .sum()
-        .reindex(units.index, fill_value=0)
-    )
+def unit_totals(
+    units: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame, sites: gpd.GeoDataFrame
+) -> gpd.GeoDataFrame:
+    """Total the blocks and sites in each unit. A unit that holds others totals theirs too."""
+
+    def total(counts: pd.DataFrame, places: gpd.GeoSeries) -> pd.DataFrame:
+        unit, row = places.sindex.query(units.geometry, "intersects")
+        return counts.iloc[row].groupby(units.index[unit]).sum().reindex(units.index, fill_value=0)
+
+    places = blocks.representative_point()
+    site_places = sites.representative_point()
+    its_block = places.set_axis(blocks.block_id).reindex(sites.block_id).set_axis(sites.index)
+    seen = block_counts(blocks).assign(seen_blocks=blocks.damage != NOT_ASSESSED)
+    sums = total(seen, places).join(total(site_counts(sites), its_block.fillna(site_places)))
     area = units.area / 1e6
     figures = sums.round(4).assign(
-        unit_km2=area.round(4), assessed_share=(sums.assessed_km2 / area).clip(upper=1).round(6)
+        unit_km2=area.round(4),
+        assessed_share=(sums.assessed_km2 / area).clip(upper=1).round(6),
+        **unknown_if_unseen(sums.filter(FOUND), sums.seen_blocks == 0),
     )
     return units.assign(**figures.filter(COLUMNS))

@@ -11,6 +11,7 @@ import click
 from geodamage import __version__
 from geodamage.cli import dataset, evaluate, explain, mapping, refit, report, run, train
 from geodamage.errors import GeodamageError
+from geodamage.urls import without_urls
 
 # QGIS's shell points these at its own data, which does not fit the libraries installed here.
 FOREIGN_SETTINGS = ("PROJ_LIB", "PROJ_DATA", "GDAL_DATA", "GDAL_DRIVER_PATH")
@@ -22,6 +23,10 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except GeodamageError as error:
             raise click.ClickException(" ".join(str(error).split())) from error
+        except click.UsageError as error:  # these quote the argument that was not understood
+            if (message := without_urls(error.format_message())) == error.format_message():
+                raise
+            raise click.UsageError(message, error.ctx) from error
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order of use

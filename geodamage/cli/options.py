@@ -93,3 +93,10 @@ bands = declared("bands")
 assume_crs = declared("assume_crs")
 wording = declared("label_column", "words")
 handing_over = declared("acquired", "credit", "export")
+labels = click.option(
+    "--labels",
+    multiple=True,
+    metavar="FILE",
+    help="A colleague's damage.gpkg, graded polygons or points, or a CSV of block ids or "
+    "coordinates. Repeat for each.",
+)

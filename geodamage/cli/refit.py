@@ -9,7 +9,7 @@ from geodamage.cli import options
 
 @click.command("refit", short_help="Learn from your labels, and regrade the other blocks.")
 @options.folder
-@options.layer("--labels", "More labels: polygons, points, or a CSV of block ids or coordinates.")
+@options.labels
 @options.wording
 @options.assume_crs
 def command(folder: str, **arguments: Any) -> None:

@@ -9,11 +9,14 @@ from geodamage.cli import options
 
 @click.command("report", short_help="Rebuild the outputs with your corrections.")
 @options.folder
+@options.labels
 @options.handing_over
+@options.wording
+@options.assume_crs
 def command(folder: str, **arguments: Any) -> None:
-    """Rebuild the maps, report and exports in FOLDER with the classes that you set in `verified`.
+    """Rebuild the maps, report and exports in FOLDER with what you set in `verified`.
 
-    Other blocks stay as they are. To let the model learn from your labels, use refit.
+    Nothing is regraded. To let the model learn from your labels, use refit.
     """
     from geodamage.outputs import terminal
     from geodamage.workflows import report

@@ -19,11 +19,12 @@ from geodamage.cover.windows import Chunk
 from geodamage.errors import ClusterError
 from geodamage.imagery.mosaic import can_open
 from geodamage.imagery.pictures import Picture, picture
-from geodamage.imagery.raster import Bounds, file_name
+from geodamage.imagery.raster import Bounds
 from geodamage.imagery.reader import Imagery, Pixels, read_pixels
 from geodamage.models.encoder import Encoded, Encoder, cuda_devices, load_encoder
 from geodamage.models.folder import Model
 from geodamage.models.head import Floats
+from geodamage.urls import file_name
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from geodamage.errors import InputError
 from geodamage.imagery.gaps import black_or_white, read_shown
-from geodamage.imagery.raster import file_name
+from geodamage.urls import file_name
 
 SURVEY_PX = 4096  # collars are traced on a copy no wider than this
 BLANK_TOLERANCE = 4  # of 255; compression leaves a collar not quite black or white

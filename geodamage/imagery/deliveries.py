@@ -13,8 +13,9 @@ from geodamage.classes import WINDOW_M
 from geodamage.imagery.detail import Detail, usual_detail
 from geodamage.imagery.levelling import Tones, usual_tones
 from geodamage.imagery.mosaic import read_mosaics
-from geodamage.imagery.raster import Bounds, Scene, is_remote
+from geodamage.imagery.raster import Bounds, Scene
 from geodamage.imagery.stretch import fit_stretch
+from geodamage.urls import is_remote
 
 Sample = NDArray[np.float32]  # (3, n) values of ground, spread over a file
 SAMPLED_WINDOWS = 48

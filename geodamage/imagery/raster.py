@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
-from pathlib import PurePath
-from urllib.parse import urlsplit
 
 import numpy as np
 import rasterio
@@ -23,8 +21,10 @@ from rasterio.windows import Window
 
 from geodamage.classes import PIXEL_M
 from geodamage.imagery.gaps import flat_fill, read_shown
+from geodamage.imagery.identity import Signature
 from geodamage.imagery.jpeg import sound_jpeg
 from geodamage.imagery.stretch import Stretch
+from geodamage.urls import is_remote
 
 Bounds = tuple[float, float, float, float]  # west, south, east, north
 Layers = NDArray[np.uint8]  # red, green, blue and alpha
@@ -59,16 +59,7 @@ class Scene:
     spoilt: bool  # by compression, or by pixels that were only repeated
     outline: shapely.Geometry  # around the pixels that show ground, in the imagery's CRS
     collar: shapely.Geometry  # blank margins, tagged or not
-    fingerprint: str  # tells this picture from others, wherever it is stored
-
-
-def is_remote(path: str) -> bool:
-    return "://" in path
-
-
-def file_name(path: str) -> str:
-    """Name a file without its folders, or the passwords and tokens that a URL can hold."""
-    return PurePath(urlsplit(path).path if is_remote(path) else path).name
+    signature: Signature
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The one reader: any imagery as levelled 8-bit RGB on a metric grid, with what is valid in it."""
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,7 +42,9 @@ class Imagery:
 
     @property
     def fingerprint(self) -> str:
-        return "+".join(sorted(scene.fingerprint for scene in self.scenes))
+        """A short name for these scenes in this order. Only signatures can tell two apart."""
+        signatures = [scene.signature for scene in self.scenes]
+        return hashlib.sha256(repr(signatures).encode()).hexdigest()[:16]
 
 
 def read_pixels(

@@ -6,7 +6,7 @@ from typing import ParamSpec, TypeVar
 
 from rasterio.errors import RasterioError
 
-from geodamage.imagery.raster import is_remote
+from geodamage.urls import is_remote
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -1,6 +1,5 @@
 """Opening imagery: check each file, and settle its place, bands and collar."""
 
-import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import product
@@ -20,11 +19,13 @@ from geodamage.imagery.collars import outline_and_collar
 from geodamage.imagery.deliveries import Sample, deliveries
 from geodamage.imagery.detail import is_spoilt
 from geodamage.imagery.gaps import black_or_white, read_shown
-from geodamage.imagery.raster import Scene, file_name, is_remote, opened
+from geodamage.imagery.identity import signature
+from geodamage.imagery.raster import Scene, opened
 from geodamage.imagery.reader import Imagery
 from geodamage.imagery.retry import patiently
 from geodamage.layers.crs import metric_crs, stated_crs
 from geodamage.limits import AREA_KM2, COARSEST_PIXEL_M
+from geodamage.urls import file_name, is_remote
 
 COLOURS = ("red", "green", "blue")
 
@@ -119,7 +120,7 @@ def _open_scene(
             spoilt=is_spoilt(source, chosen[1], pixel_m),
             outline=outline.simplify(0.01),
             collar=collar,
-            fingerprint=hashlib.sha256(sample.tobytes()).hexdigest()[:12],
+            signature=signature(source, own_crs),
         )
     return scene, sample, crs
 
@@ -150,9 +151,10 @@ def _sample(
     name: str, source: DatasetReader, bands: tuple[int, ...], pixel_m: float
 ) -> NDArray[np.float32]:
     """Return (3, n) values of ground from patches spread over the scene."""
+    if source.dtypes[0] == "uint8":  # which needs no stretch
+        return np.zeros((3, 0), np.float32)
     found = []
-    # A plain 8-bit scene needs no stretch, and is only sampled for its fingerprint.
-    across, size = (4, 32) if source.dtypes[0] == "uint8" else (12, 96)
+    across, size = 12, 96
     for row, column in product((np.arange(across) + 0.5) / across, repeat=2):
         window = Window(int(column * source.width), int(row * source.height), size, size)
         with suppress(RasterioError):  # unreadable parts are reported when they are mapped
@@ -160,6 +162,6 @@ def _sample(
             if (shown := shown & ~black_or_white(values)).any():
                 found.append(values[:, shown].astype(np.float32))
     found = [patch for patch in found if np.ptp(patch)] or found  # a flat patch is collar
-    if not found and source.dtypes[0] != "uint8":
+    if not found:
         raise InputError(f"{name}: no ground can be read in it. Copy or export it again.")
-    return np.concatenate([np.zeros((3, 0), np.float32), *found], axis=1)
+    return np.concatenate(found, axis=1)

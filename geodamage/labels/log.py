@@ -1,87 +1,122 @@
-"""The analyst's labels, kept with the ground they were given for, whatever the blocks do."""
+"""The log: all that anyone has said of the ground. Labels are added to it, and never changed.
+
+What the labels add up to is for `rule.py` to say.
+"""
+
+import hashlib
+from dataclasses import dataclass, replace
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
 
-from geodamage.assess.damage_map import About
-from geodamage.classes import BLOCK_CLASSES, SEVERE, SLIGHT
-from geodamage.layers.wording import DESTROYED, INTACT, MEANINGS, fold
+from geodamage.labels.images import no_images
 
-COLUMNS = ["verified", "block_id", "source", "image", "image_id"]
-TYPED = "verified column"  # the source of labels that came from no file
-NOT_A_CLASS, ANOTHER_IMAGE = "verified is not a class", "verified was given for another image"
-SAME_GROUND = 0.8  # overlap over union, below which a label was given for another outline
-CLASSES = {word: meaning for word, meaning in MEANINGS.items() if meaning in BLOCK_CLASSES}
-CLASSES |= {DESTROYED: SEVERE, "collapsed": SEVERE, INTACT: SLIGHT}
+CORRECTION = "correction"  # of a feature of the map
+DRAWING = "drawing"  # of a feature that the map lacked
+RULING = "ruling"  # made knowing of a doubt or a disagreement, which it settles
+SURVEY = "survey"  # of one building, in a file from which blocks are graded
 
-
-def no_labels(crs: object) -> gpd.GeoDataFrame:
-    return gpd.GeoDataFrame({name: pd.array([], "str") for name in COLUMNS}, geometry=[], crs=crs)
-
-
-def add_labels(labels: gpd.GeoDataFrame, given: gpd.GeoDataFrame, about: About) -> gpd.GeoDataFrame:
-    """Append polygons with `verified`. Each replaces its source's label for the same ground."""
-    given = given.assign(image=about.inputs["image"], image_id=about.image_id).to_crs(labels.crs)
-    old, new = given.sindex.query(labels.geometry, "intersects")
-    same = shapely.equals(labels.geometry.to_numpy()[old], given.geometry.to_numpy()[new])
-    same &= labels.image_id.to_numpy()[old] == about.image_id
-    same &= labels.source.to_numpy()[old] == given.source.to_numpy()[new]
-    kept = labels.drop(labels.index[old[same]])
-    added = given.reindex(columns=[*COLUMNS, "geometry"]).astype(dict.fromkeys(COLUMNS, "str"))
-    return pd.concat([kept, added], ignore_index=True)
+COLUMNS = {
+    "label_id": "str",  # the same in every file that the label reaches
+    "subject": "str",
+    "feature_id": "str",  # of the block or site at the time. The geometry is what counts
+    "verified": "str",  # null takes a label back
+    "mapped": "str",  # what the model said at the time
+    "purpose": "str",
+    "author": "str",
+    "time": "datetime64[us, UTC]",
+    "source": "str",
+    "copy": "str",  # which copy of the GeoPackage it was typed into
+    "replaces": "object",  # the ids of the labels that it was typed over
+    "image": "str",
+    "image_id": "str",
+    "longitude": "float",  # of a label that was given as a point
+    "latitude": "float",
+}
 
 
-def gather(labels: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame, about: About) -> gpd.GeoDataFrame:
-    """Add what was typed into `verified` since the file was written.
+@dataclass(frozen=True)
+class Log:
+    """Labels, and the images that they were given for."""
 
-    A cleared value is a label too, an empty one, so that an older label does not come back.
-    Unticking `review` gives a doubted label again, for this block and image.
-    """
-    typed = blocks.verified.astype("str").fillna("").str.strip()
-    confirmed = (typed != "") & blocks.review_reason.notna() & blocks.review.eq(False)
-    edited = blocks.assign(verified=typed.where(typed != ""))[
-        confirmed | (typed != blocks.verified_before.fillna(""))
-    ]
-    return add_labels(
-        labels, edited[["verified", "block_id", "geometry"]].assign(source=TYPED), about
+    labels: gpd.GeoDataFrame
+    images: gpd.GeoDataFrame
+
+    @classmethod
+    def empty(cls, crs: object) -> "Log":
+        """Return a log with nothing in it."""
+        return cls(as_labels(gpd.GeoDataFrame(geometry=[], crs=crs)), no_images(crs))
+
+    def to_crs(self, crs: object) -> "Log":
+        """Return the log in another map's CRS."""
+        return Log(self.labels.to_crs(crs), self.images.to_crs(crs))
+
+    def with_labels(self, labels: gpd.GeoDataFrame) -> "Log":
+        """Append the labels that are not there yet, so that taking a file in twice does nothing.
+
+        One with no id stated no time. It is given now, unless it repeats its author's last word.
+        """
+        labels = labels.to_crs(self.labels.crs)
+        known = pd.concat([self.labels, labels[labels.label_id.notna()]], ignore_index=True)
+        known, undated = known.drop_duplicates("label_id"), labels[labels.label_id.isna()]
+        new = as_labels(undated[~_repeats(known, undated)].assign(time=pd.Timestamp.now("UTC")))
+        joined = pd.concat([known, new.assign(label_id=label_ids(new))], ignore_index=True)
+        return replace(self, labels=joined.drop_duplicates("label_id", ignore_index=True))
+
+    def with_images(self, images: gpd.GeoDataFrame) -> "Log":
+        """Append the images that are not there yet."""
+        new = images[~images.image_id.isin(self.images.image_id)].to_crs(self.images.crs)
+        return replace(self, images=pd.concat([self.images, new], ignore_index=True))
+
+    def merged(self, other: "Log") -> "Log":
+        """Return all that either log holds."""
+        return self.with_labels(other.labels).with_images(other.images)
+
+
+def as_labels(rows: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Give rows the columns of the log, and no others."""
+    labels = rows.reindex(columns=[*COLUMNS, "geometry"]).reset_index(drop=True)
+    labels["time"] = pd.to_datetime(labels.time, utc=True)
+    replaced = [list(ids) if np.ndim(ids) else [] for ids in labels.replaces]
+    return labels.assign(replaces=pd.Series(replaced, dtype=object)).astype(COLUMNS)
+
+
+def label_ids(labels: gpd.GeoDataFrame, *more: object) -> pd.Series:
+    """Name labels by who said what of which ground, and when."""
+    said = zip(_voices(labels), labels.verified, labels.time, strict=True)
+    return pd.Series([digest(*parts, *more) for parts in said], labels.index, "str")
+
+
+def digest(*parts: object) -> str:
+    """Return 16 characters that stand for some values, in any version of Python."""
+    return hashlib.sha256("|".join(map(str, parts)).encode()).hexdigest()[:16]
+
+
+def outline_ids(shapes: gpd.GeoSeries) -> pd.Series:
+    """Name shapes by their vertices, so that a polygon and its multipolygon are the same."""
+    points = shapely.get_coordinates(shapes.to_numpy())
+    ends = shapes.count_coordinates().cumsum()
+    names = [hashlib.sha256(own.tobytes()).hexdigest()[:16] for own in np.split(points, ends)[:-1]]
+    return pd.Series(names, shapes.index, "str")
+
+
+def _voices(labels: gpd.GeoDataFrame) -> pd.Series:
+    """Return a name for each pair of an author and the thing that they speak of."""
+    parts = labels.author, labels.subject, labels.longitude, labels.latitude
+    voices = zip(*parts, outline_ids(labels.geometry), strict=True)
+    return pd.Series([digest(*voice) for voice in voices], labels.index, "str")
+
+
+def _repeats(old: gpd.GeoDataFrame, new: gpd.GeoDataFrame) -> pd.Series:
+    """Find the new labels that say just what their author last said of the same ground."""
+    if new.empty:
+        return pd.Series(False, new.index)
+    old_voices, new_voices = _voices(old), _voices(new)
+    last = old.time == old.time.groupby(old_voices).transform("max")
+    said, says = (
+        {voice: set(words) for voice, words in labels.verified.groupby(voices)}
+        for labels, voices in ((old[last], old_voices[last]), (new, new_voices))
     )
-
-
-def fill(
-    blocks: gpd.GeoDataFrame, labels: gpd.GeoDataFrame, image_id: str
-) -> tuple[gpd.GeoDataFrame, pd.Series]:
-    """Give each block the newest label that covers most of it, a typed one before a file's.
-
-    Also returns any doubt about that label.
-    """
-    outlines = shapely.make_valid(labels.geometry.to_numpy())
-    label, block = blocks.sindex.query(outlines, "intersects")
-    shapes = blocks.geometry.to_numpy()[block]
-    shared = shapely.area(shapely.intersection(shapes, outlines[label]))
-    found = pd.DataFrame(labels[COLUMNS].iloc[label]).set_axis(blocks.index[block])
-    found["alike"] = shared / (shapely.area(shapes) + shapely.area(outlines[label]) - shared)
-    found["age"] = label
-    # The user's own blocks can overlap. A label whose block is still here is that block's alone.
-    has_own = found.age.isin(found.age[found.alike > 0.999])
-    found = found[(shared > shapely.area(shapes) / 2) & (~has_own | (found.alike > 0.999))]
-    cleared = found.age.where(found.verified.isna(), -1).groupby(level=0).transform("max")
-    found = found[found.age > cleared]
-    scenes = set(image_id.split("+"))  # adding a scene to a map does not make it another image
-    this_image = [bool(scenes.intersection(ids.split("+"))) for ids in found.image_id.fillna("")]
-    found = found.assign(this_image=this_image, typed=found.source == TYPED).sort_values(
-        ["this_image", "typed", "age"]
-    )
-    found = found.groupby(level=0).tail(1).reindex(blocks.index)
-
-    known = found.verified.map(fold, na_action="ignore").map(CLASSES).astype("str")
-    verified = known.fillna(found.verified).astype("str")
-    doubts = np.select(
-        [verified.isna(), known.isna(), found.this_image.eq(False), found.alike < SAME_GROUND],
-        ["", NOT_A_CLASS, ANOTHER_IMAGE, "verified was given for another outline"],
-        "",
-    )
-    return blocks.assign(verified=verified, verified_before=verified), pd.Series(
-        doubts, blocks.index, "str"
-    )
+    return pd.Series([said.get(voice) == says[voice] for voice in new_voices], new.index, bool)

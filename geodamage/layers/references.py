@@ -30,6 +30,7 @@ FIELDS = (
     "damage",
     OSM_FIELD,
 )
+AUTHOR, TIME = "author|analyst|surveyor", "time|timestamp|datetime|date"
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,18 @@ class Wording:
 
 
 def read_grades(
-    source: Source, option: str, site: Site, blocks: gpd.GeoDataFrame, wording: Wording
+    source: Source,
+    option: str,
+    site: Site,
+    blocks: gpd.GeoDataFrame,
+    wording: Wording,
+    everywhere: bool = False,
 ) -> gpd.GeoDataFrame:
     """Return the labelled features, with their `meaning`: a block class or a building state.
 
-    A `whole` one grades its own area. The others are counted into the blocks.
+    A `whole` one grades its own area. The others are counted into the blocks. Each has its
+    `author` and `time` as typed, and a point its `longitude` and `latitude`. Features far from the
+    image are left out, unless they are wanted from everywhere.
     """
     name, by_id = source_name(source), False
     if not isinstance(source, gpd.GeoDataFrame) and Path(source).suffix.lower() in SUFFIXES:
@@ -55,7 +63,12 @@ def read_grades(
             raise InputError(
                 f"{name}: does not overlap the image. Are longitude and latitude swapped?"
             )
-    layer = read_layer(source, Role(option, (POLYGON, POINT), LAYER_NAMES), site)
+    layer = read_layer(source, Role(option, (POLYGON, POINT), LAYER_NAMES, everywhere), site)
+    # A point far off, or with its coordinates swapped, may have no place in the site's CRS.
+    as_given = source if everywhere and isinstance(source, gpd.GeoDataFrame) else layer
+    signed = _positions(as_given.geometry, site).assign(
+        author=_column(layer, AUTHOR), time=_column(layer, TIME)
+    )
     if "other_tags" in layer:
         layer["destroyed:building"] = layer.other_tags.str.extract(
             '"destroyed:building"=>"([^"]*)"'
@@ -79,7 +92,19 @@ def read_grades(
         )
     whole = _whole(name, labels, meaning, shapes, by_id)
     grades = gpd.GeoDataFrame({"meaning": meaning, "whole": whole}, geometry=shapes)
-    return grades.reset_index(drop=True)
+    return grades.join(signed).reset_index(drop=True)
+
+
+def _positions(shapes: gpd.GeoSeries, site: Site) -> pd.DataFrame:
+    points = shapes.where(shapes.geom_type == "Point").reset_index(drop=True)
+    degrees = points.set_crs(points.crs or site.assume_crs, allow_override=True).to_crs(4326)
+    return pd.DataFrame({"longitude": degrees.x.round(7), "latitude": degrees.y.round(7)})
+
+
+def _column(layer: gpd.GeoDataFrame, pattern: str) -> pd.Series:
+    name = find_column(layer, pattern)
+    texts = layer[name].astype("str").str.strip() if name else pd.Series("", layer.index, "str")
+    return texts.where(texts != "")
 
 
 def _whole(

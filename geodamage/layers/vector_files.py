@@ -22,6 +22,7 @@ from geodamage.errors import InputError
 from geodamage.layers.crs import stated_crs
 from geodamage.layers.roles import Role, Site
 from geodamage.limits import VERTICES
+from geodamage.urls import file_name, is_remote
 
 IN_ARCHIVES = (".shp", ".gpkg", ".fgb", ".geojson", ".json", ".kml", ".gdb/")  # the best copy first
 BATCH_ROWS, PART_BYTES, VERTEX_BYTES = 1000, 32_000_000, 16
@@ -37,6 +38,8 @@ class Layer(NamedTuple):
 def read_file(source: str, role: Role, site: Site) -> gpd.GeoDataFrame:
     file, _, asked = source.partition("::")
     path = Path(file)
+    if is_remote(file):
+        raise InputError(f"{file_name(file)}: only an image can be a URL. Download it first.")
     if not path.exists():
         raise InputError(f"{file}: no such file. Check the path.")
     if path.suffix.lower() in (".parquet", ".geoparquet"):

@@ -16,13 +16,17 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from geodamage.errors import InputError
 from geodamage.layers.roles import FOOTPRINTS, Role, Site
 from geodamage.layers.vector_files import check_vertices, near_site, read_file
+from geodamage.urls import file_name
 
 Source: TypeAlias = str | Path | gpd.GeoDataFrame
 Shapes = NDArray[Any]  # of shapely geometries
 
 
 def source_name(source: Source) -> str:
-    return "the given GeoDataFrame" if isinstance(source, gpd.GeoDataFrame) else Path(source).name
+    """Name a layer without its folders or URL."""
+    if isinstance(source, gpd.GeoDataFrame):
+        return "the given GeoDataFrame"
+    return file_name(str(source))
 
 
 def read_layer(source: Source, role: Role, site: Site) -> gpd.GeoDataFrame:

@@ -7,19 +7,23 @@ from typing import Any
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import shapely
-from PIL import Image
 from pyproj import Proj
 
 from geodamage.assess.damage_map import DamageMap
-from geodamage.classes import NOT_ASSESSED
+from geodamage.classes import COLLAPSED, NOT_ASSESSED, POSSIBLY_COLLAPSED
+from geodamage.geometry import strokes
 from geodamage.imagery.pictures import Picture
 from geodamage.imagery.raster import Bounds
+from geodamage.outputs import sentences
+from geodamage.outputs.close_ups import mosaic
 from geodamage.outputs.overview import Overview, records
 from geodamage.outputs.rendering import render
 
 WORST, LISTED = 12, 10
 SHEET_PX = 1600
+RUINS = (COLLAPSED, POSSIBLY_COLLAPSED)  # the buildings that are drawn on the sheet
 
 
 def briefing(
@@ -28,8 +32,9 @@ def briefing(
     pictures: Sequence[Picture],
     close_ups: Mapping[str, Picture],
 ) -> str:
-    blocks, collapses = summary.blocks, damage_map.collapses
-    bounds = tuple(blocks.total_bounds)
+    """Return the page."""
+    blocks, sites, buildings = summary.blocks, summary.sites, summary.buildings
+    bounds = tuple(pd.concat([blocks.geometry, sites.geometry]).total_bounds)
     west, south, east, north = bounds
     size = max(east - west, north - south)
     longitude, latitude = blocks.longitude.median(), blocks.latitude.median()
@@ -37,11 +42,12 @@ def briefing(
     unseen = blocks[blocks.final == NOT_ASSESSED]
     cards = records(worst)
     for card, shape in zip(cards, worst.geometry, strict=True):
-        own = collapses.geometry[collapses.block_id == card["block_id"]]
         card |= {
             "picture": close_ups.get(card["block_id"]),
             "outline": _path([shape], bounds, 0.3),
-            "rubble": _path(own, bounds, 0.3),
+            "sites": _paths(sites.iloc[sites.sindex.query(shape, "intersects")], bounds, 0.3),
+            "buildings": _paths(buildings[buildings.block_id == card["block_id"]], bounds, 0.3),
+            "unseen": _path(summary.unseen.clip(shape, keep_geom_type=True).geometry, bounds, 1),
         }
     sheet: dict[str, Any] = {
         "west": west,
@@ -49,12 +55,12 @@ def briefing(
         "width": east - west,
         "height": north - south,
         "size": size,
-        "image": _mosaic([item for item in pictures if item.when == "after"], bounds),
-        "classes": {
-            name: _path(part.geometry, bounds, size / 3000)
-            for name, part in blocks.groupby("final")
-        },
-        "collapses": _spots(collapses.geometry, bounds),
+        "image": _backdrop(pictures, bounds),
+        "classes": _paths(blocks, bounds, size / 3000),
+        "unseen": _path(summary.unseen.geometry, bounds, size / 3000),
+        "ruins": _paths(buildings[buildings.final.isin(RUINS)], bounds, size / 3000),
+        "roads": _paths(summary.roads, bounds, size / 3000),
+        "sites": {kind: _spots(own.geometry, bounds) for kind, own in sites.groupby("final")},
         "numbers": _spots(worst.geometry, bounds),
         "units": _path(
             damage_map.admin.clip_by_rect(*np.add(bounds, np.array([-1, -1, 1, 1]) * size)),
@@ -70,6 +76,7 @@ def briefing(
         "report.html",
         about=damage_map.about,
         summary=summary,
+        says=sentences.of_map(summary),
         sheet=sheet,
         units=records(damage_map.admin),
         cards=cards,
@@ -79,10 +86,15 @@ def briefing(
     )
 
 
+def _paths(layer: gpd.GeoDataFrame, bounds: Bounds, tolerance: float) -> dict[str, str]:
+    """Return a path for each value of `final`."""
+    return {name: _path(own.geometry, bounds, tolerance) for name, own in layer.groupby("final")}
+
+
 def _path(shapes: Any, bounds: Bounds, tolerance: float) -> str:
     """Return an SVG path in metres from the sheet's north-west corner."""
-    rings = shapely.get_rings(shapely.get_parts(shapely.simplify(np.asarray(shapes), tolerance)))
-    points, ring = shapely.get_coordinates(rings, return_index=True)
+    lines, _ = strokes(shapely.simplify(np.asarray(shapes), tolerance))
+    points, ring = shapely.get_coordinates(lines, return_index=True)
     placed = ((points - (bounds[0], bounds[3])) * (1, -1)).round().astype(int).tolist()
     starts = np.diff(ring, prepend=-1).tolist()
     return "".join(
@@ -98,23 +110,9 @@ def _spots(shapes: gpd.GeoSeries, bounds: Bounds) -> list[list[int]]:
     return spots
 
 
-def _mosaic(pictures: Sequence[Picture], bounds: Bounds) -> bytes:
-    west, south, east, north = bounds
-    scale = SHEET_PX / max(east - west, north - south)
-    sheet = Image.new(
-        "RGB", (math.ceil((east - west) * scale), math.ceil((north - south) * scale)), "white"
-    )
-    for item in pictures:
-        left, right = (round((x - west) * scale) for x in item.bounds[::2])
-        bottom, top = (round((north - y) * scale) for y in item.bounds[1::2])
-        size = max(1, right - left), max(1, bottom - top)
-        image = (
-            Image.open(io.BytesIO(item.content))
-            .convert("RGBA")
-            .resize(size, Image.Resampling.BILINEAR)
-        )
-        sheet.paste(image, (left, top), image)
-    sheet.save(jpeg := io.BytesIO(), "JPEG", quality=75)
+def _backdrop(pictures: Sequence[Picture], bounds: Bounds) -> bytes:
+    pixel_m = max(np.subtract(bounds[2:], bounds[:2])) / SHEET_PX
+    mosaic(pictures, bounds, pixel_m).convert("RGB").save(jpeg := io.BytesIO(), "JPEG", quality=75)
     return jpeg.getvalue()
 
 

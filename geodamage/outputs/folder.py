@@ -1,5 +1,6 @@
 """The output folder: where each thing lives, and the lock that keeps two runs apart."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,6 +33,11 @@ class OutputFolder:
         """Results that could not go into a locked GeoPackage, oldest first."""
         return sorted(self.path.glob("damage.new*.gpkg"), key=lambda path: (len(path.name), path))
 
+    def next_stand_in(self) -> Path:
+        """Return a name that no stand-in has, and that sorts after them all."""
+        numbers = [int("0" + re.sub(r"\D", "", path.name)) for path in self.stand_ins]
+        return self.path / f"damage.new{max(numbers) + 1 if numbers else ''}.gpkg"
+
     @property
     def geopackages(self) -> list[Path]:
         """Every file that can hold the analyst's labels."""
@@ -49,6 +55,20 @@ class OutputFolder:
     def run_file(self, about: About, name: str) -> Path:
         """Each run keeps its model and pictures apart, so a killed one spoils no other."""
         return self.work / f"run-{int(about.run, 16):x}" / name
+
+    @contextmanager
+    def staging(self) -> Iterator[Path]:
+        """Yield an empty folder on the same disk, in which to make files whole before moving them.
+
+        On Windows, files made in a TemporaryDirectory would stay private to their owner.
+        """
+        staged = self.work / "staged"
+        shutil.rmtree(staged, ignore_errors=True)  # left by a command that was killed
+        staged.mkdir()
+        try:
+            yield staged
+        finally:
+            shutil.rmtree(staged, ignore_errors=True)
 
     def tidy(self, about: About) -> None:
         """Delete the work that the published map does not rest on."""

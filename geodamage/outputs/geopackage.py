@@ -4,7 +4,7 @@ import json
 import sqlite3
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -16,10 +16,13 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from geodamage.assess.damage_map import FORMAT, LAYERS, About, DamageMap
 from geodamage.errors import OutputError
+from geodamage.labels.subjects import SUBJECTS
 from geodamage.layers.vector_files import check_path
 
 ABOUT, STYLES = "about", "layer_styles"
 LOCK_WAIT_S = 5
+# Left to itself, GDAL registers no plain table in a file that has an unregistered one.
+REGISTERED = {"ASPATIAL_VARIANT": "GPKG_ATTRIBUTES"}
 REGISTERS = (
     "gpkg_extensions",
     "gpkg_geometry_columns",
@@ -36,6 +39,7 @@ class LockedError(OutputError):
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """Turn whatever stops a read into a line that names the cure."""
     try:
         yield
     except (
@@ -60,7 +64,28 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
+@contextmanager
+def writing_layers(path: Path) -> Iterator[None]:
+    """The same for a write."""
+    try:
+        yield
+    except (RuntimeError, sqlite3.OperationalError) as error:  # pyogrio's are RuntimeErrors
+        raise OutputError(
+            f"{path.parent}: cannot write the GeoPackage. Check that the disk has room."
+        ) from error
+
+
+def is_damage_map(path: Path) -> bool:
+    """Say whether a file is a GeoPackage that `map` wrote."""
+    if path.suffix.lower() != ".gpkg" or not path.is_file():
+        return False
+    with suppress(OutputError):
+        return {ABOUT, "blocks", "tiles"} <= set(layer_names(path))
+    return False
+
+
 def read_about(path: Path) -> About:
+    """Return how a map was made, and refuse a file that is not one or is of a later format."""
     if not path.is_file():
         raise OutputError(f"{path}: no such file. Give the folder that `geodamage map` wrote.")
     check_path(path)
@@ -74,12 +99,22 @@ def read_about(path: Path) -> About:
             raise OutputError(
                 f"{path}: written by a later version of geodamage. Upgrade to use it."
             )
+        if facts["format"] == 1:
+            patches = ["block_id", "area_m2", "latitude", "longitude", "geometry"]
+            facts["columns"] = {"blocks": facts.pop("block_columns"), "collapses": patches}
         return About(**facts)
 
 
 def layer_names(path: Path) -> list[str]:
+    """Return the layers and tables that a GIS would list."""
     with reading(path):
         return [name for name, _ in pyogrio.list_layers(path)]
+
+
+def column_names(path: Path, name: str) -> list[str]:
+    """Return a layer's attributes, without reading its rows."""
+    with reading(path):
+        return list(pyogrio.read_info(path, layer=name)["fields"])
 
 
 def read_layer(path: Path, name: str, exact: bool = False) -> gpd.GeoDataFrame:
@@ -92,33 +127,17 @@ def read_layer(path: Path, name: str, exact: bool = False) -> gpd.GeoDataFrame:
         )
 
 
-def read_damage_map(path: Path) -> DamageMap:
-    about = read_about(path)
-    layers = {
-        name: read_layer(path, name)
-        for name in layer_names(path)
-        if name in LAYERS and name in about.layers
-    }
-    with reading(path):
-        # A polygon that the analyst drew or split off is no block, though its label is kept.
-        blocks = layers["blocks"].dropna(subset=["block_id", "damage"])
-        if blocks.block_id.duplicated().any():
-            blocks = blocks.dissolve("block_id", as_index=False)
-        return DamageMap(
-            about, **layers | {"blocks": blocks.sort_values("block_id", ignore_index=True)}
-        )
-
-
 def write_geopackage(path: Path, damage_map: DamageMap, others: Mapping[str, pd.DataFrame]) -> None:
     """Write the map and our other layers. In an existing file, what is not ours stays."""
     layers = damage_map.layers | dict(others)
     about = replace(damage_map.about, layers=list(layers), format=FORMAT)
     facts = [(key, json.dumps(value, ensure_ascii=False)) for key, value in asdict(about).items()]
     layers[ABOUT] = pd.DataFrame(facts, columns=["key", "value"])
-    layers["blocks"] = damage_map.blocks.assign(
-        fid=_feature_ids(damage_map.blocks.block_id)
-    ).sort_values("fid")
-    try:
+    for name in layers.keys() & SUBJECTS.keys():
+        numbers = _feature_ids(layers[name][SUBJECTS[name].key])
+        layers[name] = layers[name].assign(fid=numbers).sort_values("fid")
+    described = {"DESCRIPTION": f"{about.provenance}. {about.notice}"}
+    with writing_layers(path):
         if path.exists():
             ours, present = {*read_about(path).layers, ABOUT, STYLES}, layer_names(path)
             for name in set(present) - ours:
@@ -136,14 +155,8 @@ def write_geopackage(path: Path, damage_map: DamageMap, others: Mapping[str, pd.
                 promote_to_multi=True if name in LAYERS else None,
                 use_arrow=True,
                 dataset_options={"VERSION": "1.2"},  # older QGIS warns about later versions
-                layer_options={"FID": "id"}
-                if name == STYLES
-                else {"DESCRIPTION": f"{about.provenance}. {about.notice}"},
+                layer_options=REGISTERED | ({"FID": "id"} if name == STYLES else described),
             )
-    except (RuntimeError, sqlite3.OperationalError) as error:  # pyogrio's are RuntimeErrors
-        raise OutputError(
-            f"{path.parent}: cannot write the GeoPackage. Check that the disk has room."
-        ) from error
 
 
 def _drop_layers(path: Path, names: set[str]) -> None:
@@ -157,11 +170,11 @@ def _drop_layers(path: Path, names: set[str]) -> None:
                 database.execute('DROP TABLE "{}"'.format(table.replace('"', '""')))
 
 
-def _feature_ids(block_ids: pd.Series) -> list[int]:
-    """Number blocks by their ids: QGIS saves pending edits by number, even after a rewrite."""
+def _feature_ids(keys: pd.Series) -> list[int]:
+    """Number features by their keys: QGIS saves pending edits by number, even after a rewrite."""
     numbers: dict[int, None] = {}
-    for block_id in block_ids:
-        number = zlib.crc32(block_id.encode()) // 4 + 1
+    for key in keys:
+        number = zlib.crc32(key.encode()) // 4 + 1
         while number in numbers:
             number += 1
         numbers[number] = None

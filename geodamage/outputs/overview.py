@@ -8,31 +8,61 @@ import pandas as pd
 
 from geodamage.assess.accuracy import accuracy
 from geodamage.assess.damage_map import DamageMap
-from geodamage.assess.totals import block_counts, final_class
-from geodamage.classes import GRADES, NO_BUILDINGS
+from geodamage.assess.totals import (
+    block_counts,
+    final_class,
+    final_state,
+    site_counts,
+    site_kind,
+)
+from geodamage.classes import COLLAPSED, FALSE, GRADES
+from geodamage.outputs import palette
 
 
 @dataclass(frozen=True)
 class Overview:
-    blocks: gpd.GeoDataFrame  # with `final`, the class to show
+    """A corrected map, ready to be drawn. In each layer, `final` is the answer to show."""
+
+    blocks: gpd.GeoDataFrame
+    sites: gpd.GeoDataFrame  # without the false ones
+    buildings: gpd.GeoDataFrame  # empty without footprints
+    roads: gpd.GeoDataFrame  # those that the analyst has looked at
+    unseen: gpd.GeoDataFrame
     totals: dict[str, float]
+    states: dict[str, int]  # how many buildings are in each
+    unseen_m2: dict[str, float]  # by cause, the largest first
     worst: gpd.GeoDataFrame  # by damaged area
     to_review: gpd.GeoDataFrame  # most urgent first
     accuracy: dict[str, Any] | None
 
 
 def overview(damage_map: DamageMap) -> Overview:
+    """Sum up a map to which the labels have been applied."""
     blocks = damage_map.blocks.assign(final=final_class(damage_map.blocks))
-    totals = block_counts(blocks).sum().to_dict() | {"mapped_km2": blocks.area.sum() / 1e6}
-    hit = (blocks.final.isin(GRADES[1:]) | (blocks.collapses.fillna(0) > 0)) & (
-        blocks.final != NO_BUILDINGS
-    )
+    nothing = blocks[["block_id", "verified", "geometry"]][:0].assign(state="", cause="")
+    layers = {"buildings": nothing, "roads": nothing, "unseen": nothing} | damage_map.layers
+    false = damage_map.collapses.verified == FALSE
+    sites = damage_map.collapses[~false].assign(final=site_kind)
+    buildings = layers["buildings"].assign(final=final_state)
+    roads = layers["roads"].assign(final=layers["roads"].verified)
+    roads, unseen = roads[roads.final.isin(list(palette.ROADS))], layers["unseen"]
+
+    totals = block_counts(blocks).sum().to_dict() | site_counts(sites).sum().to_dict()
+    totals |= {"mapped_km2": blocks.area.sum() / 1e6, "false_sites": false.sum()}
+    hit = blocks.final.isin(GRADES[1:]) | (blocks.collapses.fillna(0) > 0)
+    hit |= blocks.block_id.isin(buildings.block_id[buildings.final == COLLAPSED])
     return Overview(
-        blocks,
-        totals,
-        blocks[hit].sort_values("damaged_m2", ascending=False, kind="stable"),
-        blocks[blocks.review].sort_values("review_rank"),
-        None if damage_map.reference is None else accuracy(damage_map.reference),
+        blocks=blocks,
+        sites=sites,
+        buildings=buildings,
+        roads=roads,
+        unseen=unseen,
+        totals=totals,
+        states={state: int((buildings.final == state).sum()) for state in palette.BUILDINGS},
+        unseen_m2=unseen.area.groupby(unseen.cause).sum().sort_values(ascending=False).to_dict(),
+        worst=blocks[hit].sort_values("damaged_m2", ascending=False, kind="stable"),
+        to_review=blocks[blocks.review].sort_values("review_rank"),
+        accuracy=None if damage_map.reference is None else accuracy(damage_map.reference),
     )
 
 

@@ -2,13 +2,36 @@
 
 from typing import NamedTuple
 
-from geodamage.classes import MODERATE, NO_BUILDINGS, NOT_ASSESSED, SEVERE, SLIGHT
+from geodamage.classes import (
+    COLLAPSED,
+    CONFIRMED,
+    LIKELY,
+    MODERATE,
+    NO_BUILDINGS,
+    NO_RUBBLE_SEEN,
+    NOT_ASSESSED,
+    POSSIBLE,
+    POSSIBLY_COLLAPSED,
+    RUBBLE_ON_ROAD,
+    SEVERE,
+    SLIGHT,
+    STANDING,
+)
 
 
 class Swatch(NamedTuple):
     colour: str
     label: str
     opacity: float = 0.6
+
+
+class Mark(NamedTuple):
+    """A site is a dot from afar, and from near by an outline that lets its class show."""
+
+    fill: str
+    edge: str
+    label: str
+    dashed: bool = False
 
 
 # Nothing is green: under 50% damaged is not safe.
@@ -19,7 +42,24 @@ CLASSES = {
     NO_BUILDINGS: Swatch("#c9d3dc", "No buildings", 0.25),
     NOT_ASSESSED: Swatch("#303030", "Not assessed: not seen", 0.9),  # always hatched
 }
-COLLAPSE = Swatch("#e600ff", "Collapse (rubble)")  # outlined, so that the class shows through
+COLLAPSE = Swatch("#e600ff", "Collapse sites")
+SITES = {
+    CONFIRMED: Mark(COLLAPSE.colour, "#000000", "Confirmed collapse site"),
+    LIKELY: Mark(COLLAPSE.colour, "#ffffff", "Likely collapse site"),
+    POSSIBLE: Mark("#ffffff", COLLAPSE.colour, "Possible collapse site", dashed=True),
+}
+BUILDINGS = {
+    COLLAPSED: Swatch("#5b0a91", "Building collapsed", 0.7),
+    POSSIBLY_COLLAPSED: Swatch("#c9a0f0", "Building possibly collapsed"),
+    STANDING: Swatch("#ffffff", "Building standing", 0),
+    NOT_ASSESSED: Swatch("#707070", "Building not assessed"),
+}
+# No road is called open: a street can be cut by what no image shows.
+ROADS = {
+    RUBBLE_ON_ROAD: Swatch("#ff1f1f", "Rubble on the road (verified)"),
+    NO_RUBBLE_SEEN: Swatch("#9be2ff", "No rubble seen on the road (verified)"),
+}
+UNSEEN = Swatch(CLASSES[NOT_ASSESSED].colour, "Ground not seen")  # hatched, over the classes
 REVIEW = Swatch("#0b5cff", "To be checked by a person")
 DISAGREES = Swatch("#00d5e8", "Disagrees with the reference")
 # Each step of the damage rate, with the rate at which it ends.

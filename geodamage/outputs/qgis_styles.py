@@ -4,15 +4,22 @@ import pandas as pd
 
 from geodamage.assess.damage_map import DamageMap
 from geodamage.classes import BLOCK_CLASSES
+from geodamage.labels.subjects import HIDDEN, SUBJECTS
 from geodamage.layers.vectors import find_column
 from geodamage.layers.wording import DAMAGED, DESTROYED, MEANINGS, POSSIBLE, fold
+from geodamage.outputs.geopackage import ABOUT
 from geodamage.outputs.rendering import render
 
 OWNER = "geodamage"
 ALIASES = {
     "block_id": "Block",
     "damage": "Class (model)",
-    "verified": "Class (verified by you)",
+    "verified": "Verified by you",
+    "unconfirmed": "Label held back",
+    "site_id": "Site",
+    "collapses": "Collapse sites",
+    "p_collapsed": "Probability of collapse",
+    "damaged_buildings": "Collapsed buildings",
     "damage_rate": "Damaged share of building area",
     "building_m2": "Building area (m²)",
     "damaged_m2": "Damaged area (m²)",
@@ -28,6 +35,8 @@ ALIASES = {
     **{f"votes_{name}": f"Votes for {name}" for name in BLOCK_CLASSES},
     **{f"p_{name}": f"Probability of {name}" for name in (*BLOCK_CLASSES, "background")},
 }
+BLOCK_ALIASES = {"verified": "Class (verified by you)"}
+OTHER_STYLES = {"blocks": ["blocks by damage rate"], "buildings": ["buildings by probability"]}
 
 
 def layer_styles(damage_map: DamageMap, existing: pd.DataFrame | None) -> pd.DataFrame:
@@ -35,17 +44,19 @@ def layer_styles(damage_map: DamageMap, existing: pd.DataFrame | None) -> pd.Dat
     theirs = existing[existing.owner != OWNER] if existing is not None else None
     taken = set() if theirs is None else set(theirs.f_table_name[theirs.useAsDefault.astype(bool)])
     rows = []
-    for name, layer in damage_map.layers.items():
-        columns = [str(column) for column in layer.columns.drop("geometry")]
-        aliases = {c: ALIASES.get(c) or c.replace("_", " ").capitalize() for c in columns}
-        for style in ("blocks", "blocks by damage rate") if name == "blocks" else (name,):
+    for name, layer in (damage_map.layers | {ABOUT: pd.DataFrame()}).items():
+        known = ALIASES | BLOCK_ALIASES if name == "blocks" else ALIASES
+        columns = [str(column) for column in layer.columns if column != "geometry"]
+        aliases = {c: known.get(c) or c.replace("_", " ").capitalize() for c in columns}
+        for style in (name, *OTHER_STYLES.get(name, [])):
             qml = render(
                 "layer.qml",
                 layer=name,
                 style=style,
                 aliases=aliases,
-                ours=damage_map.about.block_columns,
-                about=damage_map.about,
+                subject=SUBJECTS.get(name),
+                ours=damage_map.about.columns.get(name, []),
+                hidden=HIDDEN,
                 road_grades=_road_grades(layer) if name == "roads" else {},
             )
             rows.append(
@@ -53,7 +64,7 @@ def layer_styles(damage_map: DamageMap, existing: pd.DataFrame | None) -> pd.Dat
                     "f_table_catalog": "",
                     "f_table_schema": "",  # QGIS ignores the row if this is null
                     "f_table_name": name,
-                    "f_geometry_column": "geom",
+                    "f_geometry_column": "" if name == ABOUT else "geom",
                     "styleName": style,
                     "styleQML": qml,
                     "styleSLD": "",

@@ -32,6 +32,24 @@ def number(value: float | None, digits: int = 0) -> str:
     return "n/a" if value is None else f"{value:,.{digits}f}"
 
 
+def counted(count: float, noun: str) -> str:
+    """Write a number of things.
+
+    >>> counted(1, "site"), counted(1200, "site")
+    ('1 site', '1,200 sites')
+    """
+    return f"{number(count)} {noun}{'' if count == 1 else 's'}"
+
+
+def area(m2: float) -> str:
+    """Write an area in a unit that does not round it to nothing.
+
+    >>> area(4200), area(1_250_000)
+    ('4,200 m²', '1.25 km²')
+    """
+    return f"{m2:,.0f} m²" if m2 < 50_000 else f"{m2 / 1e6:,.2f} km²"
+
+
 TEMPLATES = Environment(
     loader=PackageLoader("geodamage.outputs"),
     autoescape=True,
@@ -39,7 +57,7 @@ TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.filters.update(percent=percent, number=number, data_url=data_url)
+TEMPLATES.filters.update(percent=percent, number=number, area=area, data_url=data_url)
 TEMPLATES.globals.update(palette=palette)
 TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
 

@@ -11,9 +11,12 @@ from rich.progress import Progress
 from rich.table import Column, Table
 
 from geodamage.assess.damage_map import DamageMap
-from geodamage.outputs import palette
+from geodamage.labels.listing import NOT_COUNTED, UNUSED
+from geodamage.labels.rule import DISAGREE
+from geodamage.labels.subjects import SUBJECTS
+from geodamage.outputs import palette, sentences
 from geodamage.outputs.overview import overview, records
-from geodamage.outputs.rendering import number, percent
+from geodamage.outputs.rendering import counted, number, percent
 
 
 def say(text: object = "") -> None:
@@ -64,6 +67,7 @@ def show_facts(facts: Mapping[str, str]) -> None:
 
 
 def show_map(damage_map: DamageMap, folder: str | Path) -> None:
+    """Sum up a map that has just been written."""
     about, summary = damage_map.about, overview(damage_map)
     totals = summary.totals
     show_table(
@@ -72,7 +76,7 @@ def show_map(damage_map: DamageMap, folder: str | Path) -> None:
     )
     units = damage_map.admin.nlargest(10, "damaged_m2")
     show_table(
-        ["District", "Assessed km²", "Share of it", "Severe", "Moderate", "Collapses"],
+        ["District", "Assessed km²", "Share of it", "Severe", "Moderate", "Collapse sites"],
         [
             (
                 u["unit"],
@@ -80,7 +84,7 @@ def show_map(damage_map: DamageMap, folder: str | Path) -> None:
                 percent(u["assessed_share"]),
                 u["severe"],
                 u["moderate"],
-                u["collapses"],
+                "unknown" if u["collapses"] is None else u["collapses"],
             )
             for u in records(units)
         ],
@@ -89,16 +93,48 @@ def show_map(damage_map: DamageMap, folder: str | Path) -> None:
         show_accuracy(summary.accuracy)
     elif damage_map.reference is not None:
         say("No accuracy: the model learned from every reference block.")
+    for sentence in filter(None, sentences.of_map(summary).values()):
+        say(sentence)
     say(
-        f"{number(totals['collapses'])} collapses. {number(totals['review_blocks'])} blocks to "
-        f"review, {number(totals['verified_blocks'])} verified."
+        f"{counted(totals['review_blocks'], 'block')} to review, "
+        f"{number(totals['verified_blocks'])} verified."
     )
     if about.unreadable_m2:
         say(
             f"{number(about.unreadable_m2)} m² of the image was unreadable, and counts as not seen."
         )
+    show_labels(damage_map)
     say(f"{about.notice} ({about.provenance})")
     say(f"Outputs are in {folder}: open map.html in a browser, or damage.gpkg in QGIS.")
+
+
+def show_labels(damage_map: DamageMap) -> None:
+    """List the labels that disagree, and count those that are held back or found no place."""
+    conflicts, waiting = [], 0
+    for name, subject in SUBJECTS.items():
+        if (layer := damage_map.layers.get(name)) is None:
+            continue
+        waiting += layer.unconfirmed.notna().sum()
+        disputed = layer[layer.review_reason.str.startswith(DISAGREE, na=False)]
+        places = disputed.representative_point().to_crs(4326)
+        for row, place in zip(records(disputed), places, strict=True):
+            known_as = row.get(f"{subject.name}_id") or f"at {place.y:.5f}, {place.x:.5f}"
+            conflicts.append(f"  {subject.name} {known_as}: {row['review_reason'].split('; ')[0]}")
+    if conflicts:
+        say(
+            f"{counted(len(conflicts), 'conflict')}, in which the worse label stands. To settle "
+            "one, set `verified` and untick `review`."
+        )
+        say("\n".join(conflicts))
+    if waiting:
+        say(
+            f"{counted(waiting, 'label')} held back, as given for another image or outline and "
+            "milder than the model. See `unconfirmed`, and untick `review` to confirm."
+        )
+    labels = damage_map.layers["labels"]
+    unused = labels[labels.status.isin([*UNUSED, NOT_COUNTED])]
+    for (source, status), count in unused.groupby(["source", "status"]).size().items():
+        say(f"{source}: {counted(count, 'label')} kept but not used, {status}.")
 
 
 def show_accuracy(found: Mapping[str, Any]) -> None:

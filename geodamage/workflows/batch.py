@@ -24,6 +24,7 @@ from geodamage.options import (
 )
 from geodamage.outputs.overview import overview
 from geodamage.toml_file import Located, ModelName, Paths, Table, checked, one_or_many
+from geodamage.urls import without_urls
 from geodamage.workflows.mapping import Progress, map_damage, silent
 from geodamage.workflows.request import Request
 
@@ -87,7 +88,7 @@ def map_batch(requests: list[Request], progress: Progress = silent) -> Iterator[
         try:
             summary = overview(map_damage(request, progress))
         except Exception as error:
-            cause = str(error) if isinstance(error, GeodamageError) else repr(error)
+            cause = str(error) if isinstance(error, GeodamageError) else without_urls(repr(error))
             yield Finished(request.folder, time.monotonic() - start, error=cause)
         else:
             kappa = summary.accuracy["kappa"] if summary.accuracy else None

@@ -18,14 +18,14 @@ from geodamage.models.folder import DEFAULT, Model, load_model
 from geodamage.models.networks.loading import load_network
 from geodamage.models.networks.ms_slca_vit import MsSlcaVit
 from geodamage.outputs.charts import dataset_chart, heat_maps
+from geodamage.outputs.contents import read_results
 from geodamage.outputs.folder import OutputFolder, writing
-from geodamage.outputs.geopackage import read_damage_map
 from geodamage.training.classifier import split_images, vectors
 from geodamage.training.data.class_folders import as_sample, load_image, read_datasets
 from geodamage.training.data.tile_samples import cut_sample
 from geodamage.training.explanation import attention_maps, gradient_maps, scale_weights
+from geodamage.workflows.kept import MODEL, run_imagery
 from geodamage.workflows.measured import measure_again
-from geodamage.workflows.publishing import MODEL, run_imagery
 
 MOST_IMAGES = 600
 
@@ -36,6 +36,7 @@ def explain(
     block: str | None = None,
     model: str | Path | None = None,
     bands: Sequence[int] | None = None,
+    images: Sequence[str] = (),
 ) -> None:
     """Write a PNG for a block of a map's folder, an image file, or a dataset folder."""
     subject = Path(subject)
@@ -45,7 +46,7 @@ def explain(
         raise InputError(f"{subject}: no such file or folder. Check the path.")
     folder = OutputFolder.named_by(subject)
     if block or folder.geopackage.exists():
-        picture = _explain_block(folder, block, model)
+        picture = _explain_block(folder, block, model, images)
     elif subject.is_dir():
         picture = _explain_dataset(subject, load_model(model or DEFAULT))
     else:
@@ -54,9 +55,11 @@ def explain(
         partial.write_bytes(picture)
 
 
-def _explain_block(folder: OutputFolder, block: str | None, model: str | Path | None) -> bytes:
+def _explain_block(
+    folder: OutputFolder, block: str | None, model: str | Path | None, images: Sequence[str]
+) -> bytes:
     """Explain the tile that had most say in the block's vote."""
-    damage_map = read_damage_map(folder.geopackage)
+    damage_map = read_results(folder.geopackage)
     about = damage_map.about
     first, measured = measure_again(folder, damage_map)
     used = first if first.card.name == about.model else load_model(folder.path / MODEL)
@@ -66,10 +69,11 @@ def _explain_block(folder: OutputFolder, block: str | None, model: str | Path | 
         raise InputError(
             f"{folder.path}: give --block the id of a block that was seen, such as {example}."
         )
-    imagery = run_imagery(folder, about)
+    imagery = run_imagery(folder, about, images)
     if imagery is None:
         raise InputError(
-            f"{about.inputs['image']}: has moved or changed since the map was made. Run map again."
+            f"{about.inputs['image']}: has moved or changed since the map was made, or was a URL. "
+            "Give it with --image, or run map again."
         )
     voted = grade(measured.of_blocks([block]), used, Settings(**about.settings)).tiles
     tile = voted.loc[tiles.index].sort_values(["weight", "seen_m2"]).iloc[-1]

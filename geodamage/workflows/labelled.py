@@ -18,18 +18,36 @@ FEWEST_GRADED = 3
 def read_reference(
     source: Source, option: str, site: Site, blocks: gpd.GeoDataFrame, wording: Wording
 ) -> gpd.GeoDataFrame:
-    grades = read_grades(source, option, site, blocks, wording)
+    """Return the graded polygons that a file gives on the image."""
+    grades = checked_grades(source, option, site, blocks, wording)
+    return _gathered(source_name(source), grades, site, blocks)
+
+
+def checked_grades(
+    source: Source,
+    option: str,
+    site: Site,
+    blocks: gpd.GeoDataFrame,
+    wording: Wording,
+    everywhere: bool = False,
+) -> gpd.GeoDataFrame:
+    """Return a file's graded features, unless they grade houses in the words of blocks."""
+    grades = read_grades(source, option, site, blocks, wording, everywhere)
     if _grades_houses(grades[grades.meaning.isin(GRADES)], blocks):
         raise InputError(
             f"{source_name(source)}: gives one block several classes, so they seem to be of "
             "buildings. Say what each means, as --word LABEL=intact (or damaged, destroyed)."
         )
+    return grades
+
+
+def _gathered(
+    name: str, grades: gpd.GeoDataFrame, site: Site, blocks: gpd.GeoDataFrame
+) -> gpd.GeoDataFrame:
     reference = reference_blocks(grades, blocks)
     reference = reference[reference.intersects(site.area)].reset_index(drop=True)
     if reference.empty:
-        raise InputError(
-            f"{source_name(source)}: none of its graded features lies in a block. Check the file."
-        )
+        raise InputError(f"{name}: none of its graded features lies in a block. Check the file.")
     return reference
 
 
@@ -38,18 +56,28 @@ def _grades_houses(classes: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> bool:
     if not classes.area.median() < SLIVER_M2:  # no street block is smaller
         return False
     block = unit_of(classes.geometry.to_numpy(), blocks.geometry.to_numpy())
-    words = classes.meaning[block >= 0].groupby(block[block >= 0])
-    return bool(((words.size() >= FEWEST_GRADED) & (words.nunique() > 1)).any())
+    rows = classes.to_wkb().assign(block=block)[block >= 0]
+    # Colleagues may disagree about a block, and someone may grade the same spot again.
+    distinct = rows.groupby(["block", "author"], dropna=False)[["geometry", "meaning"]].nunique()
+    return bool(((distinct.geometry >= FEWEST_GRADED) & (distinct.meaning > 1)).any())
 
 
 def read_class_labels(
     source: Source, site: Site, blocks: gpd.GeoDataFrame, wording: Wording
 ) -> gpd.GeoDataFrame:
     """Return polygons whose class is sure enough to learn from."""
-    labels = read_reference(source, "--labels", site, blocks, wording)
+    grades = checked_grades(source, "--labels", site, blocks, wording)
+    return settled_blocks(source_name(source), grades, site, blocks)
+
+
+def settled_blocks(
+    name: str, grades: gpd.GeoDataFrame, site: Site, blocks: gpd.GeoDataFrame
+) -> gpd.GeoDataFrame:
+    """Return the polygons whose class a file's grades settle."""
+    labels = _gathered(name, grades, site, blocks)
     if not labels.reference.isin(BLOCK_CLASSES).all():
         raise InputError(
-            f"{source_name(source)}: lists damaged buildings only, which gives no share of a "
+            f"{name}: lists damaged buildings only, which gives no share of a "
             "block. Add the undamaged ones, or label blocks."
         )
     # One standing house does not make its block slight.
@@ -59,7 +87,7 @@ def read_class_labels(
     thin = labels.graded_buildings < np.maximum(FEWEST_GRADED, known.to_numpy(float) / 2)
     if (labels.doubtful | thin).all():
         raise InputError(
-            f"{source_name(source)}: no block has {FEWEST_GRADED} or more graded buildings that "
+            f"{name}: no block has {FEWEST_GRADED} or more graded buildings that "
             "settle its class. Grade more of them, or label blocks."
         )
     return labels[~(labels.doubtful | thin)]

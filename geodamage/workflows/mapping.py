@@ -25,8 +25,9 @@ from geodamage.layers.vectors import apart_from
 from geodamage.models.folder import Model, cover_of, load_damage_model, with_cover
 from geodamage.outputs.folder import locked
 from geodamage.outputs.geopackage import read_about
+from geodamage.workflows.kept import keep_run
 from geodamage.workflows.measured import keep_for_refit
-from geodamage.workflows.publishing import keep_run, publish
+from geodamage.workflows.publishing import publish
 from geodamage.workflows.request import Request
 from geodamage.workflows.survey import Survey, survey
 

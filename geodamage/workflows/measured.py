@@ -18,7 +18,7 @@ from geodamage.errors import OutputError
 from geodamage.models.card import CoverCalibration
 from geodamage.models.folder import Model, load_model
 from geodamage.outputs.folder import OutputFolder
-from geodamage.workflows.publishing import MODEL
+from geodamage.workflows.kept import MODEL
 
 LAYOUT, CALIBRATION = "layout", "calibration.json"
 FORMAT_1_AREAS = ["ground_m2", "seen_m2", "standing_m2", "rubble_m2", "built_up_m2", "footprint_m2"]
@@ -77,5 +77,5 @@ def _from_format_1(store: ChunkStore, damage_map: DamageMap) -> Measurements:
         vectors=np.concatenate(vectors, dtype=np.float32),
         collapses=sites,
         buildings=buildings,
-        unseen=None,
+        unseen=damage_map.unseen,
     )

@@ -9,9 +9,9 @@ from pyproj import CRS
 from geodamage.classes import PIXEL_M, WINDOW_CELLS, WINDOW_PX
 from geodamage.cover.cluster import fitting_workers
 from geodamage.cover.worker import job_encoder
-from geodamage.imagery.raster import file_name
 from geodamage.models.folder import Model, load_damage_model, with_cover
 from geodamage.outputs.rendering import percent
+from geodamage.urls import file_name
 from geodamage.workflows.request import Request
 from geodamage.workflows.survey import survey
 

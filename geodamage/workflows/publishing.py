@@ -3,151 +3,176 @@
 import json
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import geopandas as gpd
-
-from geodamage.assess.damage_map import BLOCK_COLUMNS, About, DamageMap
-from geodamage.assess.review import review
-from geodamage.assess.totals import unit_totals
+from geodamage.assess.damage_map import About, DamageMap
 from geodamage.classes import PIXEL_M
-from geodamage.errors import InputError
 from geodamage.files import replacing
-from geodamage.imagery.pictures import Picture, load_pictures, save_pictures
+from geodamage.imagery.pictures import Picture, load_pictures
 from geodamage.imagery.reader import Imagery
-from geodamage.imagery.scenes import open_imagery
-from geodamage.labels.log import add_labels, fill
-from geodamage.models.folder import Model, save_model
-from geodamage.outputs.additions import Additions, read_additions, restore_notes
+from geodamage.labels.corrections import corrected
+from geodamage.labels.images import same_image
+from geodamage.labels.log import Log
+from geodamage.labels.subjects import SUBJECTS
 from geodamage.outputs.briefing import WORST, briefing
 from geodamage.outputs.close_ups import close_ups
-from geodamage.outputs.exports import field_files, summary_csv
+from geodamage.outputs.exports import FIELD_LAYERS, field_files, summary_csv
 from geodamage.outputs.folder import OutputFolder
 from geodamage.outputs.geopackage import (
+    ABOUT,
     STYLES,
     LockedError,
     layer_names,
+    read_about,
     read_layer,
     write_geopackage,
 )
+from geodamage.outputs.notes import read_notes, restore_notes
 from geodamage.outputs.overview import overview
 from geodamage.outputs.qgis_styles import layer_styles
+from geodamage.outputs.record import History, write_record
 from geodamage.outputs.watched import Watched
-from geodamage.outputs.web_map import LISTED, web_map
-from geodamage.workflows.request import Request
+from geodamage.outputs.web_map import LISTED, pictures_in, web_map
+from geodamage.workflows.history import gather_history, without_unused_images
+from geodamage.workflows.kept import PICTURES, forget_urls
 
-MODEL, PICTURES, IMAGES = "model", "pictures.zip", "images.json"
-ACCURACY = "accuracy.json"
+ACCURACY, WEB_MAP = "accuracy.json", "map.html"
 EXPORTS = ("geojson", "kml")
 
 
-def keep_run(
-    folder: OutputFolder, about: About, model: Model, pictures: Sequence[Picture], request: Request
-) -> None:
-    """Keep what `report` and `refit` need. Paths stay here, out of the files that get passed on."""
-    save_model(model, folder.run_file(about, MODEL))
-    save_pictures(pictures, folder.run_file(about, PICTURES))
-    paths = [str(Path(path).resolve() if Path(path).exists() else path) for path in request.images]
-    opening = {"paths": paths, "bands": request.bands, "assume_crs": request.assume_crs}
-    folder.run_file(about, IMAGES).write_text(json.dumps(opening))
+@dataclass(frozen=True)
+class _Edition:
+    """One writing of a folder's outputs."""
 
-
-def run_imagery(folder: OutputFolder, about: About) -> Imagery | None:
-    """Open the run's image again, if it is still there and still the same."""
-    try:
-        imagery = open_imagery(**json.loads(folder.run_file(about, IMAGES).read_text()))
-    except (InputError, FileNotFoundError):
-        return None
-    return imagery if imagery.fingerprint == about.image_id else None
+    folder: OutputFolder
+    results: DamageMap
+    imagery: Imagery | None
+    given: Log | None
+    exports: Sequence[str]
 
 
 def publish(
     folder: OutputFolder,
-    damage_map: DamageMap,
+    results: DamageMap,
     exports: Sequence[str],
     imagery: Imagery | None,
-    given_labels: gpd.GeoDataFrame | None = None,
+    given: Log | None = None,
 ) -> DamageMap:
-    """Write every output beside its place, and move them in only when all are whole."""
-    path, crs = folder.geopackage, damage_map.blocks.crs
+    """Write every output beside its place, move them in when all are whole, and return the map.
+
+    `results` are the model's, of `imagery`. Labels that are `given` join the folder's log.
+    """
     # Exports left from before would show yesterday's classes, so they are written again too.
     kinds = [
         kind for kind in EXPORTS if kind in exports or (folder.path / f"blocks.{kind}").exists()
     ]
-    with ExitStack() as stack:
-        staged = Path(stack.enter_context(TemporaryDirectory(dir=folder.work, prefix="run-")))
-        new = staged / path.name
+    edition = _Edition(folder, results, imagery, given, kinds)
+    forget_urls(folder, results.about)
+    with folder.staging() as staged:
         try:
-            while True:  # again, if the analyst saves an edit meanwhile
-                new.unlink(missing_ok=True)
-                old = stack.enter_context(closing(Watched(path))) if path.exists() else None
-                if old:
-                    old.copy_to(new)
-                # Only the copy is read: GDAL has its own SQLite, which would drop our locks.
-                additions = read_additions([new] * bool(old) + folder.stand_ins, crs)
-                finished = _write(new, damage_map, additions, given_labels)
-                documents = _documents(folder, finished, kinds, imagery)
-                for name, content in documents.items():
-                    with replacing(staged / name) as partial:
-                        partial.write_bytes(content)
-                if old.overwrite(new) if old else new.replace(path):
-                    break
+            while not (shown := _attempt(edition, staged)):
+                pass  # the analyst saved an edit meanwhile
         except LockedError as error:
-            if not (staged / "map.html").exists() or not new.exists():
-                new.unlink(missing_ok=True)
-                _write(new, damage_map, read_additions([], crs), given_labels)
-            kept = new.replace(folder.path / f"damage.new{len(folder.stand_ins) or ''}.gpkg")
+            kept = _stand_in(edition, staged)
             raise LockedError(
-                f"{path}: locked by another program, so the result is in {kept.name} for now. "
-                "Close that program and run the same command, which will be quick."
+                f"{folder.geopackage}: locked by another program, so the result is in {kept.name} "
+                "for now. Close that program and run the same command, which will be quick."
             ) from error
-        with ExitStack() as moves:  # each is tried, even if Excel holds one of them open
-            for name in documents:
-                moves.callback((staged / name).replace, folder.path / name)
-            for stale in folder.stand_ins + [folder.path / ACCURACY] * (ACCURACY not in documents):
-                moves.callback(stale.unlink, missing_ok=True)
-    folder.tidy(finished.about)
-    return finished
+    folder.tidy(shown.about)
+    return shown
 
 
-def _write(
-    path: Path, damage_map: DamageMap, additions: Additions, given: gpd.GeoDataFrame | None
-) -> DamageMap:
-    about = damage_map.about
-    labels = additions.labels if given is None else add_labels(additions.labels, given, about)
-    blocks = damage_map.blocks.filter(about.block_columns or damage_map.blocks.columns)
-    blocks = review(*fill(blocks, labels, about.image_id))
-    first = [column for column in BLOCK_COLUMNS if column in blocks]
-    blocks = blocks[first + blocks.columns.difference(first, sort=False).tolist()]
-    about = replace(about, block_columns=blocks.columns.tolist())
-    admin = unit_totals(damage_map.admin, blocks)
-    blocks, left_notes = restore_notes(blocks, additions.notes)
-    finished = replace(damage_map, about=about, blocks=blocks, admin=admin, labels=labels)
+def _attempt(edition: _Edition, staged: Path) -> DamageMap | None:
+    """Write and move in the outputs, unless a GeoPackage changes while that is done."""
+    folder, new = edition.folder, staged / "new.gpkg"
+    with ExitStack() as stack:
+        watched = {path: stack.enter_context(closing(Watched(path))) for path in folder.geopackages}
+        # Only copies are read: GDAL has its own SQLite, which would drop our locks.
+        copies = [old.copy_to(staged / path.name) for path, old in watched.items()]
+        main = watched.pop(folder.geopackage, None)
+        if main:
+            copies[0] = copies[0].replace(new)
+        shown = _write_geopackage(edition, new, copies)
+        documents = _documents(edition, shown)
+        for name, content in documents.items():
+            with replacing(staged / name) as partial:
+                partial.write_bytes(content)
+        spent = [path for path in watched if _has_only_our_layers(staged / path.name)]
+        if main is None:
+            new.replace(folder.geopackage)
+        elif not main.overwrite(new):
+            return None
+        spent = [path for path in spent if not watched[path].changed]
+    # A write-ahead log that is still there belongs to a program that has the file open.
+    stale = [path for path in spent if not path.with_suffix(".gpkg-wal").exists()]
+    optional = [ACCURACY, *(f"{name}.{kind}" for name in FIELD_LAYERS for kind in edition.exports)]
+    stale += [folder.path / name for name in optional if name not in documents]
+    with ExitStack() as moves:  # each is tried, even if Excel holds one of them open
+        for name in documents:
+            moves.callback((staged / name).replace, folder.path / name)
+        for path in stale:
+            moves.callback(path.unlink, missing_ok=True)
+    return shown
+
+
+def _stand_in(edition: _Edition, staged: Path) -> Path:
+    """Keep the result beside a locked GeoPackage. The next rewrite takes in its labels."""
+    folder, new = edition.folder, staged / "new.gpkg"
+    if not (staged / WEB_MAP).exists():  # it was locked even against reading
+        new.unlink(missing_ok=True)
+        _write_geopackage(edition, new, [])
+    return new.replace(folder.next_stand_in())
+
+
+def _has_only_our_layers(path: Path) -> bool:
+    return set(layer_names(path)) <= {*read_about(path).layers, ABOUT}
+
+
+def _write_geopackage(edition: _Edition, path: Path, earlier: Sequence[Path]) -> DamageMap:
+    """Write the record and the layers that show it, given what the earlier GeoPackages hold."""
+    results = edition.results
+    history = gather_history(edition.folder, earlier, results, edition.imagery, edition.given)
+    about = _with_provenance(results.about, earlier, history.log)
+    shown, register = corrected(results, history.log, history.register)
+    ours = {
+        name: layer.columns.tolist() for name, layer in shown.layers.items() if name in SUBJECTS
+    }
+    shown = replace(shown, about=replace(about, columns=ours))
+    shown, left_notes = restore_notes(shown, read_notes(earlier, results.blocks.crs))
     styles = read_layer(path, STYLES) if path.exists() and STYLES in layer_names(path) else None
-    write_geopackage(path, finished, left_notes | {STYLES: layer_styles(finished, styles)})
-    return finished
+    write_geopackage(path, shown, left_notes | {STYLES: layer_styles(shown, styles)})
+    write_record(path, results, without_unused_images(History(history.log, register), about))
+    return shown
 
 
-def _documents(
-    folder: OutputFolder, damage_map: DamageMap, exports: Sequence[str], imagery: Imagery | None
-) -> dict[str, bytes]:
-    summary = overview(damage_map)
-    pictures = load_pictures(folder.run_file(damage_map.about, PICTURES))
+def _with_provenance(about: About, earlier: Sequence[Path], log: Log) -> About:
+    """An image keeps the date and the credit that were last given for it."""
+    for last in map(read_about, reversed(earlier)):
+        if same_image(log.images, last.image_id, about.image_id):
+            acquired, credit = about.acquired or last.acquired, about.credit or last.credit
+            about = replace(about, acquired=acquired, credit=credit)
+    return about
+
+
+def _documents(edition: _Edition, shown: DamageMap) -> dict[str, bytes]:
+    folder, summary = edition.folder, overview(shown)
+    pictures = load_pictures(folder.run_file(shown.about, PICTURES))
+    kept_close: list[Picture] = []
+    if not (pictures and edition.imagery):  # the last web map has what is gone
+        kept, kept_close = pictures_in(folder.path / WEB_MAP, shown)
+        pictures = pictures or kept
     sharp = all(item.pixel_m <= PIXEL_M for item in pictures)
-    wanted = WORST if sharp else LISTED
-    close = close_ups(summary, imagery, wanted, review_too=not sharp) if imagery else {}
+    source = edition.imagery or [*pictures, *kept_close]
+    close = close_ups(summary, source, WORST if sharp else LISTED, review_too=not sharp)
     documents = {
-        "map.html": web_map(
-            damage_map, summary, pictures, [] if sharp else list(close.values())
-        ).encode(),
-        "report.html": briefing(damage_map, summary, pictures, close).encode(),
-        "summary.csv": summary_csv(damage_map),
+        WEB_MAP: web_map(shown, summary, pictures, [] if sharp else list(close.values())).encode(),
+        "report.html": briefing(shown, summary, pictures, close).encode(),
+        "summary.csv": summary_csv(shown),
     }
     if summary.accuracy:
-        stamped = summary.accuracy | {"image": damage_map.about.provenance}
+        stamped = summary.accuracy | {"image": shown.about.provenance}
         documents[ACCURACY] = json.dumps(stamped, indent=2).encode()
-    for kind in exports:
-        documents |= field_files(damage_map, summary, kind)
+    for kind in edition.exports:
+        documents |= field_files(shown, summary, kind)
     return documents

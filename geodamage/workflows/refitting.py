@@ -1,13 +1,13 @@
 """`refit`: learn from the analyst's labels, with the features that `map` kept."""
 
 import json
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-import geopandas as gpd
+import pandas as pd
 
 from geodamage.assess.assessment import Measurements
 from geodamage.assess.damage_map import DamageMap
@@ -16,20 +16,25 @@ from geodamage.assess.settings import Settings
 from geodamage.classes import GRADES
 from geodamage.errors import InputError
 from geodamage.files import replacing
-from geodamage.labels.log import ANOTHER_IMAGE, NOT_A_CLASS, add_labels, fill
+from geodamage.labels.log import Log
 from geodamage.labels.refit import learn
+from geodamage.labels.rule import ANOTHER_OUTLINE, NOT_A_CLASS, resolve
+from geodamage.labels.subjects import BLOCK
 from geodamage.layers.references import Wording
-from geodamage.layers.vectors import Source, source_name
 from geodamage.models.folder import CARD, Model, save_model
-from geodamage.outputs.additions import read_additions
-from geodamage.workflows.labelled import read_class_labels
+from geodamage.outputs.folder import OutputFolder
+from geodamage.workflows.given import Sources, read_given
+from geodamage.workflows.history import gather_history
+from geodamage.workflows.kept import MODEL, run_imagery
 from geodamage.workflows.measured import measure_again
-from geodamage.workflows.publishing import MODEL, publish, run_imagery
+from geodamage.workflows.publishing import publish
 from geodamage.workflows.revising import reopened, site_of
 
 
 @dataclass(frozen=True)
 class Refit:
+    """What `refit` did."""
+
     damage_map: DamageMap
     model: Model
     learned: bool  # False where the labels were too few, one-sided, or of no help
@@ -42,24 +47,19 @@ class Refit:
 
 def refit(
     folder: str | Path,
-    labels: Source | None = None,
+    labels: Sources = None,
     label_column: str | None = None,
     words: Mapping[str, str] | None = None,
     assume_crs: str | None = None,
 ) -> Refit:
     """Regrade a finished map from its labels, and save the adapted model in its `model` folder."""
-    with reopened(folder) as (output, damage_map):
-        about, blocks = damage_map.about, damage_map.blocks
-        kept, given = read_additions(output.geopackages, blocks.crs).labels, None
-        if labels is not None:
-            graded = read_class_labels(
-                labels, site_of(damage_map, assume_crs), blocks, Wording(label_column, words or {})
-            )
-            given = graded.assign(verified=graded.reference, source=source_name(labels))
-            kept = add_labels(kept, given, about)
-        found = regrade(damage_map, *measure_again(output, damage_map), kept)
-        _save_beside_the_last(found.model, output.path / MODEL)
-        published = publish(output, found.damage_map, (), run_imagery(output, about), given)
+    with reopened(folder) as (output, results):
+        wording, imagery = Wording(label_column, words or {}), run_imagery(output, results.about)
+        given = read_given(labels, results, site_of(results, assume_crs), wording)
+        log = gather_history(output, output.geopackages, results, imagery, given).log
+        found = regrade(results, *measure_again(output, results), block_labels(results, log))
+        _replace_model(output, found.model)
+        published = publish(output, found.damage_map, (), imagery, given)
         with replacing(output.path / "refit.json") as partial:
             facts = {
                 name: getattr(found, name)
@@ -69,34 +69,48 @@ def refit(
     return replace(found, damage_map=published, model_folder=output.path / MODEL)
 
 
-def _save_beside_the_last(model: Model, folder: Path) -> None:
-    """A model folder that `refit` did not write is someone's work, and is moved aside."""
-    if folder.exists() and not (
-        (folder / CARD).exists() and "refit" in (folder / CARD).read_text("utf-8")
-    ):
-        number = len(list(folder.parent.glob(f"{folder.name}.kept*"))) + 1
-        shutil.move(folder, folder.with_suffix(f".kept{number}"))
-    save_model(model, folder)
+def _replace_model(output: OutputFolder, model: Model) -> None:
+    """Move a whole model folder in. One that `refit` did not write is someone's, and is kept."""
+    folder = output.path / MODEL
+    with output.staging() as staged:
+        save_model(model, staged / "new")
+        if folder.exists():
+            names = (folder.with_suffix(f".kept{number}") for number in count(1))
+            free = next(name for name in names if not name.exists())
+            folder.rename(staged / "old" if _was_refitted(folder) else free)
+        (staged / "new").rename(folder)
 
 
-def regrade(
-    damage_map: DamageMap, model: Model, measured: Measurements, labels: gpd.GeoDataFrame
-) -> Refit:
-    """Always start from the first model, so that refitting twice is the same as once."""
-    about, settings = damage_map.about, Settings(**damage_map.about.settings)
-    blocks, doubts = fill(damage_map.blocks, labels, about.image_id)
-    if (doubts == NOT_A_CLASS).any():
-        block = blocks[doubts == NOT_A_CLASS].iloc[0]
+def _was_refitted(folder: Path) -> bool:
+    try:
+        return "refit" in json.loads((folder / CARD).read_bytes())["training"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def block_labels(results: DamageMap, log: Log) -> pd.Series:
+    """Return the classes that were given for this image, by block id."""
+    verdicts = resolve(results.blocks, BLOCK, log, results.about.image_id).features
+    verdicts = verdicts.set_axis(results.blocks.block_id)
+    said = verdicts.verified.fillna(verdicts.unconfirmed)
+    if len(misspelt := said[verdicts.doubt == NOT_A_CLASS]):
         raise InputError(
-            f"damage.gpkg: block {block.block_id} is verified as {block.verified!r}. Choose "
+            f"damage.gpkg: block {misspelt.index[0]} is verified as {misspelt.iloc[0]!r}. Choose "
             f"{', '.join(GRADES)} or no_buildings."
         )
-    if blocks.verified.isna().all():
+    if said.isna().all():
         raise InputError(
             "damage.gpkg: no block has a label. Fill `verified` in QGIS and save, or give --labels."
         )
-    given = blocks[blocks.verified.notna() & (doubts != ANOTHER_IMAGE)].set_index("block_id")
-    found = learn(measured, model, settings, given.verified, about.inputs["image"])
+    return said[verdicts.doubt.isin(["", ANOTHER_OUTLINE])].dropna()
+
+
+def regrade(
+    damage_map: DamageMap, model: Model, measured: Measurements, labels: pd.Series
+) -> Refit:
+    """Learn from classes by block id. Starting from the first model, twice is the same as once."""
+    about, settings = damage_map.about, Settings(**damage_map.about.settings)
+    found = learn(measured, model, settings, labels, about.inputs["image"])
     if not found.labels:
         raise InputError(
             "damage.gpkg: no label is a grade for this image on a block that was graded. Label "

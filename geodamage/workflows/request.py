@@ -5,11 +5,11 @@ from pathlib import Path
 
 from geodamage.assess.settings import Settings
 from geodamage.errors import InputError
-from geodamage.imagery.raster import file_name
 from geodamage.layers.vectors import (
     source_name,
 )
 from geodamage.options import MAP_STRIDE, OPTIONS, Layer, Options
+from geodamage.urls import file_name
 
 LAYERS = [name for name, option in OPTIONS.items() if option.type == Layer]
 

@@ -11,22 +11,26 @@ from geodamage.layers.references import Wording
 from geodamage.layers.roles import Site
 from geodamage.layers.vectors import Source, source_name
 from geodamage.options import Export
+from geodamage.outputs.contents import read_results
 from geodamage.outputs.folder import OutputFolder, locked
-from geodamage.outputs.geopackage import read_about, read_damage_map
+from geodamage.outputs.geopackage import read_about
+from geodamage.workflows.given import Sources, read_given
+from geodamage.workflows.kept import run_imagery
 from geodamage.workflows.labelled import read_reference
-from geodamage.workflows.publishing import publish, run_imagery
+from geodamage.workflows.publishing import publish
 
 
 @contextmanager
 def reopened(path: str | Path) -> Iterator[tuple[OutputFolder, DamageMap]]:
-    """Hold an output folder, named by itself or by its GeoPackage, and read its map."""
+    """Hold an output folder, named by itself or by its GeoPackage, and read its results."""
     named = OutputFolder.named_by(path)
     read_about(named.geopackage)  # before locking makes anything in a wrong folder
     with locked(named.path) as folder:
-        yield folder, read_damage_map(folder.geopackage)
+        yield folder, read_results(folder.geopackage)
 
 
 def site_of(damage_map: DamageMap, assume_crs: str | None) -> Site:
+    """Return where a finished map is, for reading layers onto it."""
     ground = damage_map.tiles.envelope.union_all()
     return Site(damage_map.blocks.crs.to_wkt(), ground, assume_crs)
 
@@ -36,12 +40,21 @@ def report(
     export: Sequence[Export] = (),
     acquired: str | None = None,
     credit: str | None = None,
+    labels: Sources = None,
+    label_column: str | None = None,
+    words: Mapping[str, str] | None = None,
+    assume_crs: str | None = None,
 ) -> DamageMap:
-    """Rebuild every output with the analyst's corrections. Nothing is learned."""
-    with reopened(folder) as (output, damage_map):
-        about = damage_map.about
+    """Rebuild every output with the analyst's corrections. Nothing is learned.
+
+    `labels` is a file or GeoDataFrame of more labels, or a list of them. They join the map's log.
+    """
+    with reopened(folder) as (output, results):
+        about, wording = results.about, Wording(label_column, words or {})
+        given = read_given(labels, results, site_of(results, assume_crs), wording)
         about = replace(about, acquired=acquired or about.acquired, credit=credit or about.credit)
-        return publish(output, replace(damage_map, about=about), export, run_imagery(output, about))
+        imagery = run_imagery(output, about)
+        return publish(output, replace(results, about=about), export, imagery, given)
 
 
 def evaluate(

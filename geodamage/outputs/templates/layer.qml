@@ -1,5 +1,9 @@
-{% from "symbols.qml" import class_fill, fill, line, rgba %}
-{% set final = "CASE WHEN \"verified\" IN ('" ~ palette.CLASSES|join("', '") ~ "') THEN \"verified\" ELSE \"damage\" END" %}
+{% from "symbols.qml" import class_fill, fill, hatch, line, rgba %}
+{% if subject and subject.answer %}
+{% set final = "CASE WHEN \"verified\" IN ('" ~ subject.choices|join("', '") ~ "') THEN \"verified\" ELSE \"" ~ subject.answer ~ "\" END" %}
+{% endif %}
+{# A site that was drawn a moment ago has no values yet. #}
+{% macro is_site(kind) %}{{ "coalesce(" ~ final ~ ", 'confirmed') = '" ~ kind ~ "'" }}{% endmacro %}
 {# Each rule is a label, a filter and the layers of its symbol. #}
 {% set rules = [] %}
 {% macro rule(label, filter, symbol) %}{{ rules.append((label, filter, symbol)) or "" }}{% endmacro %}
@@ -17,33 +21,48 @@
   {{ rule(("Verified " ~ name) if graded else swatch.label, final ~ " = '" ~ name ~ "'" ~ (" AND \"verified\" IS NOT NULL" if graded else ""), class_fill(name)) }}
   {% endfor %}
 {% elif layer == "collapses" %}
-  {{ rule(palette.COLLAPSE.label, "TRUE", line("#ffffff", 0.7) + line(palette.COLLAPSE.colour, 0.45)) }}
+  {% for kind, mark in palette.SITES.items() %}
+  {% set casing = line("#000000", 1.1) if kind == "confirmed" else line("#ffffff", 0.7) %}
+  {{ rule(mark.label, is_site(kind), casing + line(palette.COLLAPSE.colour, 0.45, "dash" if mark.dashed else "solid")) }}
+  {% endfor %}
+  {{ rule("Marked false", is_site("false"), line("#707070", 0.25, "dot")) }}
+{% elif layer == "unseen" %}
+  {{ rule(palette.UNSEEN.label, "TRUE", hatch()) }}
 {% elif layer == "roads" %}
   {% for meaning, filter in road_grades.items() %}
   {% set colour = palette.CLASSES[{"destroyed": "severe", "damaged": "moderate"}.get(meaning, "slight")].colour %}
   {{ rule("Road " ~ meaning|replace("_", " "), filter, line("#000000", 1.3) + line(colour, 0.8)) }}
   {% endfor %}
+  {% for name, swatch in palette.ROADS.items() %}
+  {{ rule(swatch.label, "\"verified\" = '" ~ name ~ "'", line("#000000", 1.6) + line(swatch.colour, 1.1)) }}
+  {% endfor %}
   {{ rule("Road", "ELSE", line("#ffffff", 0.3)) }}
-{% elif layer == "buildings" %}
-  {{ rule("Collapsed", "\"state\" = 'collapsed'", fill(palette.COLLAPSE.colour, 0.5)) }}
-  {{ rule("Standing", "\"state\" = 'standing'", line("#303030", 0.15)) }}
-  {{ rule("Not assessed", "\"state\" = 'not_assessed'", class_fill("not_assessed")) }}
+{% elif style == "buildings" %}
+  {% for state, swatch in palette.BUILDINGS.items() %}
+  {{ rule(swatch.label, "coalesce(" ~ final ~ ", 'not_assessed') = '" ~ state ~ "'", fill(swatch.colour, swatch.opacity)) }}
+  {% endfor %}
+{% elif style == "buildings by probability" %}
+  {% for step in range(5) %}
+  {{ rule("%d-%d%% likely to have collapsed"|format(step * 20, step * 20 + 20), "min(floor(\"p_collapsed\" * 5), 4) = " ~ step ~ " AND \"p_collapsed\" IS NOT NULL", fill(palette.BUILDINGS.collapsed.colour, step * 0.22)) }}
+  {% endfor %}
+  {{ rule(palette.BUILDINGS.not_assessed.label, "ELSE", hatch()) }}
 {% elif layer == "reference" %}
   {{ rule(palette.DISAGREES.label, "NOT \"agrees\"", line(palette.DISAGREES.colour, 0.9, "dot", 1)) }}
 {% elif layer == "admin" %}
   {{ rule("District", "TRUE", line("#ffffff", 1.1) + line("#000000", 0.5, "dash dot")) }}
 {% elif layer == "labels" %}
-  {{ rule("Labelled by you", "\"verified\" IS NOT NULL", line("#000000", 0.9, inside=1)) }}
-{% else %}
+  {{ rule("Labelled by you", "\"status\" = 'in use'", line("#000000", 0.9, inside=1)) }}
+{% elif layer == "tiles" %}
   {{ rule("Kept", "\"kept\"", line("#ffffff", 0.15)) }}
   {{ rule("Not kept", "ELSE", line("#ffffff", 0.15, "dot")) }}
 {% endif %}
-{% if layer == "blocks" %}
+{% if subject %}
   {{ rule(palette.REVIEW.label, "\"review\" AND \"verified\" IS \"verified_before\"", line(palette.REVIEW.colour, 0.8, inside=1)) }}
 {% endif %}
 <!DOCTYPE qgis PUBLIC 'http://mrcc.com/qgis.dtd' 'SYSTEM'>
-<qgis version="3.22.0" styleCategories="AllStyleCategories" labelsEnabled="{{ (layer == 'collapses')|int }}"
+<qgis version="3.22.0" styleCategories="AllStyleCategories" readOnly="{{ (not subject)|int }}" labelsEnabled="{{ (layer == 'collapses')|int }}"
       hasScaleBasedVisibilityFlag="{{ (layer == 'tiles')|int }}" minScale="1500" maxScale="0">
+  {% if rules %}
   <renderer-v2 type="RuleRenderer">
     <rules key="root">
       {% for label, filter, _ in rules %}
@@ -56,18 +75,25 @@
       {% endfor %}
     </symbols>
   </renderer-v2>
+  {% endif %}
   {% if layer == "collapses" %}
   {# QGIS draws labels over all layers, so this marker shows whatever their order and the zoom. #}
-  <labeling type="simple">
-    <settings>
-      <text-style fieldName="'.'" isExpression="1" fontSize="2" textOpacity="0">
-        <background shapeDraw="1" shapeType="3" shapeSizeType="1" shapeSizeX="1.8" shapeSizeY="1.8" shapeSizeUnit="MM"
-                    shapeFillColor="{{ rgba(palette.COLLAPSE.colour) }}" shapeBorderColor="255,255,255,255"
-                    shapeBorderWidth="0.3" shapeBorderWidthUnit="MM" shapeOpacity="1"/>
-      </text-style>
-      <placement placement="1" centroidInside="1" centroidWhole="1" quadOffset="4" priority="10"/>
-      <rendering drawLabels="1" displayAll="1" obstacle="0"/>
-    </settings>
+  <labeling type="rule-based">
+    <rules key="dots">
+      {% for kind, mark in palette.SITES.items() %}
+      <rule key="dot{{ loop.index }}" filter="{{ is_site(kind) }}">
+        <settings>
+          <text-style fieldName="'.'" isExpression="1" fontSize="2" textOpacity="0">
+            <background shapeDraw="1" shapeType="3" shapeSizeType="1" shapeSizeX="2" shapeSizeY="2" shapeSizeUnit="MM"
+                        shapeFillColor="{{ rgba(mark.fill) }}" shapeBorderColor="{{ rgba(mark.edge) }}"
+                        shapeBorderWidth="0.4" shapeBorderWidthUnit="MM" shapeOpacity="1"/>
+          </text-style>
+          <placement placement="1" centroidInside="1" centroidWhole="1" quadOffset="4" priority="10"/>
+          <rendering drawLabels="1" displayAll="1" obstacle="0" zIndex="{{ loop.revindex }}"/>
+        </settings>
+      </rule>
+      {% endfor %}
+    </rules>
   </labeling>
   {% endif %}
   <aliases>
@@ -75,7 +101,7 @@
     <alias field="{{ field }}" name="{{ alias }}" index="{{ loop.index }}"/>
     {% endfor %}
   </aliases>
-  {% if layer == "blocks" %}
+  {% if subject %}
   <fieldConfiguration>
     <field name="verified">
       <editWidget type="ValueMap">
@@ -84,23 +110,28 @@
             <Option type="List" name="map">
               {# This value is QGIS's own name for NULL. #}
               <Option type="Map"><Option type="QString" name="Not verified" value="{2839923C-8B7D-419E-B84B-CA2FE9B80EC7}"/></Option>
-              {% for name, swatch in palette.CLASSES.items() %}
-              <Option type="Map"><Option type="QString" name="{{ swatch.label }}" value="{{ name }}"/></Option>
+              {% for name in (palette.CLASSES if layer == "blocks" else subject.choices) %}
+              <Option type="Map"><Option type="QString" name="{{ palette.CLASSES[name].label if layer == 'blocks' else name|replace('_', ' ')|capitalize }}" value="{{ name }}"/></Option>
               {% endfor %}
             </Option>
           </Option>
         </config>
       </editWidget>
     </field>
-    {% for field in ("fid", "verified_before") %}
+    {% for field in ["fid"] + hidden %}
     <field name="{{ field }}"><editWidget type="Hidden"><config/></editWidget></field>
     {% endfor %}
   </fieldConfiguration>
+  {# QGIS signs and dates each edit as it is made. #}
+  <defaults>
+    <default field="edited_by" expression="@user_account_name" applyOnUpdate="1"/>
+    <default field="edited_at" expression="to_string(epoch(now()))" applyOnUpdate="1"/>
+  </defaults>
   <editable>
     {% for field in ours %}
     <field name="{{ field }}" editable="{{ (field in ('verified', 'review'))|int }}"/>
     {% endfor %}
   </editable>
-  <previewExpression>"block_id"</previewExpression>
+  <previewExpression>"{{ 'site_id' if layer == 'collapses' else 'block_id' if layer == 'blocks' else 'verified' }}"</previewExpression>
   {% endif %}
 </qgis>

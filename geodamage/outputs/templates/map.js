@@ -4,6 +4,9 @@ addEventListener("DOMContentLoaded", () => {
   const data = {{ data|tojson }};
   const classes = {{ palette.CLASSES|tojson }}; // name: [colour, label, opacity]
   const rates = {{ palette.RATES|tojson }};
+  const siteMarks = {{ palette.SITES|tojson }}; // kind: [fill, edge, label, dashed]
+  const states = {{ palette.BUILDINGS|tojson }};
+  const roadKinds = {{ palette.ROADS|tojson }};
   const collapseColour = {{ palette.COLLAPSE.colour|tojson }};
   const reviewColour = {{ palette.REVIEW.colour|tojson }};
   const wrongColour = {{ palette.DISAGREES.colour|tojson }};
@@ -19,6 +22,11 @@ addEventListener("DOMContentLoaded", () => {
       return points;
     });
   }
+
+  // A layer comes as a table and a list of outlines.
+  const features = ({ columns, rows, outlines }) => rows
+    .map((row, i) => ({ ...Object.fromEntries(columns.map((name, j) => [name, row[j]])), outline: outlines[i] }))
+    .filter(({ outline }) => outline.length);
 
   // Pictures. Each is laid on the map by three of its corners.
   const Picture = L.Layer.extend({
@@ -71,19 +79,23 @@ addEventListener("DOMContentLoaded", () => {
     };
   }
 
-  function popup(block) {
+  function popup(block, site, building) {
     const percent = (share) => (share === null ? null : `${Math.round(share * 100)}%`);
     const area = (m2) => `${m2.toLocaleString("en")} m²`;
     const degrees = (value, sides) => `${Math.abs(value).toFixed(5)} ${sides[+(value < 0)]}`;
+    const chance = building?.p_collapsed == null ? "" : `; the model gives collapse ${percent(building.p_collapsed)}`;
     const facts = {
+      "This site": site && `${site.site_id}, ${site.final}, ${area(site.area_m2)}`,
+      "This building": building && building.final.replace("_", " ") + chance,
       Streets: block.streets,
       Position: `${degrees(block.latitude, "NS")}, ${degrees(block.longitude, "EW")}`,
       District: block.unit,
       Verified: block.verified && `${block.verified} (the model said ${block.damage})`,
       Damaged: block.damage_rate === null ? null
         : `${percent(block.damage_rate)}: ${area(block.damaged_m2)} of ${area(block.building_m2)}`,
-      Collapses: String(block.collapses),
-      Buildings: block.buildings && `${block.damaged_buildings} of ${block.buildings} damaged`,
+      "Collapse sites": String(block.collapses ?? "unknown"),
+      Buildings: block.buildings && `${block.buildings}: ${block.damaged_buildings ?? "unknown"} collapsed, `
+        + `${block.possibly_collapsed_buildings ?? "unknown"} possibly, ${block.unseen_buildings} not assessed`,
       Seen: percent(block.seen_share),
       Confidence: percent(block.confidence),
       Check: block.review_reason,
@@ -100,25 +112,34 @@ addEventListener("DOMContentLoaded", () => {
     return box;
   }
 
-  const blocks = new Map();
-  data.rows.forEach((row, i) => {
-    const block = Object.fromEntries(data.columns.map((column, j) => [column, row[j]]));
-    if (data.blocks[i].length) {
-      blocks.set(block.block_id, Object.assign(L.polygon(rings(data.blocks[i])), { block }));
-    }
-  });
+  const blocks = new Map(features(data.blocks).map((block) =>
+    [block.block_id, Object.assign(L.polygon(rings(block.outline)), { block })]));
   const blockLayer = L.featureGroup([...blocks.values()]);
-  const open = (shape, place) => map.openPopup(popup(shape.block), place, { maxWidth: 280 });
-  blockLayer.on("click", (event) => open(event.propagatedFrom, event.latlng));
+  const open = (shape, place, ...found) => map.openPopup(popup(shape.block, ...found), place, { maxWidth: 280 });
+  const under = (event, group) => map.hasLayer(group)
+    ? group.getLayers().find((shape) => shape._containsPoint(event.layerPoint))?.options.feature : null;
+  blockLayer.on("click", (event) => open(event.propagatedFrom, event.latlng, under(event, patches), under(event, buildings)));
   map.fitBounds(blockLayer.getBounds(), { animate: false });
 
   // What lies over the blocks lets clicks through to them.
+  map.createPane("buildings").style.cssText = "z-index: 410; pointer-events: none";
   map.createPane("marks").style.cssText = "z-index: 420; pointer-events: none";
   const over = { renderer: L.canvas({ pane: "marks" }), interactive: false };
   const outlines = (shapes, options) => L.featureGroup(shapes.map((s) => L.polygon(rings(s), { ...over, ...options })));
-  const patches = outlines(data.collapses, { color: collapseColour, weight: 1.8, fill: false });
-  const spots = L.featureGroup(data.collapseSpots.map((spot) =>
-    L.circleMarker(spot, { ...over, color: "#fff", fillColor: collapseColour, fillOpacity: 1 })));
+  const drawAll = (list, shape, options) => L.featureGroup(list.map((feature) =>
+    shape(rings(feature.outline), { ...over, feature, ...options(feature.final) })));
+  outlines(data.unseen, { stroke: false, fillColor: hatching, fillOpacity: 0.9 }).addTo(map);
+  const footprints = L.canvas({ pane: "buildings" });
+  const buildings = drawAll(features(data.buildings), L.polygon, (state) =>
+    ({ renderer: footprints, color: states[state][0], weight: 1, fillOpacity: states[state][2] * 0.6 }));
+  drawAll(features(data.roads), L.polyline, () => ({ color: "#000", weight: 7 })).addTo(map);
+  drawAll(features(data.roads), L.polyline, (kind) => ({ color: roadKinds[kind][0], weight: 4 })).addTo(map);
+  const order = Object.keys(siteMarks);
+  const sites = features(data.sites).sort((a, b) => order.indexOf(b.final) - order.indexOf(a.final));
+  const patches = drawAll(sites, L.polygon, (kind) =>
+    ({ color: collapseColour, weight: kind === "confirmed" ? 3.5 : 2, dashArray: siteMarks[kind][3] ? "4 5" : null, fill: false }));
+  const spots = L.featureGroup(sites.map(({ latitude, longitude, final }) =>
+    L.circleMarker([latitude, longitude], { ...over, fillColor: siteMarks[final][0], color: siteMarks[final][1], fillOpacity: 1 })));
   const wrong = outlines(data.wrong, { color: wrongColour, weight: 4, dashArray: "2 7", fill: false });
   outlines(data.units, { color: "#fff", weight: 2, dashArray: "10 6", fill: false }).addTo(map);
   const closeUps = data.closeUps.map((picture) => new Picture(picture, "close"));
@@ -139,10 +160,11 @@ addEventListener("DOMContentLoaded", () => {
     if (JSON.stringify(view) !== drawn) {
       drawn = JSON.stringify(view);
       blocks.forEach((shape) => shape.setStyle(style(shape.block, view)));
-      spots.setStyle({ radius: view.far ? 1.6 : 3.5, weight: view.far ? 0.4 : 1.2 });
+      spots.setStyle({ radius: view.far ? 1.8 : 4, weight: view.far ? 0.7 : 1.6 });
       byId("class-legend").hidden = view.byRate;
       byId("rate-legend").hidden = !view.byRate;
     }
+    show(buildings, byId("buildings")?.checked && zoom >= CLOSE_ZOOM);
     show(patches, byId("collapses").checked && zoom >= 15.5);
     show(spots, byId("collapses").checked && zoom < 18);
     show(wrong, byId("wrong")?.checked);

@@ -13,18 +13,22 @@
 </layer>
 {% endmacro %}
 
-{% macro fill(colour, opacity, style="solid", edge="#303030", width=0.15) %}
-{{ symbol_layer("SimpleFill", {"color": rgba(colour, opacity), "style": style, "outline_color": rgba(edge), "outline_width": width, "joinstyle": "round"}) }}
+{% macro fill(colour, opacity, style="solid", edge="#303030", width=0.15, edge_style="solid") %}
+{{ symbol_layer("SimpleFill", {"color": rgba(colour, opacity), "style": style, "outline_color": rgba(edge), "outline_width": width, "outline_style": edge_style, "joinstyle": "round"}) }}
 {% endmacro %}
 
 {% macro line(colour, width, style="solid", inside=0) %}
 {{ symbol_layer("SimpleLine", {"line_color": rgba(colour), "line_width": width, "line_style": style, "draw_inside_polygon": inside, "joinstyle": "round"}) }}
 {% endmacro %}
 
+{% macro hatch() %}
+{{ fill("#ffffff", 0.45, edge_style="no") }}{{ fill(palette.UNSEEN.colour, 1, "diagonal_x") }}
+{% endmacro %}
+
 {% macro class_fill(name) %}
 {% set swatch = palette.CLASSES[name] %}
 {% if name == "not_assessed" %}
-{{ fill("#ffffff", 0.45) }}{{ fill(swatch.colour, 1, "diagonal_x") }}
+{{ hatch() }}
 {% else %}
 {{ fill(swatch.colour, swatch.opacity) }}
 {% endif %}

@@ -1,0 +1,124 @@
+"""The map as it is shown: the model's results, with the log applied to every layer."""
+
+from dataclasses import replace
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+
+from geodamage.assess.blocks import unit_of
+from geodamage.assess.damage_map import BLOCK_COLUMNS, DamageMap
+from geodamage.assess.review import review
+from geodamage.assess.sites import site_ids
+from geodamage.assess.totals import recount, unit_totals
+from geodamage.classes import CONFIRMED, FALSE, LIKELY, NOT_ASSESSED
+from geodamage.geometry import multipolygons
+from geodamage.labels.listing import listing
+from geodamage.labels.log import DRAWING, SURVEY, Log, outline_ids
+from geodamage.labels.rule import Verdicts, as_areas, find_claims, resolve
+from geodamage.labels.site_ids import lasting_ids, registered
+from geodamage.labels.subjects import BLOCK, BUILDING, LABEL_COLUMNS, OUTLINE, ROAD, SITE, Subject
+from geodamage.layers.vectors import apart_from
+
+REDRAWN = 0.8  # a site with this much of it inside one that the analyst drew is that one
+
+
+def corrected(
+    results: DamageMap, log: Log, register: gpd.GeoDataFrame
+) -> tuple[DamageMap, gpd.GeoDataFrame]:
+    """Return the map to show, and the register of sites with those that it shows."""
+    image_id, blocks = results.about.image_id, apart_from(results.blocks, LABEL_COLUMNS)
+    layers, fates = {}, []
+    for subject in (SITE, BUILDING, ROAD):
+        if (mapped := results.layers.get(subject.layer)) is not None:
+            features = _with_drawn(mapped, subject, log, blocks)
+            verdicts = resolve(features, subject, log, image_id)
+            labelled = _with_verdicts(features, verdicts)
+            layers[subject.layer] = labelled[~labelled.drawn | labelled.verified.notna()]
+            fates.append(verdicts.labels)
+    sites = _without_redrawn(layers[SITE.layer])
+    layers[SITE.layer] = sites = sites.assign(site_id=lasting_ids(sites, register))
+
+    verdicts = resolve(blocks, BLOCK, log, image_id)
+    blocks = _with_verdicts(blocks, verdicts)
+    true_sites, buildings = sites[sites.verified != FALSE], layers.get(BUILDING.layer)
+    blocks = recount(blocks, true_sites, buildings)
+    blocks = review(blocks, sites, buildings)
+    first = [column for column in BLOCK_COLUMNS if column in blocks]
+    shown = replace(
+        results,
+        **{name: layer.reset_index(drop=True) for name, layer in layers.items()},
+        blocks=blocks[first + blocks.columns.difference(first, sort=False).tolist()],
+        admin=unit_totals(results.admin, blocks, true_sites),
+        labels=listing(log.labels, pd.concat([verdicts.labels, *fates]), blocks),
+    )
+    return shown, registered(register, sites)
+
+
+def _with_drawn(
+    mapped: gpd.GeoDataFrame, subject: Subject, log: Log, blocks: gpd.GeoDataFrame
+) -> gpd.GeoDataFrame:
+    """Add the features that the analyst drew, and the ruins that they saw and the map has lost."""
+    labels = log.labels[(log.labels.subject == subject.name) & (log.labels.purpose != SURVEY)]
+    placed = labels.index.isin(find_claims(mapped.geometry, subject, labels).label)
+    lost = ~placed & (labels.verified == subject.scale[-1])
+    own = _latest_outlines(labels[(labels.purpose == DRAWING) | lost])
+    shapes = own.geometry.to_numpy()
+    if subject is not ROAD:
+        shapes = multipolygons(shapely.make_valid(shapes, method="structure"))
+    drawn = gpd.GeoDataFrame({"drawn": True}, own.index, geometry=shapes, crs=mapped.crs)
+    drawn = drawn[~drawn.is_empty]
+    if subject is not ROAD:
+        block = unit_of(drawn.geometry.to_numpy(), blocks.geometry.to_numpy())
+        drawn["block_id"] = blocks.block_id.array.take(block, allow_fill=True)
+    if subject is BUILDING:
+        drawn["state"] = NOT_ASSESSED
+    if subject is SITE:
+        place = drawn.representative_point().to_crs(4326)
+        drawn = drawn.assign(
+            site_id=own.feature_id.fillna(site_ids(drawn.geometry)),
+            certainty=LIKELY,
+            area_m2=drawn.area.round(),
+            latitude=place.y.round(6),
+            longitude=place.x.round(6),
+        )
+    features = apart_from(mapped, [*LABEL_COLUMNS, "drawn"]).assign(drawn=False)
+    if drawn.empty:
+        return features
+    # The user's own whole numbers and flags must stay so, around the gaps in the new rows.
+    exact = features.select_dtypes(["integer", "bool"]).convert_dtypes()
+    features = features.assign(**exact)
+    return pd.concat([features, drawn], ignore_index=True).astype({"drawn": bool})
+
+
+def _latest_outlines(labels: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Of outlines that are much alike, keep the last. They are one feature, drawn twice."""
+    labels = labels.sort_values("time", kind="stable", na_position="first")
+    areas = as_areas(labels.geometry.to_numpy())
+    one, other = shapely.STRtree(areas).query(areas, "intersects")
+    shared_m2 = shapely.area(shapely.intersection(areas[one], areas[other]))
+    alike = shared_m2 > shapely.area(shapely.union(areas[one], areas[other])) / 2
+    return labels.drop(labels.index[one[alike & (one < other)]])
+
+
+def _with_verdicts(features: gpd.GeoDataFrame, verdicts: Verdicts) -> gpd.GeoDataFrame:
+    said = verdicts.features
+    return features.assign(
+        verified=said.verified,
+        unconfirmed=said.unconfirmed,
+        review=said.reason != "",
+        review_reason=said.reason.where(said.reason != ""),
+        verified_before=said.verified,
+        edited_by=pd.Series(index=features.index, dtype="str"),
+        edited_at=pd.Series(index=features.index, dtype="str"),
+        **{OUTLINE: outline_ids(features.geometry)},
+    )
+
+
+def _without_redrawn(sites: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Drop the model's sites that the analyst drew again, which would be counted twice."""
+    drawn = sites.geometry[sites.drawn & (sites.verified == CONFIRMED)]
+    near = sites.iloc[np.unique(sites.sindex.query(drawn, "intersects")[1])]
+    covered = near.intersection(drawn.union_all()).area >= REDRAWN * near.area
+    return sites.drop(near.index[covered & ~near.drawn])

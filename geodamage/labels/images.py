@@ -1,0 +1,54 @@
+"""The images that labels were given for: a row a scene, with the ground that it was shown on."""
+
+from collections.abc import Sequence
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+
+from geodamage.imagery.identity import Signature
+from geodamage.imagery.raster import Scene
+
+
+def no_images(crs: object) -> gpd.GeoDataFrame:
+    """Return the table with no image in it."""
+    return describe("", [], crs)
+
+
+def describe(image_id: str, scenes: Sequence[Scene], crs: object) -> gpd.GeoDataFrame:
+    """Return an image's rows. Each scene has the ground that none before it covers."""
+    outlines = np.array([s.outline.difference(s.collar) for s in scenes], object)
+    tree, grounds = shapely.STRtree(outlines), []
+    for number, outline in enumerate(outlines):
+        near = tree.query(outline)
+        grounds.append(outline.difference(shapely.union_all(outlines[near[near < number]])))
+    signatures = [scene.signature for scene in scenes]
+    table = pd.DataFrame(signatures, columns=Signature._fields).astype({"tolerance": float})
+    table.insert(0, "image_id", pd.Series(image_id, table.index, "str"))
+    return gpd.GeoDataFrame(table, geometry=grounds, crs=crs)
+
+
+def same_image(images: gpd.GeoDataFrame, first_id: str, second_id: str) -> bool:
+    """Say whether two images are the same scenes in the same order."""
+    first, second = (_signatures(images[images.image_id == one]) for one in (first_id, second_id))
+    alike = 0 < len(first) == len(second) and all(map(Signature.matches, first, second))
+    return first_id == second_id or alike
+
+
+def other_pixels(images: gpd.GeoDataFrame, old_id: str, new_id: str) -> shapely.Geometry | None:
+    """Return the ground that two images show by different scenes, or None if one is unknown."""
+    old, new = (images[images.image_id == one] for one in (old_id, new_id))
+    if old.empty or new.empty:
+        return None
+    old_scenes, new_scenes = _signatures(old), _signatures(new)
+    kept = [
+        old.geometry.iloc[i].intersection(new.geometry.iloc[j])
+        for i, j in new.sindex.query(old.geometry).T
+        if old_scenes[i].matches(new_scenes[j])
+    ]
+    return old.union_all().union(new.union_all()).difference(shapely.union_all(kept))
+
+
+def _signatures(scenes: gpd.GeoDataFrame) -> list[Signature]:
+    return [Signature(*row) for row in scenes[list(Signature._fields)].itertuples(index=False)]

@@ -1,0 +1,181 @@
+"""The one rule that turns the log into `verified`, for blocks, sites, buildings and roads alike.
+
+1. A label speaks of each feature that it covers most of.
+2. It is in doubt there if it was given for other pixels or another outline.
+3. An author's later label replaces their own. One in doubt replaces no sound one.
+4. A label in doubt may raise the model's answer. One that would lower it is held back.
+5. Of the rest the worst stands, and if they disagree the feature is flagged.
+"""
+
+from dataclasses import dataclass
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+
+from geodamage.geometry import Shapes
+from geodamage.labels.images import other_pixels, same_image
+from geodamage.labels.log import SURVEY, Log
+from geodamage.labels.subjects import SITE, Subject
+
+NOT_A_CLASS, DISAGREE = "verified is not a class", "labels disagree"
+ANOTHER_IMAGE = "verified was given for another image"
+ANOTHER_OUTLINE = "verified was given for another outline"
+SHOWS_MORE = "more shows here than when it was verified"
+STANDS, HELD_BACK, REPLACED = "in use", "held back until confirmed", "replaced"
+OUTWEIGHED, TAKEN_BACK = "a worse label stands", "takes a label back"
+
+# Overlap over union, from which a label is for this very feature, and for much the same outline.
+SAME_FEATURE, SAME_GROUND = 0.999, 0.8
+OTHER_PIXELS = 0.02  # of a label's ground. Less is the seam between two scenes
+GROWTH = 1.25  # of a site, beyond what its outline varies by from image to image
+REACH_M = 2  # gives points and lines an area
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """What the log says of some features."""
+
+    # As the features' rows: `verified`, `unconfirmed`, the `doubt` about either, and a `reason`
+    # to review them in words.
+    features: pd.DataFrame
+    labels: pd.Series  # what became of each label that speaks of one, by its row in the log
+
+
+def resolve(features: gpd.GeoDataFrame, subject: Subject, log: Log, image_id: str) -> Verdicts:
+    """Apply the rule to features that were mapped from an image."""
+    claims = find_claims(features.geometry, subject, log.labels)
+    claims["rank"] = subject.rank(claims.verified)
+    claims["model"] = subject.rank(subject.answers(features)).reindex(claims.feature).to_numpy()
+    claims["doubt"] = _doubts(claims, subject, log, image_id)
+    claims["sound"] = claims.doubt == ""
+
+    replaced = _replaced(claims)
+    taken_back = ~replaced & claims.verified.isna()
+    held = ~replaced & ~claims.sound & (claims["rank"] < claims.model)
+    counting = claims[~replaced & ~taken_back & ~held]
+    standing = _worst(counting)
+    waiting = _worst(claims[held & ~claims.feature.isin(standing.index)])
+
+    shown = pd.concat([standing, waiting])
+    doubt = shown.doubt.mask(~shown.verified.isin(subject.choices), NOT_A_CLASS)
+    reason = doubt + (", so " + waiting.verified + " is held back").reindex(shown.index).fillna("")
+    conflicts = _conflicts(counting, claims[taken_back], standing)
+    reason = (conflicts.reindex(reason.index).fillna("") + "; " + reason).str.strip("; ")
+    verdicts = pd.DataFrame(
+        {
+            "verified": standing.verified,
+            "unconfirmed": waiting.verified,
+            "doubt": doubt,
+            "reason": reason,
+        }
+    )
+    verdicts = verdicts.reindex(features.index).astype("str").fillna({"doubt": "", "reason": ""})
+
+    stands = claims.verified == claims.feature.map(standing.verified).astype("str")
+    fates = np.select(
+        [replaced, taken_back, held, stands], [REPLACED, TAKEN_BACK, HELD_BACK, STANDS], OUTWEIGHED
+    )
+    # A label that speaks of several features is in use if it is so for any of them.
+    in_use_last = claims.assign(fate=fates).sort_values("fate", key=lambda fate: fate == STANDS)
+    return Verdicts(verdicts, in_use_last.groupby("label").fate.last())
+
+
+def find_claims(shapes: gpd.GeoSeries, subject: Subject, labels: gpd.GeoDataFrame) -> pd.DataFrame:
+    """Return a row for each `label` and each `feature` that it speaks of, with its columns."""
+    labels = labels[(labels.subject == subject.name) & (labels.purpose != SURVEY)]
+    grounds = as_areas(labels.geometry.to_numpy())
+    label, feature = shapes.sindex.query(grounds, "intersects")
+    grounds, outlines = grounds[label], as_areas(shapes.to_numpy()[feature])
+    ground_m2, feature_m2 = shapely.area(grounds), shapely.area(outlines)
+    shared_m2 = shapely.area(shapely.intersection(outlines, grounds))
+
+    claims = pd.DataFrame(labels.iloc[label]).reset_index(names="label")
+    is_spot = shapely.get_dimensions(claims.geometry.to_numpy()) == 0
+    claims = claims.assign(
+        feature=shapes.index[feature],
+        geometry=grounds,
+        alike=np.where(is_spot, 1, shared_m2 / (feature_m2 + ground_m2 - shared_m2)),
+        growth=feature_m2 / ground_m2,
+    )
+    # A site's outline changes with the image, so a label that lies in one is still for it.
+    lies_in_it = (shared_m2 > ground_m2 / 2) & (is_spot | (subject is SITE))
+    claims = claims[(shared_m2 > feature_m2 / 2) | lies_in_it]
+    # Features can overlap. A label whose own feature is still here is for that one alone.
+    own = claims.alike > SAME_FEATURE
+    return claims[own | ~claims.label.isin(claims.label[own])].reset_index(drop=True)
+
+
+def as_areas(shapes: Shapes) -> Shapes:
+    """Return valid polygons, with some ground around each point and line."""
+    areas = shapely.make_valid(shapes)
+    thin = shapely.area(areas) == 0
+    areas[thin] = shapely.buffer(areas[thin], REACH_M, quad_segs=2)
+    return np.asarray(areas)
+
+
+def _doubts(claims: pd.DataFrame, subject: Subject, log: Log, image_id: str) -> pd.Series:
+    """Return why each label may not hold for its feature, or "" for a sound one."""
+    new_image, new_pixels = (pd.Series(False, claims.index) for _ in range(2))
+    for given_for, own in claims.groupby("image_id"):
+        if not same_image(log.images, given_for, image_id):
+            new_image[own.index] = True
+            changed = other_pixels(log.images, given_for, image_id)
+            new_pixels[own.index] = _lies_on(own.geometry.to_numpy(), changed)
+    # A scene added behind the first can show more too, through a gap in it.
+    shows_more = new_image & (claims.model > subject.rank(claims.mapped))
+    if subject is SITE:  # a quarry is in every image, so new pixels alone reopen no false site
+        grown = claims.growth > np.where(new_image, GROWTH, 2)
+        reassures = claims["rank"] < claims.model
+        doubts = {SHOWS_MORE: (shows_more | grown) & reassures}
+    else:
+        doubts = {
+            ANOTHER_IMAGE: new_pixels | shows_more,
+            ANOTHER_OUTLINE: claims.alike < SAME_GROUND,
+        }
+    return pd.Series(np.select(list(doubts.values()), list(doubts), ""), claims.index, "str")
+
+
+def _lies_on(grounds: Shapes, changed: shapely.Geometry | None) -> Shapes | bool:
+    """Say which grounds have changed. Where that is not known, all have."""
+    if changed is None:
+        return True
+    changed_m2 = shapely.area(shapely.intersection(grounds, changed))
+    return np.asarray(changed_m2 > OTHER_PIXELS * shapely.area(grounds))
+
+
+def _replaced(claims: pd.DataFrame) -> pd.Series:
+    """Find the labels that a later one has replaced at their feature.
+
+    Two people can have the same login, and two points in a block can be of two houses. So time
+    decides only within one copy of the map and one spot. Across copies, a label must have been
+    typed over.
+    """
+    firm = claims.sound | claims.verified.isna()  # these can replace a sound label
+    voice = claims.groupby(["feature", "author", "copy", "longitude", "latitude"], dropna=False)
+    labels = pd.MultiIndex.from_frame(claims[["feature", "label_id"]])
+
+    def replaced_by(later: pd.Series) -> pd.Series:
+        last = claims.time.where(later).groupby(voice.ngroup()).transform("max")
+        typed_over = claims.loc[later, ["feature", "replaces"]].explode("replaces").dropna()
+        return (claims.time < last) | labels.isin(list(typed_over.itertuples(index=False)))
+
+    return replaced_by(firm) | (replaced_by(~firm) & ~claims.sound)
+
+
+def _worst(claims: pd.DataFrame) -> pd.DataFrame:
+    """Return each feature's worst label, and a sound one if there is a choice."""
+    in_order = claims.sort_values(["rank", "sound", "time", "label_id"], na_position="first")
+    return in_order.drop_duplicates("feature", keep="last").set_index("feature")
+
+
+def _conflicts(counting: pd.DataFrame, clearing: pd.DataFrame, standing: pd.DataFrame) -> pd.Series:
+    """Say who said what, for each feature where someone would have it other than it stands."""
+    stands = counting.verified == counting.feature.map(standing.verified).astype("str")
+    since = standing.time.reindex(clearing.feature).set_axis(clearing.index)
+    objections = pd.concat([counting[~stands & counting.sound], clearing[clearing.time > since]])
+    sides = pd.concat([counting[stands & counting.feature.isin(objections.feature)], objections])
+    words = sides.verified.fillna("cleared") + " (" + sides.author + ")"
+    listed = words.groupby(sides.feature).agg(lambda said: ", ".join(dict.fromkeys(said)))
+    return f"{DISAGREE}: " + listed.astype("str")

@@ -1,0 +1,71 @@
+"""Reading a GeoPackage: results from its record, and from its layers only the analyst's work."""
+
+import getpass
+import socket
+from dataclasses import replace
+from pathlib import Path
+
+import geopandas as gpd
+import pandas as pd
+
+from geodamage.assess.damage_map import About, DamageMap
+from geodamage.labels.edits import Editor, as_typed_labels, find_edits, removed_sites
+from geodamage.labels.log import digest
+from geodamage.labels.subjects import SITE, SUBJECTS
+from geodamage.outputs import format_1
+from geodamage.outputs.geopackage import layer_names, read_about, read_layer, reading
+from geodamage.outputs.record import History, recorded_history, recorded_results
+
+
+def read_results(path: Path) -> DamageMap:
+    """Return the map as the model made it, whatever has been done to the layers."""
+    about = read_about(path)
+    return format_1.results(path, about) if about.format == 1 else recorded_results(path, about)
+
+
+def read_history(path: Path, editor: Editor) -> History:
+    """Return the log, with the edits that were saved since it was written."""
+    about = read_about(path)
+    views = {name: read_layer(path, name) for name in editable_layers(path, about)}
+    if about.format == 1:
+        with reading(path):
+            history = format_1.history(path, views["blocks"].crs, editor)
+            views = {name: format_1.view(view, name) for name, view in views.items()}
+    else:
+        history = recorded_history(path)
+    log, register = history.log, history.register
+    for name, view in views.items():
+        subject = SUBJECTS[name]
+        edits = find_edits(view, subject)
+        if subject is SITE:
+            removed = removed_sites(view, register[register.shown])
+            edits = gpd.GeoDataFrame(pd.concat([removed, edits.to_crs(register.crs)]))
+        if len(edits):
+            edits = edits.to_crs(register.crs)
+            log = log.with_labels(
+                as_typed_labels(edits, subject, history.log.labels, about, editor)
+            )
+    return replace(history, log=log)
+
+
+def editable_layers(path: Path, about: About) -> list[str]:
+    """Return the names of our layers that have a `verified` column."""
+    return [name for name in layer_names(path) if name in SUBJECTS and name in about.layers]
+
+
+def this_user(path: Path) -> Editor:
+    """Return whoever runs the command, as the editor of their own GeoPackage."""
+    try:
+        name = getpass.getuser()
+    except (KeyError, OSError):  # a container's user can have no name
+        name = "analyst"
+    return Editor(name, _place(path))
+
+
+def someone_else(path: Path) -> Editor:
+    """Return the unknown author of a file. Colleagues' files often have the same name."""
+    return Editor(f"{path.name} {_place(path)[:4]}", _place(path))
+
+
+def _place(path: Path) -> str:
+    return digest(socket.gethostname(), path.resolve())

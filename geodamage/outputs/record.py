@@ -1,0 +1,61 @@
+"""What a map is drawn from: the model's results, the log of labels, and the register of sites.
+
+They lie in a table of the GeoPackage that no GIS lists, a GeoParquet file a row. So they travel
+with it and change with it in one transaction, and no edit to a layer can alter them.
+"""
+
+import io
+import sqlite3
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import geopandas as gpd
+
+from geodamage.assess.damage_map import LAYERS, About, DamageMap
+from geodamage.labels.log import Log
+from geodamage.outputs.geopackage import reading, writing_layers
+
+TABLE = "geodamage_record"
+HISTORY = ("log", "images", "register")
+
+
+@dataclass(frozen=True)
+class History:
+    """What outlives a run."""
+
+    log: Log
+    register: gpd.GeoDataFrame  # of sites
+
+
+def write_record(path: Path, results: DamageMap, history: History) -> None:
+    """Store the results and the history, in place of any that the file holds."""
+    lasting = history.log.labels, history.log.images, history.register
+    parts = results.layers | dict(zip(HISTORY, lasting, strict=True))
+    with writing_layers(path), closing(sqlite3.connect(path)) as database, database:
+        database.execute(f"DROP TABLE IF EXISTS {TABLE}")
+        database.execute(f"CREATE TABLE {TABLE} (name TEXT PRIMARY KEY, parquet BLOB NOT NULL)")
+        for name, part in parts.items():
+            part.to_parquet(file := io.BytesIO(), index=False, compression="zstd")
+            database.execute(f"INSERT INTO {TABLE} VALUES (?, ?)", (name, file.getvalue()))
+
+
+def recorded_results(path: Path, about: About) -> DamageMap:
+    """Return the map as the model made it."""
+    with reading(path):
+        return DamageMap(about, **_read_parts(path, tuple(LAYERS)))
+
+
+def recorded_history(path: Path) -> History:
+    """Return the history as it was last written, without the edits made since."""
+    with reading(path):
+        parts = _read_parts(path, HISTORY)
+        return History(Log(parts["log"], parts["images"]), parts["register"])
+
+
+def _read_parts(path: Path, names: tuple[str, ...]) -> Mapping[str, gpd.GeoDataFrame]:
+    query = f"SELECT name, parquet FROM {TABLE} WHERE name IN ({', '.join('?' * len(names))})"
+    with closing(sqlite3.connect(path)) as database:
+        rows = database.execute(query, names)
+        return {name: gpd.read_parquet(io.BytesIO(content)) for name, content in rows}

@@ -1,0 +1,70 @@
+"""What the terminal and both pages say of a map, in the same words. "" where there is nothing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from geodamage.assess.totals import SITE_KINDS
+from geodamage.classes import RUBBLE_ON_ROAD
+from geodamage.outputs.overview import Overview
+from geodamage.outputs.rendering import area, counted, number, percent
+
+
+def sites(summary: Overview) -> str:
+    """Count the sites. One can be part of a house or a whole quarter, so they are no buildings."""
+    totals = summary.totals
+    if not (totals["assessed_km2"] or totals["collapses"]):
+        return "The number of collapse sites is unknown, as no block could be assessed."
+    kinds = [f"{number(n)} {kind}" for kind in SITE_KINDS if (n := totals[f"{kind}_sites"])]
+    found = f"{counted(totals['collapses'], 'collapse site')} found"
+    text = f"{found}: {', '.join(kinds)}." if kinds else f"{found}."
+    if totals["false_sites"]:
+        text += f" {counted(totals['false_sites'], 'other')} marked false."
+    return text
+
+
+def buildings(summary: Overview) -> str:
+    """Count the footprints in each state."""
+    states = [
+        f"{number(count)} {state.replace('_', ' ')}" for state, count in summary.states.items()
+    ]
+    known = len(summary.buildings)
+    return f"Of {counted(known, 'known building')}: {', '.join(states)}." if known else ""
+
+
+def roads(summary: Overview) -> str:
+    """Count the roads that the analyst has looked at."""
+    if summary.roads.empty:
+        return ""
+    blocked = (summary.roads.final == RUBBLE_ON_ROAD).sum()
+    return f"An analyst saw rubble on {blocked} of {counted(len(summary.roads), 'road')} checked."
+
+
+def unseen(summary: Overview) -> str:
+    """Say how much ground was not seen, and why."""
+    if not summary.unseen_m2:
+        return ""
+    unseen_m2 = sum(summary.unseen_m2.values())
+    share = percent(unseen_m2 / 1e6 / summary.totals["mapped_km2"])
+    causes = [f"{cause} ({area(m2)})" for cause, m2 in summary.unseen_m2.items()]
+    return (
+        f"{share} of the mapped ground was not seen: {', '.join(causes)}. "
+        "The collapses there are unknown."
+    )
+
+
+def coverage(accuracy: Mapping[str, Any]) -> str:
+    """Give the accuracy on what was seen, where that is not all."""
+    seen = accuracy["seen"]
+    if not seen or seen["blocks"] == accuracy["blocks"]:
+        return ""
+    return (
+        f"The map saw {percent(accuracy['coverage'])} of the reference blocks. On those "
+        f"{number(seen['blocks'])}, kappa is {number(seen['kappa'], 2)} and overall accuracy "
+        f"{percent(seen['overall_accuracy'])}."
+    )
+
+
+def of_map(summary: Overview) -> dict[str, str]:
+    """Return them all, by topic."""
+    said = {topic.__name__: topic(summary) for topic in (sites, buildings, roads, unseen)}
+    return said | {"coverage": coverage(summary.accuracy) if summary.accuracy else ""}

@@ -1,0 +1,79 @@
+"""What a run keeps in the work folder for later commands. None of it can hold a password."""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from geodamage.assess.damage_map import About
+from geodamage.errors import InputError
+from geodamage.files import replacing
+from geodamage.imagery.pictures import Picture, save_pictures
+from geodamage.imagery.reader import Imagery
+from geodamage.imagery.scenes import open_imagery
+from geodamage.models.folder import Model, save_model
+from geodamage.outputs import format_1
+from geodamage.outputs.folder import OutputFolder
+from geodamage.urls import is_remote
+from geodamage.workflows.request import Request
+
+MODEL, PICTURES, IMAGES = "model", "pictures.zip", "images.json"
+
+
+def keep_run(
+    folder: OutputFolder, about: About, model: Model, pictures: Sequence[Picture], request: Request
+) -> None:
+    """Keep the model, the pictures, and where the image is."""
+    save_model(model, folder.run_file(about, MODEL))
+    save_pictures(pictures, folder.run_file(about, PICTURES))
+    paths = [path if is_remote(path) else Path(path).resolve() for path in map(str, request.images)]
+    opening = {"paths": paths, "bands": request.bands, "assume_crs": request.assume_crs}
+    _save_opening(folder, about, opening)
+
+
+def forget_urls(folder: OutputFolder, about: About) -> None:
+    """Take out of a run of format 1 the URLs and whole paths that it kept."""
+    if about.format == 1 and (opening := _load_opening(folder, about)):
+        _save_opening(folder, about, opening)
+
+
+def run_imagery(folder: OutputFolder, about: About, paths: Sequence[str] = ()) -> Imagery | None:
+    """Open the run's image again, from where it was or from paths, if it is still the same."""
+    opening = _load_opening(folder, about) or {"paths": []}
+    files = [Path(path) for path in opening["paths"] if not is_remote(path)]
+    try:
+        imagery = open_imagery(paths or files, opening.get("bands"), opening.get("assume_crs"))
+    except InputError:
+        if paths:
+            raise
+        return None
+    if imagery.fingerprint == about.image_id:
+        return imagery
+    # Neither id outlives a change of decoder, but a file that nobody has touched is still the same.
+    created = datetime.fromisoformat(about.created).timestamp()
+    if not paths and all(max(f.stat().st_mtime, f.stat().st_ctime) < created for f in files):
+        return imagery if len(files) == len(opening["paths"]) else None
+    named = format_1.scenes_named(about.image_id, about.inputs["image"], imagery.scenes)
+    return imagery if named else None
+
+
+def _save_opening(folder: OutputFolder, about: About, opening: dict[str, Any]) -> None:
+    """Keep paths as seen from the folder, and no URL: any part of one can be a token."""
+    paths = list(map(str, opening["paths"]))
+    if any(map(is_remote, paths)):
+        paths = []
+    with suppress(ValueError):  # Windows has no path from one drive to another
+        paths = [os.path.relpath(path, folder.path.resolve()) for path in paths]
+    with replacing(folder.run_file(about, IMAGES)) as partial:
+        partial.write_text(json.dumps(opening | {"paths": paths}))
+
+
+def _load_opening(folder: OutputFolder, about: About) -> dict[str, Any] | None:
+    if not folder.run_file(about, IMAGES).exists():
+        return None
+    opening: dict[str, Any] = json.loads(folder.run_file(about, IMAGES).read_text())
+    paths = [path if is_remote(path) else str(folder.path / path) for path in opening["paths"]]
+    return opening | {"paths": paths}

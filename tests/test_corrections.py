@@ -1,0 +1,206 @@
+"""Corrections to sites, buildings and roads survive every command, and count in every output."""
+
+import geopandas as gpd
+import pandas as pd
+import pytest
+import shapely
+from helpers import (
+    BUILDINGS,
+    ORTHO,
+    TOWN,
+    draw,
+    edit,
+    exported,
+    layer,
+    read_image,
+    run,
+    verify,
+    write_image,
+)
+from hypothesis import given
+from hypothesis import strategies as st
+from rasterio.transform import Affine
+
+from geodamage.labels.site_ids import lasting_ids, no_sites, registered
+
+
+def sites(folder):
+    return layer(folder, "collapses").set_index("site_id").sort_values("area_m2")
+
+
+def mark(folder, site_id, word):
+    edit(folder, "UPDATE collapses SET verified = ? WHERE site_id = ?", word, site_id)
+
+
+@pytest.fixture
+def quiet(clean):
+    """A slight block with no site."""
+    return clean[(clean.damage == "slight") & (clean.collapses == 0)].iloc[0]
+
+
+@pytest.fixture
+def heap(quiet):
+    return quiet.geometry.representative_point().buffer(6, cap_style="square")
+
+
+def test_drawn_confirmed_and_false_sites(map_town, folder, clean, quiet, heap):
+    mapped = sites(folder)
+    false, confirmed = mapped.index[-2:]
+    mark(folder, false, "False")
+    mark(folder, confirmed, "confirmed")
+    edit(folder, "ALTER TABLE collapses ADD COLUMN team TEXT")
+    draw(folder, "collapses", heap, team="Ş1")
+    verify(folder, {clean.damage_rate.idxmax(): "severe"})
+    for command in (
+        lambda: run("report", folder, "--export", "geojson", "--export", "kml"),
+        lambda: run("refit", folder),
+        lambda: map_town(*TOWN),
+    ):
+        command()
+        found, blocks = sites(folder), layer(folder)
+        (drawn,) = found.index.difference(mapped.index)
+        wanted = {false: "false", confirmed: "confirmed", drawn: "confirmed"}
+        assert found.verified.dropna().to_dict() == wanted and len(found) == len(mapped) + 1
+        assert found.geometry[drawn].equals(heap)
+        assert found.loc[drawn, ["block_id", "area_m2", "team"]].tolist() == [quiet.name, 144, "Ş1"]
+        assert blocks.collapses[quiet.name] == 1
+        assert "a collapse inside" in blocks.review_reason[quiet.name]
+        its_block = mapped.block_id[false]
+        assert blocks.collapses[its_block] == clean.collapses[its_block] - 1
+
+    assert set(exported(folder, "collapses").site_id) == set(found.index) - {false}
+    assert f"confirmed {drawn}" in set(gpd.read_file(folder / "collapses.kml").Name)
+    totals = pd.read_csv(folder / "summary.csv")[["collapses", "confirmed_sites"]].sum()
+    assert totals.tolist() == [len(mapped), 2]
+    sentence = f"{len(mapped)} collapse sites found: 2 confirmed"
+    assert sentence in run("report", folder) and sentence in (folder / "report.html").read_text()
+    assert f'"{drawn}","confirmed"' in (folder / "map.html").read_text()
+
+
+def test_deleted_and_redrawn_sites(folder, heap):
+    mapped = sites(folder)
+    deleted, redrawn = mapped.index[-2:]
+    wider = mapped.geometry[redrawn].buffer(1)
+    edit(folder, "DELETE FROM collapses WHERE site_id IN (?, ?)", deleted, redrawn)
+    draw(folder, "collapses", wider, site_id=redrawn)
+    draw(folder, "collapses", heap)
+    run("report", folder)
+    found = sites(folder)
+    assert found.verified.dropna().to_dict() == {
+        deleted: "false",
+        redrawn: "confirmed",
+        found.area_m2.eq(144).idxmax(): "confirmed",
+    }
+    assert found.geometry[redrawn].equals(wider) and len(found) == len(mapped) + 1
+
+    edit(folder, "DELETE FROM collapses WHERE drawn")
+    mark(folder, deleted, None)
+    run("report", folder)
+    assert sites(folder).geometry.sort_index().equals(mapped.geometry.sort_index())
+    assert pd.isna(sites(folder).verified[deleted])
+
+
+def test_a_crossed_outline_and_one_off_the_blocks_are_sites(folder, heap):
+    west, south, east, north = heap.bounds
+    crossed = shapely.Polygon([(west, south), (east, north), (east, south), (west, north)])
+    draw(folder, "collapses", crossed)
+    draw(folder, "collapses", shapely.affinity.translate(heap, 900))
+    run("report", folder, "--export", "kml")
+    drawn = sites(folder).query("drawn")
+    assert drawn.area_m2.tolist() == [72, 144] and drawn.block_id.isna().tolist() == [False, True]
+
+
+def test_a_false_site_reopens_only_if_more_shows(map_town, folder, tmp_path):
+    """In the first image, half of the largest site is under cloud."""
+    largest = sites(folder).geometry.iloc[-1]
+    pixels, place = read_image()
+    west, south, east, north = largest.buffer(12).bounds
+    left, top = map(int, ~place["transform"] * ((west + east) / 2 - 5, north))
+    right, bottom = map(int, ~place["transform"] * (east, south))
+    covered = pixels.copy()
+    covered[:, max(top, 0) : bottom, left:right] = 0
+    first = map_town(write_image(tmp_path / "first.tif", covered, **place), *TOWN[1:], name="new")
+    mapped = sites(first)
+    grows = mapped.index[mapped.intersects(largest)][-1]
+    stays = mapped[mapped.certainty == "likely"].distance(largest).idxmax()
+    mark(first, grows, "false")
+    mark(first, stays, "false")
+    found = sites(map_town(*TOWN, name="new"))
+    assert found.verified.dropna().to_dict() == {stays: "false"}
+    assert found.unconfirmed[grows] == "false" and "more shows here" in found.review_reason[grows]
+    assert "in doubt" in layer(first).review_reason[found.block_id[grows]]
+
+
+def test_sites_keep_their_ids_and_a_confirmed_one_its_place(map_town, folder, tmp_path):
+    mapped = sites(folder).query("certainty == 'likely'")
+    eastern = mapped.longitude.idxmax()
+    mark(folder, eastern, "confirmed")
+    pixels, place = read_image()
+    place["transform"] *= Affine.translation(8, 8)
+    map_town(write_image(tmp_path / "west.tif", pixels[..., :672], **place))
+    found = sites(folder)
+    large = mapped[(mapped.bounds.maxx < 500_400) & (mapped.area_m2 > 800)]
+    assert len(large) and found.geometry[large.index].intersects(large.geometry).all()
+    assert found.geometry[eastern].equals(mapped.geometry[eastern])
+    again = sites(map_town(*TOWN))
+    assert again.geometry[mapped.index].equals(mapped.geometry)
+
+
+squares = st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), unique=True, max_size=8)
+
+
+@given(st.lists(squares, min_size=2, max_size=4))
+def test_an_id_names_one_place_for_good(runs):
+    register, named = no_sites(32634), {}
+    for number, places in enumerate(runs):
+        shapes = [shapely.Point(x * 50 + number, y * 50).buffer(9) for x, y in places]
+        found = gpd.GeoDataFrame(geometry=shapes, crs=32634).assign(certainty="likely", drawn=False)
+        found["site_id"] = pd.array([f"S{n}" for n in found.index], "str")
+        found["site_id"] = lasting_ids(found, register)
+        register = registered(register, found)
+        for place, site_id in zip(places, found.site_id, strict=True):
+            assert named.setdefault(place, site_id) == site_id
+    assert len(set(named.values())) == len(named)
+
+
+def test_corrected_buildings_and_roads(map_town, quiet, heap, tmp_path):
+    gpd.read_file(BUILDINGS).assign(verified="by us", floors=2).to_file(tmp_path / "houses.gpkg")
+    town = *TOWN, "--footprints", tmp_path / "houses.gpkg"
+    folder = map_town(*town, "--export", "geojson", "--export", "kml")
+    mapped, blocks = layer(folder, "buildings"), layer(folder)
+    fell = mapped[(mapped.block_id == quiet.name) & (mapped.state == "standing")].iloc[0]
+    stands = mapped[mapped.state == "collapsed"].iloc[0]
+    for building, word in [(fell, "collapsed"), (stands, "standing")]:
+        edit(
+            folder,
+            "UPDATE buildings SET verified = ? WHERE outline_id = ?",
+            word,
+            building.outline_id,
+        )
+    draw(folder, "buildings", heap, verified="collapsed")
+    edit(folder, "UPDATE roads SET verified = 'rubble' WHERE fid = (SELECT min(fid) FROM roads)")
+    draw(folder, "roads", heap.exterior, verified="no_rubble_seen")
+    said = run("report", folder)
+    map_town(ORTHO)  # which has neither layer
+    assert not (folder / "damaged_buildings.geojson").exists()
+    map_town(*town)
+
+    found, collapsed = layer(folder, "buildings"), (mapped.state == "collapsed").sum() + 1
+    assert sorted(found.verified.dropna()) == ["collapsed", "collapsed", "standing"]
+    assert (found.input_verified == "by us").sum() == found.floors.count() == len(mapped)
+    assert layer(folder).damaged_buildings[quiet.name] == blocks.damaged_buildings[quiet.name] + 2
+    assert "a collapse inside" in layer(folder).review_reason[quiet.name]
+    assert pd.read_csv(folder / "summary.csv").damaged_buildings.sum() == collapsed
+    assert (exported(folder, "damaged_buildings").state == "collapsed").sum() == collapsed
+    assert sorted(exported(folder, "verified_roads").verified) == ["no_rubble_seen", "rubble"]
+    assert len(gpd.read_file(folder / "verified_roads.kml")) == 2
+    for text in (said, (folder / "report.html").read_text()):
+        assert f"Of {len(mapped) + 1} known buildings: {collapsed} collapsed" in text
+        assert "rubble on 1 of 2 roads checked" in text
+
+
+def test_any_site_puts_a_quiet_block_on_the_review_list(map_town, folder, clean):
+    empty = clean[clean.damage == "no_buildings"].iloc[0]
+    draw(folder, "collapses", empty.geometry.representative_point().buffer(4))
+    run("report", folder)
+    assert "a collapse where no building was found" in layer(folder).review_reason[empty.name]

@@ -1,0 +1,99 @@
+"""A label given for other pixels is kept, and lowers no class until it is confirmed."""
+
+import numpy as np
+import pytest
+import rasterio
+from helpers import (
+    ORTHO,
+    TOWN,
+    edit,
+    exported,
+    layer,
+    read_image,
+    refusal,
+    run,
+    verified,
+    verify,
+    write_image,
+)
+from rasterio.transform import Affine
+
+LAYERS = TOWN[1:]
+
+
+@pytest.fixture
+def ruin(clean):
+    """The worst block in the west of the sample town."""
+    return clean.damage_rate[clean.bounds.maxx < 500_400].idxmax()
+
+
+@pytest.fixture
+def later(tmp_path):
+    pixels, place = read_image()
+    return write_image(tmp_path / "later.tif", pixels // 8 * 7, **place)
+
+
+@pytest.mark.parametrize("behind", [[], [ORTHO]], ids=["alone", "over the first"])
+def test_a_milder_label_waits_and_a_worse_one_stands(map_town, folder, clean, ruin, later, behind):
+    intact = clean.index[clean.damage == "slight"][0]
+    verify(folder, {ruin: "slight", intact: "severe"})
+    map_town(later, *behind, *LAYERS, "--export", "geojson")
+    blocks = layer(folder)
+    assert verified(folder) == {intact: "severe"} and blocks.unconfirmed[ruin] == "slight"
+    assert exported(folder).damage[[ruin, intact]].tolist() == ["severe", "severe"]
+    assert blocks.review_reason[[ruin, intact]].str.contains("another image").all()
+    assert layer(folder, "admin").severe.sum() == (blocks.damage == "severe").sum() + 1
+    assert "1 label held back" in run("report", folder)
+    assert "no label is a grade for this image" in refusal("refit", folder)
+
+    edit(folder, "UPDATE blocks SET review = 0")
+    map_town(later, ORTHO, *LAYERS)
+    assert verified(folder) == {ruin: "slight", intact: "severe"}
+    assert not layer(folder).review[[ruin, intact]].any()
+
+
+def test_only_labels_on_the_new_scene_are_doubted(map_town, folder, clean, ruin, tmp_path):
+    pixels, place = read_image()
+    west = write_image(tmp_path / "west.tif", pixels[..., :672] // 8 * 7, **place)
+    eastern = clean.building_m2[clean.bounds.minx > 500_430].idxmax()
+    verify(folder, dict.fromkeys([ruin, eastern], "no_buildings"))
+    map_town(west, ORTHO, *LAYERS)
+    assert verified(folder) == {eastern: "no_buildings"}
+    map_town(ORTHO, west, *LAYERS)
+    assert verified(folder) == dict.fromkeys([ruin, eastern], "no_buildings")
+
+
+def test_a_scene_that_shows_through_a_gap_is_other_pixels(map_town, clean, ruin, tmp_path):
+    pixels, place = read_image()
+    shown = rasterio.features.geometry_mask(
+        [clean.geometry[ruin]], pixels.shape[1:], place["transform"]
+    )
+    holed = write_image(tmp_path / "holed.tif", pixels, mask=shown, **place)
+    verify(folder := map_town(holed, *LAYERS), {ruin: "slight"})
+    assert layer(map_town(holed, ORTHO, *LAYERS)).unconfirmed[ruin] == "slight"
+    assert not verified(folder)
+
+
+def test_another_decoder_and_overviews_make_no_other_image(map_town, folder, ruin, tmp_path):
+    pixels, place = read_image()
+    noise = np.random.default_rng(0).integers(-2, 4, pixels.shape)
+    copy = write_image(
+        tmp_path / "copy.tif", (pixels + noise).clip(0, 255).astype("uint8"), **place
+    )
+    with rasterio.open(copy, "r+") as image:
+        image.build_overviews([2, 4])
+    verify(folder, {ruin: "slight"})
+    assert not layer(map_town(copy, *LAYERS)).review[ruin]
+    assert verified(folder) == {ruin: "slight"}
+
+
+@pytest.mark.parametrize("change", ["one house", "its place"])
+def test_a_small_change_makes_another_image(map_town, folder, ruin, tmp_path, change):
+    pixels, place = read_image()
+    if change == "one house":
+        pixels[:, 300:324, 300:324] //= 2
+    else:
+        place["transform"] *= Affine.translation(8, 0)
+    verify(folder, {ruin: "slight"})
+    map_town(write_image(tmp_path / "ortho.tif", pixels, **place), *LAYERS)
+    assert not verified(folder) and len(layer(folder, "labels")) == 1
