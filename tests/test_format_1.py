@@ -3,6 +3,9 @@
 `formats/1.zip` is that release's map of the sample town, without its features and models. Two
 labels were typed and two came from a file, of which one was then cleared. After the last command
 a third was typed, a site was drawn, and a layer was added. One block has a note.
+
+`formats/1-features.zip` adds that run's chunk file and model. The model's two large files are
+emptied there, with checksums to match, since refitting runs no network.
 """
 
 import hashlib
@@ -115,3 +118,35 @@ def test_it_serves_as_a_colleagues_file(old, labels, map_town):
     blocks = layer(ours)
     assert blocks.verified.fillna(blocks.unconfirmed).dropna().to_dict() == labels
     assert len(layer(ours, "labels")) == 7 and (old / "damage.gpkg").read_bytes() == theirs
+
+
+def test_refit_and_explain_use_the_features_that_it_kept(old, labels, tmp_path):
+    with zipfile.ZipFile(ROOT / "tests/formats/1-features.zip") as archive:
+        archive.extractall(old)
+    name_the_image(old, TOWN[0])
+
+    def states():
+        buildings = layer(old, "buildings")
+        return dict(
+            zip(buildings.centroid.to_wkt(rounding_precision=2), buildings.state, strict=True)
+        )
+
+    blocks, first_states = layer(old), states()
+    explain = ["explain", old, "--block", blocks.damaged_m2.idxmax(), "--model", "cct"]
+    run(*explain, "-o", tmp_path / "before.png")
+
+    assert "keep their class" in run("refit", old)  # four labels are too few
+    assert_all_is_there(old, labels)
+    results = ["damage", "damage_rate", "confidence", "building_m2", "votes_severe"]
+    assert layer(old)[results].equals(blocks[results])
+
+    graded = blocks[blocks.damage.isin(["slight", "severe"])].drop(list(labels), errors="ignore")
+    harsh = (graded.damage_rate > 0.1).map({True: "severe", False: "slight"})
+    verify(old, harsh[::2])
+    run("refit", old)
+    agree = [(found.damage[harsh.index] == harsh)[1::2].sum() for found in (blocks, layer(old))]
+    assert agree[1] > agree[0]
+    assert layer(old).damage_rate.equals(blocks.damage_rate)
+    assert states() == first_states
+    run(*explain, "-o", tmp_path / "after.png")
+    assert (tmp_path / "after.png").stat().st_size > 50_000
