@@ -135,7 +135,7 @@ def test_gate_weights_sum_to_one_and_the_local_stream_takes_sixteen_tokens():
 @pytest.mark.parametrize("name", VARIANTS)
 def test_every_weight_gets_a_gradient(name):
     network = build(name)
-    vectors, cover, _ = network(torch.tensor(town_windows()), torch.rand(2, 2, 28, 28))
+    vectors, cover, *_ = network(torch.tensor(town_windows()), torch.rand(2, 2, 28, 28))
     (
         network.head(vectors).square().sum() + (0 if cover is None else cover.square().mean())
     ).backward()

@@ -6,11 +6,16 @@ from helpers import (
     BUILDINGS,
     ORTHO,
     ROOT,
+    TOWN,
+    layer,
+    refusal,
     run,
 )
+from PIL import Image
 
 from geodamage.models.folder import load_model
-from geodamage.training.data.grounds import read_grounds
+from geodamage.training.data.grounds import Ground, read_grounds
+from geodamage.training.data.scenes import cell_means, read_scenes
 from geodamage.training.recipe import Recipe
 from geodamage.workflows.comparing import Comparison
 from geodamage.workflows.pipelines import job_of, read_pipeline
@@ -42,40 +47,70 @@ def test_shipped_pipelines_are_valid_and_keep_off_the_benchmark():
             grounds = read_grounds(job.grounds)
             assert set(job.leave_out) < {ground.name for ground in grounds}
             assert not any("kahramanmaras" in ground.images + ground.labels for ground in grounds)
+            assert all(ground.validation for ground in grounds if "amatrice" in ground.images)
 
 
 @pytest.fixture(scope="module")
-def vit(tmp_path_factory):
-    """A small MS-SLCA-ViT from a recipe. Its teacher sees colours, as DINOv2 is a download."""
-    tmp_path, monkeypatch = tmp_path_factory.mktemp("recipe"), pytest.MonkeyPatch()
+def run_recipe(tmp_path_factory):
+    """Run a short recipe on the sample town. Its teacher sees colours, as DINOv2 is a download."""
+    folder = tmp_path_factory.mktemp("recipe")
 
     def describe(window):
         cells = window.reshape(28, 8, 28, 8, 3).transpose(0, 2, 1, 3, 4).reshape(28, 28, 192) / 255
         return np.dstack([np.sort(cells), np.abs(np.diff(cells, prepend=0))]).astype("float16")
 
-    monkeypatch.setattr("geodamage.training.teacher.features.describe", describe)
-    monkeypatch.setattr("geodamage.training.teacher.completion.STEPS", 50)
-    monkeypatch.setattr("geodamage.training.recipe.RANGE_SAMPLES", 2)
     ground = (
         f"[[ground]]\nimages = '{ORTHO}'\nlabels = '{BUILDINGS}'\nsurvey = 'buildings'\ncloudy = "
         "true\n"
     )
-    (tmp_path / "grounds.toml").write_text(
-        f"{ground}name = 'west'\nlongitudes = [0, 21.003]\n{ground}name = 'east'\nlongitudes = "
-        "[21.003, 90]\n"
+    (folder / "grounds.toml").write_text(
+        f"{ground}name = 'west'\nlongitudes = [0, 21.003]\n"
+        f"{ground}name = 'east'\nlongitudes = [21.003, 90]\n"
+        f"{ground}name = 'check'\nvalidation = true\n"
     )
-    (tmp_path / "recipe.toml").write_text(
-        "[recipe]\nname = 'toy'\narchitecture = 'ms-slca-vit'\nsettings = "
-        "{ depth = 1, width = 32 }\n"
-        "grounds = 'grounds.toml'\nleave_out = ['east']\nteacher_cache = 'cache'\noutput = 'toy'\n"
-        "credit = 'drawn'\nterms = 'free'\nfit = { epochs = 1, epoch_windows = 32, batch = 8 }\n"
-    )
-    run("run", tmp_path / "recipe.toml")
-    monkeypatch.undo()
-    return tmp_path / "toy"
+
+    def run_named(name, keys, command=run):
+        (folder / "recipe.toml").write_text(
+            f"[recipe]\nname = '{name}'\noutput = '{name}'\n{keys}\ngrounds = 'grounds.toml'\n"
+            "teacher_cache = 'cache'\ncredit = 'drawn'\nterms = 'free'\n"
+            "fit = { epochs = 1, epoch_windows = 16, batch = 8, learning_rate = 1e-5 }\n"
+        )
+        return command("run", folder / "recipe.toml"), folder / name
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("geodamage.training.teacher.features.describe", describe)
+        patch.setattr("geodamage.training.teacher.completion.STEPS", 50)
+        patch.setattr("geodamage.training.calibration.finishing.RANGE_SAMPLES", 8)
+        patch.setattr("geodamage.training.calibration.alignment.BATCHES", 4)
+        patch.setattr("geodamage.training.calibration.alignment.HEAD_STEPS", 100)
+        yield run_named
 
 
-def test_a_recipe_runs_from_labelled_ground_to_a_calibrated_model(vit):
-    card = load_model(vit).card
+def test_a_recipe_runs_from_labelled_ground_to_a_calibrated_model(run_recipe):
+    small = "architecture = 'ms-slca-vit'\nsettings = { depth = 1, width = 32 }\n"
+    _, folder = run_recipe("toy", small + "leave_out = ['east']")
+    card = load_model(folder).card
     assert card.training["grounds"] == ["west"] and card.confidence != (1.0, 0.0)
     assert card.accuracy["left_out"]["east"]["blocks"] > 15
+    said, _ = run_recipe("leak", small + "init = 'toy'\nleave_out = ['west']", refusal)
+    assert "has learned from west" in said
+
+
+def test_a_recipe_goes_on_from_a_model_and_calibrates_its_cover_map(run_recipe, map_town, clean):
+    keys = "architecture = 'cct'\nsettings = { cell_features = 4 }\ninit = 'cct'\n"
+    _, folder = run_recipe("next", keys + "leave_out = ['east']")
+    card = load_model(folder).card
+    assert card.cover.possible_from == card.training["calibration"]["possible_from"]
+    assert card.accuracy["validation"]["check"]["footprint_auroc"] > 0.9
+    assert (layer(map_town(*TOWN, "--model", folder)).damage == clean.damage).mean() > 0.8
+
+
+def test_chips_become_a_town_with_each_house_under_its_point(tmp_path):
+    for name, grey in {"intact": 200, "collapsed": 60}.items():
+        (tmp_path / name).mkdir()
+        for number in range(32):
+            Image.new("RGB", (88, 88), (grey,) * 3).save(tmp_path / name / f"{number}.png")
+    (scene,) = read_scenes(Ground("chips", f"{tmp_path}/*/*.png", "chips"))
+    light = cell_means(scene.rgb[..., 0])
+    assert light[scene.destroyed > 0].max() < 50 < 200 < light[scene.standing > 0].min()
+    assert scene.destroyed.sum() == pytest.approx(scene.standing.sum())

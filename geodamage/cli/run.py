@@ -58,13 +58,14 @@ def _train(content: dict[str, Any], path: str) -> None:
 
 def _recipe(content: dict[str, Any], path: str) -> None:
     from geodamage.outputs import terminal
-    from geodamage.training.recipe import Recipe, cook
+    from geodamage.training.recipe import Recipe, run_recipe
     from geodamage.workflows.pipelines import job_of
 
     recipe = job_of(Recipe, "recipe", content, path)
     with terminal.progress_bar("Training") as progress:
-        model = cook(recipe, progress)
-    for ground, scores in model.card.accuracy["left_out"].items():
+        model = run_recipe(recipe, progress)
+    accuracy = model.card.accuracy
+    for ground, scores in (accuracy["left_out"] | accuracy["validation"]).items():
         terminal.show_table([ground, ""], scores.items())
     terminal.say(f"The model is in {recipe.output}.")
 

@@ -14,11 +14,12 @@ from torch.optim import Optimizer
 from geodamage.files import replacing
 
 History = list[dict[str, float]]
+LAYOUT = 2  # of the tensors in the file
 
 
 def checkpoint_for(folder: str | Path, *job: object) -> Path:
     """Name a checkpoint by all that makes its job, so that no other job resumes from it."""
-    digest = hashlib.sha256(repr(job).encode()).hexdigest()[:12]
+    digest = hashlib.sha256(repr((LAYOUT, *job)).encode()).hexdigest()[:12]
     return Path(folder, f"checkpoint-{digest}.safetensors")
 
 

@@ -77,9 +77,8 @@ def train_classifier(
 def vectors(network: Network, images: Images) -> Floats:
     device, found = network.mean.device, []
     for start in range(0, len(images.paths), BATCH):
-        batch = stack(
-            [images.sample(i) for i in range(len(images.paths))[start : start + BATCH]], device
-        )
+        indexes = range(len(images.paths))[start : start + BATCH]
+        batch = stack([images.sample(index) for index in indexes]).to(device)
         with mixed_precision(device):
             found.append(network(batch.windows, batch.masks).vectors[:, 0].float().cpu().numpy())
     return np.concatenate(found)

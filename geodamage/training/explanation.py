@@ -41,7 +41,7 @@ def gradient_maps(network: Network, sample: Sample, target: int) -> dict[str, Ar
         m for m in network.modules() if isinstance(m, SlcaBlock) or type(m).__name__ == "ViTLayer"
     ]
     with listening(*blocks[-1:]) as heard:
-        vectors, _, tokens = network(window, torch.tensor(sample.masks[None]))
+        vectors, _, tokens, _ = network(window, torch.tensor(sample.masks[None]))
     logits = network.head(vectors)[0, 0]
     layer = heard[0][0] if heard else tokens
     slope, saliency = torch.autograd.grad(logits[target] - logits.mean(), [layer, window])

@@ -8,6 +8,7 @@ from copy import deepcopy
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import onnx
 import torch
 from onnxruntime.quantization import (
@@ -23,12 +24,13 @@ from torch.nn import functional as F
 
 from geodamage.models.card import Card
 from geodamage.models.folder import Model
-from geodamage.models.networks.base import Network
+from geodamage.models.networks.base import Encoding, Network
 from geodamage.models.networks.cct import CrossConvTransformer
 from geodamage.models.networks.loading import head_of
 from geodamage.training.data.sample import Sample
 
 RANGE_SAMPLES = 64
+WEIGHT_STEPS = 64  # on each side of 0, in the 7 bits that the quantiser uses
 
 
 class _Exported(nn.Module):
@@ -39,8 +41,8 @@ class _Exported(nn.Module):
             self.network.stem.add_module("conv1", _FoldedConv(self.network.stem.conv1))
 
     def forward(self, windows: Tensor, masks: Tensor) -> tuple[Tensor, ...]:
-        vectors, cover, _ = self.network(windows, masks)
-        return (vectors,) if cover is None else (vectors, cover.softmax(1))
+        encoding: Encoding = self.network(windows, masks)
+        return encoding.outputs
 
 
 class _FoldedConv(nn.Module):
@@ -72,6 +74,8 @@ class _Samples(CalibrationDataReader):  # type: ignore[misc]
 def export(network: Network, card: Card, samples: Sequence[Sample]) -> Model:
     """Package the network. The samples set the ranges of its int8 activations."""
     network = network.eval().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    if isinstance(network, CrossConvTransformer) and network.stem:
+        _round_weights(network.stem)
     state = {
         name: value for name, value in network.state_dict().items() if not name.startswith("head.")
     }
@@ -80,12 +84,27 @@ def export(network: Network, card: Card, samples: Sequence[Sample]) -> Model:
     return Model(card, head_of(network), _int8(network, samples), weights)
 
 
+@torch.no_grad()
+def _round_weights(trunk: nn.Module) -> None:
+    """Put the weights on the grid of int8, so that torch and ONNX run the same network.
+
+    Their rounding, and not that of the activations, is most of the difference between the two.
+    """
+    for layer in trunk.modules():
+        if isinstance(layer, nn.Conv2d):
+            step = layer.weight.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-12) / WEIGHT_STEPS
+            layer.weight.copy_((layer.weight / step).round() * step)
+
+
 def _int8(network: Network, samples: Sequence[Sample]) -> bytes:
     masks = torch.tensor(samples[0].masks[:1]).repeat(1, 3, 1, 1)
     # In the deep stem, rare peaks would waste the range. A patch embedding has too little spread
     # for percentiles to be safe.
     deep = isinstance(network, CrossConvTransformer) and network.stem
     ranges = CalibrationMethod.Percentile if deep else CalibrationMethod.MinMax
+    if deep:  # the stem ignores masks, and a histogram of whole windows' equal areas would fail
+        rng = np.random.default_rng(0)
+        samples = [s._replace(masks=rng.random(s.masks.shape, np.float32)) for s in samples]
     with TemporaryDirectory() as folder, _quiet():
         plain, quantised, both = (Path(folder, f"{step}.onnx") for step in range(3))
         program = torch.onnx.export(

@@ -1,23 +1,29 @@
 """The one training loop. It can be killed at any step and run again to go on."""
 
+import os
+import sys
 from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.optim.swa_utils import AveragedModel
+from torch.utils.data import DataLoader
 
-from geodamage.classes import COVER
+from geodamage.classes import COVER, RUBBLE
 from geodamage.errors import InputError
 from geodamage.models.networks.base import Network
 from geodamage.training.checkpoint import History, resume, save
-from geodamage.training.data.batch import Batch, stack
+from geodamage.training.data.batch import Batch, Batches
 from geodamage.training.data.sample import Sampler
 from geodamage.training.schedule import Schedule
 
 LARGEST_WEIGHT = 1000
+DRAWING_PROCESSES = 8  # beside a GPU, which would else wait for its batches
 
 
 def best_device() -> torch.device:
@@ -48,12 +54,22 @@ def losses(
         cover, features = guesses[:, : len(COVER)], guesses[:, len(COVER) :]
         # A network that draws no cover map still learns fastest from one, through its tokens.
         cover = _on_grid(cover if encoding.cover is None else encoding.cover.float(), batch.cover)
-        found["cover_loss"] = -4 * (batch.cover * cover.log_softmax(-1)).sum(-1).mean()
+        found["cover_loss"] = 3 * -(batch.cover * cover.log_softmax(-1)).sum(-1).mean()
+        found["rubble_loss"] = 3 * _rubble_loss(cover, batch.cover)
         features = F.normalize(_on_grid(features, batch.features), dim=-1)
         unlike = batch.features.norm(dim=-1) - (features * batch.features).sum(-1)
         found["teacher_loss"] = distillation * unlike.mean()
     hits = batch.classes.gather(-1, logits.argmax(-1, keepdim=True))
     return found | {"accuracy": hits.sum() / weight}
+
+
+def _rubble_loss(logits: Tensor, target: Tensor) -> Tensor:
+    """Ask only whether a cell is rubble, which matters more than where a roof ends."""
+    logs = logits.log_softmax(-1)
+    others = [index for index in range(len(COVER)) if index != RUBBLE]
+    missed = target[..., RUBBLE] * logs[..., RUBBLE]
+    false = target[..., others].sum(-1) * logs[..., others].logsumexp(-1)
+    return -(2 * missed + false).mean()
 
 
 def _on_grid(maps: Tensor, target: Tensor) -> Tensor:
@@ -81,8 +97,9 @@ def fit(
         raise InputError(f"frozen: the network has no part {min(unknown)}. Its parts are {parts}.")
     for name in schedule.frozen:
         network.get_submodule(name).requires_grad_(False)
-    projector = _projector(network, stack([sampler(np.random.default_rng(0))], device))
-    averaged = deepcopy(network)
+    batches = Batches(sampler, schedule.batch, schedule.seed)
+    projector = _projector(network, batches[0].to(device))
+    averaged = _moving_average(network, schedule.averaging)
     best = deepcopy(network)
     state = nn.ModuleDict(
         {"network": network, "projector": projector, "averaged": averaged, "best": best}
@@ -98,31 +115,25 @@ def fit(
         for name in schedule.frozen:
             network.get_submodule(name).eval()
         sums: dict[str, float] = {}
-        for step in range(len(history) * steps, (len(history) + 1) * steps):
-            # Seeded by the step, so that a resumed run sees what an unbroken one would.
-            rng = np.random.default_rng([schedule.seed, step])
-            torch.manual_seed(int(rng.integers(2**31)))
-            found = losses(
-                network,
-                projector,
-                stack([sampler(rng) for _ in range(schedule.batch)], device),
-                schedule.distillation,
-            )
+        numbers = range(len(history) * steps, (len(history) + 1) * steps)
+        for step, batch in zip(numbers, _loader(batches, numbers, device), strict=True):
+            torch.manual_seed(schedule.seed * total + step)  # for dropout
+            found = losses(network, projector, batch.to(device), schedule.distillation)
             state.zero_grad()
             torch.stack([v for k, v in found.items() if k.endswith("loss")]).sum().backward()
             nn.utils.clip_grad_norm_(weights, 5.0)
             for optimiser in optimisers:
                 optimiser.param_groups[0]["lr"] = schedule.rate(step, total)
                 optimiser.step()
-            _follow(averaged, network, min(schedule.averaging, step / (step + 10)))
+            averaged.update_parameters(network)
             sums = {k: sums.get(k, 0) + v.item() / steps for k, v in found.items()}
             advance(step + 1, total)
         if not all(weight.abs().max() < LARGEST_WEIGHT for weight in weights):
             raise InputError("Training diverged. Lower learning_rate.")
-        checked = validate(averaged.eval()) if validate else {}
+        checked = validate(cast(Network, averaged.module).eval()) if validate else {}
         history.append(sums | {f"validation_{k}": v for k, v in checked.items()})
         if not _stale_epochs(history):
-            best.load_state_dict(averaged.state_dict())
+            best.load_state_dict(averaged.module.state_dict())
         save(checkpoint, state, optimisers, history)
     network.load_state_dict(best.state_dict())
     network.cpu().eval().requires_grad_(True)
@@ -154,11 +165,25 @@ def _projector(network: Network, batch: Batch) -> nn.Module:
     return nn.Sequential(*layers).to(batch.windows.device)
 
 
-@torch.no_grad()
-def _follow(averaged: nn.Module, network: nn.Module, memory: float) -> None:
-    for old, new in zip(averaged.state_dict().values(), network.state_dict().values(), strict=True):
-        if old.is_floating_point():
-            old.lerp_(new, 1 - memory)
+def _loader(batches: Batches, steps: range, device: torch.device) -> DataLoader[Batch]:
+    # Only a forked process shares the scenes, which are too large to copy.
+    forks = device.type == "cuda" and sys.platform == "linux"
+    return DataLoader(
+        batches,
+        batch_size=None,
+        sampler=steps,
+        num_workers=min(DRAWING_PROCESSES, os.cpu_count() or 1) if forks else 0,
+        multiprocessing_context="fork" if forks else None,
+    )
+
+
+def _moving_average(network: Network, memory: float) -> AveragedModel:
+    """Its memory grows with the steps taken, so that the starting weights are soon forgotten."""
+
+    def follow(old: Tensor, new: Tensor, steps: Tensor | int) -> Tensor:
+        return old + (new - old) * (1 - min(memory, int(steps) / (int(steps) + 10)))
+
+    return AveragedModel(network, avg_fn=follow, use_buffers=True)
 
 
 def _stale_epochs(history: History) -> int:

@@ -1,28 +1,29 @@
 """A recipe: how a bundled model is made from labelled ground, as a file that anyone can run."""
 
-from collections.abc import Callable
-from dataclasses import asdict, replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from pydantic import Field
 
 from geodamage.classes import TILE_CLASSES
 from geodamage.errors import InputError
 from geodamage.models.card import Card, CoverCalibration
-from geodamage.models.folder import Model, save_model
+from geodamage.models.encoder import onnx_encoder
+from geodamage.models.folder import Model, load_model, save_model
 from geodamage.models.networks import build_network, full_settings
-from geodamage.models.networks.base import TileNetwork
-from geodamage.toml_file import Located, Table
-from geodamage.training.calibration import calibrate
+from geodamage.models.networks.base import Network, TileNetwork
+from geodamage.models.networks.loading import load_network
+from geodamage.toml_file import Located, ModelName, Table
+from geodamage.training.calibration.finishing import finish
 from geodamage.training.checkpoint import checkpoint_for
-from geodamage.training.data.grounds import read_grounds, read_labelled_scene, scene_paths
+from geodamage.training.data.grounds import Ground, read_grounds
+from geodamage.training.data.mining import with_mistakes
+from geodamage.training.data.scenes import read_scenes
 from geodamage.training.data.windows import WindowSampler
-from geodamage.training.export import RANGE_SAMPLES, export
 from geodamage.training.fit import fit
-from geodamage.training.left_out import encode_ground, scores
 from geodamage.training.pretrained import load_pretrained
 from geodamage.training.schedule import Schedule
 from geodamage.training.teacher.completion import teach
@@ -35,8 +36,10 @@ class Recipe(Table):
     name: str
     architecture: str
     settings: dict[str, Any] = Field(default_factory=dict)
+    init: ModelName | None = None  # a model to go on from, in place of ImageNet's weights
     grounds: Located
     leave_out: list[str]  # names of grounds that neither teacher nor student may see
+    folds: list[ModelName] = Field(default_factory=list)  # their left-out ground calibrates too
     teacher_cache: Located
     output: Located
     credit: str
@@ -44,62 +47,82 @@ class Recipe(Table):
     fit: Schedule
 
 
-def cook(recipe: Recipe, advance: Callable[[int, int], None]) -> Model:
-    """Teach, train, export, calibrate on the ground left out, and save the model."""
+def run_recipe(recipe: Recipe, advance: Callable[[int, int], None]) -> Model:
+    """Teach, train, calibrate on the ground left out, and save the model."""
     grounds = read_grounds(recipe.grounds)
+    first = load_model(recipe.init) if recipe.init else None
+    folds = [load_model(fold) for fold in recipe.folds]
+    used = _training_grounds(recipe, grounds, first)
+    settings = full_settings(recipe.architecture, recipe.settings)
+    torch.manual_seed(recipe.fit.seed)
+    network = build_network(recipe.architecture, len(TILE_CLASSES), settings)
+    if first:
+        _go_on_from(first, network)
+
+    labelled = [scene for ground in used for scene in read_scenes(ground)]
+    scenes = teach(labelled, Path(recipe.teacher_cache), recipe.fit.seed)
+    if first and first.card.cover:
+        encode = onnx_encoder(first, torch.get_num_threads())
+        scenes = [with_mistakes(scene, encode) for scene in scenes]
+    sampler = WindowSampler(scenes, shared=not isinstance(network, TileNetwork))
+    source = f"{first.card.name} {first.digest}" if first else load_pretrained(network, sampler)
+    job = recipe.architecture, settings, source, used, recipe.fit
+    fit(network, sampler, recipe.fit, checkpoint_for(recipe.output, *job), advance=advance)
+
+    card = recipe_card(recipe, network, used, source or "random weights")
+    model = finish(network, card, sampler, grounds, folds)
+    save_model(model, Path(recipe.output))
+    return model
+
+
+def _training_grounds(
+    recipe: Recipe, grounds: Sequence[Ground], first: Model | None
+) -> list[Ground]:
     if unknown := set(recipe.leave_out) - {ground.name for ground in grounds}:
         raise InputError(
             f"{recipe.grounds}: has no ground {', '.join(sorted(unknown))}. Correct leave_out."
         )
-    used = [ground for ground in grounds if ground.name not in recipe.leave_out]
-    paths = [(ground, path) for ground in used for path in scene_paths(ground)]
+    if seen := first and set(recipe.leave_out) & set(first.card.training.get("grounds", ())):
+        raise InputError(
+            f"{recipe.init}: has learned from {min(seen)}, which cannot be left out any more. "
+            "Start from another model, or correct leave_out."
+        )
+    return [g for g in grounds if g.name not in recipe.leave_out and not g.validation]
 
-    torch.manual_seed(recipe.fit.seed)
-    settings = full_settings(recipe.architecture, recipe.settings)
-    network = build_network(recipe.architecture, len(TILE_CLASSES), settings)
-    shared = not isinstance(network, TileNetwork)
-    scenes = teach(
-        [read_labelled_scene(*scene) for scene in paths],
-        Path(recipe.teacher_cache),
-        recipe.fit.seed,
+
+def _go_on_from(first: Model, network: Network) -> None:
+    """Take over a model's weights. Its cell features are set afresh, so they may differ."""
+    given, own = (
+        {name: value for name, value in one.state_dict().items() if ".summary." not in name}
+        for one in (load_network(first), network)
     )
-    sampler = WindowSampler(scenes, shared)
-    started_from = load_pretrained(network, sampler)
-    job = recipe.architecture, settings, started_from, used, recipe.fit
-    fit(network, sampler, recipe.fit, checkpoint_for(recipe.output, *job), advance=advance)
+    if {k: v.shape for k, v in given.items()} != {k: v.shape for k, v in own.items()}:
+        raise InputError(
+            f"init: {first.card.name} has another shape. Give its architecture and settings."
+        )
+    network.load_state_dict(given, strict=False)
 
+
+def recipe_card(recipe: Recipe, network: Network, used: Sequence[Ground], source: str) -> Card:
+    """Return the card of a trained network, before it is calibrated."""
+    settings = full_settings(recipe.architecture, recipe.settings)
     training = {
         "grounds": [ground.name for ground in used],
         "left_out": recipe.leave_out,
-        "started_from": started_from or "random weights",
+        "started_from": source,
         "teacher": TEACHER,
         "windows": recipe.fit.epochs * recipe.fit.epoch_windows,
         "fit": asdict(recipe.fit),
         "credit": recipe.credit,
         "terms": recipe.terms,
     }
-    cover = CoverCalibration() if shared else None
-    card = Card(
+    return Card(
         recipe.name,
         recipe.architecture,
         settings,
         list(TILE_CLASSES),
-        cover,
+        CoverCalibration() if settings.get("cover") else None,
         rate_floor=True,
         dropout=network.dropout,
         training=training,
     )
-    rng = np.random.default_rng(recipe.fit.seed)
-    model = export(network, card, [sampler(rng) for _ in range(RANGE_SAMPLES)])
-
-    graded = [ground for ground in grounds if ground not in used and ground.labels]
-    left_out = [encode_ground(ground, model, torch.get_num_threads()) for ground in graded]
-    model = calibrate(model, left_out)
-    accuracy = {
-        "left_out": {ground.name: scores(ground, model) for ground in left_out},
-        "method": "Squares of 66 m on ground never trained on. The calibration was chosen on it "
-        "too.",
-    }
-    model = replace(model, card=replace(model.card, accuracy=accuracy))
-    save_model(model, Path(recipe.output))
-    return model

@@ -20,6 +20,14 @@ class Encoding(NamedTuple):
     vectors: Tensor  # (windows, tiles, width)
     cover: Tensor | None  # (windows, 4, 28, 28) logits, from networks that draw a cover map
     tokens: Tensor  # the last feature map, to distil into: one a window, or one a tile
+    features: Tensor | None = None  # (windows, features, 28, 28): what else it knows of each cell
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        """What an encoder returns: the vectors, then any cover probabilities and features."""
+        probabilities = None if self.cover is None else self.cover.softmax(1)
+        parts = self.vectors, probabilities, self.features
+        return tuple(part for part in parts if part is not None)
 
 
 class HeadLayers(nn.Sequential):

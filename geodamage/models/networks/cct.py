@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -18,7 +19,7 @@ from geodamage.models.networks.conv_transformer import (
 )
 from geodamage.models.networks.resnet_stem import COARSE_WIDTH, FINE_WIDTH, ResNetStem
 
-EVIDENCE_WIDTH = 6
+EVIDENCE_WIDTH, DECODER_WIDTH = 6, 48
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class CctSettings:
     branches: tuple[Reach, ...] = ("window", "grid")
     fusion: Literal["cross-attention", "concatenation"] = "cross-attention"
     cover: bool = True
+    cell_features: Annotated[int, Field(ge=0, le=DECODER_WIDTH)] = 0  # kept beside the cover map
 
     def __post_init__(self) -> None:
         widths = self.window_widths + self.grid_widths
@@ -90,7 +92,7 @@ def _branch(settings: CctSettings, reach: Reach) -> nn.Sequential:
 class CoverDecoder(nn.Module):
     """Draws the cover map from the stem's fine features and the branches' context."""
 
-    def __init__(self, context: int, width: int = 48) -> None:
+    def __init__(self, context: int, features: int, width: int = DECODER_WIDTH) -> None:
         super().__init__()
         self.fine, self.context = nn.Conv2d(FINE_WIDTH, width, 1), nn.Conv2d(context, width, 1)
         self.draw = nn.Sequential(
@@ -100,12 +102,16 @@ class CoverDecoder(nn.Module):
             nn.ReLU(),
             nn.Conv2d(width, len(COVER), 1),
         )
+        # Not trained: set afterwards to the main components of the last hidden layer.
+        self.summary = nn.Conv2d(width, features, 1).requires_grad_(False) if features else None
 
-    def forward(self, fine: Tensor, context: Tensor) -> Tensor:
-        logits: Tensor = self.draw(
-            self.fine(fine) + F.interpolate(self.context(context), scale_factor=2.0)
-        )
-        return logits
+    def forward(self, fine: Tensor, context: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return each cell's logits, and its features if any are kept."""
+        hidden = self.fine(fine) + F.interpolate(self.context(context), scale_factor=2.0)
+        *layers, classifier = self.draw
+        for layer in layers:
+            hidden = layer(hidden)
+        return classifier(hidden), self.summary(hidden) if self.summary else None
 
 
 def cover_evidence(cover: Tensor, masks: Tensor) -> Tensor:
@@ -134,7 +140,7 @@ class CrossConvTransformer(Network):
             if crossed
         )
         self.norms = nn.ModuleList(nn.LayerNorm(width) for width in widths)
-        self.decoder = CoverDecoder(sum(widths)) if settings.cover else None
+        self.decoder = CoverDecoder(sum(widths), settings.cell_features) if settings.cover else None
 
     def encode(self, images: Tensor, masks: Tensor) -> Encoding:
         fine, coarse = self.stem(images) if self.stem else (images, images)
@@ -153,11 +159,6 @@ class CrossConvTransformer(Network):
 
         if self.decoder is None:
             return Encoding(torch.cat(parts, -1), None, tokens)
-        cover = self.decoder(fine, tokens)
-        return Encoding(
-            torch.cat(
-                [*parts, cover_evidence(cover.detach() if self.training else cover, masks)], -1
-            ),
-            cover,
-            tokens,
-        )
+        cover, features = self.decoder(fine, tokens)
+        evidence = cover_evidence(cover.detach() if self.training else cover, masks)
+        return Encoding(torch.cat([*parts, evidence], -1), cover, tokens, features)

@@ -47,10 +47,10 @@ def torch_encoder(model: Model, device: str) -> Encoder:
         for start in range(0, len(windows), BATCH):
             tiles = [torch.tensor(mask) for mask in masks[start : start + BATCH]]
             pixels = torch.tensor(np.stack(windows[start : start + BATCH]), device=device)
-            vectors, cover, _ = network(pixels, pad_sequence(tiles, batch_first=True).to(device))
-            for i, own in enumerate(tiles):
-                drawn = None if cover is None else cover[i].softmax(0).cpu().numpy()
-                encoded.append(Encoded(vectors[i, : len(own)].cpu().numpy(), drawn))
+            encoding = network(pixels, pad_sequence(tiles, batch_first=True).to(device))
+            outputs = [output.cpu().numpy() for output in encoding.outputs]
+            for own, vectors, *maps in zip(tiles, *outputs, strict=True):
+                encoded.append(Encoded(vectors[: len(own)], *maps))
         return encoded
 
     return encode

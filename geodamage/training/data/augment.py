@@ -6,9 +6,10 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
+from scipy.spatial.transform import Rotation
 
-from geodamage.classes import GROUND, UNSEEN, WINDOW_PX
-from geodamage.training.data.grounds import Cells, cell_means
+from geodamage.classes import CELL_PX, GROUND, UNSEEN, WINDOW_PX
+from geodamage.training.data.scenes import Cells, cell_means
 
 Floats = NDArray[np.float32]
 
@@ -17,6 +18,11 @@ def enlarge(field: NDArray[np.floating], size: int = WINDOW_PX) -> Floats:
     return np.asarray(
         Image.fromarray(field.astype(np.float32)).resize((size, size), Image.Resampling.BICUBIC)
     )
+
+
+def feathered(cells: NDArray[np.bool_]) -> Floats:
+    """Return a square of cells as pixels, from 0 to 1, with soft and rounded edges."""
+    return np.clip(enlarge(cells.astype(np.float32), len(cells) * CELL_PX) * 2 - 0.5, 0, 1)
 
 
 def billows(rng: Generator, scales: tuple[int, ...] = (2, 4, 9, 20)) -> Floats:
@@ -42,31 +48,45 @@ def relight(rgb: Floats, cover: Cells, rng: Generator) -> Floats:
     if rng.random() < 0.2:  # leaves brown or green
         green = np.clip(2 * rgb[..., 1:2] - rgb[..., :1] - rgb[..., 2:], 0, 1)
         rgb = rgb + green * np.array([rng.uniform(-0.4, 1.2), 0, 0], np.float32)
-    saturation = 0 if rng.random() < 0.06 else rng.uniform(0.5, 1.5)
-    colour = saturation * np.eye(3) + (1 - saturation) / 3
-    colour = colour * np.exp(rng.normal(0, 0.05 * min(saturation, 1), 3))
-    rgb = np.clip(rgb @ colour.astype(np.float32), 1e-4, 1) ** np.float32(
-        np.exp(rng.normal(0, 0.22))
-    )
-    mean = rgb.mean()
-    contrast, gain = np.exp(rng.normal(0, [0.2, 0.18])).astype(np.float32)
-    relit: Floats = ((rgb - mean) * contrast + mean) * min(gain, max(0.9, 0.72 / mean))
+    relit: Floats = _tone_curve(rng)[(_recoloured(rgb, rng).clip(0, 1) * 255).astype(np.uint8)]
     return relit
+
+
+def _recoloured(rgb: Floats, rng: Generator) -> Floats:
+    """Change saturation, hue and colour balance. Rubble is of whatever a town is built of."""
+    saturation = 0 if rng.random() < 0.06 else rng.uniform(0.5, 1.6)
+    hue = rng.normal(0, 0.2) if rng.random() < 0.9 else rng.uniform(-np.pi, np.pi)
+    about_grey = Rotation.from_rotvec(np.full(3, hue / 3**0.5)).as_matrix()
+    colour = saturation * about_grey + (1 - saturation) / 3
+    colour = colour * np.exp(rng.normal(0, 0.05 * min(saturation, 1), 3))
+    return rgb @ colour.astype(np.float32)
+
+
+def _tone_curve(rng: Generator) -> Floats:
+    """Return new tones for 0-255, over the range that levelling leaves between places."""
+    tones = np.linspace(0, 1, 256) ** np.exp(rng.normal(-0.03, 0.25))
+    if rng.random() < 0.2:  # dust and glare wash the bright tones out, and shadows stay black
+        bend = rng.uniform(1.5, 4)
+        tones = np.tanh(bend * (tones - rng.uniform(0.25, 0.5)))
+        tones = (tones - tones[0]) / (tones[-1] - tones[0])
+    black, white = rng.normal(0.0, 0.05), np.exp(rng.normal(-0.05, 0.11))
+    return np.asarray(black + tones * (white - black), np.float32)
 
 
 def veil(rgb: Floats, cover: Cells, rng: Generator) -> tuple[Floats, Cells]:
     """Add haze, cloud, cloud shadow or a collar. What it hides becomes unseen in the target."""
     kind = rng.random()
-    if kind < 0.12:  # thin haze, which must still be read
-        passing = np.clip(rng.uniform(0.4, 0.9) + 0.1 * billows(rng), 0.3, 1)
+    if kind < 0.1:  # haze that levelling has left, which must still be read
+        passing = np.clip(rng.uniform(0.45, 0.9) + 0.12 * billows(rng), 0.3, 1)
         colour = rng.uniform(0.6, 1) + rng.normal(0, 0.02, 3)
-    elif kind < 0.18:
+    elif kind < 0.15:  # cloud, which levelling can leave grey and lumpy
         passing = np.clip(rng.uniform(-0.2, 0.6) + 0.45 * billows(rng), 0, 1)
-        colour = rng.uniform(0.6, 1.05) + rng.normal(0, 0.015, 3) + 0.02 * billows(rng)[..., None]
-    elif kind < 0.25:
+        colour = rng.uniform(0.5, 1.05) + rng.normal(0, 0.015, 3)
+        colour = colour + rng.uniform(0, 0.08) * billows(rng)[..., None]
+    elif kind < 0.23:  # its shadow
         passing = np.clip(0.3 + 0.8 * billows(rng), rng.choice([0.02, 0.25, 0.35, 0.5]), 1)
         colour = rng.uniform(0, 0.05, 3)
-    elif kind < 0.28:
+    elif kind < 0.26:
         passing = half_plane(rng, WINDOW_PX).astype(np.float32)
         colour = np.full(3, rng.choice([0, 0, 1]))
     else:
@@ -83,17 +103,18 @@ def resense(rgb: Floats, rng: Generator) -> NDArray[np.uint8]:
     if rng.random() < 0.25:
         rgb = rgb + rng.standard_normal((*rgb.shape[:2], 1), np.float32) * rng.uniform(0, 0.025)
     image = Image.fromarray((rgb.clip(0, 1) * 255 + 0.5).astype(np.uint8))
+    if rng.random() < 0.4:  # pixels of up to 1.8 m, most of them near 0.9
+        coarse = int(WINDOW_PX / rng.triangular(1.1, 1.6, 3.6))
+        image = image.resize((coarse, coarse))
     kind = rng.random()
-    if kind < 0.2:  # pixels of up to 1.4 m
-        coarse = int(WINDOW_PX / rng.uniform(1.2, 2.8))
-        image = image.resize((coarse, coarse)).resize(image.size)
-    elif kind < 0.3:
-        image = image.filter(ImageFilter.GaussianBlur(rng.uniform(0.4, 1.1)))
-    elif kind < 0.6:
+    if kind < 0.1:
         image = image.filter(
-            ImageFilter.UnsharpMask(rng.uniform(0.8, 2), int(rng.integers(40, 200)), 0)
+            ImageFilter.GaussianBlur(rng.uniform(0.4, 1) * image.width / WINDOW_PX)
         )
+    elif kind < 0.45:
+        strength = int(rng.integers(40, 180))
+        image = image.filter(ImageFilter.UnsharpMask(rng.uniform(0.7, 1.8), strength, 0))
     if rng.random() < 0.3:
-        image.save(buffer := io.BytesIO(), "JPEG", quality=int(rng.integers(45, 95)))
-        return np.asarray(Image.open(buffer))
-    return np.asarray(image)
+        image.save(buffer := io.BytesIO(), "JPEG", quality=int(rng.integers(30, 95)))
+        image = Image.open(buffer)
+    return np.asarray(image.resize((WINDOW_PX, WINDOW_PX)))

@@ -5,16 +5,20 @@ outlines that sit on a standing roof.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import ndimage
 from torch import Tensor, nn
 
 from geodamage.classes import BUILDING, GROUND, RUBBLE
-from geodamage.training.data.grounds import Cells, Ground, LabelledScene
+from geodamage.training.data.grounds import Ground
+from geodamage.training.data.scenes import Cells, LabelledScene
 from geodamage.training.teacher.features import TEACHER_WIDTH, scene_features
 
 DISTILLED_WIDTH = 48
@@ -30,11 +34,12 @@ class TaughtScene:
     rgb: NDArray[np.uint8]
     cover: Cells  # (rows, columns, 4); a cell's sum is its weight, 0 where nothing is known
     features: Features  # (rows, columns, DISTILLED_WIDTH)
+    mistaken: Cells | float = 0.0  # how far an earlier model saw rubble where there is none
 
 
 def teach(scenes: Sequence[LabelledScene], cache: Path, seed: int) -> list[TaughtScene]:
     """Fit the teacher on these scenes alone, and return them with dense targets."""
-    features = [scene_features(scene.pixels, cache) for scene in scenes]
+    features = [scene_features(scene, cache) for scene in scenes]
     torch.manual_seed(seed)
     x, claims = _sample_cells(scenes, features, np.random.default_rng(seed))
     head = _fit_head(x, claims)
@@ -48,8 +53,24 @@ def teach(scenes: Sequence[LabelledScene], cache: Path, seed: int) -> list[Taugh
             belief = head(cells).softmax(-1).numpy()
         distilled = nn.functional.normalize((cells - centre) @ axes, dim=-1).half().numpy()
         distilled[~scene.usable] = 0
-        taught.append(TaughtScene(scene.ground, scene.pixels.rgb, _cover(scene, belief), distilled))
-    return taught
+        taught.append(TaughtScene(scene.ground, scene.rgb, _cover(scene, belief), distilled))
+    return [scene for _, own in groupby(taught, attrgetter("ground")) for scene in _centred([*own])]
+
+
+def _centred(scenes: Sequence[TaughtScene]) -> list[TaughtScene]:
+    """Take what a ground's roofs have in common out of its features.
+
+    That part tells of the town and the sensor. A student that learns to tell towns apart goes on
+    to judge a place by the town that it resembles.
+    """
+    roofs = np.concatenate([scene.features[scene.cover[..., BUILDING] > 0.5] for scene in scenes])
+    usual = torch.tensor(roofs).float().sum(0) / max(len(roofs), 1)
+    centred = []
+    for scene in scenes:
+        features = nn.functional.normalize(torch.tensor(scene.features) - usual, dim=-1)
+        described = scene.features.any(-1, keepdims=True)
+        centred.append(replace(scene, features=features.half().numpy() * described))
+    return centred
 
 
 def _claims(scene: LabelledScene) -> Cells:
@@ -58,8 +79,10 @@ def _claims(scene: LabelledScene) -> Cells:
     claims = np.zeros((*clear.shape, 5), np.float32)
     claims[..., BUILDING] = scene.standing
     claims[..., RUBBLE] = scene.destroyed * scene.ground.trust
-    column = {"buildings": GROUND, "intact": 3, "points": 3, "outlines": 4}[scene.ground.survey]
+    column = {"buildings": GROUND, "outlines": 4, "chips": 4}.get(scene.ground.survey, 3)
     claims[..., column] = clear
+    if scene.ground.survey == "houses":  # a roof ends within a cell or two of its point
+        claims[..., GROUND] = clear * (ndimage.maximum_filter(scene.standing, 3) < 0.5)
     if scene.ground.survey == "outlines":
         claims[..., RUBBLE] *= 0.3  # they show where a building stood, not where it lies
     marks = _marks(scene)
@@ -88,7 +111,7 @@ def _sample_cells(
         for (claims, described), chance in zip(own, chances, strict=True):
             # Marks and trusted rubble are few and dear, so nearly all are kept.
             keep = np.maximum(chance * scale, claims[..., RUBBLE] * ground.trust**2)
-            keep[claims.sum(-1) > 1.5] = 1
+            keep[claims.max(-1) > 1.5] = 1
             chosen = rng.random(chance.shape) < keep
             xs.append(described[chosen])
             ys.append(claims[chosen])
@@ -131,7 +154,8 @@ def _cover(scene: LabelledScene, belief: Cells) -> Cells:
     ground, believed = scene.ground, belief[..., RUBBLE]
     # Without an outline the teacher must be sure, and where it wavers the cell counts little.
     found = np.clip((believed - 0.35) / 0.4, 0, 1)
-    open_to_rubble = np.ones_like(found) if ground.survey == "outlines" else scene.doubtful
+    partly_surveyed = ground.survey in ("outlines", "chips")
+    open_to_rubble = np.ones_like(found) if partly_surveyed else scene.doubtful
     labelled = np.clip(believed * (1 + 3 * ground.trust**2), 0, 1)
     rubble = np.maximum(scene.destroyed * labelled, open_to_rubble * found) * (1 - scene.standing)
     wavering = np.maximum(
@@ -141,6 +165,8 @@ def _cover(scene: LabelledScene, belief: Cells) -> Cells:
     roof = belief[..., BUILDING] / (1 - believed + 1e-6)
     if ground.survey == "buildings":  # outlines sit metres off their roofs in oblique images
         roof = np.where(scene.doubtful > 0.5, roof, (roof + scene.standing) / 2)
+    elif ground.survey in ("houses", "chips"):
+        roof = np.maximum(roof, scene.standing)
     roof = roof.clip(0, 1)
     cloud = scene.cloud == 1
     seen = (

@@ -13,8 +13,8 @@ from torch.nn import functional as F
 
 from geodamage.classes import CELL_PX, WINDOW_CELLS, WINDOW_PX
 from geodamage.files import replacing
-from geodamage.imagery.reader import Pixels
 from geodamage.models.card import MEAN, STD
+from geodamage.training.data.scenes import LabelledScene
 from geodamage.training.fit import mixed_precision
 
 TEACHER = "facebook/dinov2-small"
@@ -41,18 +41,18 @@ def describe(window: NDArray[np.uint8]) -> NDArray[np.float16]:
     return cells[0].permute(1, 2, 0).half().numpy()
 
 
-def scene_features(pixels: Pixels, cache_folder: Path) -> NDArray[np.float16]:
+def scene_features(scene: LabelledScene, cache_folder: Path) -> NDArray[np.float16]:
     """Return (rows, columns, width) features, one a cell, memory-mapped from the cache."""
-    cached = cache_folder / f"{hashlib.sha256(pixels.rgb.data).hexdigest()[:16]}.npy"
+    cached = cache_folder / f"{hashlib.sha256(scene.rgb.data).hexdigest()[:16]}.npy"
     if not cached.exists():
-        height, width = pixels.valid.shape
+        height, width = scene.rgb.shape[:2]
         features = np.zeros((height // CELL_PX, width // CELL_PX, TEACHER_WIDTH), np.float16)
         for row, column in product(_starts(height), _starts(width)):
-            window = np.s_[row : row + WINDOW_PX, column : column + WINDOW_PX]
-            if pixels.valid[window].any():
-                top, left = row // CELL_PX, column // CELL_PX
-                cells = np.s_[top : top + WINDOW_CELLS, left : left + WINDOW_CELLS]
-                features[cells] = describe(pixels.rgb[window])
+            top, left = row // CELL_PX, column // CELL_PX
+            cells = np.s_[top : top + WINDOW_CELLS, left : left + WINDOW_CELLS]
+            if scene.usable[cells].any():
+                window = scene.rgb[row : row + WINDOW_PX, column : column + WINDOW_PX]
+                features[cells] = describe(window)
         with replacing(cached) as partial:
             np.save(partial, features)
     mapped: NDArray[np.float16] = np.load(cached, mmap_mode="r")

@@ -1,0 +1,63 @@
+"""Building a calibration into a network, so that its classes and its rates agree."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from geodamage.classes import BUILDING, RUBBLE
+from geodamage.models.networks.cct import CoverDecoder, CrossConvTransformer
+from geodamage.training.data.batch import Batches
+from geodamage.training.data.sample import Sampler
+from geodamage.training.data.windows import tile_classes
+from geodamage.training.fit import mixed_precision
+
+BATCHES, BATCH, HEAD_STEPS = 80, 16, 1500
+
+
+def shift_rubble(decoder: CoverDecoder, logits: float) -> None:
+    """Add to the log-odds of rubble in every cell."""
+    decoder.draw.get_parameter("4.bias").data[RUBBLE] += logits
+
+
+def align(network: CrossConvTransformer, sampler: Sampler) -> None:
+    """Teach the head the classes that the network's own cover map gives, and set its features."""
+    decoder = network.decoder
+    assert decoder is not None
+    hidden: list[Tensor] = []
+    hook = decoder.draw[-1].register_forward_pre_hook(lambda _, inputs: hidden.append(inputs[0]))
+    batches, vectors, classes, built_cells = Batches(sampler, BATCH, seed=1), [], [], []
+    for step in range(BATCHES):
+        batch = batches[step]
+        with torch.no_grad(), mixed_precision(batch.windows.device):
+            encoding = network.eval()(batch.windows, batch.masks)
+        cover = encoding.cover.float().softmax(1).permute(0, 2, 3, 1)
+        vectors.append(encoding.vectors.flatten(0, 1).float())
+        classes += map(tile_classes, batch.masks.numpy(), cover.numpy())
+        built = cover[..., BUILDING] + cover[..., RUBBLE] > 0.3
+        built_cells.append(hidden.pop().permute(0, 2, 3, 1)[built].float())
+    hook.remove()
+    _fit_head(network.head, torch.cat(vectors), torch.tensor(np.concatenate(classes)))
+    if decoder.summary:
+        _fit_summary(decoder.summary, torch.cat(built_cells))
+
+
+def _fit_head(head: nn.Module, vectors: Tensor, classes: Tensor) -> None:
+    torch.manual_seed(0)
+    optimiser = torch.optim.AdamW(head.train().parameters(), weight_decay=0.05)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=HEAD_STEPS)
+    for _ in range(HEAD_STEPS):
+        drawn = torch.randint(len(vectors), (256,))
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(head(vectors[drawn]), classes[drawn]).backward()
+        optimiser.step()
+        schedule.step()
+    head.eval()
+
+
+@torch.no_grad()
+def _fit_summary(summary: nn.Conv2d, cells: Tensor) -> None:
+    """Make it give the main components of (n, width) cells, each of unit spread."""
+    variances, axes = torch.linalg.eigh(cells.T.cov())
+    main = (axes / variances.clamp(min=1e-6).sqrt()).flip(1)[:, : summary.out_channels].T
+    summary.weight.copy_(main[..., None, None])
+    summary.get_parameter("bias").copy_(-main @ cells.mean(0))

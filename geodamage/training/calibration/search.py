@@ -1,0 +1,167 @@
+"""Choosing a model's free numbers. Each ground counts alike, however large it is."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import logit
+from sklearn.linear_model import LogisticRegression
+
+from geodamage.assess.assessment import measure
+from geodamage.assess.sites import find_sites, rubble_pieces
+from geodamage.classes import GRADES, LIKELY, MODERATE_FROM, SLIGHT
+from geodamage.cover.cover_map import read_cover
+from geodamage.labels.adaptation import ALONG_THE_SCALE, SLIP, grade_rows
+from geodamage.models.card import CoverCalibration
+from geodamage.models.folder import Model
+from geodamage.training.calibration.left_out import LeftOut
+from geodamage.training.calibration.scores import (
+    Scores,
+    fallen_or_standing,
+    graded_blocks,
+    site_scores,
+)
+from geodamage.training.data.grounds import FALLEN
+
+GRIDS = {
+    "rubble_shift": tuple(np.arange(-1, 5.1, 0.5).tolist()),  # logits
+    "head_shift": tuple(np.arange(-2, 3.1, 0.25).tolist()),
+    "possible_from": (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8),
+    "likely_from": (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995),
+}
+# What intact ground may show. More would bury the true sites in a list that no one can check.
+MOST_SITES_A_KM2, MOST_LIKELY_A_KM2, MOST_FALSE_ALARMS = 25, 5, 0.01
+LIKELY_PRECISION = 0.9
+
+
+@dataclass
+class Search:
+    """Chooses values, and records them for the card."""
+
+    grounds: Sequence[LeftOut]
+    chosen: dict[str, float] = field(default_factory=dict)
+
+    def best(self, name: str, merit: Callable[[float], tuple[float, ...]]) -> float:
+        """Return the value of most merit. Merits start with the limits that must be kept."""
+        self.chosen[name] = max(GRIDS[name], key=merit)
+        return self.chosen[name]
+
+    def cover(self) -> tuple[float, CoverCalibration]:
+        """Return what to add to rubble's log-odds, and how to read the cover map after that."""
+        start = CoverCalibration()
+        shift = self.best("rubble_shift", lambda shift: _rate_merit(self.grounds, shift, start))
+        grounds = [ground.shifted(shift) for ground in self.grounds]
+
+        def possible(edge: float) -> tuple[float, float]:
+            found = _site_scores(grounds, replace(start, possible_from=edge), likely_only=False)
+            return -max(found.get("sites_a_km2", 0), MOST_SITES_A_KM2), found["f1"]
+
+        sites = replace(start, possible_from=self.best("possible_from", possible))
+
+        def likely(edge: float) -> tuple[float, float, float]:
+            found = _site_scores(grounds, replace(sites, likely_from=edge), likely_only=True)
+            few = -max(found.get("sites_a_km2", 0), MOST_LIKELY_A_KM2)
+            return few, min(found["precision"], LIKELY_PRECISION), -edge
+
+        sites = replace(sites, likely_from=self.best("likely_from", likely))
+        return shift, _with_footprint_odds(grounds, sites)
+
+    def head(self, model: Model) -> Model:
+        """Move the head of a model that borrows its rates along the damage scale."""
+
+        def moved(shift: float) -> Model:
+            bias = model.head.bias.copy()
+            bias[grade_rows(model)] += ALONG_THE_SCALE * shift
+            return replace(model, head=replace(model.head, bias=bias))
+
+        def likelihood(shift: float) -> tuple[float]:
+            counted = [ground for ground in self.grounds if ground.is_counted]
+            return (sum(_log_likelihood(graded_blocks(g, moved(shift))) for g in counted),)
+
+        return moved(self.best("head_shift", likelihood))
+
+
+def _rate_merit(
+    grounds: Sequence[LeftOut], shift: float, calibration: CoverCalibration
+) -> tuple[float, float]:
+    """Prefer rates near the true ones, in slight and damaged blocks alike."""
+    errors, alarms = [], [MOST_FALSE_ALARMS]
+    for ground in grounds:
+        tiles = measure(ground.shifted(shift).chunks, ground.layout, calibration).tiles
+        sums = tiles.groupby("block_id")[["damaged_m2", "building_m2"]].sum()
+        said = (sums.damaged_m2 / sums.building_m2)[sums.building_m2 > 100]
+        true = ground.layout.blocks.set_index("block_id").rate.reindex(said.index)
+        if ground.is_counted:
+            errors.append(((said - true) ** 2).groupby(true >= MODERATE_FROM).mean().mean())
+        elif true.notna().any():
+            alarms.append((said >= MODERATE_FROM).mean())
+    return -max(alarms), -float(np.mean(errors))
+
+
+def _site_scores(
+    grounds: Sequence[LeftOut], calibration: CoverCalibration, likely_only: bool
+) -> Scores:
+    """Return the mean of each figure over the grounds that give it."""
+    rows = []
+    for ground in grounds:
+        pieces = [
+            rubble_pieces(chunk, read_cover(chunk.cover, calibration), calibration)
+            for chunk in ground.chunks
+        ]
+        sites = find_sites(pd.concat(pieces), ground.layout, calibration)
+        rows.append(site_scores(ground, sites[sites.certainty == LIKELY] if likely_only else sites))
+    return dict(pd.DataFrame(rows).mean())
+
+
+def _with_footprint_odds(
+    grounds: Sequence[LeftOut], calibration: CoverCalibration
+) -> CoverCalibration:
+    """Fit a footprint's chance of having collapsed to the rubble under it."""
+    tables = []
+    for ground in (ground for ground in grounds if ground.is_counted):
+        known = fallen_or_standing(measure(ground.chunks, ground.layout, calibration).buildings)
+        known = known.dropna(subset="p_collapsed")
+        tables.append(known.assign(fell=known.truth == FALLEN).filter(["p_collapsed", "fell"]))
+    table = pd.concat(tables, ignore_index=True)
+    # Two standing buildings to each fallen one, as in a badly hit town.
+    weights = np.concatenate([_balanced(part.fell) * (2 - part.fell) for part in tables])
+    slope, offset = _log_odds_line(table.p_collapsed, table.fell, weights)
+    slope *= calibration.collapsed_slope
+    even = calibration.collapsed_from * np.exp(-offset / slope)
+    return replace(calibration, collapsed_from=round(even, 3), collapsed_slope=round(slope, 3))
+
+
+def fit_confidence(mapped: Sequence[tuple[LeftOut, Model]]) -> tuple[float, float]:
+    """Return the slope and offset that turn a vote's odds into the odds of being right."""
+    tables = [
+        graded_blocks(ground, replace(model, card=replace(model.card, confidence=(1.0, 0.0))))
+        for ground, model in mapped
+    ]
+    blocks = pd.concat(tables, ignore_index=True)
+    # A town worth mapping has about as many damaged blocks as slight ones.
+    weights = np.concatenate([_balanced(table.truth == SLIGHT) for table in tables])
+    slope, offset = _log_odds_line(blocks.confidence, blocks.damage == blocks.truth, weights)
+    return round(slope, 3), round(offset, 3)
+
+
+def _balanced(sides: pd.Series) -> pd.Series:
+    """Weigh rows so that each side adds up to 1."""
+    return 1 / sides.groupby(sides).transform("size")
+
+
+def _log_odds_line(chances: pd.Series, outcomes: pd.Series, weights: pd.Series) -> list[float]:
+    """Fit outcomes to the log-odds of chances. A doubt each way keeps the fit finite."""
+    odds = np.r_[logit(chances.clip(1e-3, 1 - 1e-3)), 0, 0]
+    fitted = LogisticRegression().fit(
+        odds[:, None], np.r_[outcomes, False, True], np.r_[weights / weights.mean(), 1, 1]
+    )
+    return [float(fitted.coef_[0, 0]), float(fitted.intercept_[0])]
+
+
+def _log_likelihood(blocks: pd.DataFrame) -> float:
+    """Allow for reference classes that no picture supports, as where houses were swept away."""
+    chances = blocks[list(GRADES)].to_numpy()
+    right = chances[np.arange(len(blocks)), blocks.truth.map(GRADES.index).to_numpy(int)]
+    logs = np.log((1 - SLIP) * right + SLIP / len(GRADES))
+    return float(logs @ _balanced(blocks.truth == SLIGHT))
