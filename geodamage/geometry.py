@@ -89,11 +89,20 @@ def strokes(shapes: Shapes) -> tuple[Shapes, NDArray[np.int64]]:
 
 def join_touching(pieces: Shapes) -> tuple[Shapes, NDArray[np.int64]]:
     """Join pieces that touch, even at a corner. Returns the wholes, and the whole of each piece."""
+    whole = connected(*shapely.STRtree(pieces).query(pieces, "intersects"), len(pieces))
+    return unions(pieces, whole), whole
+
+
+def connected(first: NDArray[np.int64], second: NDArray[np.int64], count: int) -> NDArray[np.int64]:
+    """Number the groups that these pairs make of so many things."""
+    links = sparse.coo_array((np.ones(len(first)), (first, second)), (count, count))
+    return np.asarray(sparse.csgraph.connected_components(links)[1], np.int64)
+
+
+def unions(pieces: Shapes, whole: NDArray[np.int64]) -> Shapes:
+    """Join the pieces of each whole. Wholes are numbered from 0."""
     if not len(pieces):
-        return pieces, np.zeros(0, int)
-    first, second = shapely.STRtree(pieces).query(pieces, "intersects")
-    touching = sparse.coo_array((np.ones(len(first)), (first, second)))
-    _, whole = sparse.csgraph.connected_components(touching)
+        return pieces
     groups = np.split(pieces[whole.argsort(kind="stable")], np.bincount(whole).cumsum()[:-1])
     joined = [shapely.union_all(group) if len(group) > 1 else group[0] for group in groups]
-    return np.array(joined, object), whole
+    return np.array(joined, object)

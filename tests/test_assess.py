@@ -123,6 +123,27 @@ def test_a_site_is_likely_by_its_sure_cells_and_counts_on_each_block_that_it_bur
     assert sorted(found.blocks.collapses) == [1, 1, 2, 2]
 
 
+def test_a_ruined_quarter_is_parted_between_its_heaps_and_none_of_it_is_lost():
+    quarter = box(0, 20, 224, 100)
+    piles = [box(x, 48, x + 20, 68) for x in (20, 72, 132, 184)]
+    painted = [(quarter, (40, 0, 200)), *((pile, RUBBLE) for pile in piles)]
+    sites = assessed(laid_out([TOWN]), painted).collapses
+    assert sites.area_m2.max() < 5000 and sites.union_all().area > 0.97 * quarter.area
+    likely = sites[sites.certainty == "likely"]
+    assert [likely.contains(pile).sum() for pile in piles] == [1] * 4 == [1] * len(likely)
+
+
+def test_a_whole_roof_amid_rubble_is_in_the_site_where_the_card_spreads_rubble():
+    layout, roof = laid_out([TOWN]), box(48, 48, 56, 56)
+    painted = [(box(32, 32, 72, 72), RUBBLE), (roof, ROOF)]
+    spreading = replace(MODEL, card=replace(MODEL.card, cover=CoverCalibration(spread_m=6)))
+    plain, spread = (
+        assess(encoded(layout, painted), layout, model, Settings()).collapses
+        for model in (MODEL, spreading)
+    )
+    assert not plain.contains(roof).any() and spread.contains(roof).any()
+
+
 @given(seeds, st.sampled_from([224, 200]))
 @settings(max_examples=4, phases=[Phase.generate])
 def test_seen_and_unseen_ground_make_up_each_block(seed, stride):
@@ -187,8 +208,8 @@ def test_rubble_that_fell_across_a_street_grades_no_strip_or_river_but_is_a_site
     assert strip.damage == "no_buildings" and pd.isna(strip.damage_rate)
     assert sites.area.sum() == 224 * 92
 
-    river, _ = between(two_streets(80), [(box(0, 144, 224, 200), RUBBLE)])
-    assert river.damage == "no_buildings" and river.collapses == 1
+    river, sites = between(two_streets(80), [(box(0, 144, 224, 200), RUBBLE)])
+    assert river.damage == "no_buildings" and river.collapses == len(sites) > 0
 
 
 @pytest.mark.parametrize(("house", "rate"), [(ROOF, 0), (RUBBLE, 1)])

@@ -85,7 +85,7 @@ def grade_buildings(
     """
     areas = under.groupby(level=0).sum().reindex(footprints.index, fill_value=0)
     built_m2, least_m2 = areas.standing + areas.rubble, footprints.area / 2
-    rubble = areas.rubble / np.maximum(areas.seen, least_m2)
+    rubble = areas.debris / np.maximum(areas.seen, least_m2)
     lean = np.log(rubble.clip(lower=FAINTEST_SHARE) / calibration.collapsed_from)
     chance = expit(calibration.collapsed_slope * lean).round(3).where(areas.seen > 0)
     built = (built_m2 / areas.seen).where(areas.seen >= least_m2)

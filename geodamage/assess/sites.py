@@ -1,9 +1,10 @@
-"""Sites: connected rubble, wherever it lies and whatever class the blocks under it take."""
+"""Sites: heaps of rubble, wherever they lie and whatever class the blocks under them take."""
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
+from numpy.typing import NDArray
 from scipy import ndimage
 
 from geodamage.classes import CELL_M, LIKELY, POSSIBLE
@@ -11,30 +12,59 @@ from geodamage.cover.cover_map import Cover
 from geodamage.cover.layout import Layout
 from geodamage.cover.store import EncodedChunk
 from geodamage.cover.windows import own_cells
-from geodamage.geometry import Shapes, cell_outlines, join_touching, multipolygons
+from geodamage.geometry import Shapes, cell_outlines, cell_shares, connected, multipolygons, unions
 from geodamage.models.card import CoverCalibration
+from geodamage.models.head import Floats
 
 # A smaller or narrower part of a site has only spilled across the street.
 SPILL_M2, SPILL_WIDTH_M = 60, 5
+LARGEST_SITE_M2 = 5000  # more is a quarter, to which no one team can be sent
+HEAP_CELLS, SMALLEST_PART_M2 = 11, 300  # heaps peak at least half this many cells apart
 LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZ"  # without I and O, which pass for digits
 STEPS_A_DEGREE = 10_000  # about 11 m each
 
 
 def rubble_pieces(chunk: EncodedChunk, cover: Cover, calibration: CoverCalibration) -> pd.DataFrame:
-    """Outline the connected cells of rubble in a chunk, with how much of each piece is sure."""
-    rubble = cover.rubble * own_cells(chunk.stride)
-    labels, _ = ndimage.label(rubble >= calibration.possible_from)
+    """Outline a chunk's rubble, a piece for each heap, with how much of each piece is sure."""
+    rubble = cover.debris * own_cells(chunk.stride)
+    heaps = _nearest_heap(rubble, calibration.possible_from) * (rubble >= calibration.possible_from)
+    outlines, _ = cell_outlines(heaps, chunk.cover.west, chunk.cover.north)
     sure = rubble * (rubble >= calibration.likely_from)
-    sure_m2 = np.bincount(labels.ravel(), sure.ravel()) * CELL_M**2
-    outlines, label = cell_outlines(labels, chunk.cover.west, chunk.cover.north)
-    return pd.DataFrame({"geometry": outlines, "sure_m2": sure_m2[label]})
+    shares = cell_shares(outlines, chunk.cover.west, chunk.cover.north, chunk.cover.size)
+    return pd.DataFrame({"geometry": outlines, "sure_m2": shares @ sure.ravel() * CELL_M**2})
+
+
+def _nearest_heap(rubble: Floats, least: float) -> NDArray[np.int32]:
+    """Number the peaks of the rubble from 1, and give each cell the number of the nearest."""
+    smooth = ndimage.gaussian_filter(rubble, 2)
+    peaks, count = ndimage.label(
+        (smooth == ndimage.maximum_filter(smooth, HEAP_CELLS)) & (smooth > least / 2)
+    )
+    if not count:
+        return np.ones(rubble.shape, np.int32)
+    nearest = ndimage.distance_transform_edt(peaks == 0, return_indices=True)[1]
+    return np.asarray(peaks[*nearest])
+
+
+def _site_of_each(pieces: Shapes) -> NDArray[np.int64]:
+    """Number the sites. Pieces that touch are one, unless that makes a whole quarter."""
+    area = shapely.area(pieces)
+    first, second = shapely.STRtree(pieces).query(pieces, "intersects")
+    run = connected(first, second, len(pieces))
+    in_quarter = np.bincount(run, area)[run] > LARGEST_SITE_M2
+    # There, only a scrap joins another piece: the largest that it touches.
+    pairs = pd.DataFrame({"piece": first, "other": second, "area": area[second]})
+    largest = pairs.sort_values("area", kind="stable").groupby("piece").other.last().to_numpy()
+    joins = ~in_quarter[first] | (area[first] < SMALLEST_PART_M2) & (second == largest[first])
+    return connected(first[joins], second[joins], len(pieces))
 
 
 def find_sites(
     pieces: pd.DataFrame, layout: Layout, calibration: CoverCalibration
 ) -> gpd.GeoDataFrame:
     """Join every chunk's pieces into sites, and return those that touch the mapped ground."""
-    wholes, whole = join_touching(pieces.geometry.to_numpy())
+    whole = _site_of_each(pieces.geometry.to_numpy())
+    wholes = unions(pieces.geometry.to_numpy(), whole)
     likely = np.bincount(whole, pieces.sure_m2) >= calibration.likely_m2
     shapely.prepare(layout.area)
     kept = likely | (shapely.area(wholes) >= calibration.possible_m2)

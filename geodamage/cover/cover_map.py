@@ -60,6 +60,7 @@ class Cover(NamedTuple):
     seen: Floats
     standing: Floats
     rubble: Floats
+    debris: Floats  # the mean of its own rubble and of that around it
 
 
 def feature_bytes(features: Floats) -> NDArray[np.int8]:
@@ -74,7 +75,10 @@ def read_cover(cover_map: CoverMap, calibration: CoverCalibration) -> Cover:
     seen = cover_map.examined * clear
     standing, rubble = probabilities[BUILDING], probabilities[RUBBLE]
     built = seen * (standing + rubble >= calibration.faintest_building)
-    return Cover(seen, standing * built, rubble * built)
+    standing, rubble = standing * built, rubble * built
+    # A roof amid rubble has often come down whole, and one odd cell amid roofs is often clutter.
+    around = ndimage.gaussian_filter(rubble, calibration.spread_m / CELL_M, mode="nearest")
+    return Cover(seen, standing, rubble, (rubble + around * seen) / 2)
 
 
 def _veiled(cover_map: CoverMap, calibration: CoverCalibration) -> NDArray[np.bool_]:

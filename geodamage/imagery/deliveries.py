@@ -7,9 +7,9 @@ from itertools import compress
 import numpy as np
 import shapely
 from numpy.typing import NDArray
-from scipy import sparse
 
 from geodamage.classes import WINDOW_M
+from geodamage.geometry import connected
 from geodamage.imagery.detail import Detail, usual_detail
 from geodamage.imagery.levelling import Tones, usual_tones
 from geodamage.imagery.mosaic import read_mosaics
@@ -59,8 +59,7 @@ def _grouped(scenes: Sequence[Scene]) -> list[list[Scene]]:
         view[later] = max(view[later], view[earlier] + 1)
     alike = [_alike(scenes[i], scenes[j]) for i, j in zip(a, b, strict=True)]
     joined = (view[a] == view[b]) & alike
-    links = sparse.coo_array((np.ones(joined.sum()), (a[joined], b[joined])))
-    _, group = sparse.csgraph.connected_components(links)
+    group = connected(a[joined], b[joined], len(scenes))
     return [list(compress(scenes, group == number)) for number in dict.fromkeys(group)]
 
 

@@ -23,6 +23,7 @@ class CoverCalibration:
     # Blocks
     rubble_scale: float = 1.0  # the weight of rubble against standing roof, in a damage rate
     built_up_from: float = 0.4  # a cell is building area above this share of roof and rubble
+    spread_m: float = 0  # how far the rubble around a cell counts, for sites and footprints
     # Sites
     possible_from: float = 0.08  # a site is connected cells with this much rubble,
     possible_m2: float = 32  # over at least this area

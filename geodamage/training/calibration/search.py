@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 
 from geodamage.assess.assessment import measure
 from geodamage.assess.sites import find_sites, rubble_pieces
@@ -27,6 +28,7 @@ from geodamage.training.data.grounds import FALLEN
 GRIDS = {
     "rubble_shift": tuple(np.arange(-1, 5.1, 0.5).tolist()),  # logits
     "head_shift": tuple(np.arange(-2, 3.1, 0.25).tolist()),
+    "spread_m": (0, 2, 4, 6, 8, 12, 16, 24, 32),
     "possible_from": (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8),
     "likely_from": (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995),
 }
@@ -52,6 +54,12 @@ class Search:
         start = CoverCalibration()
         shift = self.best("rubble_shift", lambda shift: _rate_merit(self.grounds, shift, start))
         grounds = [ground.shifted(shift) for ground in self.grounds]
+
+        def ranking(spread_m: float) -> tuple[float]:
+            tables = _footprints(grounds, replace(start, spread_m=spread_m))
+            return (sum(roc_auc_score(table.fell, table.p_collapsed) for table in tables),)
+
+        start = replace(start, spread_m=self.best("spread_m", ranking))
 
         def possible(edge: float) -> tuple[float, float]:
             found = _site_scores(grounds, replace(start, possible_from=edge), likely_only=False)
@@ -114,15 +122,21 @@ def _site_scores(
     return dict(pd.DataFrame(rows).mean())
 
 
-def _with_footprint_odds(
-    grounds: Sequence[LeftOut], calibration: CoverCalibration
-) -> CoverCalibration:
-    """Fit a footprint's chance of having collapsed to the rubble under it."""
+def _footprints(grounds: Sequence[LeftOut], calibration: CoverCalibration) -> list[pd.DataFrame]:
+    """Return each counted ground's seen footprints, with `p_collapsed` and whether they `fell`."""
     tables = []
     for ground in (ground for ground in grounds if ground.is_counted):
         known = fallen_or_standing(measure(ground.chunks, ground.layout, calibration).buildings)
         known = known.dropna(subset="p_collapsed")
         tables.append(known.assign(fell=known.truth == FALLEN).filter(["p_collapsed", "fell"]))
+    return tables
+
+
+def _with_footprint_odds(
+    grounds: Sequence[LeftOut], calibration: CoverCalibration
+) -> CoverCalibration:
+    """Fit a footprint's chance of having collapsed to the rubble under it."""
+    tables = _footprints(grounds, calibration)
     table = pd.concat(tables, ignore_index=True)
     # Two standing buildings to each fallen one, as in a badly hit town.
     weights = np.concatenate([_balanced(part.fell) * (2 - part.fell) for part in tables])
