@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ORTHO, REFERENCE, TOWN, dask_cluster, layer, run
+from helpers import ORTHO, REFERENCE, TOWN, dask_cluster, layer, require, run
 from hypothesis import settings
 from PIL import Image
+from playwright.sync_api import sync_playwright
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -73,3 +74,35 @@ def chips(tmp_path_factory):
                 folder / name / f"{number}.JPG"
             )
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    require(chromium := shutil.which("chromium"), "chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-background-networking"]
+        )
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a page. No request may leave it, no error be logged, and no user's text run."""
+    context, trouble = browser.new_context(offline=True), []
+    page = context.new_page()
+    page.on(
+        "request",
+        lambda request: request.url.startswith(("data:", "file:")) or trouble.append(request.url),
+    )
+    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+    page.on("pageerror", trouble.append)
+
+    def open_page(path, width=1300):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto(path.as_uri())
+        return page
+
+    yield open_page
+    assert page.evaluate("window.ran") is None
+    assert trouble == []
+    context.close()

@@ -108,6 +108,7 @@ def test_a_crossed_outline_and_one_off_the_blocks_are_sites(folder, heap):
     run("report", folder, "--export", "kml")
     drawn = sites(folder).query("drawn")
     assert drawn.area_m2.tolist() == [72, 144] and drawn.block_id.isna().tolist() == [False, True]
+    assert layer(folder, "admin").confirmed_sites.sum() == 2
 
 
 def test_a_false_site_reopens_only_if_more_shows(map_town, folder, tmp_path):
@@ -199,7 +200,7 @@ def test_corrected_buildings_and_roads(map_town, quiet, heap, tmp_path):
         assert "rubble on 1 of 2 roads checked" in text
 
 
-def test_any_site_puts_a_quiet_block_on_the_review_list(map_town, folder, clean):
+def test_a_site_on_empty_ground_is_to_be_reviewed(folder, clean):
     empty = clean[clean.damage == "no_buildings"].iloc[0]
     draw(folder, "collapses", empty.geometry.representative_point().buffer(4))
     run("report", folder)

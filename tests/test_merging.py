@@ -5,6 +5,7 @@ import shutil
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import pyogrio
 import pytest
 import shapely
 from helpers import BUILDINGS, TOWN, draw, edit, layer, refusal, run, verified, verify
@@ -137,6 +138,27 @@ def test_graded_buildings_that_settle_no_block_are_kept(folder, clean, tmp_path)
     assert "survey.gpkg: 1 label kept but not used, in a block whose graded buildings" in said
     assert list(verified(folder)) == [graded.index[-1]]
     assert (layer(folder, "labels").subject == "building").sum() == len(whole) + 1
+
+
+def test_layers_exported_from_a_map_still_give_their_labels(folder, block, tmp_path):
+    for name in ("about", "tiles", "blocks"):
+        part = layer(folder, name).reset_index()
+        if name == "blocks":
+            part.loc[part.block_id == block.block_id, "verified"] = "severe"
+        pyogrio.write_dataframe(part, tmp_path / "exported.gpkg", layer=name)
+    run("report", folder, "--labels", tmp_path / "exported.gpkg")
+    assert verified(folder) == {block.block_id: "severe"}
+
+
+def test_a_correction_stands_though_its_clock_is_behind(folder, block):
+    verify(folder, {block.block_id: "slight"})
+    run("report", folder)
+    edit(
+        folder,
+        "UPDATE blocks SET verified = 'severe', edited_at = '1000' WHERE verified = 'slight'",
+    )
+    assert "conflict" not in run("report", folder)
+    assert verified(folder) == {block.block_id: "severe"}
 
 
 def test_a_bad_file_among_good_ones_changes_nothing(folder, sample, block, sheet):

@@ -1,7 +1,6 @@
 """The web map, the briefing and the exports, in a real browser with no network."""
 
 import csv
-import shutil
 
 import geopandas as gpd
 import pytest
@@ -13,11 +12,9 @@ from helpers import (
     files_holding,
     layer,
     read_image,
-    require,
     run,
     write_image,
 )
-from playwright.sync_api import sync_playwright
 
 NASTY = (
     "</script><script>window.ran=1</script><img src=x onerror=window.ran=1>"
@@ -55,38 +52,6 @@ def town(scheduler, tmp_path_factory):
     ]
     run("map", ORTHO, *layers, *extras, "--scheduler", scheduler, "-o", folder / "out")
     return folder / "out"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    require(chromium := shutil.which("chromium"), "chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        )
-
-
-@pytest.fixture
-def visit(browser):
-    """Open a page. No request may leave it, no error be logged, and no user's text run."""
-    context, trouble = browser.new_context(offline=True), []
-    page = context.new_page()
-    page.on(
-        "request",
-        lambda request: request.url.startswith(("data:", "file:")) or trouble.append(request.url),
-    )
-    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-    page.on("pageerror", trouble.append)
-
-    def open_page(path, width=1300):
-        page.set_viewport_size({"width": width, "height": 800})
-        page.goto(path.as_uri())
-        return page
-
-    yield open_page
-    assert page.evaluate("window.ran") is None
-    assert trouble == []
-    context.close()
 
 
 def test_clicks_open_the_evidence_with_names_as_text(visit, town):

@@ -13,6 +13,7 @@ from geodamage.classes import (
     NO_BUILDINGS,
     NOT_ASSESSED,
     POSSIBLE,
+    POSSIBLY_COLLAPSED,
     SLIGHT,
 )
 
@@ -31,8 +32,9 @@ def review(
         for some in (true_sites[~unsure], true_sites[unsure], sites[sites.review])
     )
     if buildings is not None:
-        fallen = (final_state(buildings) == COLLAPSED) & buildings.verified.notna()
-        collapse |= blocks.block_id.isin(buildings.block_id[fallen])
+        states = final_state(buildings)
+        collapse |= blocks.block_id.isin(buildings.block_id[states == COLLAPSED])
+        possible |= blocks.block_id.isin(buildings.block_id[states == POSSIBLY_COLLAPSED])
         disputed |= blocks.block_id.isin(buildings.block_id[buildings.review])
     graded, slight, unseen = (
         blocks.damage.isin(GRADES),

@@ -96,10 +96,13 @@ def unit_totals(
         return counts.iloc[row].groupby(units.index[unit]).sum().reindex(units.index, fill_value=0)
 
     places = blocks.representative_point()
-    site_places = sites.representative_point()
+    # A site counts where its block does. One on no block counts with the nearest.
     its_block = places.set_axis(blocks.block_id).reindex(sites.block_id).set_axis(sites.index)
+    stray = sites.geometry[its_block.isna()]
+    site, nearest = blocks.sindex.nearest(stray, return_all=False)
+    its_block[stray.index[site]] = places.to_numpy()[nearest]
     seen = block_counts(blocks).assign(seen_blocks=blocks.damage != NOT_ASSESSED)
-    sums = total(seen, places).join(total(site_counts(sites), its_block.fillna(site_places)))
+    sums = total(seen, places).join(total(site_counts(sites), its_block))
     area = units.area / 1e6
     figures = sums.round(4).assign(
         unit_km2=area.round(4),

@@ -157,9 +157,11 @@ def _replaced(claims: pd.DataFrame) -> pd.Series:
     labels = pd.MultiIndex.from_frame(claims[["feature", "label_id"]])
 
     def replaced_by(later: pd.Series) -> pd.Series:
-        last = claims.time.where(later).groupby(voice.ngroup()).transform("max")
-        typed_over = claims.loc[later, ["feature", "replaces"]].explode("replaces").dropna()
-        return (claims.time < last) | labels.isin(list(typed_over.itertuples(index=False)))
+        named = claims.loc[later, ["feature", "replaces"]].explode("replaces").dropna()
+        typed_over = labels.isin(list(named.itertuples(index=False)))
+        # What was typed over is the older, whatever the clocks say.
+        last = claims.time.where(later & ~typed_over).groupby(voice.ngroup()).transform("max")
+        return (claims.time < last) | typed_over
 
     return replaced_by(firm) | (replaced_by(~firm) & ~claims.sound)
 

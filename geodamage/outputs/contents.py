@@ -9,12 +9,23 @@ import geopandas as gpd
 import pandas as pd
 
 from geodamage.assess.damage_map import About, DamageMap
+from geodamage.errors import OutputError
 from geodamage.labels.edits import Editor, as_typed_labels, find_edits, removed_sites
 from geodamage.labels.log import digest
 from geodamage.labels.subjects import SITE, SUBJECTS
 from geodamage.outputs import format_1
-from geodamage.outputs.geopackage import layer_names, read_about, read_layer, reading
-from geodamage.outputs.record import History, recorded_history, recorded_results
+from geodamage.outputs.geopackage import LockedError, layer_names, read_about, read_layer, reading
+from geodamage.outputs.record import History, has_record, recorded_history, recorded_results
+
+
+def has_log(path: Path) -> bool:
+    """Say whether a file is a GeoPackage as `map` wrote it, and not just some of its layers."""
+    try:
+        return path.suffix == ".gpkg" and (read_about(path).format == 1 or has_record(path))
+    except LockedError:
+        raise
+    except OutputError:
+        return False
 
 
 def read_results(path: Path) -> DamageMap:

@@ -4,7 +4,7 @@ import json
 import sqlite3
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -73,15 +73,6 @@ def writing_layers(path: Path) -> Iterator[None]:
         raise OutputError(
             f"{path.parent}: cannot write the GeoPackage. Check that the disk has room."
         ) from error
-
-
-def is_damage_map(path: Path) -> bool:
-    """Say whether a file is a GeoPackage that `map` wrote."""
-    if path.suffix.lower() != ".gpkg" or not path.is_file():
-        return False
-    with suppress(OutputError):
-        return {ABOUT, "blocks", "tiles"} <= set(layer_names(path))
-    return False
 
 
 def read_about(path: Path) -> About:

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import geopandas as gpd
+import numpy as np
 import pandas as pd
+import shapely
 
 from geodamage.assess.accuracy import accuracy
 from geodamage.assess.damage_map import DamageMap
@@ -30,7 +32,7 @@ class Overview:
     unseen: gpd.GeoDataFrame
     totals: dict[str, float]
     states: dict[str, int]  # how many buildings are in each
-    unseen_m2: dict[str, float]  # by cause, the largest first
+    unseen_m2: dict[str, float]  # in the blocks, by cause, the largest first
     worst: gpd.GeoDataFrame  # by damaged area
     to_review: gpd.GeoDataFrame  # most urgent first
     accuracy: dict[str, Any] | None
@@ -59,11 +61,23 @@ def overview(damage_map: DamageMap) -> Overview:
         unseen=unseen,
         totals=totals,
         states={state: int((buildings.final == state).sum()) for state in palette.BUILDINGS},
-        unseen_m2=unseen.area.groupby(unseen.cause).sum().sort_values(ascending=False).to_dict(),
+        unseen_m2=_unseen_m2(unseen, blocks),
         worst=blocks[hit].sort_values("damaged_m2", ascending=False, kind="stable"),
         to_review=blocks[blocks.review].sort_values("review_rank"),
         accuracy=None if damage_map.reference is None else accuracy(damage_map.reference),
     )
+
+
+def _unseen_m2(unseen: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> dict[str, float]:
+    """The layer reaches a little beyond the user's own blocks, and that ground is not counted."""
+    if unseen.empty:
+        return {}
+    ground = blocks.geometry.iloc[np.unique(blocks.sindex.query(unseen.geometry)[1])].union_all()
+    shapely.prepare(ground)
+    crossing = ~shapely.contains(ground, unseen.geometry.to_numpy())
+    inside_m2 = unseen.area.mask(crossing, unseen[crossing].intersection(ground).area)
+    by_cause = inside_m2.groupby(unseen.cause).sum().sort_values(ascending=False)
+    return dict(by_cause[by_cause >= 1])
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:

@@ -32,6 +32,7 @@ class Mark(NamedTuple):
     edge: str
     label: str
     dashed: bool = False
+    size: float = 1  # of its dot
 
 
 # Nothing is green: under 50% damaged is not safe.
@@ -46,7 +47,7 @@ COLLAPSE = Swatch("#e600ff", "Collapse sites")
 SITES = {
     CONFIRMED: Mark(COLLAPSE.colour, "#000000", "Confirmed collapse site"),
     LIKELY: Mark(COLLAPSE.colour, "#ffffff", "Likely collapse site"),
-    POSSIBLE: Mark("#ffffff", COLLAPSE.colour, "Possible collapse site", dashed=True),
+    POSSIBLE: Mark("#ffffff", COLLAPSE.colour, "Possible collapse site", dashed=True, size=0.7),
 }
 BUILDINGS = {
     COLLAPSED: Swatch("#5b0a91", "Building collapsed", 0.7),

@@ -41,6 +41,13 @@ def write_record(path: Path, results: DamageMap, history: History) -> None:
             database.execute(f"INSERT INTO {TABLE} VALUES (?, ?)", (name, file.getvalue()))
 
 
+def has_record(path: Path) -> bool:
+    """Say whether a file has one. Exporting the layers to a new file leaves it behind."""
+    with reading(path), closing(sqlite3.connect(path)) as database:
+        query = "SELECT 1 FROM sqlite_master WHERE name = ?"
+        return database.execute(query, [TABLE]).fetchone() is not None
+
+
 def recorded_results(path: Path, about: About) -> DamageMap:
     """Return the map as the model made it."""
     with reading(path):

@@ -44,7 +44,7 @@ def unseen(summary: Overview) -> str:
     if not summary.unseen_m2:
         return ""
     unseen_m2 = sum(summary.unseen_m2.values())
-    share = percent(unseen_m2 / 1e6 / summary.totals["mapped_km2"])
+    share = percent(round(unseen_m2 / 1e6 / summary.totals["mapped_km2"], 6))
     causes = [f"{cause} ({area(m2)})" for cause, m2 in summary.unseen_m2.items()]
     return (
         f"{share} of the mapped ground was not seen: {', '.join(causes)}. "

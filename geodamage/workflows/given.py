@@ -20,8 +20,7 @@ from geodamage.layers.references import Wording
 from geodamage.layers.roles import Site
 from geodamage.layers.vectors import Source, source_name
 from geodamage.layers.wording import BUILDING_STATES, POSSIBLE
-from geodamage.outputs.contents import read_history, someone_else
-from geodamage.outputs.geopackage import is_damage_map
+from geodamage.outputs.contents import has_log, read_history, someone_else
 from geodamage.workflows.labelled import checked_grades, settled_blocks
 
 Sources = Source | Sequence[Source] | None
@@ -32,7 +31,7 @@ def read_given(sources: Sources, results: DamageMap, site: Site, wording: Wordin
     listed = [sources] if isinstance(sources, Source) else list(sources or ())
     logs = [
         _of_a_colleague(Path(source)).to_crs(site.crs)
-        if isinstance(source, str | Path) and not wording.column and is_damage_map(Path(source))
+        if isinstance(source, str | Path) and not wording.column and has_log(Path(source))
         else Log(_rows(source, results, site, wording), no_images(site.crs))
         for source in listed
     ]

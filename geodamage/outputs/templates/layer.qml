@@ -84,7 +84,7 @@
       <rule key="dot{{ loop.index }}" filter="{{ is_site(kind) }}">
         <settings>
           <text-style fieldName="'.'" isExpression="1" fontSize="2" textOpacity="0">
-            <background shapeDraw="1" shapeType="3" shapeSizeType="1" shapeSizeX="2" shapeSizeY="2" shapeSizeUnit="MM"
+            <background shapeDraw="1" shapeType="3" shapeSizeType="1" shapeSizeX="{{ 2.2 * mark.size }}" shapeSizeY="{{ 2.2 * mark.size }}" shapeSizeUnit="MM"
                         shapeFillColor="{{ rgba(mark.fill) }}" shapeBorderColor="{{ rgba(mark.edge) }}"
                         shapeBorderWidth="0.4" shapeBorderWidthUnit="MM" shapeOpacity="1"/>
           </text-style>

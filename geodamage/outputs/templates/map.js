@@ -4,7 +4,7 @@ addEventListener("DOMContentLoaded", () => {
   const data = {{ data|tojson }};
   const classes = {{ palette.CLASSES|tojson }}; // name: [colour, label, opacity]
   const rates = {{ palette.RATES|tojson }};
-  const siteMarks = {{ palette.SITES|tojson }}; // kind: [fill, edge, label, dashed]
+  const siteMarks = {{ palette.SITES|tojson }}; // kind: [fill, edge, label, dashed, size]
   const states = {{ palette.BUILDINGS|tojson }};
   const roadKinds = {{ palette.ROADS|tojson }};
   const collapseColour = {{ palette.COLLAPSE.colour|tojson }};
@@ -139,7 +139,7 @@ addEventListener("DOMContentLoaded", () => {
   const patches = drawAll(sites, L.polygon, (kind) =>
     ({ color: collapseColour, weight: kind === "confirmed" ? 3.5 : 2, dashArray: siteMarks[kind][3] ? "4 5" : null, fill: false }));
   const spots = L.featureGroup(sites.map(({ latitude, longitude, final }) =>
-    L.circleMarker([latitude, longitude], { ...over, fillColor: siteMarks[final][0], color: siteMarks[final][1], fillOpacity: 1 })));
+    L.circleMarker([latitude, longitude], { ...over, size: siteMarks[final][4], fillColor: siteMarks[final][0], color: siteMarks[final][1], fillOpacity: 1 })));
   const wrong = outlines(data.wrong, { color: wrongColour, weight: 4, dashArray: "2 7", fill: false });
   outlines(data.units, { color: "#fff", weight: 2, dashArray: "10 6", fill: false }).addTo(map);
   const closeUps = data.closeUps.map((picture) => new Picture(picture, "close"));
@@ -160,7 +160,8 @@ addEventListener("DOMContentLoaded", () => {
     if (JSON.stringify(view) !== drawn) {
       drawn = JSON.stringify(view);
       blocks.forEach((shape) => shape.setStyle(style(shape.block, view)));
-      spots.setStyle({ radius: view.far ? 1.8 : 4, weight: view.far ? 0.7 : 1.6 });
+      spots.eachLayer((spot) =>
+        spot.setStyle({ radius: spot.options.size * (view.far ? 2.4 : 4.5), weight: view.far ? 0.6 : 1.4 }));
       byId("class-legend").hidden = view.byRate;
       byId("rate-legend").hidden = !view.byRate;
     }
