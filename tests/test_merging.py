@@ -78,7 +78,7 @@ def test_an_author_replaces_only_their_own_label(folder, block, sheet):
     assert after("severe,Ayşe,2023-02-08T08:00Z") == ["moderate", False]  # an older file
     assert after("slight,Can,2023-02-10T08:00Z") == ["moderate", True]
     assert "moderate (Ayşe), slight (Can)" in layer(folder).review_reason[block.block_id]
-    assert after("slight,Ayşe,") == ["slight", False]
+    assert after("slight,Ayşe\t,") == ["slight", False]
     assert after("severe,Can,01/02/2023", "slight,Can,02/01/2023") == ["severe", True]
     assert layer(folder, "labels").time.notna().all()
 
@@ -87,6 +87,12 @@ def test_two_houses_of_a_block_do_not_correct_each_other(folder, block, sheet):
     x, y = block.longitude, block.latitude
     rows = f"{x},{y},severe,Can,2023-02-09T08:00", f"{x + 1e-4},{y},slight,Can,2023-02-09T08:05"
     assert "1 conflict" in run("report", folder, *sheet("lon,lat,damage,author,time", *rows))
+    assert verified(folder) == {block.block_id: "severe"}
+
+
+def test_rows_that_name_no_author_do_not_correct_each_other(folder, block, sheet):
+    rows = f"{block.block_id},severe,2023-02-08", f"{block.block_id},slight,2023-02-09"
+    assert "1 conflict" in run("report", folder, *sheet("block_id,damage,time", *rows))
     assert verified(folder) == {block.block_id: "severe"}
 
 

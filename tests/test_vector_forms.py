@@ -19,7 +19,7 @@ roads, districts = gpd.read_file(ROADS), gpd.read_file(DISTRICTS)
 def blocks_of(**layers):
     return survey(
         Request([ORTHO], **{"roads": ROADS, "admin": DISTRICTS} | layers)
-    ).blocks.set_index("block_id")
+    ).layout.blocks.set_index("block_id")
 
 
 def assert_same(blocks, clean):
@@ -220,4 +220,4 @@ def test_geoparquet_in_many_batches(tmp_path, clean, monkeypatch, encoding):
 def test_of_openstreetmaps_areas_only_buildings_are_footprints():
     areas = gpd.read_file(BUILDINGS).assign(building="yes", natural=None)
     areas = with_rows(areas, districts.geometry, landuse=["residential", "grass"])
-    assert len(survey(Request([ORTHO], footprints=areas)).footprints) == len(areas) - 2
+    assert len(survey(Request([ORTHO], footprints=areas)).layout.footprints) == len(areas) - 2

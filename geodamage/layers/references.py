@@ -103,7 +103,8 @@ def _positions(shapes: gpd.GeoSeries, site: Site) -> pd.DataFrame:
 
 def _column(layer: gpd.GeoDataFrame, pattern: str) -> pd.Series:
     name = find_column(layer, pattern)
-    texts = layer[name].astype("str").str.strip() if name else pd.Series("", layer.index, "str")
+    texts = layer[name].astype("str") if name else pd.Series("", layer.index, "str")
+    texts = texts.str.replace(r"[\x00-\x20]+", " ", regex=True).str.strip()  # one printable line
     return texts.where(texts != "")
 
 

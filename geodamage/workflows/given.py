@@ -66,7 +66,8 @@ def _rows(source: Source, results: DamageMap, site: Site, wording: Wording) -> g
         subject=pd.Series(BLOCK.name, grades.index).mask(of_one_building, BUILDING.name),
         purpose=pd.Series(CORRECTION, grades.index).mask(surveyed, SURVEY),
         verified=grades.meaning.where(surveyed, grades.meaning.replace(AS_A_WHOLE)),
-        time=_times(grades.time),
+        # Rows that name no author may be by several people, so they too correct no other.
+        time=_times(grades.time.where(grades.author.notna())),
     )
     totals = counted.assign(subject=BLOCK.name, purpose=CORRECTION, verified=counted.reference)
     rows = pd.concat([rows, totals], ignore_index=True)
