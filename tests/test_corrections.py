@@ -21,6 +21,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rasterio.transform import Affine
 
+from geodamage.assess.sites import site_ids
 from geodamage.labels.site_ids import lasting_ids, no_sites, registered
 
 
@@ -133,7 +134,7 @@ def test_a_false_site_reopens_only_if_more_shows(map_town, folder, tmp_path):
 
 
 def test_sites_keep_their_ids_and_a_confirmed_one_its_place(map_town, folder, tmp_path):
-    mapped = sites(folder).query("certainty == 'likely'")
+    mapped = sites(folder)
     eastern = mapped.longitude.idxmax()
     mark(folder, eastern, "confirmed")
     pixels, place = read_image()
@@ -141,7 +142,10 @@ def test_sites_keep_their_ids_and_a_confirmed_one_its_place(map_town, folder, tm
     map_town(write_image(tmp_path / "west.tif", pixels[..., :672], **place))
     found = sites(folder)
     large = mapped[(mapped.bounds.maxx < 500_400) & (mapped.area_m2 > 800)]
-    assert len(large) and found.geometry[large.index].intersects(large.geometry).all()
+    known = found[found.index.isin(mapped.index)]  # two that grow together keep one of their ids
+    assert known.intersects(mapped.geometry[known.index].buffer(4)).all()
+    assert len(large) and large.intersects(known.union_all()).all()
+    assert (site_ids(known.geometry) != known.index).any()  # afresh, they would be named otherwise
     assert found.geometry[eastern].equals(mapped.geometry[eastern])
     again = sites(map_town(*TOWN))
     assert again.geometry[mapped.index].equals(mapped.geometry)
