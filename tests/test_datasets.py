@@ -22,6 +22,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from geodamage.imagery.reader import read_pixels
+from geodamage.imagery.scenes import open_imagery
 from geodamage.training.data.splitting import split_by_ground
 from geodamage.workflows import Request, build_dataset
 
@@ -38,6 +40,7 @@ def test_samples_inherit_their_blocks_class_and_carry_its_mask(dataset):
     graded = samples[samples["class"] != "background"]
     assert graded["class"].tolist() == classes_at(gpd.read_file(REFERENCE), graded).tolist()
     assert set(samples.labelled_by[samples["class"] == "background"]) == {"model"}
+    imagery = open_imagery([ORTHO])
     for sample in graded[
         graded.west.between(500_080, 500_600) & graded.north.between(3_899_750, 3_900_064)
     ].itertuples():
@@ -45,7 +48,9 @@ def test_samples_inherit_their_blocks_class_and_carry_its_mask(dataset):
         column, row = map(round, ~place["transform"] * (sample.west, sample.north))
         source = np.moveaxis(pixels[:, row : row + 224, column : column + 224], 0, -1)
         ground = (source != 242).any(-1)  # the drawn cloud's core is flat, and reads as a gap
-        assert np.array_equal(image[..., :3][ground], source[ground])
+        bounds = sample.west, sample.north - 112, sample.west + 112, sample.north
+        assert np.array_equal(image[..., :3], read_pixels(imagery, bounds).rgb)  # as map levels it
+        assert np.corrcoef(image[..., 1][ground], source[..., 1][ground])[0, 1] > 0.95
         assert (image[..., 3] > 0).sum() / 4 == pytest.approx(sample.geometry.area, rel=0.02)
     assert Image.open(dataset / "contact_sheet.jpg").width > 1000
 

@@ -8,7 +8,7 @@ from geodamage.classes import SEVERE, SLIGHT, TILE_CLASSES
 from geodamage.cli import options
 
 
-@click.command("dataset", short_help="Build a training set from labelled blocks.")
+@click.command("dataset", short_help="Build a training set from labelled blocks or buildings.")
 @options.images
 @options.layer(
     "--labels",
@@ -33,8 +33,12 @@ from geodamage.cli import options
 @options.wording
 @options.declared("workers", "scheduler")
 def command(labels: str, balance: bool, seed: int, **arguments: Any) -> None:
-    """Cut 224 x 224 samples that inherit their block's class, split by ground."""
+    """Cut 224 x 224 samples that inherit their block's class, split by ground.
+
+    Graded footprints or points also give windows that teach the cover map, and need no roads.
+    """
     from geodamage.outputs import terminal
+    from geodamage.training.data.cover_windows import list_windows
     from geodamage.training.data.splitting import SPLITS
     from geodamage.workflows import Request, build_dataset
 
@@ -42,9 +46,14 @@ def command(labels: str, balance: bool, seed: int, **arguments: Any) -> None:
         samples = build_dataset(Request(**arguments), labels, balance, seed, progress)
     counts = samples.groupby(["class", "split"]).size().unstack(fill_value=0)
     counts["from blocks"] = samples.groupby("class").block_id.nunique()
-    counts = counts.reindex(TILE_CLASSES, fill_value=0)[[*SPLITS, "from blocks"]]
-    terminal.show_table(["Class", *counts.columns], counts.itertuples())
-    if not counts.loc[[SLIGHT, SEVERE]].all(axis=None):
+    counts = counts.reindex(TILE_CLASSES, columns=[*SPLITS, "from blocks"], fill_value=0)
+    if len(samples):
+        terminal.show_table(["Class", *counts.columns], counts.itertuples())
+    windows = {split: len(list_windows([arguments["output"]], split)) for split in SPLITS}
+    if any(windows.values()):
+        listed = ", ".join(f"{count} {split}" for split, count in windows.items())
+        terminal.say(f"Windows that teach the cover map, with train --init cct: {listed}.")
+    elif not counts.loc[[SLIGHT, SEVERE]].all(axis=None):
         terminal.say(
             "A split lacks slight or severe samples. Label more such blocks, far apart and on "
             "ground that the image shows."

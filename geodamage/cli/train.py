@@ -42,6 +42,8 @@ def command(
 ) -> None:
     """Train on folders from `geodamage dataset`, or on any folder of class folders.
 
+    With --init cct, a dataset of graded buildings teaches the cover map too.
+
     If it is killed, the same command goes on from the last finished epoch.
     """
     from geodamage.outputs import terminal

@@ -21,7 +21,7 @@ def with_learned(card: Card, blocks: gpd.GeoDataFrame) -> Card:
     ground = shapely.union_all([earlier, *outlines], grid_size=10**-DECIMALS)
     return replace(
         card,
-        learned_blocks=sorted({*card.learned_blocks, *blocks.block_id}),
+        learned_blocks=sorted({*card.learned_blocks, *blocks.block_id.dropna()}),
         learned_ground=shapely.to_wkt(ground.simplify(10**-DECIMALS), DECIMALS),
     )
 

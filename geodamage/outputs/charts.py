@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from geodamage.classes import BACKGROUND
 from geodamage.outputs import palette
 from geodamage.outputs.rendering import render
+from geodamage.outputs.sentences import COVER_FIGURES
 
 Array = NDArray[Any]
 plain_text = rc_context({"text.parse_math": False})  # a class may be named $x$
@@ -22,15 +23,16 @@ def _png(figure: Figure) -> bytes:
     return picture.getvalue()
 
 
+def training_report(name: str, found: Mapping[str, Any], chart: bytes | None) -> str:
+    """Return the page of a model's figures. The chart is of its classes, if they were trained."""
+    return render("training.html", name=name, found=found, chart=chart, cover_figures=COVER_FIGURES)
+
+
 @plain_text
-def training_report(
-    name: str,
-    classes: Sequence[str],
-    history: Sequence[Mapping[str, float]],
-    found: Mapping[str, Any],
-    confidence: Array,
-    right: Array,
-) -> str:
+def training_chart(
+    history: Sequence[Mapping[str, float]], confidence: Array, right: Array
+) -> bytes:
+    """Draw the curves of loss and accuracy, and the reliability diagram."""
     figure = Figure((11, 3.4), layout="constrained")
     loss, accuracy, reliability = figure.subplots(1, 3)
     epochs = np.arange(len(history)) + 1
@@ -52,14 +54,7 @@ def training_report(
         ylabel="Share right",
         ylim=(0, 1.1),
     )
-    return render(
-        "training.html",
-        name=name,
-        classes=classes,
-        found=found,
-        epochs=len(history),
-        chart=_png(figure),
-    )
+    return _png(figure)
 
 
 @plain_text

@@ -8,6 +8,14 @@ from geodamage.classes import RUBBLE_ON_ROAD
 from geodamage.outputs.overview import Overview
 from geodamage.outputs.rendering import area, counted, number, percent
 
+COVER_FIGURES = {
+    "rubble_found": "Labelled rubble found",
+    "false_rubble": "Standing taken for rubble",
+    "rubble_kept": "Unlabelled rubble kept",
+    "cloud_unseen": "Drawn cloud left unseen",
+    "loss": "Loss",
+}
+
 
 def sites(summary: Overview) -> str:
     """Count the sites. One can be part of a house or a whole quarter, so they are no buildings."""

@@ -17,6 +17,7 @@ from geodamage.labels.subjects import SUBJECTS
 from geodamage.outputs import palette, sentences
 from geodamage.outputs.overview import overview, records
 from geodamage.outputs.rendering import counted, number, percent
+from geodamage.outputs.sentences import COVER_FIGURES
 
 
 def say(text: object = "") -> None:
@@ -166,6 +167,27 @@ def show_accuracy(found: Mapping[str, Any]) -> None:
 
 
 def show_training(found: Mapping[str, Any], folder: Path) -> None:
+    """Print a trained model's figures: those of its cover map, its classes, or both."""
+    if "cover" in found:
+        _show_cover(found["cover"])
+    if "classes" in found:
+        _show_classes(found)
+    else:
+        say("No block classes were trained on, as that takes slight and severe samples.")
+    say(f"The model and report.html are in {folder}.")
+
+
+def _show_cover(cover: Mapping[str, Any]) -> None:
+    rows = [
+        (title, number(cover["before"][name], 3), number(cover["after"][name], 3))
+        for name, title in COVER_FIGURES.items()
+    ]
+    show_table([f"Cover map, on {cover['windows']} test windows", "Before", "After"], rows)
+    refused = cover["refused"]
+    say(f"The old cover map is kept, as {refused}." if refused else "The new cover map is kept.")
+
+
+def _show_classes(found: Mapping[str, Any]) -> None:
     columns = (found[name] for name in ("classes", "precision", "recall", "f1", "support"))
     rows = [
         (name, *(number(value, 2) for value in scores), count)
@@ -184,7 +206,6 @@ def show_training(found: Mapping[str, Any], folder: Path) -> None:
     )
     if found["rates_denied"]:
         say("Many samples labelled slight look like rubble, so rates will not raise its classes.")
-    say(f"The model and report.html are in {folder}.")
 
 
 def show_comparison(rows: Sequence[Mapping[str, Any]]) -> None:

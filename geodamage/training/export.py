@@ -75,7 +75,7 @@ def export(network: Network, card: Card, samples: Sequence[Sample]) -> Model:
     """Package the network. The samples set the ranges of its int8 activations."""
     network = network.eval().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     if isinstance(network, CrossConvTransformer) and network.stem:
-        _round_weights(network.stem)
+        round_weights(network.stem)
     state = {
         name: value for name, value in network.state_dict().items() if not name.startswith("head.")
     }
@@ -85,7 +85,7 @@ def export(network: Network, card: Card, samples: Sequence[Sample]) -> Model:
 
 
 @torch.no_grad()
-def _round_weights(trunk: nn.Module) -> None:
+def round_weights(trunk: nn.Module) -> None:
     """Put the weights on the grid of int8, so that torch and ONNX run the same network.
 
     Their rounding, and not that of the activations, is most of the difference between the two.

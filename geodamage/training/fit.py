@@ -20,9 +20,11 @@ from geodamage.models.networks.base import Network
 from geodamage.training.checkpoint import History, resume, save
 from geodamage.training.data.batch import Batch, Batches
 from geodamage.training.data.sample import Sampler
+from geodamage.training.data.scenes import Cells
 from geodamage.training.schedule import Schedule
 
 LARGEST_WEIGHT = 1000
+MISS_COST = 2  # of rubble that is missed, against rubble that is false
 DRAWING_PROCESSES = 8  # beside a GPU, which would else wait for its batches
 
 
@@ -49,18 +51,38 @@ def losses(
         logits = network.head(encoding.vectors).float()
     weight = batch.classes.sum().clamp(min=1)
     found = {"loss": -(batch.classes * logits.log_softmax(-1)).sum() / weight}
-    if batch.cover is not None and batch.features is not None:
+    cover, distilled = encoding.cover, {}
+    if batch.features is not None:
         guesses = projector(encoding.tokens.float().permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-        cover, features = guesses[:, : len(COVER)], guesses[:, len(COVER) :]
         # A network that draws no cover map still learns fastest from one, through its tokens.
-        cover = _on_grid(cover if encoding.cover is None else encoding.cover.float(), batch.cover)
-        found["cover_loss"] = 3 * -(batch.cover * cover.log_softmax(-1)).sum(-1).mean()
-        found["rubble_loss"] = 3 * _rubble_loss(cover, batch.cover)
-        features = F.normalize(_on_grid(features, batch.features), dim=-1)
+        cover = guesses[:, : len(COVER)] if cover is None else cover
+        features = F.normalize(_on_grid(guesses[:, len(COVER) :], batch.features), dim=-1)
         unlike = batch.features.norm(dim=-1) - (features * batch.features).sum(-1)
-        found["teacher_loss"] = distillation * unlike.mean()
+        distilled["teacher_loss"] = distillation * unlike.mean()
+    if batch.cover is not None:
+        found |= cover_losses(_on_grid(cover.float(), batch.cover), batch.cover)
     hits = batch.classes.gather(-1, logits.argmax(-1, keepdim=True))
-    return found | {"accuracy": hits.sum() / weight}
+    return found | distilled | {"accuracy": hits.sum() / weight}
+
+
+def cover_losses(logits: Tensor, target: Tensor) -> dict[str, Tensor]:
+    """Return the losses of (n, rows, columns, 4) logits."""
+    return {
+        "cover_loss": 3 * -(target * logits.log_softmax(-1)).sum(-1).mean(),
+        "rubble_loss": 3 * _rubble_loss(logits, target),
+    }
+
+
+def resting_target(cover: Cells) -> Cells:
+    """Return the target, of the same weight, whose losses are least at this very cover.
+
+    The losses favour rubble. A model taught its own answer would see more of it with every
+    training, and its calibration would no longer hold.
+    """
+    target = cover.copy()
+    target[..., RUBBLE] *= 2 / (1 + MISS_COST)
+    scale = cover.sum(-1, keepdims=True) / np.maximum(target.sum(-1, keepdims=True), 1e-9)
+    return np.asarray(target * scale, np.float32)
 
 
 def _rubble_loss(logits: Tensor, target: Tensor) -> Tensor:
@@ -69,7 +91,7 @@ def _rubble_loss(logits: Tensor, target: Tensor) -> Tensor:
     others = [index for index in range(len(COVER)) if index != RUBBLE]
     missed = target[..., RUBBLE] * logs[..., RUBBLE]
     false = target[..., others].sum(-1) * logs[..., others].logsumexp(-1)
-    return -(2 * missed + false).mean()
+    return -(MISS_COST * missed + false).mean()
 
 
 def _on_grid(maps: Tensor, target: Tensor) -> Tensor:

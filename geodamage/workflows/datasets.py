@@ -1,4 +1,4 @@
-"""`dataset`: training samples from imagery and labelled blocks."""
+"""`dataset`: training samples from imagery and labelled blocks or buildings."""
 
 import json
 from dataclasses import replace
@@ -22,13 +22,15 @@ from geodamage.models.folder import load_model
 from geodamage.options import DATASET_STRIDE
 from geodamage.outputs.contact_sheet import contact_sheet
 from geodamage.outputs.folder import writing
-from geodamage.training.data.class_folders import DESCRIPTION, FORMAT
-from geodamage.training.data.splitting import SPLITS
-from geodamage.training.data.tile_samples import choose_samples, write_samples
-from geodamage.workflows.labelled import read_class_labels
+from geodamage.training.data.class_folders import COVER_FOLDER, DESCRIPTION, FORMAT
+from geodamage.training.data.cover_windows import choose_windows, write_windows
+from geodamage.training.data.grounds import FALLEN
+from geodamage.training.data.splitting import SPLITS, split_together
+from geodamage.training.data.tile_samples import choose_samples, filed, no_samples, write_samples
+from geodamage.workflows.dataset_labels import read_dataset_labels
 from geodamage.workflows.mapping import Progress, encode_survey, silent
 from geodamage.workflows.request import Request
-from geodamage.workflows.survey import survey
+from geodamage.workflows.survey import Survey, survey
 
 MANIFEST = "manifest.gpkg"
 BACKGROUND_REACH_M = 500  # empty ground is sought this near the labels
@@ -41,10 +43,10 @@ def build_dataset(
     seed: int = 0,
     progress: Progress = silent,
 ) -> gpd.GeoDataFrame:
-    """Write class folders, a contact sheet and a manifest, which is also returned."""
+    """Write class folders, cover windows, a contact sheet and a manifest. Return the samples."""
     if request.stride is None:
         request = replace(request, stride=DATASET_STRIDE)
-    folder, model = request.folder, load_model()
+    folder = request.folder
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise OutputError(
             f"{folder}: is not empty, and a dataset is never written over. Choose another -o."
@@ -52,30 +54,52 @@ def build_dataset(
     check_path(folder.resolve())
     town = survey(request)
     wording = Wording(request.label_column, request.words)
-    given = read_class_labels(labels, town.site, town.layout.blocks, wording)
-    blocks = _with_empty_ground(given, town.layout.blocks)
-    town = replace(town, layout=replace(town.layout, blocks=blocks, area=blocks.union_all()))
+    given, buildings = read_dataset_labels(labels, town, wording)
+    windows = choose_windows(buildings, request.settings.stride)
 
     with writing(folder):
         folder.resolve().parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder.resolve().parent, prefix=".partial-") as scratch:
             store, new = ChunkStore(Path(scratch, "chunks")), Path(scratch, "dataset")
-            # The default model's cover map says where the building area is.
-            keys = encode_survey(town, model, request, store, progress).keys
-            tiles = assess(map(store.load, keys), town.layout, model, request.settings).tiles
-            chosen = choose_samples(tiles, blocks, balance, seed)
-            samples = write_samples(chosen, town.imagery, new, progress)
-            if set(samples.split) != set(SPLITS) or not samples["class"].isin(GRADES).any():
-                raise InputError(
-                    f"{source_name(labels)}: its {len(given)} labelled blocks give too little "
-                    "ground to split in three. Label 20 or more built-up blocks, spread over the "
-                    "image."
-                )
-            _describe(samples, new, request.names | {"labels": source_name(labels)})
+            samples = no_samples(town.site.crs)
+            if given is not None:
+                samples = _block_samples(given, town, request, store, seed, progress)
+            samples, windows = split_together(samples, windows, seed)
+            samples = write_samples(filed(samples, balance), town.imagery, new, progress)
+            windows = write_windows(windows, buildings, town.imagery, new, progress)
+            _check_enough(samples, windows, source_name(labels))
+            _describe(samples, windows, new, request.names | {"labels": source_name(labels)})
             if folder.exists():
                 folder.rmdir()
             new.rename(folder)
     return samples
+
+
+def _block_samples(
+    given: gpd.GeoDataFrame,
+    town: Survey,
+    request: Request,
+    store: ChunkStore,
+    seed: int,
+    progress: Progress,
+) -> gpd.GeoDataFrame:
+    """Return the tiles that stand for the given blocks, and some of empty ground."""
+    blocks, model = _with_empty_ground(given, town.layout.blocks), load_model()
+    town = replace(town, layout=replace(town.layout, blocks=blocks, area=blocks.union_all()))
+    # The default model's cover map says where the building area is.
+    keys = encode_survey(town, model, request, store, progress).keys
+    tiles = assess(map(store.load, keys), town.layout, model, request.settings).tiles
+    return choose_samples(tiles, blocks, seed)
+
+
+def _check_enough(samples: gpd.GeoDataFrame, windows: gpd.GeoDataFrame, name: str) -> None:
+    teaches_classes = set(samples.split) == set(SPLITS) and samples["class"].isin(GRADES).any()
+    teaches_cover = set(windows.split[windows["class"] == FALLEN]) == set(SPLITS)
+    if not (teaches_classes or teaches_cover):
+        raise InputError(
+            f"{name}: its labels give too little ground to split in three. Label 20 or more "
+            "built-up blocks or collapsed buildings, spread over the image."
+        )
 
 
 def _with_empty_ground(given: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
@@ -88,17 +112,21 @@ def _with_empty_ground(given: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd
     )
 
 
-def _describe(samples: gpd.GeoDataFrame, folder: Path, inputs: dict[str, str]) -> None:
+def _describe(
+    samples: gpd.GeoDataFrame, cover: gpd.GeoDataFrame, folder: Path, inputs: dict[str, str]
+) -> None:
     west, north = samples.west.to_numpy(), samples.north.to_numpy()
     windows = samples.set_geometry(
         shapely.box(west, north - WINDOW_M, west + WINDOW_M, north), crs=samples.crs
     )
-    for name, layer in {"samples": samples, "windows": windows}.items():
+    for name, layer in {"samples": samples, "windows": windows, COVER_FOLDER: cover}.items():
         layer.to_file(folder / MANIFEST, layer=name, dataset_options={"VERSION": "1.2"})
     by_class = {
         name: [folder / file for file in samples.file[samples["class"] == name]]
         for name in TILE_CLASSES
     }
+    if len(cover):
+        by_class[COVER_FOLDER] = [folder / file for file in cover.file]
     contact_sheet(by_class).save(folder / "contact_sheet.jpg", quality=88)
     (folder / DESCRIPTION).write_text(
         json.dumps({"format": FORMAT, "geodamage": __version__, "inputs": inputs}, indent=2)

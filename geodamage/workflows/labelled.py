@@ -62,14 +62,6 @@ def _grades_houses(classes: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> bool:
     return bool(((distinct.geometry >= FEWEST_GRADED) & (distinct.meaning > 1)).any())
 
 
-def read_class_labels(
-    source: Source, site: Site, blocks: gpd.GeoDataFrame, wording: Wording
-) -> gpd.GeoDataFrame:
-    """Return polygons whose class is sure enough to learn from."""
-    grades = checked_grades(source, "--labels", site, blocks, wording)
-    return settled_blocks(source_name(source), grades, site, blocks)
-
-
 def settled_blocks(
     name: str, grades: gpd.GeoDataFrame, site: Site, blocks: gpd.GeoDataFrame
 ) -> gpd.GeoDataFrame:

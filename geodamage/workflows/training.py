@@ -1,4 +1,4 @@
-"""`train`: a model folder and its report, from class folders."""
+"""`train`: a model folder and its report, from class folders and cover windows."""
 
 import json
 from dataclasses import asdict, replace
@@ -16,18 +16,23 @@ from geodamage.errors import InputError, OutputError
 from geodamage.labels.learned import with_learned
 from geodamage.models.card import Card
 from geodamage.models.encoder import onnx_encoder
-from geodamage.models.folder import CARD, DEFAULT, Model, load_model, save_model
+from geodamage.models.folder import CARD, DEFAULT, Model, cover_of, load_model, save_model
 from geodamage.models.head import Floats
 from geodamage.models.networks import build_network, full_settings
 from geodamage.models.networks.base import HeadLayers, Network
 from geodamage.models.networks.loading import load_network
-from geodamage.outputs.charts import training_report
+from geodamage.outputs.charts import training_chart, training_report
 from geodamage.outputs.folder import writing
 from geodamage.toml_file import Located, ModelName, Paths, Table
 from geodamage.training.checkpoint import History, checkpoint_for
 from geodamage.training.classifier import Images, metrics, split_images, train_classifier
-from geodamage.training.data.class_folders import is_ours, read_datasets
+from geodamage.training.cover_scores import harm, score_cover
+from geodamage.training.cover_tuning import tune_cover
+from geodamage.training.data.class_folders import COVER_FOLDER, is_ours, list_images, read_datasets
+from geodamage.training.data.cover_targets import draw_sample, read_window
+from geodamage.training.data.cover_windows import list_windows
 from geodamage.training.data.paper_augment import Augmentation
+from geodamage.training.data.splitting import SPLITS
 from geodamage.training.export import RANGE_SAMPLES, export
 from geodamage.training.pretrained import load_pretrained
 from geodamage.training.rate_floor import rates_hold
@@ -64,6 +69,15 @@ class Splits(NamedTuple):
     test: Images
 
 
+class Trained(NamedTuple):
+    """A model, with what its report shows."""
+
+    model: Model
+    figures: dict[str, Any]
+    histories: dict[str, History]
+    chart: bytes | None = None
+
+
 def train(job: Training, progress: Progress = silent) -> dict[str, Any]:
     """Train, or go on after a kill. Writes the model and its report; returns test figures."""
     folder = Path(job.output)
@@ -72,38 +86,111 @@ def train(job: Training, progress: Progress = silent) -> dict[str, Any]:
             f"{folder}: already holds a model, which is never written over. Choose another -o."
         )
     first = load_model(job.init) if job.init else None
-    classes, splits = _splits(job)
-    torch.manual_seed(job.fit.seed)
-    network, card = _continued(job, first, classes) if first else _fresh(job, classes, splits.train)
-    schedule = replace(job.fit, frozen=job.fit.frozen + (COVER_PATH if card.cover else ()))
-    checkpoint = _checkpoint(job, card, first, splits)
-    for dataset in map(Path, job.datasets):
-        if is_ours(dataset) and (dataset / MANIFEST).exists():
-            card = with_learned(card, _taught_by(dataset))
-    # Slight samples alone would choose the epoch that sees least damage.
-    telling = {classes[label] for label in splits.validation.labels} - {BACKGROUND}
-    judge = Images([], [], len(classes)) if telling == {SLIGHT} else splits.validation
     with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        history = train_classifier(
-            network, splits.train, judge, schedule, job.augment, checkpoint, progress
-        )
-        model = export(network, card, splits.train.spread(RANGE_SAMPLES))
-        if first and card.cover:
-            model = with_trunk_of(model, first)
-        found = _report(model, first, splits, history, folder)
-        training = {
-            "datasets": [Path(dataset).resolve().name for dataset in job.datasets],
-            "images": len(splits.train.paths),
-            "fit": asdict(schedule),
-        }
-        floor = rates_hold(model, splits.train)
-        found["rates_denied"] = set(GRADES) <= set(classes) and not floor
-        card = replace(card, rate_floor=floor, training=card.training | training, accuracy=found)
-        save_model(replace(model, card=card), folder)
+        if first and _teaches_cover(job, first):
+            trained = _train_cover_and_classes(job, first, progress)
+        else:
+            trained = _train_classes(job, *_splits(job), first, first, progress)
+        found = trained.figures
+        page = training_report(job.name, found, trained.chart)
+        (folder / "report.html").write_text(page, "utf-8")
+        (folder / "metrics.json").write_text(json.dumps(found | trained.histories, indent=2))
+        save_model(replace(trained.model, card=replace(trained.model.card, accuracy=found)), folder)
         for stale in folder.glob("checkpoint-*.safetensors"):
             stale.unlink()
     return found
+
+
+def _teaches_cover(job: Training, first: Model) -> bool:
+    """Say whether there are windows to teach a cover map, and the model will keep its own."""
+    classes = set(list_images(job.datasets, job.fit.seed)["class"])
+    on_our_scale = first.card.classes == list(TILE_CLASSES) and classes <= set(TILE_CLASSES)
+    has_windows = all(list_windows(job.datasets, split) for split in ("train", "test"))
+    return bool(first.card.cover) and on_our_scale and has_windows
+
+
+def _train_cover_and_classes(job: Training, first: Model, progress: Progress) -> Trained:
+    """Teach the cover map. Then, with it frozen, teach any classes that the blocks settle."""
+    images = list_images(job.datasets, job.fit.seed)
+    training = images.split == "train"
+    if not {SLIGHT, SEVERE} <= set(images["class"][training]) or training.all():
+        return _train_cover(job, first, progress)
+    classes, splits = _splits(job)  # first, so that a bad image is refused before any training
+    cover = _train_cover(job, first, progress)
+    frozen = job.model_copy(update={"unfreeze": False})
+    start = replace(cover.model, card=replace(cover.model.card, name=first.card.name))
+    graded = _train_classes(frozen, classes, splits, start, first, progress)
+    return graded._replace(
+        figures=cover.figures | graded.figures, histories=cover.histories | graded.histories
+    )
+
+
+def _train_cover(job: Training, first: Model, progress: Progress) -> Trained:
+    """Fine-tune the cover map, and keep the old one unless the new does better on test windows."""
+    torch.manual_seed(job.fit.seed)
+    network, card = _continued(job, first, first.card.classes)
+    calibration, encode = cover_of(first), onnx_encoder(first, torch.get_num_threads())
+    learned = _with_learned(card, job, COVER_FOLDER)
+    windows, validation, test = (
+        [read_window(path, encode, calibration) for path in list_windows(job.datasets, split)]
+        for split in SPLITS
+    )
+    schedule = replace(job.fit, frozen=job.fit.frozen + (() if job.unfreeze else ("stem",)))
+    checkpoint = _checkpoint(job, card, first, list_windows(job.datasets))
+    Path(job.output).mkdir(parents=True, exist_ok=True)
+    history = tune_cover(network, windows, validation, schedule, job.augment, checkpoint, progress)
+
+    # The int8 trunk reaches into layers that were trained, so its ranges are set afresh.
+    rng = np.random.default_rng(job.fit.seed)
+    samples = [draw_sample(windows, job.augment, rng) for _ in range(RANGE_SAMPLES)]
+    model = export(network, learned, samples)
+    before = score_cover(test, encode, calibration)
+    after = score_cover(test, onnx_encoder(model, torch.get_num_threads()), calibration)
+    if refused := harm(before, after):
+        model = replace(first, card=replace(card, confidence=first.card.confidence))
+    training = card.training | _provenance(job, schedule)
+    model = replace(model, card=replace(model.card, cover=calibration, training=training))
+    cover = {"windows": len(test), "epochs": len(history), "refused": refused}
+    cover_figures = cover | {"before": asdict(before), "after": asdict(after)}
+    found = {"started_from": first.card.name, "cover": cover_figures}
+    return Trained(model, found, {"cover_history": history})
+
+
+def _train_classes(
+    job: Training,
+    classes: list[str],
+    splits: Splits,
+    start: Model | None,
+    rival: Model | None,
+    progress: Progress,
+) -> Trained:
+    """Train on class folders, from a model or afresh, and score the result beside a rival."""
+    torch.manual_seed(job.fit.seed)
+    network, card = _continued(job, start, classes) if start else _fresh(job, classes, splits.train)
+    schedule = replace(job.fit, frozen=job.fit.frozen + (COVER_PATH if card.cover else ()))
+    checkpoint = _checkpoint(job, card, start, [path for part in splits for path in part.paths])
+    card = _with_learned(card, job, "samples")
+    # Slight samples alone would choose the epoch that sees least damage.
+    telling = {classes[label] for label in splits.validation.labels} - {BACKGROUND}
+    judge = Images([], [], len(classes)) if telling == {SLIGHT} else splits.validation
+    Path(job.output).mkdir(parents=True, exist_ok=True)
+    history = train_classifier(
+        network, splits.train, judge, schedule, job.augment, checkpoint, progress
+    )
+    model = export(network, card, splits.train.spread(RANGE_SAMPLES))
+    if start and card.cover:
+        model = with_trunk_of(model, start)
+    found, chart = _class_figures(model, rival, splits, history)
+    floor = rates_hold(model, splits.train)
+    found["rates_denied"] = set(GRADES) <= set(classes) and not floor
+    training = card.training | _provenance(job, schedule) | {"images": len(splits.train.paths)}
+    card = replace(card, rate_floor=floor, training=training)
+    return Trained(replace(model, card=card), found, {"history": history}, chart)
+
+
+def _provenance(job: Training, schedule: Schedule) -> dict[str, Any]:
+    names = [Path(dataset).resolve().name for dataset in job.datasets]
+    return {"datasets": names, "fit": asdict(schedule)}
 
 
 def _splits(job: Training) -> tuple[list[str], Splits]:
@@ -129,18 +216,29 @@ def _splits(job: Training) -> tuple[list[str], Splits]:
     return classes, splits
 
 
-def _taught_by(dataset: Path) -> gpd.GeoDataFrame:
-    """Return the tiles whose labels shape a model. Validation does too, by choosing its epoch."""
+def _with_learned(card: Card, job: Training, layer: str) -> Card:
+    """Add the ground of one layer of the datasets' manifests to what a model has learned from."""
+    for dataset in map(Path, job.datasets):
+        holds = layer != COVER_FOLDER or list_windows([dataset])
+        if is_ours(dataset) and (dataset / MANIFEST).exists() and holds:
+            card = with_learned(card, _taught_by(dataset, layer))
+    return card
+
+
+def _taught_by(dataset: Path, layer: str) -> gpd.GeoDataFrame:
+    """Return the ground whose labels shape a model. Validation does too, by choosing its epoch."""
     try:
-        samples = gpd.read_file(dataset / MANIFEST, layer="samples")
+        samples = gpd.read_file(dataset / MANIFEST, layer=layer)
     except (DataSourceError, DataLayerError) as error:
         raise InputError(
             f"{dataset / MANIFEST}: is damaged, so the ground that the model learns from cannot be "
             "kept out of its accuracy. Copy the dataset again."
         ) from error
     # By where each file is now, as users delete samples and move them to other classes and splits.
-    used = {path.name for path in dataset.glob("*/*/*") if path.parts[-3] != "test"}
-    present = samples.file.map(lambda file: Path(file).name in used)
+    pattern = f"{COVER_FOLDER}/{{}}/*" if layer == COVER_FOLDER else "{}/*/*"
+    splits = ("train", "validation")
+    used = {path.name for split in splits for path in dataset.glob(pattern.format(split))}
+    present = samples.file.map(lambda file: Path(file).name).isin(used)
     return samples[present & (samples.labelled_by == "labels")]
 
 
@@ -178,29 +276,26 @@ def _continued(job: Training, first: Model, classes: list[str]) -> tuple[Network
     )
 
 
-def _checkpoint(job: Training, card: Card, first: Model | None, splits: Splits) -> Path:
-    files = [(path.resolve(), path.stat().st_mtime_ns) for part in splits for path in part.paths]
+def _checkpoint(job: Training, card: Card, first: Model | None, paths: list[Path]) -> Path:
+    files = [(path.resolve(), path.stat().st_mtime_ns) for path in paths]
     asked = job.model_dump(exclude={"datasets", "output"})
     return checkpoint_for(job.output, asked, card, first and first.digest, files)
 
 
-def _report(
-    model: Model, first: Model | None, splits: Splits, history: History, folder: Path
-) -> dict[str, Any]:
-    """Score the exported model, as `map` will run it, and write the report."""
+def _class_figures(
+    model: Model, first: Model | None, splits: Splits, history: History
+) -> tuple[dict[str, Any], bytes]:
+    """Score the exported model, as `map` will run it, and draw its chart."""
     card, scored = model.card, "test" if splits.test.paths else "validation"
     images: Images = getattr(splits, scored)
     chances = _chances(model, images)
     found = metrics(chances, images.labels)
-    found |= {"split": scored, "classes": card.classes}
+    found |= {"split": scored, "classes": card.classes, "epochs": len(history)}
     found["started_from"] = card.training["started_from"]
     if first and first.card.classes == card.classes:
         found["accuracy_before"] = metrics(_chances(first, images), images.labels)["accuracy"]
     right = chances.argmax(1) == images.labels
-    page = training_report(card.name, card.classes, history, found, chances.max(1), right)
-    (folder / "report.html").write_text(page, "utf-8")
-    (folder / "metrics.json").write_text(json.dumps(found | {"history": history}, indent=2))
-    return found
+    return found, training_chart(history, chances.max(1), right)
 
 
 def _chances(model: Model, images: Images) -> Floats:

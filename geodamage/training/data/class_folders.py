@@ -26,7 +26,8 @@ from geodamage.layers.wording import fold, meanings
 from geodamage.training.data.sample import Sample
 from geodamage.training.data.splitting import SPLITS
 
-FORMAT, DESCRIPTION = 1, "dataset.json"
+FORMAT, DESCRIPTION = 2, "dataset.json"
+COVER_FOLDER = "cover"  # of our own datasets, from format 2
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
 SPLIT_NAMES = {"train": "train(ing)?", "validation": "val(id(ation)?)?|dev", "test": "test(ing)?"}
 BITS_PER_SAMPLE = 258  # a TIFF tag
@@ -34,8 +35,13 @@ BITS_PER_SAMPLE = 258  # a TIFF tag
 
 def read_datasets(folders: Sequence[str | Path], seed: int = 0) -> tuple[pd.DataFrame, list[str]]:
     """Return each image's `path`, `class` and `split`, and the classes in order."""
-    images = pd.concat([_list_images(Path(folder), seed) for folder in folders], ignore_index=True)
+    images = list_images(folders, seed)
     names = set(images["class"])
+    if not names:
+        raise InputError(
+            f"{folders[0]}: grades single buildings and no blocks, so it can only teach a cover "
+            "map. Give it to `train` with --init cct."
+        )
     if len(names) < 2:
         raise InputError(
             f"{folders[0]}: holds one class, {min(names)}. Training needs at least two."
@@ -46,6 +52,11 @@ def read_datasets(folders: Sequence[str | Path], seed: int = 0) -> tuple[pd.Data
     return images, [name for name in TILE_CLASSES if name in names] + sorted(
         names - set(TILE_CLASSES)
     )
+
+
+def list_images(folders: Sequence[str | Path], seed: int = 0) -> pd.DataFrame:
+    """Return the images in class folders. A dataset of cover windows may have none."""
+    return pd.concat([_list_images(Path(folder), seed) for folder in folders], ignore_index=True)
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -61,7 +72,7 @@ def is_ours(folder: Path) -> bool:
         version = description["geodamage"] and description["format"]
     except (OSError, ValueError, KeyError, TypeError):
         return False
-    if version != FORMAT:
+    if version not in range(1, FORMAT + 1):
         raise InputError(f"{folder}: made by a later version of geodamage. Upgrade to use it.")
     return True
 
@@ -89,6 +100,9 @@ def _list_images(folder: Path, seed: int) -> pd.DataFrame:
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder. Check the path.")
     ours, named = is_ours(folder), {path: _split_named(path.name) for path in _subfolders(folder)}
+    has_cover = ours and folder / COVER_FOLDER in named
+    if has_cover:
+        del named[folder / COVER_FOLDER]
     splits = {path: split for path, split in named.items() if split}
     for path in named.keys() - splits.keys() if splits else []:
         if _pictures(path):
@@ -98,11 +112,11 @@ def _list_images(folder: Path, seed: int) -> pd.DataFrame:
             )
     groups = {
         group: (_class_named(group.name), split, _pictures(group))
-        for parent, split in (splits or {folder: "train"}).items()
+        for parent, split in (splits if splits or has_cover else {folder: "train"}).items()
         for group in _subfolders(parent)
     }
     rows = [(path, name, split) for name, split, paths in groups.values() for path in paths]
-    if not rows:
+    if not rows and not has_cover:
         raise InputError(
             f"{folder}: holds no class folders with images. Make one with `geodamage dataset`."
         )

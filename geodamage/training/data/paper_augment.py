@@ -1,5 +1,6 @@
 """The two papers' augmentations, for images in class folders."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -28,6 +29,11 @@ class Augmentation:
     def __call__(
         self, window: Image.Image, mask: Image.Image, rng: Generator
     ) -> tuple[Image.Image, Image.Image]:
+        window, mask = self.moved([window, mask], rng)
+        return self.recoloured(window, rng), mask
+
+    def moved(self, images: Sequence[Image.Image], rng: Generator) -> list[Image.Image]:
+        """Flip and turn a window and its masks or targets, all alike."""
         moves = {
             Image.Transpose.FLIP_LEFT_RIGHT: self.flip_horizontal,
             Image.Transpose.FLIP_TOP_BOTTOM: self.flip_vertical,
@@ -35,9 +41,12 @@ class Augmentation:
         }
         for move, chance in moves.items():
             if rng.random() < chance:
-                window, mask = window.transpose(move), mask.transpose(move)
+                images = [image.transpose(move) for image in images]
         angle = rng.uniform(-self.rotation, self.rotation)
-        window, mask = (image.rotate(angle, Image.Resampling.BILINEAR) for image in (window, mask))
+        return [image.rotate(angle, Image.Resampling.BILINEAR) for image in images]
+
+    def recoloured(self, window: Image.Image, rng: Generator) -> Image.Image:
+        """Change a window's tones, and add noise."""
         window = ImageEnhance.Brightness(window).enhance(1 + rng.uniform(-1, 1) * self.brightness)
         window = ImageEnhance.Contrast(window).enhance(1 + rng.uniform(-1, 1) * self.contrast)
         window = ImageEnhance.Color(window).enhance(1 + rng.uniform(-1, 1) * self.saturation)
@@ -52,4 +61,4 @@ class Augmentation:
         if self.salt_and_pepper and rng.random() < 0.5:
             hit = rng.random(pixels.shape[:2]) < rng.uniform(0, self.salt_and_pepper)
             pixels[hit] = 255 * rng.integers(2, size=(hit.sum(), 1))
-        return Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8)), mask
+        return Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8))

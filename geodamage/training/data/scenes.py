@@ -69,7 +69,7 @@ def _read_scene(ground: Ground, path: Path) -> LabelledScene:
     west, south, east, north = np.r_[np.floor(corners[:2]), np.ceil(corners[2:])] * CELL_M
     bounds = west, south, max(east, west + WINDOW_M), max(north, south + WINDOW_M)
     pixels = read_pixels(imagery, bounds)
-    usable = (cell_means(pixels.valid) > 0.7) & (_burn(inside, bounds) > 0.5)
+    usable = (cell_means(pixels.valid) > 0.7) & (burn_cells(inside, bounds) > 0.5)
     cloud = np.zeros(usable.shape, np.float32)
     if ground.cloudy:
         (unlevelled,) = read_mosaics(imagery.scenes, imagery.crs, [bounds])
@@ -86,18 +86,25 @@ def _labelled(
     buildings: gpd.GeoDataFrame,
     bounds: Bounds,
 ) -> LabelledScene:
-    radius_m, spread_m = REACHES[ground.survey]
-    outlines, stands = buildings.buffer(radius_m), buildings.state == STANDING
-    standing = _burn(outlines[stands], bounds)
-    destroyed = _burn(outlines[buildings.state == FALLEN], bounds)
-    doubtful = _burn(buildings[~stands].buffer(spread_m), bounds)
+    standing, destroyed, doubtful = burn_buildings(buildings, ground.survey, bounds)
     marked = np.zeros((*usable.shape, 3), np.float32)
     if ground.marks:
         marks = pd.read_csv(ground.marks)
         centres = gpd.GeoSeries.from_xy(marks.longitude, marks.latitude, crs=4326)
         circles = centres.to_crs(buildings.crs).buffer(marks.radius_m)
-        marked = np.dstack([_burn(circles[marks.cover == name], bounds) for name in COVER[:3]])
+        marked = np.dstack([burn_cells(circles[marks.cover == name], bounds) for name in COVER[:3]])
     return LabelledScene(ground, rgb, usable, cloud, standing, destroyed, doubtful, marked)
+
+
+def burn_buildings(
+    buildings: gpd.GeoDataFrame, survey: str, bounds: Bounds
+) -> tuple[Cells, Cells, Cells]:
+    """Return the share of each cell that stands, that is destroyed, and that is near damage."""
+    radius_m, spread_m = REACHES[survey]
+    outlines, stands = buildings.buffer(radius_m), buildings.state == STANDING
+    standing = burn_cells(outlines[stands], bounds)
+    destroyed = burn_cells(outlines[buildings.state == FALLEN], bounds)
+    return standing, destroyed, burn_cells(buildings[~stands].buffer(spread_m), bounds)
 
 
 def _gaps_smoothed(pixels: Pixels) -> NDArray[np.uint8]:
@@ -118,7 +125,8 @@ def cell_means(pixels: NDArray[np.generic]) -> Cells:
     return means
 
 
-def _burn(shapes: gpd.GeoSeries, bounds: Bounds) -> Cells:
+def burn_cells(shapes: gpd.GeoSeries, bounds: Bounds) -> Cells:
+    """Return the share of each cell that the shapes cover."""
     size, transform = shape_of(bounds), from_origin(bounds[0], bounds[3], PIXEL_M, PIXEL_M)
     if shapes.empty:
         return np.zeros((size[0] // CELL_PX, size[1] // CELL_PX), np.float32)

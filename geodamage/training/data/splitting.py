@@ -30,6 +30,20 @@ def split_by_ground(samples: pd.DataFrame, seed: int) -> pd.Series:
     return max((_deal(layout, seed) for layout in moved), key=fullness)
 
 
+def split_together(
+    samples: pd.DataFrame, windows: pd.DataFrame, seed: int
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Split samples and cover windows alike, and return those of each that have a `split`."""
+    unbound = windows.assign(block_id=windows.index.astype("str"))  # a window is of no one block
+    columns = ["west", "north", "block_id", "class"]
+    both = pd.concat([samples[columns], unbound[columns]], ignore_index=True)
+    split = (split_by_ground(both, seed) if len(both) else both["class"]).astype("str").array
+    return (
+        samples.assign(split=split[: len(samples)]).dropna(subset="split"),
+        windows.assign(split=split[len(samples) :]).dropna(subset="split"),
+    )
+
+
 def _deal(samples: pd.DataFrame, seed: int) -> pd.Series:
     """Deal out square zones whole, each to the split that most lacks its classes."""
 

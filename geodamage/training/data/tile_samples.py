@@ -14,16 +14,15 @@ from rasterio.transform import from_origin
 from geodamage.classes import BACKGROUND, GRADES, NO_BUILDINGS, PIXEL_M, WINDOW_M
 from geodamage.errors import InputError
 from geodamage.imagery.reader import Imagery, read_pixels
-from geodamage.training.data.splitting import split_by_ground
 
 # A tile stands for its block only if it holds this share of it, or this much ground.
 FAIR_SHARE, FAIR_M2 = 0.4, 3000
 
 
 def choose_samples(
-    tiles: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame, balance: bool, seed: int
+    tiles: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame, seed: int
 ) -> gpd.GeoDataFrame:
-    """Return graded tiles as samples with a class and a split. Blocks may have a `reference`."""
+    """Return graded tiles as samples with a class. Blocks may have a `reference`."""
     block = (
         blocks.assign(area_m2=blocks.area)
         .set_index("block_id")
@@ -52,10 +51,18 @@ def choose_samples(
 
     # Empty ground is plentiful, and gets no more samples than the average grade.
     by_model = samples.labelled_by == "model"
-    samples = samples[~by_model | (by_model.cumsum() <= (~by_model).sum() / len(GRADES))]
-    if samples.empty:
-        return samples.assign(split="")
-    samples = samples.assign(split=split_by_ground(samples, seed)).dropna(subset="split")
+    return samples[~by_model | (by_model.cumsum() <= (~by_model).sum() / len(GRADES))]
+
+
+def no_samples(crs: str) -> gpd.GeoDataFrame:
+    """Return the samples of a dataset that grades no block."""
+    texts = {name: pd.array([], "str") for name in ("block_id", "labelled_by", "class")}
+    numbers = {name: np.zeros(0) for name in ("building_share", "west", "north")}
+    return gpd.GeoDataFrame(texts | numbers, geometry=[], crs=crs)
+
+
+def filed(samples: gpd.GeoDataFrame, balance: bool) -> gpd.GeoDataFrame:
+    """Give each sample that has a split its `file`. To balance, drop some of the larger classes."""
     if balance:
         train = samples[samples.split == "train"].groupby("class")
         samples = samples.drop(train.cumcount().loc[lambda rank: rank >= train.size().min()].index)

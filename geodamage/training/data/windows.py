@@ -35,7 +35,7 @@ class WindowSampler:
         if rng.random() < 0.4:
             cut = cut.under(self._town(rng), half_plane(rng, WINDOW_CELLS))
         rgb, cover = veil(cut.rgb, cut.cover, rng)
-        masks = _random_tiles(cover, self.shared, rng)
+        masks = random_tiles(cover, self.shared, rng)
         features = cut.features * (cover[..., :UNSEEN].sum(-1, keepdims=True) > 0)
         classes = tile_classes(masks, cover)
         if not self.shared:
@@ -57,7 +57,7 @@ class WindowSampler:
         return cut._replace(rgb=relight(cut.rgb, cut.cover, rng))
 
 
-def _random_tiles(cover: Cells, shared: bool, rng: Generator) -> Floats:
+def random_tiles(cover: Cells, shared: bool, rng: Generator) -> Floats:
     """Cut the window as streets might. Tiles that hold rubble are favoured, as they are rare."""
     sides = np.array([half_plane(rng, WINDOW_CELLS) for _ in range(5)])
     tiles = []

@@ -1,0 +1,77 @@
+"""`dataset --labels`: the blocks that a file grades, and its single buildings."""
+
+from pathlib import Path
+
+import geopandas as gpd
+import pandas as pd
+
+from geodamage.classes import COLLAPSED, CONFIRMED, FALSE, STANDING
+from geodamage.errors import InputError
+from geodamage.labels.subjects import BLOCK, BUILDING, SITE
+from geodamage.layers import wording
+from geodamage.layers.references import Wording
+from geodamage.layers.vectors import Source, source_name
+from geodamage.outputs.contents import has_log
+from geodamage.training.data import grounds
+from geodamage.training.data.cover_windows import NOT_RUBBLE
+from geodamage.workflows.labelled import checked_grades, settled_blocks
+from geodamage.workflows.survey import Survey
+
+FEWEST_FALLEN = 10  # with fewer, too few are held out to show that rubble is still found
+STATES = {
+    **dict.fromkeys([wording.DESTROYED, COLLAPSED, CONFIRMED], grounds.FALLEN),
+    **dict.fromkeys([wording.INTACT, STANDING], grounds.STANDING),
+    wording.DAMAGED: grounds.DAMAGED,
+    FALSE: NOT_RUBBLE,
+}
+
+
+def read_dataset_labels(
+    source: Source, town: Survey, words: Wording
+) -> tuple[gpd.GeoDataFrame | None, gpd.GeoDataFrame]:
+    """Return blocks with their `reference`, if any are settled, and buildings with their `state`.
+
+    The buildings are empty where too few have fallen to teach a cover map.
+    """
+    site, blocks = town.site, town.layout.blocks
+    if isinstance(source, str | Path) and not words.column and has_log(Path(source)):
+        said = _verified(Path(source), site.crs)
+        singles = said[said.layer != BLOCK.layer]
+        if len(singles) and len(singles) == len(said):
+            grades = None
+        else:
+            grades = checked_grades(source, "--labels", site, blocks, words)
+    else:
+        grades = checked_grades(source, "--labels", site, blocks, words)
+        singles = grades[~grades.whole]
+    singles = singles[singles.meaning.isin(STATES) & singles.intersects(site.area)]
+    buildings = singles[["geometry"]].assign(state=singles.meaning.map(STATES))
+
+    fallen = int((buildings.state == grounds.FALLEN).sum())
+    too_few = f"teach a cover map, which takes {FEWEST_FALLEN} collapses on the image, not {fallen}"
+    name, settled = source_name(source), None
+    try:
+        if grades is not None:
+            settled = settled_blocks(name, grades, site, blocks)
+    except InputError as error:
+        if buildings.empty:
+            raise
+        if fallen < FEWEST_FALLEN:
+            raise InputError(f"{error} Nor can it {too_few}.") from error
+    if fallen >= FEWEST_FALLEN:
+        return settled, buildings
+    if settled is None:
+        raise InputError(f"{name}: has no verified block, nor can it {too_few}. Verify more.")
+    return settled, buildings.iloc[:0]
+
+
+def _verified(path: Path, crs: str) -> gpd.GeoDataFrame:
+    """Return a map's verified blocks, buildings and sites, with their `layer` and `meaning`."""
+    present, found = set(gpd.list_layers(path).name), []
+    for subject in (BLOCK, BUILDING, SITE):
+        if subject.layer in present:
+            layer = gpd.read_file(path, layer=subject.layer).to_crs(crs)
+            typed = layer.get("verified", pd.Series(index=layer.index, dtype="str"))
+            meaning = subject.understood(typed)
+            found.append(layer[["geometry"]].assign(layer=subject.layer, meaning=meaning))
+    return pd.concat(found, ignore_index=True).dropna(subset=["meaning", "geometry"])
