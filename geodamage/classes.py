@@ -16,6 +16,10 @@ CONFIRMED, FALSE = "confirmed", "false"  # what an analyst can say of one
 RUBBLE_ON_ROAD, NO_RUBBLE_SEEN = "rubble", "no_rubble_seen"
 COLLAPSED, POSSIBLY_COLLAPSED, STANDING = "collapsed", "possibly_collapsed", "standing"
 
+# What became of a block, and of a site, since the last map.
+WORSE, MILDER, NEWLY_SEEN, NO_LONGER_SEEN = "worse", "milder", "newly_seen", "no_longer_seen"
+NEW, VANISHED = "new", "vanished"
+
 # Why ground was not seen.
 OUTSIDE, NO_DATA, UNREADABLE = "outside the image", "no data", "unreadable"
 CLOUD, SHADOW, BLURRED = "cloud or haze", "shadow", "too blurred"

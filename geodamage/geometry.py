@@ -80,6 +80,22 @@ def cell_outlines(
     return outlines, np.array([label for _, label in found], int)
 
 
+def diced(shapes: Shapes, side_m: float) -> tuple[Shapes, NDArray[np.int64]]:
+    """Cut polygons along a grid, which makes overlays on them quick. Returns their owners too."""
+    parts, owners = shapely.get_parts(shapes, return_index=True)
+    squares = {
+        square
+        for west, south, east, north in (
+            shapely.bounds(parts[~shapely.is_empty(parts)]) // side_m
+        ).astype(int)
+        for square in product(range(west, east + 1), range(south, north + 1))
+    }
+    x, y = np.array(sorted(squares)).reshape(-1, 2).T * side_m
+    grid = shapely.box(x, y, x + side_m, y + side_m)
+    part, square = shapely.STRtree(grid).query(parts)
+    return multipolygons(shapely.intersection(parts[part], grid[square])), owners[part]
+
+
 def strokes(shapes: Shapes) -> tuple[Shapes, NDArray[np.int64]]:
     """Return the lines that draw some polygons or lines, and the shape that each is of."""
     outlines = np.where(shapely.get_dimensions(shapes) == 2, shapely.boundary(shapes), shapes)

@@ -25,6 +25,7 @@ Bbox: TypeAlias = tuple[float, float, float, float] | None
 Bands: TypeAlias = tuple[int, int, int] | None
 Words: TypeAlias = Mapping[str, str]
 Date: TypeAlias = Annotated[str | None, "a date, or words for one"]
+Dates: TypeAlias = Annotated[str | Sequence[str] | None, "one, or one for each image"]
 Count: TypeAlias = Annotated[int | None, "at least 1"]
 Rules: TypeAlias = Literal["default", "paper"]
 Export: TypeAlias = Literal["geojson", "kml"]
@@ -39,6 +40,11 @@ def option(default: Any, help: str, metavar: str | None = None, flags: Sequence[
     """Declare an option. Its flag is its name with dashes, unless flags are given."""
     wording = {"default": default, "help": help, "metavar": metavar, "flags": flags}
     return field(default_factory=lambda: copy(default), metadata=wording)
+
+
+def listed(dates: Dates) -> list[str]:
+    """Return dates as a list, however many were given."""
+    return [dates] if isinstance(dates, str) else list(dates or ())
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,9 @@ class Options:
     reference: Layer = option(
         None, "Graded blocks, buildings or points to measure accuracy against."
     )
-    before: Images = option((), "An earlier image, for a swipe in the web map.")
+    before: Images = option(
+        (), "An image from before the earthquake, to find the roofs that are gone."
+    )
     output: Folder = option(None, "[default: <ortho name>_damage]", flags=("-o", "--output"))
     model: NameOrFolder = option(
         DEFAULT_MODEL, "cct, ms-slca-vit, or a folder from train or refit."
@@ -90,7 +98,10 @@ class Options:
     scheduler: str | None = option(
         None, "Use this Dask cluster instead of starting one.", "ADDRESS"
     )
-    acquired: Date = option(None, "When the image was taken. Printed on every output.")
+    acquired: Dates = option(
+        None, "When the image was taken, if its file does not say. Repeat for each image."
+    )
+    event_date: Date = option(None, "The day of the earthquake. No image from before it grades.")
     credit: str | None = option(None, "Whose image it is. Printed on every output.", "TEXT")
     export: Exports = option(
         (), "Also write blocks and collapses for field teams. Repeat for both."

@@ -17,12 +17,15 @@ from geodamage.assess.assessment import assess
 from geodamage.assess.blocks import named_blocks, street_blocks
 from geodamage.assess.settings import Settings
 from geodamage.assess.street_network import noded
+from geodamage.cover.cover_map import read_cover
 from geodamage.cover.encoding import encode_chunk
 from geodamage.cover.layout import Layout
 from geodamage.cover.store import ChunkStore
+from geodamage.cover.views import clarity, clearest
 from geodamage.cover.windows import chunks
 from geodamage.geometry import cell_shares
 from geodamage.imagery.reader import Pixels
+from geodamage.labels.subjects import BLOCK
 from geodamage.models.card import CoverCalibration
 from geodamage.models.encoder import Encoded
 from geodamage.models.folder import load_model
@@ -235,6 +238,93 @@ def test_a_roundabout_is_graded_only_if_it_is_built_over():
     ring = [TOWN.centroid.buffer(32).exterior]
     assert between(ring, [(box(104, 104, 120, 120), RUBBLE)])[0].damage == "no_buildings"
     assert between(ring, [(TOWN.centroid.buffer(26), RUBBLE)])[0].damage == "severe"
+
+
+def compared(layout, painted, before):
+    """Assess an image beside an earlier one."""
+    pairs = zip(encoded(layout, painted), encoded(layout, before), strict=True)
+    return assess((replace(a, before=b.cover) for a, b in pairs), layout, MODEL, Settings())
+
+
+def houses(seed=0, east=0, north=0):
+    """An uneven quarter, so that only one offset fits it. It lies within one chunk."""
+    rng = np.random.default_rng(seed)
+    corners = [
+        np.array([x + east, y + north]) + rng.integers(0, 3, 2) * 4
+        for x in (12, 44, 76)
+        for y in (12, 44, 76)
+    ]
+    return [box(*corner, *(corner + 16)) for corner in corners]
+
+
+@pytest.mark.parametrize("offset", [(0, 0), (8, -8), (-12, 4)])
+def test_a_roof_that_is_gone_is_a_site_however_the_images_lie(offset):
+    razed, *standing = houses()
+    layout = laid_out(squares(112), footprints=gpd.GeoDataFrame(geometry=houses(), crs=CRS))
+    before = [(house, ROOF) for house in houses(0, *offset)]
+    found = compared(layout, [(house, ROOF) for house in standing], before)
+    (site,) = found.collapses.itertuples()
+    assert (site.certainty, site.before) == ("possible", "roofs") and site.geometry.equals(razed)
+    assert found.buildings.state.tolist() == ["collapsed", *["standing"] * 8]
+    assert found.blocks.damage_rate.max() == pytest.approx(1 / 9, abs=1e-3)
+
+
+def test_a_razed_block_is_severe_and_one_whose_roofs_are_hidden_is_not_assessed():
+    razed, hidden, lone = box(20, 20, 60, 60), box(140, 20, 180, 60), box(140, 140, 152, 152)
+    after = [(hidden.buffer(8, join_style="mitre"), CLOUD), (box(144, 140, 156, 152), ROOF)]
+    layout = laid_out(squares(112))
+    found = compared(layout, after, [(house, ROOF) for house in (razed, hidden, lone)])
+    classes = [found.blocks.damage[found.blocks.contains(s)].item() for s in (razed, hidden)]
+    assert classes == ["severe", "not_assessed"] and len(found.collapses) == 1
+    assert (assessed(layout, after).blocks.damage == "no_buildings").sum() == 3
+
+
+def test_old_rubble_makes_a_site_possible_and_never_drops_it():
+    quarry, heap, hidden = box(20, 20, 60, 60), box(140, 20, 160, 40), box(20, 140, 32, 152)
+    before = [(box(24, 16, 64, 56), RUBBLE), (heap, ROOF), (box(0, 112, 112, 224), CLOUD)]
+    found = compared(laid_out([TOWN]), [(s, RUBBLE) for s in (quarry, heap, hidden)], before)
+    sites = found.collapses.sort_values("area_m2")
+    assert sites.certainty.tolist() == ["likely", "likely", "possible"]
+    assert sites.before.iloc[-1] == "rubble" and found.blocks.damage_rate.item() == 1
+
+
+@given(seeds)
+@settings(max_examples=4, phases=[Phase.generate])
+def test_nothing_in_an_earlier_image_lowers_a_rate_or_a_class_or_loses_a_site(seed):
+    rng, layout = np.random.default_rng(seed), laid_out(squares(56))
+    after = heaps(rng)
+    before = heaps(rng) + [(shape, ROOF) for shape, _ in heaps(rng)] + after[:4]
+    alone, both = assessed(layout, after), compared(layout, after, before)
+    assert (both.blocks.damage_rate.fillna(0) >= alone.blocks.damage_rate.fillna(0)).all()
+    assert (BLOCK.rank(both.blocks.damage) >= BLOCK.rank(alone.blocks.damage)).all()
+    assert alone.collapses.intersects(both.collapses.union_all()).all()
+    assert both.blocks.lost_m2.sum() > 0
+
+
+def test_a_later_view_is_taken_for_cloud_its_fringe_and_its_shadow_but_never_over_rubble():
+    layout, calibration = laid_out([TOWN]), CoverCalibration(fringe_cells=2)
+    cloud, heap = box(20, 20, 60, 60), box(60, 20, 68, 28)
+    painted = [(TOWN, ROOF), (cloud, CLOUD), (heap, RUBBLE)]
+    first, second = (next(encoded(layout, shapes)) for shapes in (painted, [(TOWN, ROOF)]))
+    shade, woods = box(0, 80, 40, 112), box(72, 72, 112, 112)
+
+    def cells(shape):
+        return (
+            cell_shares(np.array([shape]), first.cover.west, first.cover.north, 224)
+            .toarray()
+            .reshape(224, 224)
+            > 0
+        )
+
+    def lit(view, dark):
+        brightness = np.where(cells(dark), 60, 170).astype("uint8")
+        return clarity(replace(view.cover, brightness=brightness), calibration)
+
+    taken = lit(second, woods).betters(lit(first, shade | woods), calibration)
+    assert np.array_equal(taken, cells((box(12, 12, 68, 68) - heap) | shade))
+    joined = clearest([first, second], taken.astype(int), calibration)
+    cover = read_cover(joined.cover, calibration)
+    assert cover.seen.sum() == 28**2 and cover.rubble.sum() == 4 and len(joined.tiles.masks) == 1
 
 
 def test_the_store_keeps_faint_rubble_and_the_cells_features(tmp_path):

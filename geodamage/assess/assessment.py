@@ -13,6 +13,7 @@ import pandas as pd
 import shapely
 
 from geodamage.assess.buildings import grade_buildings, measure_footprints
+from geodamage.assess.earlier import compare_with_earlier, with_lost_roofs
 from geodamage.assess.settings import Settings
 from geodamage.assess.sites import find_sites, rubble_pieces
 from geodamage.assess.street_ground import without_buildings
@@ -81,13 +82,14 @@ def measure(
     tables, vectors, under, rubble, hidden, squares = [], [], [], [], [], []
     for chunk in chunks:
         cover = read_cover(chunk.cover, calibration)
-        laid = measure_footprints(outlines, chunk, cover)
+        earlier = compare_with_earlier(cover, chunk.before, calibration)
+        laid = measure_footprints(outlines, chunk, with_lost_roofs(cover, earlier))
         under.append(laid.under)
-        rubble.append(rubble_pieces(chunk, cover, calibration))
+        rubble.append(rubble_pieces(chunk, cover, calibration, earlier))
         hidden.append(unseen_pieces(chunk, cover, layout.image, calibration))
         squares.append(own_square(chunk.cover.west, chunk.cover.north, chunk.stride))
         if len(chunk.tiles.vectors):
-            tables.append(measure_tiles(chunk, cover, laid.cells, calibration))
+            tables.append(measure_tiles(chunk, cover, earlier, laid.cells, calibration))
             vectors.append(chunk.tiles.vectors)
 
     tiles = gpd.GeoDataFrame(pd.concat(tables, ignore_index=True), crs=blocks.crs)

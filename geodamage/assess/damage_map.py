@@ -11,6 +11,7 @@ FORMAT = 2
 BLOCK_COLUMNS = [
     *("block_id", "damage", "verified", "unconfirmed", "damage_rate", "confidence", "review"),
     *("review_reason", "review_rank", "collapses", "building_m2", "damaged_m2", "seen_share"),
+    *("image", "acquired", "lost_m2", "change", "damage_before"),
     *("buildings", "damaged_buildings", "possibly_collapsed_buildings", "unseen_buildings"),
     *("streets", "unit", "latitude", "longitude", "votes_slight", "votes_moderate", "votes_severe"),
     *("entropy", "kept_tiles", "extra_tiles", "raised_by_rate"),
@@ -33,7 +34,14 @@ class About:
     rubble_scale: float
     reused_chunks: int = 0
     unreadable_m2: float = 0.0
-    acquired: str | None = None
+    views: list[str] = field(default_factory=list)  # the chunks that others were joined from
+    images: int = 1  # how many were named
+    dates: list[str] = field(default_factory=list)  # as the user gave them
+    acquired: str | None = None  # in words, for the whole map
+    event_date: str | None = None
+    predating: str | None = None  # the names of the images that were too early to grade
+    issue: int = 1  # counts the folder's maps of different imagery
+    last_issue: str | None = None  # its images and their dates, in words
     credit: str | None = None
     learned_blocks: list[str] = field(default_factory=list)
     # Ours. Any other column or layer was added by the analyst.
@@ -50,8 +58,9 @@ class About:
     @property
     def provenance(self) -> str:
         """The line that every output carries."""
+        issue = f"Issue {self.issue}" if self.issue > 1 else None
         date = f"Image taken {self.acquired}" if self.acquired else "image date unknown"
-        return " · ".join(filter(None, [date, self.credit]))
+        return " · ".join(filter(None, [issue, date, self.credit]))
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,8 @@ class DamageMap:
     buildings: gpd.GeoDataFrame | None = None
     reference: gpd.GeoDataFrame | None = None
     unseen: gpd.GeoDataFrame | None = None
+    vanished_sites: gpd.GeoDataFrame | None = None  # from the second issue on
+    scenes: gpd.GeoDataFrame | None = None  # in the results alone; see `assess.scenes`
 
     @property
     def layers(self) -> dict[str, gpd.GeoDataFrame]:

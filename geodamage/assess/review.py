@@ -2,6 +2,7 @@
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 
 from geodamage.assess.sites import count_sites
 from geodamage.assess.totals import final_state, site_kind
@@ -19,11 +20,15 @@ from geodamage.classes import (
 
 
 def review(
-    blocks: gpd.GeoDataFrame, sites: gpd.GeoDataFrame, buildings: gpd.GeoDataFrame | None
+    blocks: gpd.GeoDataFrame,
+    sites: gpd.GeoDataFrame,
+    buildings: gpd.GeoDataFrame | None,
+    weakness: pd.Series,
 ) -> gpd.GeoDataFrame:
     """Add to `review_reason`, which holds any doubt about a block's label, and rank the blocks.
 
-    A sound label settles a block, but not a dispute over a site or building in it.
+    A sound label settles a block, but not a dispute over a site or building in it. `weakness`
+    names any lesser scene that a block rests on.
     """
     true_sites = sites[sites.verified != FALSE]
     unsure = site_kind(true_sites) == POSSIBLE
@@ -61,6 +66,14 @@ def review(
         "half or more looks damaged, but the vote is slight": (
             slight & (blocks.damage_rate >= MODERATE_FROM),
             1,
+        ),
+        **{
+            f"slight only by {scene}": (slight & (weakness == scene), 0.7)
+            for scene in weakness.dropna().unique()
+        },
+        "roofs are gone since the earlier image": (
+            graded & ~slight & (blocks.get("lost_m2", 0) > blocks.damaged_m2 / 2),
+            0.5,
         ),
         "buildings are there, but could not be graded": (unseen & (blocks.seen_share >= 0.5), 0.8),
         "no roof or rubble shows on many footprints": (graded & (unseen_share > 0.25), 0.8),

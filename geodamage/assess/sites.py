@@ -7,6 +7,7 @@ import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from geodamage.assess.earlier import Earlier, compare_with_earlier, with_lost_roofs
 from geodamage.classes import CELL_M, LIKELY, POSSIBLE
 from geodamage.cover.cover_map import Cover
 from geodamage.cover.layout import Layout
@@ -24,14 +25,26 @@ LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZ"  # without I and O, which pass for digits
 STEPS_A_DEGREE = 10_000  # about 11 m each
 
 
-def rubble_pieces(chunk: EncodedChunk, cover: Cover, calibration: CoverCalibration) -> pd.DataFrame:
-    """Outline a chunk's rubble, a piece for each heap, with how much of each piece is sure."""
-    rubble = cover.debris * own_cells(chunk.stride)
-    heaps = _nearest_heap(rubble, calibration.possible_from) * (rubble >= calibration.possible_from)
+def rubble_pieces(
+    chunk: EncodedChunk, cover: Cover, calibration: CoverCalibration, earlier: Earlier | None = None
+) -> pd.DataFrame:
+    """Outline a chunk's rubble and lost roofs, a piece for each heap, and measure each piece.
+
+    `sure_m2` is its sure rubble, `new_m2` the part of that which no earlier image shows too, and
+    `lost_m2` its lost roofs.
+    """
+    earlier = earlier or compare_with_earlier(cover, None, calibration)
+    own = own_cells(chunk.stride)
+    rubble = with_lost_roofs(cover, earlier).debris * own
+    marked = (rubble >= calibration.possible_from) | (earlier.lost > 0) & own
+    heaps = _nearest_heap(rubble, calibration.possible_from) * marked
     outlines, _ = cell_outlines(heaps, chunk.cover.west, chunk.cover.north)
-    sure = rubble * (rubble >= calibration.likely_from)
+    sure = cover.debris * (cover.debris >= calibration.likely_from)
+    new = sure * (earlier.debris < calibration.likely_from)
     shares = cell_shares(outlines, chunk.cover.west, chunk.cover.north, chunk.cover.size)
-    return pd.DataFrame({"geometry": outlines, "sure_m2": shares @ sure.ravel() * CELL_M**2})
+    layers = {"sure_m2": sure, "new_m2": new, "lost_m2": earlier.lost}
+    areas = {name: shares @ (layer * own).ravel() * CELL_M**2 for name, layer in layers.items()}
+    return pd.DataFrame({"geometry": outlines, **areas})
 
 
 def _nearest_heap(rubble: Floats, least: float) -> NDArray[np.int32]:
@@ -65,9 +78,12 @@ def find_sites(
     """Join every chunk's pieces into sites, and return those that touch the mapped ground."""
     whole = _site_of_each(pieces.geometry.to_numpy())
     wholes = unions(pieces.geometry.to_numpy(), whole)
-    likely = np.bincount(whole, pieces.sure_m2) >= calibration.likely_m2
+    sure = np.bincount(whole, pieces.sure_m2) >= calibration.likely_m2
+    likely = np.bincount(whole, pieces.new_m2) >= calibration.likely_m2
+    lost = np.bincount(whole, pieces.lost_m2) >= CELL_M**2
+    before = np.select([sure & ~likely, lost], ["rubble", "roofs"], "")
     shapely.prepare(layout.area)
-    kept = likely | (shapely.area(wholes) >= calibration.possible_m2)
+    kept = sure | lost | (shapely.area(wholes) >= calibration.possible_m2)
     kept &= shapely.intersects(layout.area, wholes)
     outlines = gpd.GeoSeries(_smoothed(wholes[kept]), crs=layout.blocks.crs)
 
@@ -77,6 +93,7 @@ def find_sites(
     columns = {
         "site_id": site_ids(outlines),
         "certainty": pd.array(np.where(likely[kept], LIKELY, POSSIBLE), "str"),
+        "before": pd.Series(before[kept], dtype="str").replace("", None),
         "block_id": main_block.map(layout.blocks.block_id).astype("str"),
         "area_m2": outlines.area.round(),
         "latitude": place.y.round(6),

@@ -26,11 +26,12 @@ def without_buildings(layout: Layout, tiles: pd.DataFrame) -> pd.Series:
     areas = tiles.filter(like="_m2").groupby(tiles.block_id).sum()
     areas = areas.reindex(blocks.block_id).set_axis(blocks.index)
     plots_m2 = areas.seen_m2 - areas.street_seen_m2
-    built, standing = areas.building_m2 / plots_m2, areas.standing_m2 / plots_m2
+    built_m2 = areas.building_m2 + areas.lost_m2
+    built, standing = built_m2 / plots_m2, areas.standing_m2 / plots_m2
     street_built = (areas.street_built_m2 / areas.street_seen_m2).fillna(0)
 
     # What lies thicker on the streets than on the plots came from across them.
-    fringe_only = areas.inner_built_m2 < areas.building_m2 / 4
+    fringe_only = areas.inner_built_m2 < built_m2 / 4
     open_ground = (built < SPARSE) & (built < street_built / 2) & fringe_only
 
     kinds = _islands(layout)

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
+from geodamage.assess.earlier import Earlier
 from geodamage.assess.settings import Settings
 from geodamage.classes import BACKGROUND, CELL_M, GRADES, TILE_CLASSES, WINDOW_CELLS, WINDOW_M
 from geodamage.cover.cover_map import Cover
@@ -20,7 +21,11 @@ WINDOW = ["window_west", "window_north"]  # the columns that say which window a 
 
 
 def measure_tiles(
-    chunk: EncodedChunk, cover: Cover, footprints: Floats, calibration: CoverCalibration
+    chunk: EncodedChunk,
+    cover: Cover,
+    earlier: Earlier,
+    footprints: Floats,
+    calibration: CoverCalibration,
 ) -> pd.DataFrame:
     """Return a chunk's tiles with the square metres of each kind of cover in them.
 
@@ -37,9 +42,11 @@ def measure_tiles(
         "rubble_m2": cover.rubble * chunk.plots,
         "built_up_m2": ndimage.grey_closing(solid, GAP_CELLS) * cover.seen,
         "footprint_m2": footprints,
+        "earlier_roof_m2": earlier.roofs * (earlier.roofs > 0.5) * chunk.plots,
+        "lost_m2": earlier.lost * chunk.plots,
         "street_seen_m2": cover.seen * street,
-        "street_built_m2": built * street,
-        "inner_built_m2": solid & inner,
+        "street_built_m2": (built + earlier.lost) * street,
+        "inner_built_m2": (solid | (earlier.lost > 0)) & inner,
     }
     tiles = chunk.tiles
     rows, columns = tiles.windows.T

@@ -14,6 +14,7 @@ from geodamage.classes import (
     GRADES,
     NO_BUILDINGS,
     NOT_ASSESSED,
+    SEVERE_ABOVE,
     SLIGHT,
     grade,
 )
@@ -22,6 +23,7 @@ from geodamage.models.head import entropy
 
 LEAST_SEEN = 0.5
 SMALLEST_HOUSE_M2 = 25
+KNOWN_ROOF_M2 = 100  # in an earlier image, as good as a footprint
 CHANCES = [f"p_{name}" for name in GRADES]
 
 
@@ -64,19 +66,26 @@ def vote(
     footprints = counts.get("buildings", pd.Series(0, blocks.index))
 
     street_ground = counts.street_ground & (footprints == 0) & (seen >= LEAST_SEEN)
-    building_m2 = sums.building_m2.mask(street_ground, 0)
-    damaged_m2 = sums.damaged_m2.mask(street_ground, 0)
+    # Lost roofs raise a rate, but give no tile more say: one of bare ground would vote `slight`.
+    lost_m2 = sums.lost_m2.mask(street_ground, 0)
+    building_m2 = sums.building_m2.mask(street_ground, 0) + lost_m2
+    damaged_m2 = sums.damaged_m2.mask(street_ground, 0) + lost_m2
     built = (building_m2 >= np.minimum(SMALLEST_HOUSE_M2, blocks.area / 4)) & ~street_ground
     rate = (damaged_m2 / building_m2).where(built).round(3)
 
     voted = grades = majority(votes)
     if card.rate_floor and settings.rules == "default":
         grades = at_least(voted, rate)
-    has_grade = built & (votes.sum(axis=1) > 0) & (seen >= LEAST_SEEN)
+    lost_share = (lost_m2 / building_m2).where(built)
+    grades = at_least(grades, lost_share)
+    has_grade = (
+        built & ((votes.sum(axis=1) > 0) | (lost_share > SEVERE_ABOVE)) & (seen >= LEAST_SEEN)
+    )
     # The few roofs that show do not speak for the many that do not.
     has_grade &= (grades != SLIGHT) | (counts.get("traceless", 0) <= footprints / 2)
     # Buildings that are known to be there, and got no vote, were not seen.
-    empty = (seen >= LEAST_SEEN) & ~built & (footprints == 0)
+    known = (footprints > 0) | (sums.earlier_roof_m2 >= KNOWN_ROOF_M2) & ~street_ground
+    empty = (seen >= LEAST_SEEN) & ~built & ~known
     damage = grades.where(has_grade, np.where(empty, NO_BUILDINGS, NOT_ASSESSED))
 
     chances = block_chances(tiles).reindex(blocks.block_id).set_axis(blocks.index)
@@ -89,6 +98,7 @@ def vote(
         raised_by_rate=has_grade & (grades != voted),
         building_m2=building_m2.round(1),
         damaged_m2=damaged_m2.round(1),
+        lost_m2=lost_m2.round(1),
         seen_share=seen,
         confidence=confidence.round(3),
         entropy=pd.Series(entropy(chances.to_numpy()), blocks.index).where(has_grade).round(3),
@@ -112,7 +122,8 @@ def _votes(blocks: pd.DataFrame, tiles: pd.DataFrame) -> pd.DataFrame:
 
 
 def _tile_sums(blocks: pd.DataFrame, tiles: pd.DataFrame) -> pd.DataFrame:
-    values = tiles[["seen_m2", "building_m2", "damaged_m2", "kept"]].assign(
+    areas = ["seen_m2", "building_m2", "damaged_m2", "earlier_roof_m2", "lost_m2"]
+    values = tiles[[*areas, "kept"]].assign(
         empty_m2=tiles[f"p_{BACKGROUND}"] * tiles.seen_m2,
         extra=(tiles.weight > 0) & ~tiles.kept,
     )

@@ -13,7 +13,9 @@ from geodamage.options import OPTIONS
 @options.declared(*(name for name in OPTIONS if name != "images"))
 @click.option("--dry-run", is_flag=True, help="Check the inputs and say what would be done.")
 def command(dry_run: bool, **arguments: Any) -> None:
-    """Grade the blocks in one or more scenes, given as files or URLs.
+    """Grade the blocks in one or more scenes, given as files, folders of tiles or URLs.
+
+    Give the newest first: each piece of ground is graded from the first scene that sees it.
 
     Writes damage.gpkg for QGIS, map.html, report.html and summary.csv. Running it again goes on
     where it stopped, and keeps every label in `verified`.

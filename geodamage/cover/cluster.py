@@ -10,15 +10,17 @@ from itertools import islice
 from uuid import uuid4
 
 import dask
+import shapely
 from dask.system import CPU_COUNT
 from distributed import Client, KilledWorker, LocalCluster, as_completed
 from distributed.comm.core import CommClosedError
 from distributed.system import MEMORY_LIMIT
 
 from geodamage import __version__
+from geodamage.cover.looking import place
 from geodamage.cover.store import ChunkStore
 from geodamage.cover.windows import Chunk
-from geodamage.cover.worker import Job, JobPlugin, place, work_on
+from geodamage.cover.worker import Job, JobPlugin, Outcome, work_on
 from geodamage.errors import ClusterError
 from geodamage.imagery.pictures import Picture
 from geodamage.models.encoder import cuda_devices
@@ -47,10 +49,23 @@ class Encoding:
     """What a pass over the image left in the store, and learned on the way."""
 
     keys: list[str] = field(default_factory=list)
+    views: list[str] = field(default_factory=list)  # kept, so that adding a scene costs little
+    grounds: dict[int, list[shapely.Geometry]] = field(default_factory=dict)  # by delivery
     pictures: list[Picture] = field(default_factory=list)
     has_tiles: bool = False
     reused: int = 0
     unreadable_m2: float = 0.0
+
+    def add(self, outcome: Outcome) -> None:
+        """Take in one more chunk."""
+        self.keys.append(outcome.key)
+        self.views += outcome.views
+        for delivery, ground in outcome.grounds.items():
+            self.grounds.setdefault(delivery, []).append(ground)
+        self.pictures += outcome.pictures
+        self.has_tiles |= outcome.has_tiles
+        self.reused += outcome.reused
+        self.unreadable_m2 += outcome.unreadable_m2
 
 
 def fitting_workers() -> int:
@@ -128,19 +143,15 @@ def encode_chunks(
 
     try:
         top_up()
-        for future in pending:
+        for number, future in enumerate(pending, 1):
             outcome = future.result()
             future.release()
             top_up()
-            if outcome.encoded:
-                store.save(outcome.key, outcome.encoded)
-            done.keys.append(outcome.key)
-            if not done.has_tiles:
-                done.has_tiles = len((outcome.encoded or store.load(outcome.key)).tiles.masks) > 0
-            done.pictures += outcome.pictures
-            done.reused += not outcome.encoded
-            done.unreadable_m2 += outcome.unreadable_m2
-            advance(len(done.keys))
+            if outcome:
+                for key, encoded in outcome.unstored.items():
+                    store.save(key, encoded)
+                done.add(outcome)
+            advance(number)
     except KilledWorker as error:
         raise ClusterError(
             "Workers keep dying, most likely for lack of memory. Run again with fewer --workers."
@@ -153,5 +164,6 @@ def encode_chunks(
         with suppress(OSError):  # a scheduler that is gone has nothing to clear
             client.unregister_worker_plugin(name)
     done.keys.sort()
+    done.views.sort()
     done.pictures.sort()
     return done

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import shapely
@@ -18,6 +18,7 @@ from geodamage.files import replacing
 from geodamage.geometry import Shapes
 
 FORMAT = 2  # part of every key, so raise it when encoding changes its results
+BEFORE = "before_"  # begins the names of the earlier cover map's arrays
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class EncodedChunk:
     cover: CoverMap
     tiles: EncodedTiles
     plots: NDArray[np.float16]  # the share of each cell that is not street
+    before: CoverMap | None = None  # of an image from before the earthquake
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class ChunkStore:
         """Write the chunk whole, or not at all."""
         arrays = {"format": FORMAT, "stride": chunk.stride, "plots": chunk.plots}
         arrays |= vars(chunk.cover) | vars(chunk.tiles)
+        if chunk.before:
+            arrays |= {BEFORE + name: layer for name, layer in vars(chunk.before).items()}
         # As np.savez_compressed, whose own level of compression takes four times as long.
         with (
             replacing(self.folder / f"{key}.npz") as partial,
@@ -83,20 +87,16 @@ class ChunkStore:
     def load(self, key: str) -> EncodedChunk:
         """Read a chunk of the current format."""
         with self.opened(key) as arrays:
-            cover = CoverMap(**{field.name: arrays[field.name][()] for field in fields(CoverMap)})
-            tiles = EncodedTiles(
-                **{field.name: arrays[field.name] for field in fields(EncodedTiles)}
-            )
-            return EncodedChunk(int(arrays["stride"]), cover, tiles, arrays["plots"])
+            return _unpacked(arrays)
 
-    def whole(self, place: str) -> frozenset[str]:
-        """Return the keys of the undamaged chunks stored for a place."""
-        keys = set()
+    def whole(self, place: str) -> dict[str, bytes]:
+        """Return the files of the undamaged chunks stored for a place, by their keys."""
+        files = {}
         for path in self.folder.glob(f"{place}-*.npz"):
             with suppress(OutputError):
                 self.load(path.stem)
-                keys.add(path.stem)
-        return frozenset(keys)
+                files[path.stem] = path.read_bytes()
+        return files
 
     def keep_only(self, keys: Iterable[str]) -> None:
         """Delete every other chunk."""
@@ -104,3 +104,18 @@ class ChunkStore:
         for path in self.folder.glob("*.npz"):
             if path.stem not in kept:
                 path.unlink()
+
+
+def read_chunk(file: IO[bytes]) -> EncodedChunk:
+    """Read one of the files that `ChunkStore.whole` returns."""
+    with np.load(file) as arrays:
+        return _unpacked(arrays)
+
+
+def _unpacked(arrays: Any) -> EncodedChunk:
+    def cover_map(prefix: str) -> CoverMap:
+        return CoverMap(**{f.name: arrays[prefix + f.name][()] for f in fields(CoverMap)})
+
+    tiles = EncodedTiles(**{field.name: arrays[field.name] for field in fields(EncodedTiles)})
+    before = cover_map(BEFORE) if f"{BEFORE}valid" in arrays else None
+    return EncodedChunk(int(arrays["stride"]), cover_map(""), tiles, arrays["plots"], before)

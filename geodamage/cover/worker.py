@@ -1,8 +1,7 @@
 """What a Dask worker does. It imports little, so that workers start quickly and stay small."""
 
-import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -13,18 +12,14 @@ from numpy.typing import NDArray
 
 from geodamage import __version__
 from geodamage.classes import PIXEL_M
-from geodamage.cover.encoding import encode_chunk
+from geodamage.cover.looking import Views, chunk_key, look
 from geodamage.cover.store import FORMAT, EncodedChunk
 from geodamage.cover.windows import Chunk
-from geodamage.errors import ClusterError
-from geodamage.imagery.mosaic import can_open
 from geodamage.imagery.pictures import Picture, picture
-from geodamage.imagery.raster import Bounds
-from geodamage.imagery.reader import Imagery, Pixels, read_pixels
+from geodamage.imagery.reader import Imagery
 from geodamage.models.encoder import Encoded, Encoder, cuda_devices, load_encoder
-from geodamage.models.folder import Model
+from geodamage.models.folder import Model, cover_of
 from geodamage.models.head import Floats
-from geodamage.urls import file_name
 
 
 @dataclass(frozen=True)
@@ -38,9 +33,15 @@ class Job:
 
 
 class Outcome(NamedTuple):
-    key: str
-    encoded: EncodedChunk | None  # None where the client has it already
+    """What a worker found in a chunk."""
+
+    key: str  # of the clearest view
+    views: list[str]  # the keys of those that it was joined from, if it was
+    unstored: dict[str, EncodedChunk]
+    reused: bool  # the network was not run
+    has_tiles: bool
     unreadable_m2: float
+    grounds: dict[int, shapely.Geometry]  # that each delivery shows, by its number
     pictures: list[Picture]
 
 
@@ -73,45 +74,34 @@ def job_encoder(models: Sequence[Model], threads: int, gpu: int | None = None) -
     return encode
 
 
-def place(chunk: Chunk) -> str:
-    return f"{chunk.west:.0f}_{chunk.north:.0f}"
-
-
-def work_on(plugin_name: str, chunk: Chunk, stored: frozenset[str]) -> Outcome:
-    """Read a chunk, and encode it unless the client has stored this very work.
-
-    The key is made from the pixels themselves, so no changed file, URL or failed read can pass
-    for an earlier one.
-    """
+def work_on(plugin_name: str, chunk: Chunk, stored: Mapping[str, bytes]) -> Outcome | None:
+    """Find the clearest view of a chunk, and of the earlier image, given what is stored for it."""
     plugin = get_worker().plugins[plugin_name]
     assert isinstance(plugin, JobPlugin)
     job = plugin.job
-    pixels = _read(job.imagery, chunk.bounds)
-    unreadable_m2 = float(pixels.unreadable.sum()) * PIXEL_M**2
-    shapes = shapely.to_wkb([chunk.area, *chunk.blocks, *chunk.streets])
-    facts = [__version__, FORMAT, chunk.stride, plugin.gpu is None, chunk.block_ids.tolist()]
-    facts += [model.digest for model in job.models]
-    digest = hashlib.sha256(repr(facts).encode() + b"".join(shapes))
-    digest.update(pixels.rgb.data)
-    digest.update(np.packbits([pixels.valid, pixels.blurred, pixels.unreadable]).data)
-    key = f"{place(chunk)}-{digest.hexdigest()[:20]}"
+    facts = [__version__, FORMAT, plugin.gpu is None, *(model.digest for model in job.models)]
+    views = Views(chunk, plugin.encoder, repr(facts), stored)
+    calibration = cover_of(job.models[-1])
+    after = look(job.imagery, views, calibration)
+    if after is None:
+        return None
+    before = look(job.before, views, calibration) if job.before else None
 
-    pictures = [picture("after", pixels, chunk.bounds, job.picture_m)]
-    if job.before:
-        earlier = _read(job.before, chunk.bounds)
-        pictures.append(picture("before", earlier, chunk.bounds, job.picture_m))
-    encoded = None if key in stored else encode_chunk(chunk, pixels, plugin.encoder())
-    return Outcome(key, encoded, unreadable_m2, [item for item in pictures if item])
-
-
-def _read(imagery: Imagery, bounds: Bounds) -> Pixels:
-    """Read a chunk. A spoilt part of a file is only unseen, but a missing file stops the run."""
-    pixels = read_pixels(imagery, bounds, patient=True)
-    if pixels.unreadable.any():
-        for scene in imagery.scenes:
-            if scene.outline.intersects(shapely.box(*bounds)) and not can_open(scene):
-                raise ClusterError(
-                    f"{file_name(scene.path)}: a worker cannot open it. Every worker needs the "
-                    "image under the same path or URL; once it has, run the same command to go on."
-                )
-    return pixels
+    pictures = [picture("after", after.pixels, chunk.bounds, job.picture_m)]
+    encoded, earlier_keys = after.encoded, []
+    if before:
+        pictures.append(picture("before", before.pixels, chunk.bounds, job.picture_m))
+        encoded, earlier_keys = replace(encoded, before=before.encoded.cover), before.keys
+    key, *others = keys = after.keys + earlier_keys
+    if others:
+        key = chunk_key(chunk, repr([after.keys, earlier_keys, calibration]).encode())
+    return Outcome(
+        key=key,
+        views=keys if others else [],
+        unstored=views.fresh | ({} if key in stored else {key: encoded}),
+        reused=not views.fresh,
+        has_tiles=len(encoded.tiles.masks) > 0,
+        unreadable_m2=float(after.pixels.unreadable.sum()) * PIXEL_M**2,
+        grounds=after.grounds,
+        pictures=[item for item in pictures if item],
+    )

@@ -9,7 +9,7 @@ import shapely
 from numpy.typing import NDArray
 
 from geodamage.classes import WINDOW_M
-from geodamage.geometry import connected
+from geodamage.geometry import Shapes, connected
 from geodamage.imagery.detail import Detail, usual_detail
 from geodamage.imagery.levelling import Tones, usual_tones
 from geodamage.imagery.mosaic import read_mosaics
@@ -21,6 +21,7 @@ Sample = NDArray[np.float32]  # (3, n) values of ground, spread over a file
 SAMPLED_WINDOWS = 48
 SEAM_M = 2  # files this close are neighbours
 MOST_OVERLAP = 0.5  # of the smaller of two neighbours; with more, they are two views
+WIDEST_OVERLAP_M = WINDOW_M  # and so they are with more than tiles are ever cut with
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,21 @@ class Delivery:
     tones: Tones
     detail: Detail
 
+    @property
+    def outline(self) -> shapely.Geometry:
+        return shapely.union_all([scene.outline for scene in self.scenes])
 
-def deliveries(samples: Mapping[Scene, Sample], crs: str) -> tuple[Delivery, ...]:
+    def reaches(self, area: shapely.Geometry) -> bool:
+        """Say whether any of its scenes lies on an area."""
+        return any(scene.outline.intersects(area) for scene in self.scenes)
+
+
+def deliveries(
+    samples: Mapping[Scene, Sample], days: Mapping[Scene, str], crs: str
+) -> tuple[Delivery, ...]:
     """Group the scenes, in the order given, and learn each group's tones and detail."""
     found = []
-    for scenes in _grouped(list(samples)):
+    for scenes in _grouped(list(samples), [days[scene] for scene in samples]):
         if scenes[0].dtype != "uint8":
             stretch = fit_stretch(_pooled(scenes, samples))
             scenes = [replace(scene, stretch=stretch) for scene in scenes]
@@ -46,18 +57,34 @@ def deliveries(samples: Mapping[Scene, Sample], crs: str) -> tuple[Delivery, ...
     return tuple(found)
 
 
-def _grouped(scenes: Sequence[Scene]) -> list[list[Scene]]:
-    """Join neighbours that are stored alike, but never two views of one place."""
+def first_grounds(scenes: Sequence[Scene]) -> Shapes:
+    """Return the ground of each scene that none before it covers."""
+    outlines = np.array([scene.outline - scene.collar for scene in scenes], object)
+    tree, grounds = shapely.STRtree(outlines), []
+    for number, outline in enumerate(outlines):
+        near = tree.query(outline)
+        grounds.append(outline.difference(shapely.union_all(outlines[near[near < number]])))
+    return np.array(grounds, object)
+
+
+def are_two_views(first: Shapes, second: Shapes) -> NDArray[np.bool_]:
+    """Say for each pair of outlines whether they overlap by more than neighbours do."""
+    shared = shapely.intersection(first, second)
+    smaller_m2 = np.minimum(shapely.area(first), shapely.area(second))
+    wide = ~shapely.is_empty(shapely.buffer(shared, -WIDEST_OVERLAP_M / 2))
+    return np.asarray(wide | (shapely.area(shared) > MOST_OVERLAP * smaller_m2))
+
+
+def _grouped(scenes: Sequence[Scene], days: Sequence[str]) -> list[list[Scene]]:
+    """Join neighbours that are stored alike and of one day, but never two views of one place."""
     outlines = np.array([scene.outline for scene in scenes])
     a, b = shapely.STRtree(outlines).query(outlines, "dwithin", SEAM_M)
-    area = shapely.area(outlines)
-    shared = shapely.area(shapely.intersection(outlines[a], outlines[b]))
-    rivals = (a > b) & (shared > MOST_OVERLAP * np.minimum(area[a], area[b]))
+    rivals = (a > b) & are_two_views(outlines[a], outlines[b])
     # A scene is of a later view than every earlier scene that shows the same ground.
     view = np.zeros(len(scenes), int)
     for later, earlier in sorted(zip(a[rivals], b[rivals], strict=True)):
         view[later] = max(view[later], view[earlier] + 1)
-    alike = [_alike(scenes[i], scenes[j]) for i, j in zip(a, b, strict=True)]
+    alike = [_alike(scenes[i], scenes[j]) and days[i] == days[j] for i, j in zip(a, b, strict=True)]
     joined = (view[a] == view[b]) & alike
     group = connected(a[joined], b[joined], len(scenes))
     return [list(compress(scenes, group == number)) for number in dict.fromkeys(group)]

@@ -60,6 +60,9 @@ class Scene:
     outline: shapely.Geometry  # around the pixels that show ground, in the imagery's CRS
     collar: shapely.Geometry  # blank margins, tagged or not
     signature: Signature
+    name: str  # of its image: the file, or the folder of tiles that holds it
+    given: int  # that image's place among those that were named
+    acquired: str  # the day that the file states, or ""
 
 
 @contextmanager

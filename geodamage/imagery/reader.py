@@ -2,10 +2,13 @@
 
 import hashlib
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from rasterio.features import geometry_mask
+from rasterio.transform import from_origin
 
 from geodamage.classes import PIXEL_M, WINDOW_PX
 from geodamage.imagery.deliveries import Delivery
@@ -27,10 +30,11 @@ class Pixels:
 
 @dataclass(frozen=True)
 class Imagery:
-    """Deliveries under one metric CRS. Where they overlap, the first wins."""
+    """Deliveries under one metric CRS. Each wins on its `grounds`, and elsewhere the first."""
 
     deliveries: tuple[Delivery, ...]
     crs: str
+    grounds: tuple[shapely.Geometry, ...] = ()  # one a delivery, once the clearest view is known
 
     @property
     def scenes(self) -> list[Scene]:
@@ -55,17 +59,24 @@ def read_pixels(
     With patient, a read that fails is tried again for a while before its ground is given up.
     """
     shape, box = shape_of(bounds, pixel_m), shapely.box(*bounds)
-    rgb = np.zeros((*shape, 3), np.uint8)
-    valid, blurred, unreadable = np.zeros((3, *shape), bool)
-    for delivery in imagery.deliveries:
-        if valid.all() or not any(scene.outline.intersects(box) for scene in delivery.scenes):
-            continue
-        part = read_delivery(delivery, imagery.crs, bounds, pixel_m, patient)
-        rgb = np.where(valid[..., None], rgb, part.rgb) if valid.any() else part.rgb
-        blurred |= part.blurred & ~valid
-        unreadable |= part.unreadable
-        valid |= part.valid
-    return Pixels(rgb, valid, blurred, unreadable & ~valid)
+    grid = from_origin(bounds[0], bounds[3], pixel_m, pixel_m)
+    pixels = Pixels(np.zeros((*shape, 3), np.uint8), *np.zeros((3, *shape), bool))
+    for delivery, ground in zip_longest(imagery.deliveries, imagery.grounds):
+        chosen = np.zeros(shape, bool)
+        if ground and (near := shapely.clip_by_rect(ground, *bounds)):
+            chosen = geometry_mask([near], shape, grid, invert=True)
+        if delivery.reaches(box) and (chosen.any() or not pixels.valid.all()):
+            part = read_delivery(delivery, imagery.crs, bounds, pixel_m, patient)
+            pixels = overlaid(pixels, part, chosen)
+    return pixels
+
+
+def overlaid(under: Pixels, over: Pixels, chosen: NDArray[np.bool_]) -> Pixels:
+    """Take the second pixels where they are chosen, and wherever the first have a gap."""
+    taken, valid = over.valid & (chosen | ~under.valid), under.valid | over.valid
+    rgb = np.where(taken[..., None], over.rgb, under.rgb) if under.valid.any() else over.rgb
+    blurred = np.where(taken, over.blurred, under.blurred)
+    return Pixels(rgb, valid, blurred, (under.unreadable | over.unreadable) & ~valid)
 
 
 def read_delivery(

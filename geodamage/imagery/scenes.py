@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -16,8 +17,10 @@ from rasterio.windows import Window
 
 from geodamage.errors import InputError
 from geodamage.imagery.collars import outline_and_collar
+from geodamage.imagery.dates import stated_date
 from geodamage.imagery.deliveries import Sample, deliveries
 from geodamage.imagery.detail import is_spoilt
+from geodamage.imagery.folders import image_files, image_name
 from geodamage.imagery.gaps import black_or_white, read_shown
 from geodamage.imagery.identity import signature
 from geodamage.imagery.raster import Scene, opened
@@ -36,28 +39,31 @@ def open_imagery(
     assume_crs: str | None = None,
     crs: str | None = None,
     whole: bool = False,
+    dates: Sequence[str] = (),
 ) -> Imagery:
-    """Open scenes under crs, or else under a metric CRS that suits the first.
+    """Open images, each a file or a folder of tiles, under crs or else one that suits the first.
 
-    With whole, a scene too large to map whole is refused before any pixel is read.
+    With whole, a scene too large to map whole is refused before any pixel is read. Images that
+    `dates` or their own metadata put on different days are never joined into one delivery.
     """
     samples: dict[Scene, Sample] = {}
-    for path in map(str, paths):
-        if not is_remote(path):
-            if not Path(path).exists():
-                raise InputError(f"{path}: no such file. Check the path.")
-            path = str(Path(path).resolve())  # workers have their own current folder
-        try:
-            scene, sample, crs = patiently(path, _open_scene, path, bands, assume_crs, crs, whole)
-        except RasterioError as error:
-            cure = "Check the address and the server" if is_remote(path) else "Copy it again"
-            raise InputError(
-                f"{file_name(path)}: cannot be read as an image. {cure}, or give a GeoTIFF."
-            ) from error
-        samples[scene] = sample
-    if crs is None:
+    days = {}
+    for given, image in enumerate(paths):
+        said = dates[given] if len(dates) == len(paths) else ""
+        for path in image_files(image):
+            try:
+                opening = path, bands, assume_crs, crs, whole
+                scene, sample, crs = patiently(path, _open_scene, *opening)
+            except RasterioError as error:
+                cure = "Check the address and the server" if is_remote(path) else "Copy it again"
+                raise InputError(
+                    f"{file_name(path)}: cannot be read as an image. {cure}, or give a GeoTIFF."
+                ) from error
+            scene = replace(scene, name=image_name(image), given=given)
+            samples[scene], days[scene] = sample, said or scene.acquired
+    if crs is None or not samples:
         raise InputError("No image was given. Name at least one.")
-    return Imagery(deliveries(samples, crs), crs)
+    return Imagery(deliveries(samples, days, crs), crs)
 
 
 def is_placed(path: str) -> bool:
@@ -121,6 +127,9 @@ def _open_scene(
             outline=outline.simplify(0.01),
             collar=collar,
             signature=signature(source, own_crs),
+            name=name,
+            given=0,
+            acquired=stated_date(source),
         )
     return scene, sample, crs
 

@@ -10,6 +10,7 @@ import shapely
 from geodamage.assess.blocks import unit_of
 from geodamage.assess.damage_map import BLOCK_COLUMNS, DamageMap
 from geodamage.assess.review import review
+from geodamage.assess.scenes import scenes_of_blocks
 from geodamage.assess.sites import site_ids
 from geodamage.assess.totals import recount, unit_totals
 from geodamage.classes import CONFIRMED, FALSE, LIKELY, NOT_ASSESSED
@@ -44,12 +45,15 @@ def corrected(
     blocks = _with_verdicts(blocks, verdicts)
     true_sites, buildings = sites[sites.verified != FALSE], layers.get(BUILDING.layer)
     blocks = recount(blocks, true_sites, buildings)
-    blocks = review(blocks, sites, buildings)
+    views = scenes_of_blocks(blocks, results.scenes, results.about)
+    blocks = blocks.assign(image=views.image, acquired=views.acquired)
+    blocks = review(blocks, sites, buildings, views.weakness)
     first = [column for column in BLOCK_COLUMNS if column in blocks]
     shown = replace(
         results,
         **{name: layer.reset_index(drop=True) for name, layer in layers.items()},
         blocks=blocks[first + blocks.columns.difference(first, sort=False).tolist()],
+        scenes=None,
         admin=unit_totals(results.admin, blocks, true_sites),
         labels=listing(log.labels, pd.concat([verdicts.labels, *fates]), blocks),
     )

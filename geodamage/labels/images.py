@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 import geopandas as gpd
-import numpy as np
 import pandas as pd
 import shapely
 
+from geodamage.geometry import Shapes
+from geodamage.imagery.deliveries import first_grounds
 from geodamage.imagery.identity import Signature
 from geodamage.imagery.raster import Scene
 
@@ -16,13 +17,12 @@ def no_images(crs: object) -> gpd.GeoDataFrame:
     return describe("", [], crs)
 
 
-def describe(image_id: str, scenes: Sequence[Scene], crs: object) -> gpd.GeoDataFrame:
-    """Return an image's rows. Each scene has the ground that none before it covers."""
-    outlines = np.array([s.outline.difference(s.collar) for s in scenes], object)
-    tree, grounds = shapely.STRtree(outlines), []
-    for number, outline in enumerate(outlines):
-        near = tree.query(outline)
-        grounds.append(outline.difference(shapely.union_all(outlines[near[near < number]])))
+def describe(
+    image_id: str, scenes: Sequence[Scene], crs: object, grounds: Shapes | None = None
+) -> gpd.GeoDataFrame:
+    """Return an image's rows. Without `grounds`, each scene has all that none before it covers."""
+    if grounds is None:
+        grounds = first_grounds(scenes)
     signatures = [scene.signature for scene in scenes]
     table = pd.DataFrame(signatures, columns=Signature._fields).astype({"tolerance": float})
     table.insert(0, "image_id", pd.Series(image_id, table.index, "str"))

@@ -20,6 +20,9 @@ class CoverCalibration:
     pale: float = 190  # paler than this, out of 255
     dark: float = 90  # unseen ground darker than this is shadow, not cloud
     faintest_building: float = 0.2  # less is noise, and would add up to houses over a field
+    fringe_cells: int = 14  # this near a cloud, a clearer view is taken if there is one
+    dim: float = 140  # and so it is for wide ground darker than this,
+    shade: float = 0.75  # which has under this share of its light in the other view
     # Blocks
     rubble_scale: float = 1.0  # the weight of rubble against standing roof, in a damage rate
     built_up_from: float = 0.4  # a cell is building area above this share of roof and rubble
@@ -34,6 +37,10 @@ class CoverCalibration:
     collapsed_slope: float = 1.0  # how the log-odds grow with the logarithm of that share
     possibly_collapsed_from: float = 0.3  # a chance of collapse
     least_roof: float = 0.5  # the share that must be built on, for it to be standing
+    # An earlier image
+    roof_from: float = 0.4  # a roof is lost where a cell had this much of one,
+    gone_below: float = 0.45  # and neither it nor a neighbour now has this share of that,
+    lost_m2: float = 64  # over at least this area
 
 
 @dataclass(frozen=True)

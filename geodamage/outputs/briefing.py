@@ -7,16 +7,24 @@ from typing import Any
 
 import geopandas as gpd
 import numpy as np
-import pandas as pd
 import shapely
 from pyproj import Proj
 
 from geodamage.assess.damage_map import DamageMap
-from geodamage.classes import COLLAPSED, NOT_ASSESSED, POSSIBLY_COLLAPSED
+from geodamage.classes import (
+    COLLAPSED,
+    GRADES,
+    NEW,
+    NEWLY_SEEN,
+    NOT_ASSESSED,
+    POSSIBLY_COLLAPSED,
+    WORSE,
+)
 from geodamage.geometry import strokes
 from geodamage.imagery.pictures import Picture
 from geodamage.imagery.raster import Bounds
 from geodamage.outputs import sentences
+from geodamage.outputs.areas import Area, separate_areas
 from geodamage.outputs.close_ups import mosaic
 from geodamage.outputs.overview import Overview, records
 from geodamage.outputs.rendering import render
@@ -34,10 +42,8 @@ def briefing(
 ) -> str:
     """Return the page."""
     blocks, sites, buildings = summary.blocks, summary.sites, summary.buildings
-    bounds = tuple(pd.concat([blocks.geometry, sites.geometry]).total_bounds)
-    west, south, east, north = bounds
-    size = max(east - west, north - south)
-    longitude, latitude = blocks.longitude.median(), blocks.latitude.median()
+    areas = separate_areas(summary)
+    bounds = areas[0].bounds  # the close-ups are placed from its corner
     worst = summary.worst[:WORST]
     unseen = blocks[blocks.final == NOT_ASSESSED]
     cards = records(worst)
@@ -49,41 +55,60 @@ def briefing(
             "buildings": _paths(buildings[buildings.block_id == card["block_id"]], bounds, 0.3),
             "unseen": _path(summary.unseen.clip(shape, keep_geom_type=True).geometry, bounds, 1),
         }
-    sheet: dict[str, Any] = {
+    worse = blocks.change.isin([WORSE, NEWLY_SEEN]) & blocks.final.isin(GRADES[1:])
+    new_sites = summary.changed_sites[summary.changed_sites.change == NEW]
+    return render(
+        "report.html",
+        about=damage_map.about,
+        summary=summary,
+        says=sentences.of_map(summary),
+        sheets=[_sheet(area, damage_map, summary, pictures) for area in areas],
+        units=records(damage_map.admin),
+        cards=cards,
+        worse=records(blocks[worse].nlargest(LISTED, "damaged_m2")),
+        new_sites=records(new_sites.nlargest(LISTED, "area_m2")),
+        to_review=records(summary.to_review[:LISTED]),
+        unseen=records(unseen.assign(area_m2=unseen.area).nlargest(LISTED, "area_m2")),
+        crs=blocks.crs.name,
+    )
+
+
+def _sheet(
+    area: Area, damage_map: DamageMap, summary: Overview, pictures: Sequence[Picture]
+) -> dict[str, Any]:
+    """Return all that is drawn on the map of one area."""
+    blocks, bounds = area.blocks, area.bounds
+    west, south, east, north = bounds
+    size = max(east - west, north - south)
+    fine = size / 3000
+    sites, buildings, roads, unseen = (
+        layer.cx[west:east, south:north]
+        for layer in (summary.sites, summary.buildings, summary.roads, summary.unseen)
+    )
+    worst = summary.worst[:WORST].assign(number=lambda rows: np.arange(len(rows)) + 1)
+    worst = worst[worst.index.isin(blocks.index)]
+    units = damage_map.admin.clip_by_rect(west - size, south - size, east + size, north + size)
+    longitude, latitude = blocks.longitude.median(), blocks.latitude.median()
+    return {
+        "name": area.name,
+        "longitude": longitude,
+        "latitude": latitude,
         "west": west,
         "north": north,
         "width": east - west,
         "height": north - south,
         "size": size,
         "image": _backdrop(pictures, bounds),
-        "classes": _paths(blocks, bounds, size / 3000),
-        "unseen": _path(summary.unseen.geometry, bounds, size / 3000),
-        "ruins": _paths(buildings[buildings.final.isin(RUINS)], bounds, size / 3000),
-        "roads": _paths(summary.roads, bounds, size / 3000),
+        "classes": _paths(blocks, bounds, fine),
+        "unseen": _path(unseen.geometry, bounds, fine),
+        "ruins": _paths(buildings[buildings.final.isin(RUINS)], bounds, fine),
+        "roads": _paths(roads, bounds, fine),
         "sites": {kind: _spots(own.geometry, bounds) for kind, own in sites.groupby("final")},
-        "numbers": _spots(worst.geometry, bounds),
-        "units": _path(
-            damage_map.admin.clip_by_rect(*np.add(bounds, np.array([-1, -1, 1, 1]) * size)),
-            bounds,
-            size / 3000,
-        )
-        if "admin" in damage_map.about.inputs
-        else "",
+        "numbers": dict(zip(worst.number, _spots(worst.geometry, bounds), strict=True)),
+        "units": _path(units, bounds, fine) if "admin" in damage_map.about.inputs else "",
         "bar_m": _round_length(size / 5),
         "turn": -Proj(blocks.crs).get_factors(longitude, latitude).meridian_convergence,
     }
-    return render(
-        "report.html",
-        about=damage_map.about,
-        summary=summary,
-        says=sentences.of_map(summary),
-        sheet=sheet,
-        units=records(damage_map.admin),
-        cards=cards,
-        to_review=records(summary.to_review[:LISTED]),
-        unseen=records(unseen.assign(area_m2=unseen.area).nlargest(LISTED, "area_m2")),
-        crs=blocks.crs.name,
-    )
 
 
 def _paths(layer: gpd.GeoDataFrame, bounds: Bounds, tolerance: float) -> dict[str, str]:

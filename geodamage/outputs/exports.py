@@ -13,7 +13,16 @@ FIELD_LAYERS = ("blocks", "collapses", "damaged_buildings", "verified_roads", "u
 FIELD_COLUMNS = [
     *("site_id", "certainty", "block_id", "damage", "model_damage", "state", "p_collapsed"),
     *("cause", "verified", "damage_rate", "damaged_m2", "area_m2", "seen_share", "confidence"),
-    *("collapses", "review_reason", "streets", "unit", "latitude", "longitude"),
+    *(
+        "collapses",
+        "review_reason",
+        "streets",
+        "unit",
+        "latitude",
+        "longitude",
+        "acquired",
+        "change",
+    ),
 ]
 
 

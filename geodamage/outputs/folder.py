@@ -43,6 +43,10 @@ class OutputFolder:
         """Every file that can hold the analyst's labels."""
         return [path for path in (self.geopackage, *self.stand_ins) if path.exists()]
 
+    def issue(self, number: int) -> Path:
+        """Return where a map is kept once one of other imagery has taken its place."""
+        return self.path / "issues" / str(int(number))
+
     @property
     def work(self) -> Path:
         """Ours alone, and safe to delete: `map` makes it again."""
@@ -72,7 +76,7 @@ class OutputFolder:
 
     def tidy(self, about: About) -> None:
         """Delete the work that the published map does not rest on."""
-        self.chunks.keep_only(about.chunks)
+        self.chunks.keep_only([*about.chunks, *about.views])
         for run in self.work.glob("run-*"):
             if run != self.run_file(about, ""):
                 shutil.rmtree(run)

@@ -18,6 +18,7 @@ from geodamage.assess.damage_map import FORMAT, LAYERS, About, DamageMap
 from geodamage.errors import OutputError
 from geodamage.labels.subjects import SUBJECTS
 from geodamage.layers.vector_files import check_path
+from geodamage.options import listed
 
 ABOUT, STYLES = "about", "layer_styles"
 LOCK_WAIT_S = 5
@@ -93,6 +94,7 @@ def read_about(path: Path) -> About:
         if facts["format"] == 1:
             patches = ["block_id", "area_m2", "latitude", "longitude", "geometry"]
             facts["columns"] = {"blocks": facts.pop("block_columns"), "collapses": patches}
+            facts["dates"] = listed(facts["acquired"])
         return About(**facts)
 
 

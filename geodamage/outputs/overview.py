@@ -9,7 +9,7 @@ import pandas as pd
 import shapely
 
 from geodamage.assess.accuracy import accuracy
-from geodamage.assess.damage_map import DamageMap
+from geodamage.assess.damage_map import About, DamageMap
 from geodamage.assess.totals import (
     block_counts,
     final_class,
@@ -25,11 +25,13 @@ from geodamage.outputs import palette
 class Overview:
     """A corrected map, ready to be drawn. In each layer, `final` is the answer to show."""
 
+    about: About
     blocks: gpd.GeoDataFrame
     sites: gpd.GeoDataFrame  # without the false ones
     buildings: gpd.GeoDataFrame  # empty without footprints
     roads: gpd.GeoDataFrame  # those that the analyst has looked at
     unseen: gpd.GeoDataFrame
+    changed_sites: gpd.GeoDataFrame  # the new ones, and those of the last issue that are gone
     totals: dict[str, float]
     states: dict[str, int]  # how many buildings are in each
     unseen_m2: dict[str, float]  # in the blocks, by cause, the largest first
@@ -54,11 +56,15 @@ def overview(damage_map: DamageMap) -> Overview:
     hit = blocks.final.isin(GRADES[1:]) | (blocks.collapses.fillna(0) > 0)
     hit |= blocks.block_id.isin(buildings.block_id[buildings.final == COLLAPSED])
     return Overview(
+        about=damage_map.about,
         blocks=blocks,
         sites=sites,
         buildings=buildings,
         roads=roads,
         unseen=unseen,
+        changed_sites=pd.concat(
+            [sites[sites.change.notna()], damage_map.vanished_sites], ignore_index=True
+        ),
         totals=totals,
         states={state: int((buildings.final == state).sum()) for state in palette.BUILDINGS},
         unseen_m2=_unseen_m2(unseen, blocks),

@@ -6,8 +6,12 @@ from geodamage.classes import (
     COLLAPSED,
     CONFIRMED,
     LIKELY,
+    MILDER,
     MODERATE,
+    NEW,
+    NEWLY_SEEN,
     NO_BUILDINGS,
+    NO_LONGER_SEEN,
     NO_RUBBLE_SEEN,
     NOT_ASSESSED,
     POSSIBLE,
@@ -16,6 +20,8 @@ from geodamage.classes import (
     SEVERE,
     SLIGHT,
     STANDING,
+    VANISHED,
+    WORSE,
 )
 
 
@@ -61,6 +67,19 @@ ROADS = {
     NO_RUBBLE_SEEN: Swatch("#9be2ff", "No rubble seen on the road (verified)"),
 }
 UNSEEN = Swatch(CLASSES[NOT_ASSESSED].colour, "Ground not seen")  # hatched, over the classes
+# Since the last issue. Blocks are filled, and sites ringed.
+CHANGES = {
+    WORSE: Swatch("#d7191c", "Worse", 0.7),
+    MILDER: Swatch("#2c7bb6", "Milder"),
+    NEWLY_SEEN: Swatch("#ffd92f", "Newly seen"),
+    NO_LONGER_SEEN: Swatch("#303030", "No longer seen"),
+}
+UNCHANGED = Swatch("#ffffff", "Unchanged", 0.1)
+SITE_CHANGES = {
+    NEW: Swatch("#ff1f1f", "New site"),
+    VANISHED: Swatch("#00b4e6", "Site that no longer shows"),
+    NO_LONGER_SEEN: Swatch("#000000", "Earlier site, now out of sight"),
+}
 REVIEW = Swatch("#0b5cff", "To be checked by a person")
 DISAGREES = Swatch("#00d5e8", "Disagrees with the reference")
 # Each step of the damage rate, with the rate at which it ends.

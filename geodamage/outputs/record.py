@@ -13,12 +13,14 @@ from pathlib import Path
 
 import geopandas as gpd
 
+from geodamage.assess.change import Issue
 from geodamage.assess.damage_map import LAYERS, About, DamageMap
 from geodamage.labels.log import Log
 from geodamage.outputs.geopackage import reading, writing_layers
 
 TABLE = "geodamage_record"
 HISTORY = ("log", "images", "register")
+LAST_ISSUE = ("last_blocks", "last_sites")
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,12 @@ class History:
     register: gpd.GeoDataFrame  # of sites
 
 
-def write_record(path: Path, results: DamageMap, history: History) -> None:
-    """Store the results and the history, in place of any that the file holds."""
+def write_record(path: Path, results: DamageMap, history: History, last: Issue | None) -> None:
+    """Store the results, the history and the last issue, in place of any that the file holds."""
     lasting = history.log.labels, history.log.images, history.register
     parts = results.layers | dict(zip(HISTORY, lasting, strict=True))
+    if last:
+        parts |= dict(zip(LAST_ISSUE, (last.blocks, last.sites), strict=True))
     with writing_layers(path), closing(sqlite3.connect(path)) as database, database:
         database.execute(f"DROP TABLE IF EXISTS {TABLE}")
         database.execute(f"CREATE TABLE {TABLE} (name TEXT PRIMARY KEY, parquet BLOB NOT NULL)")
@@ -59,6 +63,13 @@ def recorded_history(path: Path) -> History:
     with reading(path):
         parts = _read_parts(path, HISTORY)
         return History(Log(parts["log"], parts["images"]), parts["register"])
+
+
+def recorded_issue(path: Path) -> Issue:
+    """Return the issue that a map is compared with. The first has none."""
+    with reading(path):
+        parts = _read_parts(path, LAST_ISSUE)
+        return Issue(*(parts[name] for name in LAST_ISSUE))
 
 
 def _read_parts(path: Path, names: tuple[str, ...]) -> Mapping[str, gpd.GeoDataFrame]:

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from geodamage.assess.totals import SITE_KINDS
-from geodamage.classes import RUBBLE_ON_ROAD
+from geodamage.classes import MILDER, NEW, NO_LONGER_SEEN, NOT_ASSESSED, RUBBLE_ON_ROAD, VANISHED
+from geodamage.imagery.folders import in_short
+from geodamage.outputs import palette
 from geodamage.outputs.overview import Overview
 from geodamage.outputs.rendering import area, counted, number, percent
 
@@ -60,6 +62,40 @@ def unseen(summary: Overview) -> str:
     )
 
 
+def scenes(summary: Overview) -> str:
+    """Count the blocks by the scene that graded them, and name any that was too early to."""
+    blocks, early = summary.blocks, summary.about.predating
+    graded = blocks[blocks.damage != NOT_ASSESSED].fillna({"acquired": "date unknown"})
+    counts = graded.value_counts(["image", "acquired"])
+    parts = [f"{number(n)} from {image} ({day})" for (image, day), n in counts.items()]
+    text = f"Blocks by scene: {in_short(parts)}. " if len(parts) > 1 else ""
+    if early:
+        text += f"Taken before the earthquake, and so used only for comparison: {early}."
+    return text.strip()
+
+
+def changes(summary: Overview) -> str:
+    """Say what changed since the folder's last map of other imagery."""
+    about, blocks, sites = summary.about, summary.blocks, summary.changed_sites
+    if about.issue == 1:
+        return ""
+    found = [
+        f"{counted(count, 'block')} {swatch.label.lower()}"
+        for name, swatch in palette.CHANGES.items()
+        if (count := (blocks.change == name).sum())
+    ]
+    fates = {NEW: "new", VANISHED: "no longer showing", NO_LONGER_SEEN: "now out of sight"}
+    found += [
+        f"{counted(count, 'site')} {words}"
+        for name, words in fates.items()
+        if (count := (sites.change == name).sum())
+    ]
+    text = f"Since issue {about.issue - 1} ({about.last_issue}): {', '.join(found) or 'no change'}."
+    if (blocks.change == MILDER).any() or (sites.change == VANISHED).any():
+        text += " Less damage may be only a poorer view, so it is no reason to end a search."
+    return text
+
+
 def coverage(accuracy: Mapping[str, Any]) -> str:
     """Give the accuracy on what was seen, where that is not all."""
     seen = accuracy["seen"]
@@ -74,5 +110,8 @@ def coverage(accuracy: Mapping[str, Any]) -> str:
 
 def of_map(summary: Overview) -> dict[str, str]:
     """Return them all, by topic."""
-    said = {topic.__name__: topic(summary) for topic in (sites, buildings, roads, unseen)}
+    said = {
+        topic.__name__: topic(summary)
+        for topic in (sites, buildings, roads, unseen, scenes, changes)
+    }
     return said | {"coverage": coverage(summary.accuracy) if summary.accuracy else ""}

@@ -21,6 +21,7 @@ from geodamage.classes import COLLAPSED, POSSIBLY_COLLAPSED
 from geodamage.geometry import strokes
 from geodamage.imagery.pictures import Picture
 from geodamage.outputs import sentences
+from geodamage.outputs.areas import Area, separate_areas
 from geodamage.outputs.overview import Overview, records
 from geodamage.outputs.rendering import data_url, render
 
@@ -30,8 +31,19 @@ POPUP = [
     *("block_id", "final", "damage", "damage_rate", "building_m2", "damaged_m2", "seen_share"),
     *("confidence", "collapses", "buildings", "damaged_buildings", "possibly_collapsed_buildings"),
     *("unseen_buildings", "review_reason", "verified"),
-    *("streets", "unit", "latitude", "longitude"),
+    *(
+        "streets",
+        "unit",
+        "latitude",
+        "longitude",
+        "image",
+        "acquired",
+        "lost_m2",
+        "change",
+        "damage_before",
+    ),
 ]
+SITE_POPUP = ["site_id", "final", "area_m2", "before", "change", "latitude", "longitude"]
 
 
 class _Verbatim(folium.Element):
@@ -59,10 +71,13 @@ def web_map(
         reference[~reference.agrees & ~reference.learned] if reference is not None else blocks[:0]
     )
     to_degrees = Transformer.from_crs(blocks.crs, 4326, always_xy=True)
+    areas = separate_areas(summary)
     data = {
         "image": damage_map.about.image_id,
         "blocks": _features(blocks.round({"building_m2": 0, "damaged_m2": 0}), POPUP),
-        "sites": _features(summary.sites, ["site_id", "final", "area_m2", "latitude", "longitude"]),
+        "sites": _features(summary.sites, SITE_POPUP),
+        "changedSites": _features(summary.changed_sites, ["change", "latitude", "longitude"]),
+        "areas": [_corners(area, to_degrees) for area in areas],
         "buildings": _features(buildings, ["final", "p_collapsed"]),
         "roads": _features(summary.roads, ["final"]),
         "unseen": _outlines(summary.unseen.geometry),
@@ -91,6 +106,7 @@ def web_map(
         "units": records(damage_map.admin),
         "worst": records(summary.worst[:LISTED]),
         "to_review": records(summary.to_review[:LISTED]),
+        "areas": areas,
         "has_before": any(item.when == "before" for item in pictures),
     }
     root = page.get_root()
@@ -142,6 +158,11 @@ def _outlines(shapes: gpd.GeoSeries) -> list[list[list[int]]]:
     for owner, start, stop in zip(owners, starts, [*starts[1:], len(points)], strict=False):
         outlines[owner].append(flat[2 * start : 2 * stop])
     return outlines
+
+
+def _corners(area: Area, to_degrees: Transformer) -> list[list[float]]:
+    west, south, east, north = to_degrees.transform_bounds(*area.bounds)
+    return [[south, west], [north, east]]
 
 
 def _placed(item: Picture, to_degrees: Transformer) -> dict[str, Any]:

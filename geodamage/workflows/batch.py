@@ -15,6 +15,7 @@ from geodamage.options import (
     OPTIONS,
     Count,
     Date,
+    Dates,
     Export,
     Exports,
     Folder,
@@ -28,6 +29,7 @@ from geodamage.urls import without_urls
 from geodamage.workflows.mapping import Progress, map_damage, silent
 from geodamage.workflows.request import Request
 
+Day = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, date) else v)]
 # The keys are the options. These types of option are written differently in a file than in Python.
 IN_A_FILE: dict[Any, Any] = {
     Images: Paths,
@@ -35,7 +37,8 @@ IN_A_FILE: dict[Any, Any] = {
     Folder: Located,
     NameOrFolder: ModelName,
     Count: PositiveInt,
-    Date: Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, date) else v)],
+    Date: Day,
+    Dates: Day | tuple[Day, ...],
     Exports: Annotated[tuple[Export, ...], one_or_many],
 }
 

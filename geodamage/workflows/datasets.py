@@ -12,9 +12,11 @@ import shapely
 from geodamage import __version__
 from geodamage.assess.assessment import assess
 from geodamage.assess.blocks import named_blocks
+from geodamage.assess.scenes import as_graded
 from geodamage.classes import GRADES, TILE_CLASSES, WINDOW_M
 from geodamage.cover.store import ChunkStore
 from geodamage.errors import InputError, OutputError
+from geodamage.imagery.reader import Imagery
 from geodamage.layers.references import Wording
 from geodamage.layers.vector_files import check_path
 from geodamage.layers.vectors import Source, source_name
@@ -28,7 +30,7 @@ from geodamage.training.data.grounds import FALLEN
 from geodamage.training.data.splitting import SPLITS, split_together
 from geodamage.training.data.tile_samples import choose_samples, filed, no_samples, write_samples
 from geodamage.workflows.dataset_labels import read_dataset_labels
-from geodamage.workflows.mapping import Progress, encode_survey, silent
+from geodamage.workflows.mapping import Progress, encode_survey, graded_scenes, silent
 from geodamage.workflows.request import Request
 from geodamage.workflows.survey import Survey, survey
 
@@ -61,12 +63,12 @@ def build_dataset(
         folder.resolve().parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder.resolve().parent, prefix=".partial-") as scratch:
             store, new = ChunkStore(Path(scratch, "chunks")), Path(scratch, "dataset")
-            samples = no_samples(town.site.crs)
+            samples, imagery = no_samples(town.site.crs), town.imagery
             if given is not None:
-                samples = _block_samples(given, town, request, store, seed, progress)
+                samples, imagery = _block_samples(given, town, request, store, seed, progress)
             samples, windows = split_together(samples, windows, seed)
-            samples = write_samples(filed(samples, balance), town.imagery, new, progress)
-            windows = write_windows(windows, buildings, town.imagery, new, progress)
+            samples = write_samples(filed(samples, balance), imagery, new, progress)
+            windows = write_windows(windows, buildings, imagery, new, progress)
             _check_enough(samples, windows, source_name(labels))
             _describe(samples, windows, new, request.names | {"labels": source_name(labels)})
             if folder.exists():
@@ -82,14 +84,15 @@ def _block_samples(
     store: ChunkStore,
     seed: int,
     progress: Progress,
-) -> gpd.GeoDataFrame:
-    """Return the tiles that stand for the given blocks, and some of empty ground."""
+) -> tuple[gpd.GeoDataFrame, Imagery]:
+    """Return the tiles that stand for the given blocks or for empty ground, and their view."""
     blocks, model = _with_empty_ground(given, town.layout.blocks), load_model()
     town = replace(town, layout=replace(town.layout, blocks=blocks, area=blocks.union_all()))
     # The default model's cover map says where the building area is.
-    keys = encode_survey(town, model, request, store, progress).keys
-    tiles = assess(map(store.load, keys), town.layout, model, request.settings).tiles
-    return choose_samples(tiles, blocks, seed)
+    encoding = encode_survey(town, model, request, store, progress)
+    tiles = assess(map(store.load, encoding.keys), town.layout, model, request.settings).tiles
+    imagery = as_graded(town.imagery, graded_scenes(town, encoding))
+    return choose_samples(tiles, blocks, seed), imagery
 
 
 def _check_enough(samples: gpd.GeoDataFrame, windows: gpd.GeoDataFrame, name: str) -> None:

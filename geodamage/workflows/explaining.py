@@ -8,6 +8,7 @@ from PIL import Image
 from sklearn.manifold import TSNE
 
 from geodamage.assess.assessment import grade
+from geodamage.assess.scenes import as_graded
 from geodamage.assess.settings import Settings
 from geodamage.classes import WINDOW_M
 from geodamage.errors import InputError
@@ -77,7 +78,9 @@ def _explain_block(
         )
     voted = grade(measured.of_blocks([block]), used, Settings(**about.settings)).tiles
     tile = voted.loc[tiles.index].sort_values(["weight", "seen_m2"]).iloc[-1]
-    image = cut_sample(imagery, tile.window_west, tile.window_north, tile.geometry)
+    image = cut_sample(
+        as_graded(imagery, damage_map.scenes), tile.window_west, tile.window_north, tile.geometry
+    )
     graded = damage_map.blocks.set_index("block_id").loc[block]
     return _explain_window(
         f"{block} is {graded.damage}, {graded.seen_share:.0%} seen. Its main tile",

@@ -31,7 +31,8 @@ def gather_history(
     for other in [*(history.log for history in histories), *filter(None, [given])]:
         log = log.merged(other)
     if imagery:
-        log = log.with_images(describe(results.about.image_id, imagery.scenes, imagery.crs))
+        grounds = None if results.scenes is None else results.scenes.geometry.to_numpy()
+        log = log.with_images(describe(results.about.image_id, imagery.scenes, crs, grounds))
     log = _with_images_of_format_1(log, folder, list(map(read_about, geopackages)), imagery)
     return History(log, histories[0].register.to_crs(crs) if histories else no_sites(crs))
 

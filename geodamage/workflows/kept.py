@@ -24,13 +24,25 @@ MODEL, PICTURES, IMAGES = "model", "pictures.zip", "images.json"
 
 
 def keep_run(
-    folder: OutputFolder, about: About, model: Model, pictures: Sequence[Picture], request: Request
+    folder: OutputFolder,
+    about: About,
+    model: Model,
+    pictures: Sequence[Picture],
+    request: Request,
+    imagery: Imagery,
 ) -> None:
     """Keep the model, the pictures, and where the image is."""
     save_model(model, folder.run_file(about, MODEL))
     save_pictures(pictures, folder.run_file(about, PICTURES))
-    paths = [path if is_remote(path) else Path(path).resolve() for path in map(str, request.images)]
-    opening = {"paths": paths, "bands": request.bands, "assume_crs": request.assume_crs}
+    scenes = sorted(imagery.scenes, key=lambda scene: scene.given)
+    dates = about.dates if len(about.dates) == about.images else []
+    opening = {
+        "paths": [scene.path for scene in scenes],
+        "dates": [dates[scene.given] for scene in scenes if dates],
+        "bands": request.bands,
+        "assume_crs": request.assume_crs,
+        "crs": imagery.crs,
+    }
     _save_opening(folder, about, opening)
 
 
@@ -45,7 +57,13 @@ def run_imagery(folder: OutputFolder, about: About, paths: Sequence[str] = ()) -
     opening = _load_opening(folder, about) or {"paths": []}
     files = [Path(path) for path in opening["paths"] if not is_remote(path)]
     try:
-        imagery = open_imagery(paths or files, opening.get("bands"), opening.get("assume_crs"))
+        imagery = open_imagery(
+            paths or files,
+            opening.get("bands"),
+            opening.get("assume_crs"),
+            opening.get("crs"),
+            dates=opening.get("dates", ()),
+        )
     except InputError:
         if paths:
             raise

@@ -8,11 +8,13 @@ from uuid import uuid4
 
 import geopandas as gpd
 import numpy as np
+import shapely
 
 from geodamage import __version__
 from geodamage.assess.assessment import assess
 from geodamage.assess.damage_map import About, DamageMap
 from geodamage.assess.reference import compare
+from geodamage.assess.scenes import within_grounds
 from geodamage.assess.settings import Settings
 from geodamage.classes import PIXEL_M
 from geodamage.cover.cluster import Encoding, connect, encode_chunks, fitting_workers
@@ -20,9 +22,11 @@ from geodamage.cover.store import ChunkStore
 from geodamage.cover.windows import chunk_corners, chunks
 from geodamage.cover.worker import Job
 from geodamage.errors import InputError
+from geodamage.imagery.folders import in_short
 from geodamage.labels.learned import knowing
 from geodamage.layers.vectors import apart_from
 from geodamage.models.folder import Model, cover_of, load_damage_model, with_cover
+from geodamage.options import listed
 from geodamage.outputs.folder import locked
 from geodamage.outputs.geopackage import read_about
 from geodamage.workflows.kept import keep_run
@@ -50,7 +54,8 @@ def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
         encoding = encode_survey(town, model, request, folder.chunks, progress)  # windows, tiles
         about = _about(request, town, model, encoding)
         damage_map = _grade(town, folder.chunks, model, request.settings, about)  # classes, vote
-        keep_run(folder, about, model, encoding.pictures, request)
+        damage_map = replace(damage_map, scenes=graded_scenes(town, encoding))
+        keep_run(folder, about, model, encoding.pictures, request, town.imagery)
         keep_for_refit(folder, about, town.layout, cover_of(model))
         return publish(folder, damage_map, request.export, town.imagery)
 
@@ -80,7 +85,11 @@ def _about(request: Request, town: Survey, model: Model, encoding: Encoding) -> 
         rubble_scale=cover_of(model).rubble_scale,
         reused_chunks=encoding.reused,
         unreadable_m2=round(encoding.unreadable_m2),
-        acquired=request.acquired,
+        views=encoding.views,
+        images=len(request.images),
+        dates=listed(request.acquired),
+        event_date=request.event_date,
+        predating=in_short(list(dict.fromkeys(s.name for s in town.predating.scenes))) or None,
         credit=request.credit,
         learned_blocks=model.card.learned_blocks,
     )
@@ -106,6 +115,15 @@ def encode_survey(
             "the layers' extent."
         )
     return encoding
+
+
+def graded_scenes(town: Survey, encoding: Encoding) -> gpd.GeoDataFrame:
+    """Return the scenes, each with the ground of which it gave the clearest view."""
+    deliveries = range(len(town.imagery.deliveries))
+    if len(deliveries) == 1:
+        return town.scenes
+    grounds = [shapely.union_all(encoding.grounds.get(number, [])) for number in deliveries]
+    return within_grounds(town.scenes, np.array(grounds))
 
 
 def overview_pixel_m(town: Survey) -> float:

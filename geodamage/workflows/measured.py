@@ -69,6 +69,7 @@ def _from_format_1(store: ChunkStore, damage_map: DamageMap) -> Measurements:
                 tables.append(table)
                 vectors.append(chunk["vectors"])
     tiles = gpd.GeoDataFrame(pd.concat(tables, ignore_index=True), crs=damage_map.blocks.crs)
+    tiles[["earlier_roof_m2", "lost_m2"]] = 0.0
     blocks, sites, buildings = damage_map.blocks, damage_map.collapses, damage_map.buildings
     return Measurements(
         blocks=blocks,

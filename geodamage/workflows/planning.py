@@ -6,10 +6,13 @@ import numpy as np
 import shapely
 from pyproj import CRS
 
+from geodamage.assess.scenes import dated
 from geodamage.classes import PIXEL_M, WINDOW_CELLS, WINDOW_PX
 from geodamage.cover.cluster import fitting_workers
 from geodamage.cover.worker import job_encoder
+from geodamage.imagery.folders import in_short
 from geodamage.models.folder import Model, load_damage_model, with_cover
+from geodamage.options import listed
 from geodamage.outputs.rendering import percent
 from geodamage.urls import file_name
 from geodamage.workflows.request import Request
@@ -28,12 +31,17 @@ def plan_map(request: Request) -> dict[str, str]:
         return percent(round(square_metres / area.area, 3))
 
     facts = {}
-    for number, scene in enumerate(town.imagery.scenes, 1):
-        facts[f"Image {number}"] = (
-            f"{file_name(scene.path)}: {scene.pixel_m:.2f} m pixels, read at {PIXEL_M} m; "
+    dates = dated(town.scenes, listed(request.acquired)).groupby("delivery").acquired.first()
+    for number, delivery in enumerate(town.imagery.deliveries):
+        scene, names = delivery.scenes[0], [file_name(scene.path) for scene in delivery.scenes]
+        facts[f"Image {number + 1}"] = (
+            f"{in_short(names)}: {scene.pixel_m:.2f} m pixels, read at {PIXEL_M} m; "
             f"bands {','.join(map(str, scene.bands))} as red, green, blue"
-            f"{'; stretched to 8 bits' if scene.stretch else ''}"
+            f"{'; stretched to 8 bits' if scene.stretch else ''}; "
+            f"taken {dates[number] or 'at an unknown date'}"
         )
+    if town.before:
+        facts["From before"] = in_short([file_name(scene.path) for scene in town.before.scenes])
     facts["CRS"] = CRS(town.site.crs).name
     facts["Area"] = f"{area.area / 1e6:,.2f} km²"
     layers = {
@@ -63,6 +71,8 @@ def plan_map(request: Request) -> dict[str, str]:
         mapped_m2 / (request.settings.stride * PIXEL_M) ** 2,
         request.workers or fitting_workers(),
     )
+    if town.before:
+        windows *= 1 + (town.before.outline & area).area / area.area
     seconds = START_S + windows * _seconds_a_window(models) * OVERHEAD / min(
         workers, fitting_workers()
     )

@@ -1,13 +1,17 @@
 """Writing a damage map's outputs, around whatever the analyst has added to the last ones."""
 
 import json
+import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from geodamage.assess.change import with_changes
 from geodamage.assess.damage_map import About, DamageMap
+from geodamage.assess.scenes import as_graded, dated, dates_in_words, predate
 from geodamage.classes import PIXEL_M
+from geodamage.errors import InputError
 from geodamage.files import replacing
 from geodamage.imagery.pictures import Picture, load_pictures
 from geodamage.imagery.reader import Imagery
@@ -35,6 +39,7 @@ from geodamage.outputs.record import History, write_record
 from geodamage.outputs.watched import Watched
 from geodamage.outputs.web_map import LISTED, pictures_in, web_map
 from geodamage.workflows.history import gather_history, without_unused_images
+from geodamage.workflows.issues import keep_issue, numbered
 from geodamage.workflows.kept import PICTURES, forget_urls
 
 ACCURACY, WEB_MAP = "accuracy.json", "map.html"
@@ -92,13 +97,15 @@ def _attempt(edition: _Edition, staged: Path) -> DamageMap | None:
         copies = [old.copy_to(staged / path.name) for path, old in watched.items()]
         main = watched.pop(folder.geopackage, None)
         if main:
-            copies[0] = copies[0].replace(new)
+            shutil.copyfile(copies[0], new)
         shown = _write_geopackage(edition, new, copies)
         documents = _documents(edition, shown)
         for name, content in documents.items():
             with replacing(staged / name) as partial:
                 partial.write_bytes(content)
         spent = [path for path in watched if _has_only_our_layers(staged / path.name)]
+        if main and read_about(copies[0]).issue < shown.about.issue:
+            keep_issue(folder, copies[0])
         if main is None:
             new.replace(folder.geopackage)
         elif not main.overwrite(new):
@@ -134,7 +141,11 @@ def _write_geopackage(edition: _Edition, path: Path, earlier: Sequence[Path]) ->
     results = edition.results
     history = gather_history(edition.folder, earlier, results, edition.imagery, edition.given)
     about = _with_provenance(results.about, earlier, history.log)
-    shown, register = corrected(results, history.log, history.register)
+    about, last = numbered(about, next(iter(earlier), None), history)
+    dated_results = _with_dates(replace(results, about=about))
+    about = dated_results.about
+    shown, register = corrected(dated_results, history.log, history.register)
+    shown = with_changes(shown, last)
     ours = {
         name: layer.columns.tolist() for name, layer in shown.layers.items() if name in SUBJECTS
     }
@@ -142,7 +153,7 @@ def _write_geopackage(edition: _Edition, path: Path, earlier: Sequence[Path]) ->
     shown, left_notes = restore_notes(shown, read_notes(earlier, results.blocks.crs))
     styles = read_layer(path, STYLES) if path.exists() and STYLES in layer_names(path) else None
     write_geopackage(path, shown, left_notes | {STYLES: layer_styles(shown, styles)})
-    write_record(path, results, without_unused_images(History(history.log, register), about))
+    write_record(path, results, without_unused_images(History(history.log, register), about), last)
     return shown
 
 
@@ -150,9 +161,23 @@ def _with_provenance(about: About, earlier: Sequence[Path], log: Log) -> About:
     """An image keeps the date and the credit that were last given for it."""
     for last in map(read_about, reversed(earlier)):
         if same_image(log.images, last.image_id, about.image_id):
-            acquired, credit = about.acquired or last.acquired, about.credit or last.credit
-            about = replace(about, acquired=acquired, credit=credit)
+            fitting = last.dates if len(last.dates) in (1, about.images) else []
+            about = replace(about, dates=about.dates or fitting, credit=about.credit or last.credit)
     return about
+
+
+def _with_dates(results: DamageMap) -> DamageMap:
+    """Date the scenes. A date that comes only after they have graded must allow that."""
+    about = results.about
+    if results.scenes is None:
+        return replace(results, about=replace(about, acquired=", ".join(about.dates) or None))
+    scenes = dated(results.scenes, about.dates)
+    if len(early := scenes[predate(scenes, about.event_date)]):
+        raise InputError(
+            f"{early.image.iloc[0]}: taken {early.acquired.iloc[0]}, before the earthquake, so it "
+            "may not grade. Run map with --acquired for each image, or without this one."
+        )
+    return replace(results, about=replace(about, acquired=dates_in_words(scenes)), scenes=scenes)
 
 
 def _documents(edition: _Edition, shown: DamageMap) -> dict[str, bytes]:
@@ -163,7 +188,8 @@ def _documents(edition: _Edition, shown: DamageMap) -> dict[str, bytes]:
         kept, kept_close = pictures_in(folder.path / WEB_MAP, shown)
         pictures = pictures or kept
     sharp = all(item.pixel_m <= PIXEL_M for item in pictures)
-    source = edition.imagery or [*pictures, *kept_close]
+    imagery = edition.imagery and as_graded(edition.imagery, edition.results.scenes)
+    source = imagery or [*pictures, *kept_close]
     close = close_ups(summary, source, WORST if sharp else LISTED, review_too=not sharp)
     documents = {
         WEB_MAP: web_map(shown, summary, pictures, [] if sharp else list(close.values())).encode(),

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from geodamage.assess.scenes import check_dates
 from geodamage.assess.settings import Settings
 from geodamage.errors import InputError
+from geodamage.imagery.folders import image_name, in_short
 from geodamage.layers.vectors import (
     source_name,
 )
-from geodamage.options import MAP_STRIDE, OPTIONS, Layer, Options
-from geodamage.urls import file_name
+from geodamage.options import MAP_STRIDE, OPTIONS, Layer, Options, listed
 
 LAYERS = [name for name, option in OPTIONS.items() if option.type == Layer]
 
@@ -29,6 +30,7 @@ class Request(Options):
             raise InputError(
                 "--workers starts a cluster and --scheduler joins one. Give only one of them."
             )
+        check_dates(listed(self.acquired), len(self.images), self.event_date)
         if self.settings.rules == "paper" and self.footprints is None:
             raise InputError(
                 "--rules paper counts building footprints. Give them with --footprints."
@@ -44,7 +46,7 @@ class Request(Options):
     @property
     def folder(self) -> Path:
         """Where the outputs go."""
-        return Path(self.output or f"{Path(file_name(str(self.images[0]))).stem}_damage")
+        return Path(self.output or f"{Path(image_name(self.images[0])).stem}_damage")
 
     @property
     def names(self) -> dict[str, str]:
@@ -52,7 +54,7 @@ class Request(Options):
         images = {"image": self.images, "before": self.before}
         layers = {name: getattr(self, name) for name in LAYERS}
         return {
-            name: ", ".join(file_name(str(path)) for path in paths)
+            name: in_short([image_name(path) for path in paths])
             for name, paths in images.items()
             if paths
         } | {name: source_name(source) for name, source in layers.items() if source is not None}

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from geodamage.assess.damage_map import DamageMap
 from geodamage.assess.reference import compare
+from geodamage.assess.scenes import check_dates
 from geodamage.layers.references import Wording
 from geodamage.layers.roles import Site
 from geodamage.layers.vectors import Source, source_name
-from geodamage.options import Export
+from geodamage.options import Dates, Export, listed
 from geodamage.outputs.contents import read_results
 from geodamage.outputs.folder import OutputFolder, locked
 from geodamage.outputs.geopackage import read_about
@@ -38,7 +39,7 @@ def site_of(damage_map: DamageMap, assume_crs: str | None) -> Site:
 def report(
     folder: str | Path,
     export: Sequence[Export] = (),
-    acquired: str | None = None,
+    acquired: Dates = None,
     credit: str | None = None,
     labels: Sources = None,
     label_column: str | None = None,
@@ -52,7 +53,8 @@ def report(
     with reopened(folder) as (output, results):
         about, wording = results.about, Wording(label_column, words or {})
         given = read_given(labels, results, site_of(results, assume_crs), wording)
-        about = replace(about, acquired=acquired or about.acquired, credit=credit or about.credit)
+        check_dates(dates := listed(acquired), about.images, about.event_date)
+        about = replace(about, dates=dates or about.dates, credit=credit or about.credit)
         imagery = run_imagery(output, about)
         return publish(output, replace(results, about=about), export, imagery, given)
 

@@ -1,6 +1,7 @@
 """Before any long work: read and check every input, and lay out the blocks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import geopandas as gpd
 import numpy as np
@@ -10,10 +11,12 @@ import shapely
 from geodamage.assess import totals
 from geodamage.assess.blocks import bounding_streets, named_blocks, street_blocks, unit_of
 from geodamage.assess.damage_map import BLOCK_COLUMNS
+from geodamage.assess.scenes import dated, predate, scene_table
 from geodamage.assess.street_network import noded
 from geodamage.cover.layout import Layout
 from geodamage.errors import InputError
 from geodamage.geometry import Shapes, multipolygons
+from geodamage.imagery.dates import day_of
 from geodamage.imagery.reader import Imagery
 from geodamage.imagery.scenes import check_area, open_imagery
 from geodamage.layers.references import Wording
@@ -25,6 +28,7 @@ from geodamage.layers.vectors import (
     read_footprints,
     read_layer,
 )
+from geodamage.options import listed
 from geodamage.workflows.labelled import read_reference
 from geodamage.workflows.request import Request
 
@@ -40,6 +44,8 @@ NAMES = (
 @dataclass(frozen=True)
 class Survey:
     imagery: Imagery
+    scenes: gpd.GeoDataFrame  # see `assess.scenes`
+    predating: Imagery  # given to be graded, but dated before the earthquake
     before: Imagery | None
     site: Site
     layout: Layout
@@ -50,18 +56,9 @@ class Survey:
 
 def survey(request: Request) -> Survey:
     """Open the imagery and layers, and cut the ground into blocks."""
-    imagery = open_imagery(
-        request.images, request.bands, request.assume_crs, whole=not request.bbox
-    )
+    imagery, scenes, predating = _open_images(request)
     site = Site(imagery.crs, _area(imagery, request), request.assume_crs)
-    before = None
-    if request.before:
-        before = open_imagery(request.before, request.before_bands, request.assume_crs, imagery.crs)
-        if not before.outline.intersects(site.area):
-            raise InputError(
-                f"{request.names['before']}: does not overlap the image. Check that both are of "
-                "one place."
-            )
+    before = _open_earlier(request, site, predating)
     roads = None if request.roads is None else read_roads(request.roads, site)
     admin = None if request.admin is None else read_layer(request.admin, ADMIN, site)
     footprints = None if request.footprints is None else read_footprints(request.footprints, site)
@@ -85,7 +82,46 @@ def survey(request: Request) -> Survey:
         )
     area = _mapped_area(blocks, site, admin, given=request.blocks is not None)
     layout = Layout(blocks, area, imagery.outline, lines, footprints, names)
-    return Survey(imagery, before, site, layout, units, roads, reference)
+    return Survey(imagery, scenes, predating, before, site, layout, units, roads, reference)
+
+
+def _open_images(request: Request) -> tuple[Imagery, gpd.GeoDataFrame, Imagery]:
+    """Return the imagery that may grade, its scenes, and what is dated before the earthquake."""
+    dates, whole = listed(request.acquired), not request.bbox
+    given = open_imagery(request.images, request.bands, request.assume_crs, None, whole, dates)
+    scenes = scene_table(given)
+    early = predate(dated(scenes, dates), request.event_date).groupby(scenes.delivery).any()
+    if early.all():
+        raise InputError(
+            f"{request.names['image']}: dated before --event-date {request.event_date}, so it "
+            "cannot show the damage. Give a later image, and this one as --before."
+        )
+    imagery, predating = (
+        replace(given, deliveries=tuple(compress(given.deliveries, which)))
+        for which in (~early, early)
+    )
+    scenes = scenes[~scenes.delivery.map(early)].reset_index(drop=True)
+    return imagery, scenes.assign(delivery=pd.factorize(scenes.delivery)[0]), predating
+
+
+def _open_earlier(request: Request, site: Site, predating: Imagery) -> Imagery | None:
+    """Return all the imagery from before the earthquake, if there is any."""
+    if not request.before:
+        return predating if predating.deliveries else None
+    before = open_imagery(request.before, request.before_bands, request.assume_crs, site.crs)
+    if not before.outline.intersects(site.area):
+        raise InputError(
+            f"{request.names['before']}: does not overlap the image. Check that both are of "
+            "one place."
+        )
+    event = day_of(request.event_date)
+    for scene in before.scenes:
+        if event and (day := day_of(scene.acquired)) and day > event:
+            raise InputError(
+                f"{scene.name}: taken {day}, after --event-date, so its rubble would pass for old. "
+                "Give it as an image to grade, not as --before."
+            )
+    return replace(before, deliveries=before.deliveries + predating.deliveries)
 
 
 def _area(imagery: Imagery, request: Request) -> shapely.Geometry:

@@ -26,6 +26,10 @@
   {{ rule(mark.label, is_site(kind), casing + line(palette.COLLAPSE.colour, 0.45, "dash" if mark.dashed else "solid")) }}
   {% endfor %}
   {{ rule("Marked false", is_site("false"), line("#707070", 0.25, "dot")) }}
+{% elif layer == "vanished_sites" %}
+  {% for name, swatch in palette.SITE_CHANGES.items() if name != "new" %}
+  {{ rule(swatch.label, "\"change\" = '" ~ name ~ "'", line("#ffffff", 0.7) + line(swatch.colour, 0.45, "dot")) }}
+  {% endfor %}
 {% elif layer == "unseen" %}
   {{ rule(palette.UNSEEN.label, "TRUE", hatch()) }}
 {% elif layer == "roads" %}

@@ -4,6 +4,8 @@ addEventListener("DOMContentLoaded", () => {
   const data = {{ data|tojson }};
   const classes = {{ palette.CLASSES|tojson }}; // name: [colour, label, opacity]
   const rates = {{ palette.RATES|tojson }};
+  const changes = {{ palette.CHANGES|tojson }}, unchanged = {{ palette.UNCHANGED|tojson }};
+  const siteChanges = {{ palette.SITE_CHANGES|tojson }};
   const siteMarks = {{ palette.SITES|tojson }}; // kind: [fill, edge, label, dashed, size]
   const states = {{ palette.BUILDINGS|tojson }};
   const roadKinds = {{ palette.ROADS|tojson }};
@@ -67,9 +69,11 @@ addEventListener("DOMContentLoaded", () => {
   const hatching = hatch.createPattern(hatch.canvas, "repeat");
 
   function style(block, view) {
-    const unseen = block.final === "not_assessed";
-    const byRate = view.byRate && !unseen && !block.verified && block.damage_rate !== null;
-    const [colour, , opacity] = byRate ? rates.find(([end]) => block.damage_rate < end)[1] : classes[block.final];
+    const changed = view.colour === "change" && changes[block.change];
+    const unseen = block.final === "not_assessed" && !changed;
+    const byRate = view.colour === "rate" && !unseen && !block.verified && block.damage_rate !== null;
+    const [colour, , opacity] = view.colour === "change" && !unseen ? changed || unchanged
+      : byRate ? rates.find(([end]) => block.damage_rate < end)[1] : classes[block.final];
     const flagged = view.review && block.review_reason !== null;
     return {
       fillColor: unseen ? hatching : colour,
@@ -85,17 +89,21 @@ addEventListener("DOMContentLoaded", () => {
     const degrees = (value, sides) => `${Math.abs(value).toFixed(5)} ${sides[+(value < 0)]}`;
     const chance = building?.p_collapsed == null ? "" : `; the model gives collapse ${percent(building.p_collapsed)}`;
     const facts = {
-      "This site": site && `${site.site_id}, ${site.final}, ${area(site.area_m2)}`,
+      "This site": site && `${site.site_id}, ${site.final}, ${area(site.area_m2)}${site.change ? ", new" : ""}`,
+      "Before the earthquake": site?.before && { roofs: "roofs stood here", rubble: "it looked like rubble too" }[site.before],
       "This building": building && building.final.replace("_", " ") + chance,
       Streets: block.streets,
       Position: `${degrees(block.latitude, "NS")}, ${degrees(block.longitude, "EW")}`,
       District: block.unit,
       Verified: block.verified && `${block.verified} (the model said ${block.damage})`,
+      Change: block.change && `${changes[block.change][1]}; it was ${(block.damage_before ?? "not mapped").replace("_", " ")}`,
       Damaged: block.damage_rate === null ? null
         : `${percent(block.damage_rate)}: ${area(block.damaged_m2)} of ${area(block.building_m2)}`,
       "Collapse sites": String(block.collapses ?? "unknown"),
       Buildings: block.buildings && `${block.buildings}: ${block.damaged_buildings ?? "unknown"} collapsed, `
         + `${block.possibly_collapsed_buildings ?? "unknown"} possibly, ${block.unseen_buildings} not assessed`,
+      "Roofs gone": block.lost_m2 && area(Math.round(block.lost_m2)),
+      Image: block.image && `${block.image}, ${block.acquired ?? "date unknown"}`,
       Seen: percent(block.seen_share),
       Confidence: percent(block.confidence),
       Check: block.review_reason,
@@ -119,7 +127,9 @@ addEventListener("DOMContentLoaded", () => {
   const under = (event, group) => map.hasLayer(group)
     ? group.getLayers().find((shape) => shape._containsPoint(event.layerPoint))?.options.feature : null;
   blockLayer.on("click", (event) => open(event.propagatedFrom, event.latlng, under(event, patches), under(event, buildings)));
-  map.fitBounds(blockLayer.getBounds(), { animate: false });
+  const goTo = (area) => map.fitBounds(data.areas.length > 1 ? data.areas[area] : blockLayer.getBounds(), { animate: false });
+  goTo(0);
+  byId("area")?.addEventListener("change", (event) => goTo(event.target.value));
 
   // What lies over the blocks lets clicks through to them.
   map.createPane("buildings").style.cssText = "z-index: 410; pointer-events: none";
@@ -140,6 +150,8 @@ addEventListener("DOMContentLoaded", () => {
     ({ color: collapseColour, weight: kind === "confirmed" ? 3.5 : 2, dashArray: siteMarks[kind][3] ? "4 5" : null, fill: false }));
   const spots = L.featureGroup(sites.map(({ latitude, longitude, final }) =>
     L.circleMarker([latitude, longitude], { ...over, size: siteMarks[final][4], fillColor: siteMarks[final][0], color: siteMarks[final][1], fillOpacity: 1 })));
+  const changedSites = L.featureGroup(features(data.changedSites).map(({ latitude, longitude, change }) =>
+    L.circleMarker([latitude, longitude], { ...over, radius: 9, weight: 3, color: siteChanges[change][0], fill: false })));
   const wrong = outlines(data.wrong, { color: wrongColour, weight: 4, dashArray: "2 7", fill: false });
   outlines(data.units, { color: "#fff", weight: 2, dashArray: "10 6", fill: false }).addTo(map);
   const closeUps = data.closeUps.map((picture) => new Picture(picture, "close"));
@@ -152,7 +164,7 @@ addEventListener("DOMContentLoaded", () => {
   function refresh() {
     const zoom = map.getZoom(), seen = map.getBounds();
     const view = {
-      byRate: document.querySelector("[name=colour]:checked").value === "rate",
+      colour: document.querySelector("[name=colour]:checked").value,
       opacity: +byId("opacity").value,
       review: byId("review").checked,
       far: zoom < 14.5,
@@ -162,12 +174,12 @@ addEventListener("DOMContentLoaded", () => {
       blocks.forEach((shape) => shape.setStyle(style(shape.block, view)));
       spots.eachLayer((spot) =>
         spot.setStyle({ radius: spot.options.size * (view.far ? 2.4 : 4.5), weight: view.far ? 0.6 : 1.4 }));
-      byId("class-legend").hidden = view.byRate;
-      byId("rate-legend").hidden = !view.byRate;
+      for (const name of ["class", "rate", "change"]) byId(`${name}-legend`).hidden = view.colour !== name;
     }
     show(buildings, byId("buildings")?.checked && zoom >= CLOSE_ZOOM);
     show(patches, byId("collapses").checked && zoom >= 15.5);
     show(spots, byId("collapses").checked && zoom < 18);
+    show(changedSites, view.colour === "change");
     show(wrong, byId("wrong")?.checked);
     show(baseMap, byId("base-map").checked);
     closeUps.forEach((picture) => show(picture, zoom >= CLOSE_ZOOM && seen.intersects(picture.bounds)));

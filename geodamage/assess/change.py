@@ -1,0 +1,108 @@
+"""What changed since a folder's last map of other imagery. Each such map is an issue."""
+
+from dataclasses import dataclass, replace
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+
+from geodamage.assess.blocks import unit_of
+from geodamage.assess.damage_map import DamageMap
+from geodamage.assess.totals import final_class, site_kind
+from geodamage.classes import (
+    FALSE,
+    GRADES,
+    MILDER,
+    NEW,
+    NEWLY_SEEN,
+    NO_BUILDINGS,
+    NO_LONGER_SEEN,
+    NOT_ASSESSED,
+    VANISHED,
+    WORSE,
+)
+
+SAME_SITE_M = 10  # by which two images may lie apart
+RANKS = {NO_BUILDINGS: 0} | {name: rank for rank, name in enumerate(GRADES)}
+
+
+@dataclass(frozen=True)
+class Issue:
+    """What a map showed, with the analyst's corrections."""
+
+    blocks: gpd.GeoDataFrame  # `block_id` and `damage`
+    sites: gpd.GeoDataFrame  # without the false ones
+
+    @classmethod
+    def of(cls, shown: DamageMap) -> "Issue":
+        """Take from a corrected map all that a later one is compared with."""
+        blocks = shown.blocks[["block_id", "geometry"]].assign(damage=final_class(shown.blocks))
+        sites = shown.collapses[shown.collapses.verified != FALSE].assign(certainty=site_kind)
+        columns = ["site_id", "certainty", "area_m2", "latitude", "longitude", "geometry"]
+        if (gone := shown.vanished_sites) is not None:  # cloud can last for several issues
+            sites = pd.concat([sites, gone[gone.change == NO_LONGER_SEEN]], ignore_index=True)
+        return cls(blocks, sites[columns])
+
+    def to_crs(self, crs: object) -> "Issue":
+        """Return it in the CRS of a later map."""
+        return Issue(self.blocks.to_crs(crs), self.sites.to_crs(crs))
+
+
+def with_changes(shown: DamageMap, last: Issue | None) -> DamageMap:
+    """Add `change` to the blocks and sites, and the layer of sites that are no longer shown."""
+    blocks, sites = shown.blocks, shown.collapses
+    if last is None:
+        nothing = pd.Series(dtype="str")
+        blocks = blocks.assign(change=nothing, damage_before=nothing)
+        return replace(shown, blocks=blocks, collapses=sites.assign(change=nothing))
+    before = _classes_before(blocks, last.blocks)
+    blocks = blocks.assign(change=block_changes(before, final_class(blocks)), damage_before=before)
+    new = (sites.verified != FALSE) & ~_near(sites, last.sites)
+    sites = sites.assign(change=pd.Series(NEW, sites.index, "str").where(new))
+    gone = last.sites[~_near(last.sites, sites)].reset_index(drop=True)
+    gone["change"] = pd.array(np.where(_in_sight(gone, shown), VANISHED, NO_LONGER_SEEN), "str")
+    return replace(shown, blocks=blocks, collapses=sites, vanished_sites=gone)
+
+
+def block_changes(before: pd.Series, now: pd.Series) -> pd.Series:
+    """Compare classes. One that is missing from before is of ground that was not mapped.
+
+    >>> before, now = pd.Series(["slight", "severe"]), pd.Series(["severe", "not_assessed"])
+    >>> block_changes(before, now).tolist()
+    ['worse', 'no_longer_seen']
+    """
+    was, has = before.map(RANKS), now.map(RANKS)
+    changes = {
+        WORSE: has > was,
+        MILDER: has < was,
+        NEWLY_SEEN: was.isna() & has.notna(),
+        NO_LONGER_SEEN: was.notna() & has.isna(),
+    }
+    named = pd.Series(np.select(list(changes.values()), list(changes), ""), now.index, "str")
+    return named.where(named != "")
+
+
+def _classes_before(blocks: gpd.GeoDataFrame, earlier: gpd.GeoDataFrame) -> pd.Series:
+    """Match blocks by id, and those that were cut anew by their place."""
+    by_id = blocks.block_id.map(earlier.set_index("block_id").damage).astype("str")
+    recut = blocks.geometry[by_id.isna()]
+    holder = unit_of(recut.to_numpy(), earlier.geometry.to_numpy())
+    by_place = pd.Series(earlier.damage.array.take(holder, allow_fill=True), recut.index)
+    return by_id.fillna(by_place)
+
+
+def _near(sites: gpd.GeoDataFrame, others: gpd.GeoDataFrame) -> pd.Series:
+    """Ids will not do: a site that splits or joins another is neither new nor gone."""
+    near, _ = others.sindex.query(sites.geometry, "dwithin", distance=SAME_SITE_M)
+    return pd.Series(np.isin(np.arange(len(sites)), near), sites.index)
+
+
+def _in_sight(sites: gpd.GeoDataFrame, shown: DamageMap) -> pd.Series:
+    """Say which sites the map could have shown. One under cloud has not vanished."""
+    seen = shown.blocks.geometry[shown.blocks.damage != NOT_ASSESSED]
+    on_the_map = np.isin(np.arange(len(sites)), seen.sindex.query(sites.geometry, "intersects")[0])
+    unseen = shown.layers["unseen"].geometry
+    site, piece = unseen.sindex.query(sites.geometry, "intersects")
+    hidden = shapely.intersection(sites.geometry.to_numpy()[site], unseen.to_numpy()[piece])
+    return on_the_map & (np.bincount(site, shapely.area(hidden), len(sites)) < sites.area / 4)

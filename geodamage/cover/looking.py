@@ -1,0 +1,135 @@
+"""Looking through a chunk's deliveries in turn, each only where those before it did not see."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from io import BytesIO
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from geodamage.classes import CELL_M, CELL_PX, PIXEL_M
+from geodamage.cover.encoding import encode_chunk
+from geodamage.cover.store import EncodedChunk, read_chunk
+from geodamage.cover.views import CLEAR, NOT_SHOWN, Clarity, best_clarity, clarity, clearest
+from geodamage.cover.windows import Chunk, own_cells
+from geodamage.errors import ClusterError
+from geodamage.geometry import cell_outlines, multipolygons
+from geodamage.imagery.deliveries import Delivery
+from geodamage.imagery.mosaic import can_open
+from geodamage.imagery.reader import Imagery, Pixels, overlaid, read_delivery
+from geodamage.models.card import CoverCalibration
+from geodamage.models.encoder import Encoder
+from geodamage.urls import file_name
+
+
+class Sight(NamedTuple):
+    """The clearest view of a chunk."""
+
+    keys: list[str]  # of the views that it is made of
+    encoded: EncodedChunk
+    pixels: Pixels
+    grounds: dict[int, shapely.Geometry]  # that each delivery shows, by its number
+
+
+@dataclass(frozen=True)
+class Views:
+    """Encodes views of one chunk, unless the client has stored that very work.
+
+    A key is made from the pixels themselves, so no changed file, URL or failed read can pass for
+    an earlier one.
+    """
+
+    chunk: Chunk
+    encoder: Callable[[], Encoder]
+    facts: str  # all else that a result depends on
+    stored: Mapping[str, bytes]
+    fresh: dict[str, EncodedChunk] = field(default_factory=dict)
+
+    def encoded(self, pixels: Pixels, area: shapely.Geometry) -> tuple[str, EncodedChunk]:
+        """Return a view of at least this part of the chunk, with its key."""
+        chunk = self.chunk
+        shapes = b"".join(shapely.to_wkb([*chunk.blocks, *chunk.streets]))
+        digest = hashlib.sha256(f"{self.facts} {chunk.stride} {chunk.block_ids.tolist()}".encode())
+        digest.update(shapes)
+        digest.update(np.ascontiguousarray(pixels.rgb).data)
+        digest.update(np.packbits([pixels.valid, pixels.blurred, pixels.unreadable]).data)
+        whole, part = (chunk_key(chunk, digest.digest() + one.wkb) for one in (chunk.area, area))
+        for key in (whole, part):
+            if key in self.stored:
+                return key, read_chunk(BytesIO(self.stored[key]))
+        if part not in self.fresh:
+            self.fresh[part] = encode_chunk(replace(chunk, area=area), pixels, self.encoder())
+        return part, self.fresh[part]
+
+
+def place(chunk: Chunk) -> str:
+    """Return how the keys of a chunk begin."""
+    return f"{chunk.west:.0f}_{chunk.north:.0f}"
+
+
+def chunk_key(chunk: Chunk, content: bytes) -> str:
+    """Name a result for a chunk by all that it was made from."""
+    return f"{place(chunk)}-{hashlib.sha256(content).hexdigest()[:20]}"
+
+
+def look(imagery: Imagery, views: Views, calibration: CoverCalibration) -> Sight | None:
+    """Return the clearest view of a chunk, or None if no delivery reaches its mapped ground."""
+    chunk = views.chunk
+    size = round((chunk.bounds[2] - chunk.west) / CELL_M)
+    best = Clarity(*np.zeros((3, size, size), np.float32))
+    chosen = np.zeros((size, size), np.int64)
+    keys, numbers = [], []
+    parts: list[EncodedChunk] = []
+    pixels: Pixels | None = None
+    for number, delivery in enumerate(imagery.deliveries):
+        if not delivery.reaches(chunk.area):
+            continue
+        if parts and not delivery.reaches(_mapped(chunk, best.level < CLEAR)):
+            continue
+        own = _read(delivery, imagery.crs, chunk)
+        wanted = best_clarity(own, calibration).betters(best, calibration)
+        area = _mapped(chunk, wanted) if parts else chunk.area
+        if area.is_empty:
+            continue
+        key, part = views.encoded(own, area)
+        shown = clarity(part.cover, calibration)
+        # Only what was wanted, so that a stored view of more ground gives the same map.
+        better = wanted & shown.betters(best, calibration)
+        best = Clarity(*np.where(better, shown, best))
+        chosen[better] = len(parts)
+        taken = better.repeat(CELL_PX, 0).repeat(CELL_PX, 1)
+        pixels = overlaid(pixels, own, taken) if pixels else own
+        keys.append(key)
+        parts.append(part)
+        numbers.append(number)
+    if pixels is None:
+        return None
+    counted = (best.level > NOT_SHOWN) & own_cells(chunk.stride)
+    grounds = {n: _outline(chunk, counted & (chosen == i)) for i, n in enumerate(numbers)}
+    return Sight(keys, clearest(parts, chosen, calibration), pixels, grounds)
+
+
+def _outline(chunk: Chunk, cells: NDArray[np.bool_]) -> shapely.Geometry:
+    outlines, _ = cell_outlines(cells.view(np.uint8), chunk.west, chunk.north)
+    return shapely.union_all(outlines)
+
+
+def _mapped(chunk: Chunk, cells: NDArray[np.bool_]) -> shapely.Geometry:
+    """Return the mapped ground in some cells."""
+    return multipolygons(np.array([chunk.area & _outline(chunk, cells)]))[0]
+
+
+def _read(delivery: Delivery, crs: str, chunk: Chunk) -> Pixels:
+    """Read a chunk. A spoilt part of a file is only unseen, but a missing file stops the run."""
+    pixels = read_delivery(delivery, crs, chunk.bounds, PIXEL_M, patient=True)
+    if pixels.unreadable.any():
+        for scene in delivery.scenes:
+            if scene.outline.intersects(shapely.box(*chunk.bounds)) and not can_open(scene):
+                raise ClusterError(
+                    f"{file_name(scene.path)}: a worker cannot open it. Every worker needs the "
+                    "image under the same path or URL; once it has, run the same command to go on."
+                )
+    return pixels

@@ -1,0 +1,127 @@
+"""The clearest view: each cell from the first delivery that really sees it.
+
+A view is what one delivery shows of a chunk. Nothing here reads a file or runs the network.
+"""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import shapely
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from geodamage.classes import CELL_PX, UNSEEN, WINDOW_CELLS
+from geodamage.cover.cover_map import CoverMap, read_cover
+from geodamage.cover.store import EncodedChunk, EncodedTiles
+from geodamage.geometry import cell_means
+from geodamage.imagery.reader import Pixels
+from geodamage.models.card import CoverCalibration
+from geodamage.models.head import Floats
+
+NOT_SHOWN, OBSCURED, SEEN, DIM, CLEAR = range(5)  # how well a view shows a cell
+CLOUD_CELLS = 5  # narrower unseen ground is a building's shadow or a white roof, and has no fringe
+SHADE_CELLS = 7  # narrower dark ground is a roof, or a building's shadow
+
+
+class Clarity(NamedTuple):
+    """How well a view shows each cell."""
+
+    level: Floats  # from NOT_SHOWN to CLEAR. A cell that is partly seen lies below SEEN
+    light: Floats  # the brightness of the highlights around it
+    rubble: Floats
+
+    def betters(self, other: "Clarity", calibration: CoverCalibration) -> NDArray[np.bool_]:
+        """Find where this view is the clearer, and hides none of the other's rubble."""
+        # Woods are dim in every view, but a cloud's shadow is not.
+        lit = self.light * calibration.shade > other.light
+        clearer = (self.level > other.level) & ((other.level != DIM) | lit)
+        hides = (other.rubble >= calibration.possible_from) & (self.rubble < other.rubble)
+        return np.asarray(clearer & ~hides)
+
+
+def clarity(cover_map: CoverMap, calibration: CoverCalibration) -> Clarity:
+    """Judge a view. A cloud's thin fringe and its shadow pass for seen, yet weaken rubble."""
+    cover, shown = read_cover(cover_map, calibration), cover_map.valid > 0
+    obscured = shown & cover_map.probabilities.any(0) & (cover.seen == 0)
+    clouds = ndimage.grey_opening(obscured, CLOUD_CELLS)
+    fringe = ndimage.maximum_filter(clouds, 2 * calibration.fringe_cells + 1)
+    light = _highlights(cover_map.brightness)
+    whole = np.where(light < calibration.dim, DIM, CLEAR)
+    level = np.where((cover.seen == 1) & ~fringe, whole, OBSCURED * shown + cover.seen)
+    return Clarity(level, light, cover.rubble)
+
+
+def best_clarity(pixels: Pixels, calibration: CoverCalibration) -> Clarity:
+    """Judge a view before the network has seen it, by the most that it could show."""
+    valid, sharp = (cell_means(m, CELL_PX) for m in (pixels.valid, pixels.valid & ~pixels.blurred))
+    light = _highlights(np.ceil(cell_means(pixels.rgb[..., 1], CELL_PX)))
+    whole = np.where(light < calibration.dim, DIM, CLEAR)
+    return Clarity(np.where(sharp == 1, whole, OBSCURED * (valid > 0) + sharp), light, sharp)
+
+
+def _highlights(brightness: NDArray[np.generic]) -> Floats:
+    return np.asarray(ndimage.grey_closing(brightness, SHADE_CELLS), np.float32)
+
+
+def clearest(
+    views: Sequence[EncodedChunk], chosen: NDArray[np.int64], calibration: CoverCalibration
+) -> EncodedChunk:
+    """Join views of a chunk, given the number of the one that is chosen for each cell."""
+    if len(views) == 1:
+        return views[0]
+    cover_map, built_in = _settled(views[0].cover, calibration), []
+    for number, view in enumerate(views):
+        cover = read_cover(view.cover, calibration)
+        # Bare ground only breaks a tie.
+        built_in.append((cover.standing + cover.rubble + cover.seen / 100) * (chosen == number))
+        if number:
+            cover_map = _patched(cover_map, _settled(view.cover, calibration), chosen == number)
+    return replace(views[0], cover=cover_map, tiles=_best_tiles(views, built_in))
+
+
+def _settled(cover_map: CoverMap, calibration: CoverCalibration) -> CoverMap:
+    """Mark haze as unseen for good. It is known by its width, which patching takes away."""
+    hidden = (cover_map.examined > 0) & (read_cover(cover_map, calibration).seen == 0)
+    probabilities = cover_map.probabilities.copy()
+    probabilities[UNSEEN][hidden] = 1
+    return replace(cover_map, probabilities=probabilities)
+
+
+def _patched(under: CoverMap, over: CoverMap, cells: NDArray[np.bool_]) -> CoverMap:
+    if not under.probabilities.any():  # no window was run, so it has no features to keep
+        under = replace(under, feature_bytes=np.zeros_like(over.feature_bytes))
+    if not over.probabilities.any():
+        over = replace(over, feature_bytes=np.zeros_like(under.feature_bytes))
+    layers: dict[str, Any] = {
+        name: np.where(cells, layer, getattr(under, name))
+        for name, layer in vars(over).items()
+        if isinstance(layer, np.ndarray)
+    }
+    patched = replace(under, **layers)
+    return replace(patched, unreadable=under.unreadable | over.unreadable)
+
+
+def _best_tiles(views: Sequence[EncodedChunk], built_in: Sequence[Floats]) -> EncodedTiles:
+    """Give each tile the vector from the view that shows most of its buildings."""
+    tables, parts = [], []
+    for view, built in zip(views, built_in, strict=True):
+        if not len(view.tiles.vectors):
+            continue
+        rows, columns = view.tiles.windows.T
+        windows = np.lib.stride_tricks.sliding_window_view(built, (WINDOW_CELLS, WINDOW_CELLS))
+        shown = np.einsum("tij,tij->t", view.tiles.masks, windows[rows, columns])
+        place = {"row": rows, "column": columns, "block": view.tiles.block_ids}
+        tables.append(pd.DataFrame(place | {"shown": shown}))
+        parts.append(view.tiles)
+    if not parts:
+        return views[0].tiles
+    table = pd.concat(tables, ignore_index=True)
+    best = table.groupby(["row", "column", "block"]).shown.idxmax().to_numpy()
+    names = [field.name for field in fields(EncodedTiles) if field.name != "wkb"]
+    arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    outlines = np.concatenate([part.outlines for part in parts])[best]
+    wkb = np.frombuffer(shapely.GeometryCollection(outlines.tolist()).wkb, np.uint8)
+    return EncodedTiles(**{name: array[best] for name, array in arrays.items()}, wkb=wkb)

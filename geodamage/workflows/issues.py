@@ -1,0 +1,46 @@
+"""Numbering a folder's maps, and keeping each when one of other imagery takes its place."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from geodamage.assess.change import Issue, with_changes
+from geodamage.assess.damage_map import About
+from geodamage.files import replacing
+from geodamage.labels.corrections import corrected
+from geodamage.labels.images import same_image
+from geodamage.outputs.contents import read_results
+from geodamage.outputs.folder import OutputFolder
+from geodamage.outputs.geopackage import read_about
+from geodamage.outputs.record import History, recorded_issue
+
+KEPT = ("map.html", "report.html", "summary.csv")
+
+
+def numbered(about: About, last: Path | None, history: History) -> tuple[About, Issue | None]:
+    """Give a map its number, and return the issue that it is to be compared with.
+
+    `last` is a copy of the folder's GeoPackage. A map of the same imagery stays the same issue.
+    """
+    if last is None:
+        return about, None
+    known, crs = read_about(last), history.register.crs
+    earlier = recorded_issue(last).to_crs(crs) if known.issue > 1 else None
+    if same_image(history.log.images, known.image_id, about.image_id):
+        return replace(about, issue=known.issue, last_issue=known.last_issue), earlier
+    results = read_results(last)
+    layers = {name: layer.to_crs(crs) for name, layer in results.layers.items()}
+    shown, _ = corrected(replace(results, **layers), history.log, history.register)
+    words = ", ".join(filter(None, [known.image_name, known.acquired]))
+    about = replace(about, issue=known.issue + 1, last_issue=words)
+    return about, Issue.of(with_changes(shown, earlier))
+
+
+def keep_issue(folder: OutputFolder, geopackage: Path) -> None:
+    """Put a copy of the folder's GeoPackage, and its pages, among the earlier issues."""
+    kept = folder.issue(read_about(geopackage).issue)
+    sources = {name: folder.path / name for name in KEPT} | {folder.geopackage.name: geopackage}
+    for name, source in sources.items():
+        if source.exists():
+            with replacing(kept / name) as partial:
+                shutil.copyfile(source, partial)
