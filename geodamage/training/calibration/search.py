@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,7 @@ GRIDS = {
     "head_shift": tuple(np.arange(-2, 3.1, 0.25).tolist()),
     "spread_m": (0, 2, 4, 6, 8, 12, 16, 24, 32),
     "possible_from": (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8),
+    "possible_m2": (16, 32, 48, 64, 96, 144, 208, 320),
     "likely_from": (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995),
 }
 # What intact ground may show. More would bury the true sites in a list that no one can check.
@@ -59,21 +61,36 @@ class Search:
             tables = _footprints(grounds, replace(start, spread_m=spread_m))
             return (sum(roc_auc_score(table.fell, table.p_collapsed) for table in tables),)
 
-        start = replace(start, spread_m=self.best("spread_m", ranking))
+        spread = replace(start, spread_m=self.best("spread_m", ranking))
+        return shift, _with_footprint_odds(grounds, self._sites(grounds, spread))
 
-        def possible(edge: float) -> tuple[float, float]:
-            found = _site_scores(grounds, replace(start, possible_from=edge), likely_only=False)
+    def _sites(self, grounds: Sequence[LeftOut], start: CoverCalibration) -> CoverCalibration:
+        """Find as many collapses as intact ground allows, and call likely only the surest."""
+        # While sites are chosen, none is let in merely for being likely.
+        start = replace(start, likely_from=1)
+
+        @cache
+        def possible(edge: float, area_m2: float) -> tuple[float, float]:
+            rule = replace(start, possible_from=edge, possible_m2=area_m2)
+            found = _site_scores(grounds, pieces(edge, start.likely_from), rule, likely_only=False)
             return -max(found.get("sites_a_km2", 0), MOST_SITES_A_KM2), found["f1"]
 
-        sites = replace(start, possible_from=self.best("possible_from", possible))
+        @cache
+        def pieces(possible_from: float, likely_from: float) -> list[pd.DataFrame]:
+            rule = replace(start, possible_from=possible_from, likely_from=likely_from)
+            return [_rubble_pieces(ground, rule) for ground in grounds]
+
+        edges = GRIDS["possible_from"]
+        area_m2 = self.best("possible_m2", lambda m2: max(possible(edge, m2) for edge in edges))
+        least = self.best("possible_from", lambda edge: possible(edge, area_m2))
+        sites = replace(start, possible_from=least, possible_m2=area_m2)
 
         def likely(edge: float) -> tuple[float, float, float]:
-            found = _site_scores(grounds, replace(sites, likely_from=edge), likely_only=True)
+            found = _site_scores(grounds, pieces(least, edge), sites, likely_only=True)
             few = -max(found.get("sites_a_km2", 0), MOST_LIKELY_A_KM2)
             return few, min(found["precision"], LIKELY_PRECISION), -edge
 
-        sites = replace(sites, likely_from=self.best("likely_from", likely))
-        return shift, _with_footprint_odds(grounds, sites)
+        return replace(sites, likely_from=self.best("likely_from", likely))
 
     def head(self, model: Model) -> Model:
         """Move the head of a model that borrows its rates along the damage scale."""
@@ -107,17 +124,21 @@ def _rate_merit(
     return -max(alarms), -float(np.mean(errors))
 
 
+def _rubble_pieces(ground: LeftOut, calibration: CoverCalibration) -> pd.DataFrame:
+    covers = ((chunk, read_cover(chunk.cover, calibration)) for chunk in ground.chunks)
+    return pd.concat([rubble_pieces(chunk, cover, calibration) for chunk, cover in covers])
+
+
 def _site_scores(
-    grounds: Sequence[LeftOut], calibration: CoverCalibration, likely_only: bool
+    grounds: Sequence[LeftOut],
+    pieces: Sequence[pd.DataFrame],
+    calibration: CoverCalibration,
+    likely_only: bool,
 ) -> Scores:
     """Return the mean of each figure over the grounds that give it."""
     rows = []
-    for ground in grounds:
-        pieces = [
-            rubble_pieces(chunk, read_cover(chunk.cover, calibration), calibration)
-            for chunk in ground.chunks
-        ]
-        sites = find_sites(pd.concat(pieces), ground.layout, calibration)
+    for ground, own in zip(grounds, pieces, strict=True):
+        sites = find_sites(own, ground.layout, calibration)
         rows.append(site_scores(ground, sites[sites.certainty == LIKELY] if likely_only else sites))
     return dict(pd.DataFrame(rows).mean())
 
