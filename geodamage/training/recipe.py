@@ -1,6 +1,7 @@
 """A recipe: how a bundled model is made from labelled ground, as a file that anyone can run."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from geodamage.models.encoder import onnx_encoder
 from geodamage.models.folder import Model, load_model, save_model
 from geodamage.models.networks import build_network, full_settings
 from geodamage.models.networks.base import Network, TileNetwork
+from geodamage.models.networks.cct import CrossConvTransformer
 from geodamage.models.networks.loading import load_network
 from geodamage.toml_file import Located, ModelName, Table
 from geodamage.training.calibration.finishing import finish
@@ -23,6 +25,7 @@ from geodamage.training.data.grounds import Ground, read_grounds
 from geodamage.training.data.mining import with_mistakes
 from geodamage.training.data.scenes import read_scenes
 from geodamage.training.data.windows import WindowSampler
+from geodamage.training.export import round_weights
 from geodamage.training.fit import fit
 from geodamage.training.pretrained import load_pretrained
 from geodamage.training.schedule import Schedule
@@ -37,6 +40,7 @@ class Recipe(Table):
     architecture: str
     settings: dict[str, Any] = Field(default_factory=dict)
     init: ModelName | None = None  # a model to go on from, in place of ImageNet's weights
+    anchor: float = Field(0, ge=0, lt=1)  # the share of the starting weights in the final ones
     grounds: Located
     leave_out: list[str]  # names of grounds that neither teacher nor student may see
     folds: list[ModelName] = Field(default_factory=list)  # their left-out ground calibrates too
@@ -67,7 +71,12 @@ def run_recipe(recipe: Recipe, advance: Callable[[int, int], None]) -> Model:
     sampler = WindowSampler(scenes, shared=not isinstance(network, TileNetwork))
     source = f"{first.card.name} {first.digest}" if first else load_pretrained(network, sampler)
     job = recipe.architecture, settings, source, used, recipe.fit
+    start = deepcopy(network.state_dict())
     fit(network, sampler, recipe.fit, checkpoint_for(recipe.output, *job), advance=advance)
+    # What is learned on new ground costs precision on the old, and a blend keeps most of both.
+    for name, weight in network.state_dict().items():
+        if weight.is_floating_point():
+            weight.lerp_(start[name], recipe.anchor)
 
     card = recipe_card(recipe, network, used, source or "random weights")
     model = finish(network, card, sampler, grounds, folds)
@@ -101,6 +110,8 @@ def _go_on_from(first: Model, network: Network) -> None:
             f"init: {first.card.name} has another shape. Give its architecture and settings."
         )
     network.load_state_dict(given, strict=False)
+    if isinstance(network, CrossConvTransformer) and network.stem:
+        round_weights(network.stem)  # as the export will, so that later layers learn from that
 
 
 def recipe_card(recipe: Recipe, network: Network, used: Sequence[Ground], source: str) -> Card:
@@ -110,6 +121,7 @@ def recipe_card(recipe: Recipe, network: Network, used: Sequence[Ground], source
         "grounds": [ground.name for ground in used],
         "left_out": recipe.leave_out,
         "started_from": source,
+        "anchor": recipe.anchor,
         "teacher": TEACHER,
         "windows": recipe.fit.epochs * recipe.fit.epoch_windows,
         "fit": asdict(recipe.fit),

@@ -6,10 +6,11 @@ Standing houses are pasted and recoloured just as ruins are, or the seam would g
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
+from PIL import Image
 from scipy import ndimage
 
 from geodamage.classes import BUILDING, CELL_PX, RUBBLE, WINDOW_CELLS
-from geodamage.training.data.augment import Floats, feathered
+from geodamage.training.data.augment import Floats, enlarge, feathered
 from geodamage.training.data.cuts import Cut, Spots, cut_at
 from geodamage.training.data.scenes import Cells
 
@@ -30,7 +31,10 @@ def paste_quarter(cut: Cut, donors: Spots, rng: Generator) -> Cut:
         piece &= ndimage.maximum_filter(donor.cover[..., RUBBLE], 3) > 0.4
     if not piece.any():
         return cut
-    return cut.under(donor._replace(rgb=_recoloured(donor.rgb, cut.rgb, piece, rng)), piece)
+    rgb = _recoloured(donor.rgb, cut.rgb, piece, rng)
+    if donor.cover[*centre, RUBBLE] > 0.3:
+        rgb = _with_broken_roofs(rgb, cut.rgb, cut.cover[..., BUILDING], rng)
+    return cut.under(donor._replace(rgb=rgb), piece)
 
 
 def paste_houses(cut: Cut, donors: Spots, kind: int, rng: Generator) -> Cut:
@@ -47,14 +51,29 @@ def paste_houses(cut: Cut, donors: Spots, kind: int, rng: Generator) -> Cut:
         (source, source_px), (target, target_px) = (
             _square(_draw_cell(worth, rng)) for worth in (sources, targets)
         )
-        piece = _blob(HOUSE_CELLS, np.full(2, reach), rng.uniform(1.4, 3), rng)
+        piece = _blob(HOUSE_CELLS, np.full(2, reach), rng.uniform(1.7, 3.2), rng)
         piece &= donor.cover[source].sum(-1) > 0.2
         if piece.any():
             house = _recoloured(donor.rgb[source_px], rgb[target_px], piece, rng)
+            if kind == RUBBLE:
+                house = _with_broken_roofs(house, rgb[target_px], cover[target][..., BUILDING], rng)
             rgb[target_px] += feathered(piece)[..., None] * (house - rgb[target_px])
             cover[target][piece] = donor.cover[source][piece]
             features[target][piece] = donor.features[source][piece]
     return Cut(rgb, cover, features)
+
+
+def _with_broken_roofs(rubble: Floats, host: Floats, roofs: Cells, rng: Generator) -> Floats:
+    """Leave slabs of the old roofs lying in the rubble, as houses of stone and timber do."""
+    size, kept = len(rubble), rng.uniform(-0.2, 0.6)
+    if kept <= 0:
+        return rubble
+    across = round(size / rng.uniform(6, 16))  # slabs of 3 to 8 m
+    slabs = Image.fromarray((rng.random((2 * across, 2 * across)) < kept).astype(np.float32))
+    slabs = slabs.resize((2 * size, 2 * size), Image.Resampling.NEAREST).rotate(rng.uniform(0, 90))
+    middle = np.s_[size // 2 : size // 2 + size]
+    alpha = np.asarray(slabs)[middle, middle] * enlarge(roofs, size).clip(0, 1) ** 0.5
+    return np.asarray(rubble + alpha[..., None] * (host - rubble), np.float32)
 
 
 def _draw_cell(worth: Cells, rng: Generator) -> NDArray[np.int64]:

@@ -18,6 +18,7 @@ from geodamage.imagery.reader import Pixels, read_pixels
 from geodamage.imagery.scenes import open_imagery
 from geodamage.training.data.chips import chip_sheet
 from geodamage.training.data.grounds import (
+    DAMAGED,
     FALLEN,
     STANDING,
     Ground,
@@ -51,6 +52,7 @@ class LabelledScene:
     destroyed: Cells
     doubtful: Cells  # near damage, where rubble may or may not lie
     marked: Cells  # (rows, columns, 3): ground, building and rubble, from the marks
+    broken: Cells | float = 0.0  # houses that half stand, where a survey saw them from above
 
 
 def read_scenes(ground: Ground) -> list[LabelledScene]:
@@ -93,7 +95,9 @@ def _labelled(
         centres = gpd.GeoSeries.from_xy(marks.longitude, marks.latitude, crs=4326)
         circles = centres.to_crs(buildings.crs).buffer(marks.radius_m)
         marked = np.dstack([burn_cells(circles[marks.cover == name], bounds) for name in COVER[:3]])
-    return LabelledScene(ground, rgb, usable, cloud, standing, destroyed, doubtful, marked)
+    seen_broken = (buildings.state == DAMAGED) & (ground.survey in ("houses", "chips"))
+    broken = burn_cells(buildings[seen_broken].buffer(REACHES[ground.survey][0]), bounds)
+    return LabelledScene(ground, rgb, usable, cloud, standing, destroyed, doubtful, marked, broken)
 
 
 def burn_buildings(

@@ -51,7 +51,7 @@ class WindowSampler:
         for donors, chance in [(self.roofs, 0.2), (self.heaps, ruin)]:
             if rng.random() < chance:
                 cut = paste_quarter(cut, donors, rng)
-        for donors, kind, chance in [(self.heaps, RUBBLE, ruin), (self.roofs, BUILDING, 0.35)]:
+        for donors, kind, chance in [(self.heaps, RUBBLE, ruin / 2), (self.roofs, BUILDING, 0.25)]:
             if rng.random() < chance:
                 cut = paste_houses(cut, donors, kind, rng)
         return cut._replace(rgb=relight(cut.rgb, cut.cover, rng))

@@ -22,6 +22,7 @@ from geodamage.training.data.scenes import Cells, LabelledScene
 from geodamage.training.teacher.features import TEACHER_WIDTH, scene_features
 
 DISTILLED_WIDTH = 48
+BROKEN = 0.5  # how much of a house that half stands is rubble
 CELLS_PER_SHARE, STEPS = 6000, 2500
 Features = NDArray[np.float16]
 
@@ -158,6 +159,10 @@ def _cover(scene: LabelledScene, belief: Cells) -> Cells:
     open_to_rubble = np.ones_like(found) if partly_surveyed else scene.doubtful
     labelled = np.clip(believed * (1 + 3 * ground.trust**2), 0, 1)
     rubble = np.maximum(scene.destroyed * labelled, open_to_rubble * found) * (1 - scene.standing)
+    # What the teacher half believes near damage is kept as such. A student taught to be sure of
+    # every broken roof is as sure in a town whose ruins are all broken roofs.
+    hinted = np.maximum(open_to_rubble * believed, BROKEN * scene.broken)
+    rubble = np.maximum(rubble, hinted * (1 - scene.standing))
     wavering = np.maximum(
         open_to_rubble * 4 * found * (1 - found), scene.destroyed * (1 - labelled)
     )
