@@ -32,10 +32,19 @@ def compressed(image):
     return Image.open(saved)
 
 
+def noisy(image):
+    noise = np.random.default_rng(0).normal(0, 7, (*image.size[::-1], 1))
+    return (np.asarray(image) + noise).clip(1, 254).astype("uint8")
+
+
 LOSSES = {
     "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(2)),
     "enlarged": lambda image: image.reduce(5).resize(image.size),
     "repeated": lambda image: image.reduce(4).resize(image.size, Image.Resampling.NEAREST),
+    "repeated aslant": lambda image: (
+        image.rotate(12).reduce(6).resize(image.size, Image.Resampling.NEAREST).rotate(-12)
+    ),
+    "blurred and noisy": lambda image: noisy(image.filter(ImageFilter.GaussianBlur(3))),
     "compressed": compressed,
 }
 

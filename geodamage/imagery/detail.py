@@ -20,13 +20,17 @@ from geodamage.classes import PIXEL_M, WINDOW_PX
 from geodamage.limits import COARSEST_PIXEL_M
 
 SQUARE_PX = WINDOW_PX // 2
-TEXTURE_M, EDGES_M, SHAPES_M = (2.6, 3.4), (4.5, 6.5), (8, 20)  # wavelengths
+NOISE_M, TEXTURE_M, EDGES_M, SHAPES_M = (1, 1.15), (2.6, 3.4), (4.5, 6.5), (8, 20)  # wavelengths
 # Power of texture over that of edges: towns at 0.5 m give 0.11 to 0.34, sharp pixels of 1.5 m give
 # 0.05 to 0.10, those of 2 m give 0.03 to 0.045, and noise with nothing under it gives 1.
 SOFTEST, NOISIEST = 0.048, 0.75
 # Texture over shapes. One square varies too much for the first measure, so this one is laxer.
 SOFTEST_SQUARE, SOFTEST_BESIDE_BLUR = 0.001, 0.003
 PLAIN = 0.03  # of a delivery's usual power of shapes; water and fields have no detail to lose
+
+# How much the steps between pixels rise and fall on a lattice: near 1 for coarse pixels that were
+# only repeated, and about 0.1 for JPEG's blocks.
+MOST_LATTICE, WIDEST_LATTICE_M = 0.35, 11
 
 PATCH_PX, JPEG_BLOCK_PX = 192, 8
 BLOCKIEST = 1.8  # steps at the borders of JPEG's blocks, over those inside them
@@ -42,50 +46,67 @@ class Detail:
 
 def usual_detail(windows: list[NDArray[np.uint8]]) -> Detail:
     """Judge a delivery. Summing the power lets its buildings outweigh its sea and cloud."""
-    powers = np.array([_powers(window) for window in windows]).reshape(-1, 3)
+    powers = np.array([_powers(window) for window in windows]).reshape(-1, 4)
     powers = powers[powers.any(1)]
     if not len(powers):
         return Detail()
-    texture, edges, shapes = powers.mean(0).tolist()
-    sharp = SOFTEST * edges < texture < NOISIEST * edges and texture > SOFTEST_SQUARE * shapes
-    return Detail(not sharp, shapes)
+    noise, texture, edges, shapes = powers.mean(0).tolist()
+    # A sensor's noise has the same power at every wavelength, and is no detail.
+    soft = texture - noise < max(SOFTEST * (edges - noise), SOFTEST_SQUARE * shapes)
+    return Detail(soft or texture > NOISIEST * edges or _lattice(windows) > MOST_LATTICE, shapes)
+
+
+def _lattice(windows: list[NDArray[np.uint8]]) -> float:
+    """Measure the grid, at any angle, of pixels that are too coarse. Its edges pass for texture."""
+    greens = np.array([window[1] for window in windows if window[3].all()], np.float32)
+    if not len(greens):
+        return 0
+    steps = np.abs(np.diff(greens, axis=2, prepend=greens[..., :1]))
+    spectra = np.abs(fft.rfft2(steps * _taper(WINDOW_PX))).sum(0)
+    lattices = _band(WINDOW_PX, COARSEST_PIXEL_M, WIDEST_LATTICE_M)
+    return float(spectra[lattices].max() / max(spectra[0, 0], 1))
+
+
+def _taper(side: int) -> NDArray[np.float32]:
+    return np.outer(np.hanning(side), np.hanning(side)).astype(np.float32)
+
+
+def _band(side: int, shortest_m: float, longest_m: float) -> NDArray[np.bool_]:
+    """Mark these wavelengths in the spectrum of a square."""
+    frequency = np.hypot(fft.fftfreq(side, PIXEL_M)[:, None], fft.rfftfreq(side, PIXEL_M))
+    return np.asarray((frequency > 1 / longest_m) & (frequency < 1 / shortest_m))
 
 
 def blurred_squares(layers: NDArray[np.uint8], usual: Detail) -> NDArray[np.bool_]:
     """Find the squares that show shapes but no texture. Each also depends on its neighbours."""
-    texture, _, shapes = np.moveaxis(_powers(layers), -1, 0)
+    _, texture, _, shapes = np.moveaxis(_powers(layers), -1, 0)
     smooth = (shapes > PLAIN * usual.shapes) & (texture < SOFTEST_SQUARE * shapes)
     amid_blur = ndimage.convolve(smooth.astype(int), np.ones((3, 3), int), mode="constant") >= 3
     return np.asarray(smooth | amid_blur & (texture < SOFTEST_BESIDE_BLUR * shapes) | usual.lost)
 
 
 def _powers(layers: NDArray[np.uint8]) -> NDArray[np.float32]:
-    """Return each square's power of texture, edges and shapes. A gap's edge would pass for all
-    three, so a square with one gets 0."""
+    """Return each square's power of noise, texture, edges and shapes.
+
+    A gap's edge would pass for all four, so a square with one gets 0.
+    """
     side = SQUARE_PX
     _, green, _, valid = sliding_window_view(layers, (side, side), (1, 2))[:, ::side, ::side]
     whole = valid.all((2, 3))
     squares = green[whole].astype(np.float32)
     squares -= squares.mean((1, 2), keepdims=True)
-    squares *= np.outer(np.hanning(side), np.hanning(side)).astype(np.float32)
-    spectra = fft.rfft2(squares)
-    frequency = np.hypot(fft.fftfreq(side, PIXEL_M)[:, None], fft.rfftfreq(side, PIXEL_M))
-    powers = np.zeros((*whole.shape, 3), np.float32)
-    for index, (shortest, longest) in enumerate([TEXTURE_M, EDGES_M, SHAPES_M]):
-        band = (frequency > 1 / longest) & (frequency < 1 / shortest)
-        powers[whole, index] = (np.abs(spectra[:, band]) ** 2).mean(1)
+    spectra = fft.rfft2(squares * _taper(side))
+    powers = np.zeros((*whole.shape, 4), np.float32)
+    for index, wavelengths in enumerate([NOISE_M, TEXTURE_M, EDGES_M, SHAPES_M]):
+        powers[whole, index] = (np.abs(spectra[:, _band(side, *wavelengths)]) ** 2).mean(1)
     return powers
 
 
 def is_spoilt(source: DatasetReader, band: int, pixel_m: float) -> bool:
-    """Find false detail in a file's own pixels: the edges of JPEG's blocks, or of coarse pixels
-    that were only repeated. Both would pass for texture."""
+    """Say whether JPEG's blocks stand out in a file's own pixels. They would pass for texture."""
     steps = _steps(source, band)
     if not steps.any():
         return False
-    changing = (steps > steps.mean(1, keepdims=True) / 4).mean()
-    if pixel_m / changing > COARSEST_PIXEL_M:
-        return True
     by_place = np.sort(steps.reshape(-1, JPEG_BLOCK_PX).mean(0))
     visible = JPEG_BLOCK_PX * pixel_m > COARSEST_PIXEL_M  # smaller blocks are averaged away
     return bool(visible and by_place[-1] > BLOCKIEST * by_place[-2])

@@ -56,7 +56,7 @@ class Scene:
     dtype: str
     stretch: Stretch | None  # None for 8 bits
     pixel_m: float
-    spoilt: bool  # by compression, or by pixels that were only repeated
+    spoilt: bool  # by compression
     outline: shapely.Geometry  # around the pixels that show ground, in the imagery's CRS
     collar: shapely.Geometry  # blank margins, tagged or not
     signature: Signature
