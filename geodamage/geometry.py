@@ -105,7 +105,8 @@ def strokes(shapes: Shapes) -> tuple[Shapes, NDArray[np.int64]]:
 
 def join_touching(pieces: Shapes) -> tuple[Shapes, NDArray[np.int64]]:
     """Join pieces that touch, even at a corner. Returns the wholes, and the whole of each piece."""
-    whole = connected(*shapely.STRtree(pieces).query(pieces, "intersects"), len(pieces))
+    first, second = shapely.STRtree(pieces).query(pieces, "intersects")
+    whole = connected(first, second, len(pieces))
     return unions(pieces, whole), whole
 
 

@@ -93,7 +93,7 @@ def _enter(
 @torch.no_grad()
 def cost(network: Network, sample: Sample) -> dict[str, float]:
     """Return weights, multiply-adds and float32 images a second for each core's time."""
-    batch = stack([sample], torch.device("cpu"))
+    batch = stack([sample])
     with FlopCounterMode(display=False) as counter:
         network.eval()(batch.windows, batch.masks)
     seconds = []

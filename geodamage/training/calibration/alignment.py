@@ -25,14 +25,15 @@ def align(network: CrossConvTransformer, sampler: Sampler) -> None:
     assert decoder is not None
     hidden: list[Tensor] = []
     hook = decoder.draw[-1].register_forward_pre_hook(lambda _, inputs: hidden.append(inputs[0]))
-    batches, vectors, classes, built_cells = Batches(sampler, BATCH, seed=1), [], [], []
+    batches = Batches(sampler, BATCH, seed=1)
+    vectors, classes, built_cells = [], [], []
     for step in range(BATCHES):
         batch = batches[step]
         with torch.no_grad(), mixed_precision(batch.windows.device):
             encoding = network.eval()(batch.windows, batch.masks)
         cover = encoding.cover.float().softmax(1).permute(0, 2, 3, 1)
         vectors.append(encoding.vectors.flatten(0, 1).float())
-        classes += map(tile_classes, batch.masks.numpy(), cover.numpy())
+        classes.append(np.concatenate([*map(tile_classes, batch.masks.numpy(), cover.numpy())]))
         built = cover[..., BUILDING] + cover[..., RUBBLE] > 0.3
         built_cells.append(hidden.pop().permute(0, 2, 3, 1)[built].float())
     hook.remove()

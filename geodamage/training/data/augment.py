@@ -22,7 +22,8 @@ def enlarge(field: NDArray[np.floating], size: int = WINDOW_PX) -> Floats:
 
 def feathered(cells: NDArray[np.bool_]) -> Floats:
     """Return a square of cells as pixels, from 0 to 1, with soft and rounded edges."""
-    return np.clip(enlarge(cells.astype(np.float32), len(cells) * CELL_PX) * 2 - 0.5, 0, 1)
+    smooth = enlarge(cells.astype(np.float32), len(cells) * CELL_PX)
+    return np.asarray(np.clip(smooth * 2 - 0.5, 0, 1))
 
 
 def billows(rng: Generator, scales: tuple[int, ...] = (2, 4, 9, 20)) -> Floats:
@@ -59,7 +60,7 @@ def _recoloured(rgb: Floats, rng: Generator) -> Floats:
     about_grey = Rotation.from_rotvec(np.full(3, hue / 3**0.5)).as_matrix()
     colour = saturation * about_grey + (1 - saturation) / 3
     colour = colour * np.exp(rng.normal(0, 0.05 * min(saturation, 1), 3))
-    return rgb @ colour.astype(np.float32)
+    return np.asarray(rgb @ colour.astype(np.float32))
 
 
 def _tone_curve(rng: Generator) -> Floats:

@@ -24,7 +24,8 @@ def chip_sheet(paths: Sequence[Path]) -> tuple[NDArray[np.uint8], gpd.GeoDataFra
     """
     rng = np.random.default_rng(0)
     side = max(int(len(paths) ** 0.5), -(-WINDOW_PX // CHIP_PX))
-    chosen = [paths[index] for index in np.resize(rng.permutation(len(paths)), side**2)]
+    order = np.resize(rng.permutation(len(paths)), side**2)
+    chosen = [paths[int(index)] for index in order]
     states = states_of(pd.Series([path.parent.name for path in chosen]))
     lean_to_ruin = (states != STANDING).to_numpy() + rng.normal(0, 0.45, side**2)
     shaking = ndimage.gaussian_filter(rng.normal(size=(side, side)), 1.5).ravel()

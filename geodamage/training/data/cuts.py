@@ -89,7 +89,7 @@ def whole_cut(spots: Spots, rng: Generator) -> Cut:
     scene, spot = spots.draw(rng)
     top = cut_at(scene, spot, rng.uniform(40, 184, 2), rng)
     for layer in range(UNDERLAYS):
-        known = top.features.any(-1)  # the teacher describes every cell that has pixels
+        known = np.asarray(top.features.any(-1))  # the teacher describes all that has pixels
         if known.mean() > 0.88:
             break
         gap = rng.permutation(np.argwhere(~known))[0]
