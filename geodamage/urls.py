@@ -6,6 +6,8 @@ from urllib.parse import unquote
 
 # A Path makes one slash of a URL's two, and Windows turns it round. GDAL has prefixes of its own.
 URL = r"(?:/vsi\w+[/?]|\b(?:https?|ftp|s3|gs|az):[/\\]|\b[a-z][\w+]+://)"
+# A password can hold any sign, so after `name:` all up to the @ goes, unless that was `host:port`.
+LOGIN = r"(:[/\\]+)(?:[^/\\?#]*|[^/\\?#:\[]*:(?!\d+[/\\?#]).*?)@"
 
 
 def is_remote(path: str) -> bool:
@@ -18,12 +20,16 @@ def file_name(path: str) -> str:
 
     >>> file_name("https://me:pw@host/a/b.tif?sig=x/y"), file_name("https://me:pw@host?sig=x")
     ('b.tif', 'host')
+    >>> {file_name(f"https://me:pa{sign}ss@host/a.tif") for sign in ";?#/@"}
+    {'a.tif'}
+    >>> file_name("https://host:8443/a.tif?user=me@secret")
+    'a.tif'
     """
     if not re.search(URL, path, re.I):
         return PurePath(path).name
     if path.startswith("/vsicurl?"):  # options, one of which is the quoted URL
         path = unquote(path.partition("url=")[2].partition("&")[0])
-    address = re.split("[?#;]", path)[0].rstrip("/\\")
+    address = re.split("[?#;]", re.sub(LOGIN, r"\1", path, count=1))[0].rstrip("/\\")
     return re.split(r"[/\\@]", address)[-1]
 
 
