@@ -1,5 +1,7 @@
 """Corrections to sites, buildings and roads survive every command, and count in every output."""
 
+import time
+
 import geopandas as gpd
 import pandas as pd
 import pytest
@@ -101,6 +103,58 @@ def test_deleted_and_redrawn_sites(folder, heap):
     assert pd.isna(sites(folder).verified[deleted])
 
 
+def test_reshaping_never_loses_a_site(map_town, folder, heap, tmp_path):
+    def reshape(site_id, shape):
+        edit(folder, "DELETE FROM collapses WHERE site_id = ?", site_id)
+        draw(folder, "collapses", shape, site_id=site_id, edited_at=str(int(time.time() * 1000)))
+
+    mapped = sites(folder)
+    draw(folder, "collapses", heap)
+    run("report", folder)
+    (own,) = sites(folder).index.difference(mapped.index)
+    grown, shrunk = mapped.index[-2:]
+    shapes = {
+        own: heap.buffer(1),
+        grown: mapped.geometry[grown].buffer(0.7),
+        shrunk: mapped.geometry[shrunk].buffer(-3),
+    }
+    for site_id, shape in shapes.items():
+        reshape(site_id, shape)
+    run("report", folder)
+    assert sites(folder).verified.dropna().to_dict() == dict.fromkeys(shapes, "confirmed")
+    pixels, place = read_image()
+    place["transform"] *= Affine.translation(3, 0)
+    found = sites(map_town(write_image(tmp_path / "next.tif", pixels, **place), *TOWN[1:]))
+    for site_id, shape in shapes.items():
+        assert found.verified[site_id] == "confirmed" and found.geometry[site_id].equals(shape)
+
+
+def test_a_drawn_road_can_be_copied_reshaped_and_deleted(folder, heap):
+    def after(*shapes):
+        """Leave these in the place of the drawn roads, each with the first one's attributes."""
+        first = layer(folder, "roads").query("drawn").iloc[0]
+        edit(folder, "DELETE FROM roads WHERE drawn")
+        for shape in shapes:
+            draw(
+                folder,
+                "roads",
+                shape,
+                **first[["verified", "verified_before", "outline_id", "drawn"]],
+            )
+        run("report", folder)
+        return sorted(layer(folder, "roads").query("drawn and verified == 'rubble'").length.round())
+
+    x, y = heap.centroid.coords[0]
+    road, longer, copy = (
+        shapely.LineString([(x, y + north), (x + length, y + north)])
+        for north, length in [(0, 20), (0, 24), (15, 20)]
+    )
+    draw(folder, "roads", road, verified="rubble")
+    run("report", folder)
+    assert after(road, copy) == [20, 20]
+    assert after(longer) == [24]
+
+
 def test_a_crossed_outline_and_one_off_the_blocks_are_sites(folder, heap):
     west, south, east, north = heap.bounds
     crossed = shapely.Polygon([(west, south), (east, north), (east, south), (west, north)])
@@ -187,7 +241,9 @@ def test_corrected_buildings_and_roads(map_town, quiet, heap, tmp_path):
     draw(folder, "roads", heap.exterior, verified="no_rubble_seen")
     said = run("report", folder)
     map_town(ORTHO)  # which has neither layer
-    assert not (folder / "damaged_buildings.geojson").exists()
+    assert exported(folder, "damaged_buildings").state.tolist() == ["collapsed"] * 2
+    assert sorted(exported(folder, "verified_roads").verified) == ["no_rubble_seen", "rubble"]
+    assert "buildings" not in layer(folder)
     map_town(*town)
 
     found, collapsed = layer(folder, "buildings"), (mapped.state == "collapsed").sum() + 1

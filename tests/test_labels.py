@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import geopandas as gpd
@@ -225,6 +226,28 @@ def test_labels_given_while_the_file_is_locked_are_kept(
     run("report", folder)
     assert verified(folder) == given and len(layer(folder, "labels")) == 2
     assert not list(folder.glob("damage.new*"))
+
+
+def test_of_a_file_and_its_stand_in_the_newer_edit_stands(folder, clean, monkeypatch, tmp_path):
+    monkeypatch.setattr("geodamage.outputs.geopackage.LOCK_WAIT_S", 0.1)
+    first, second = clean.index[:2]
+    edit(folder, "ALTER TABLE blocks ADD COLUMN note TEXT")
+    edit(folder, "UPDATE blocks SET note = 'clear' WHERE block_id IN (?, ?)", first, second)
+    with database(folder) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        assert "damage.new" in refusal("report", folder)
+    statement = "UPDATE blocks SET note = ? WHERE block_id = ?"
+    edit(folder, statement, "people trapped", first)
+    verify(folder, {second: "slight"})  # with no stamp
+
+    (folder / "damage.new.gpkg").rename(tmp_path / "damage.gpkg")
+    edit(tmp_path, statement, "gas leak", second)
+    statement = "UPDATE blocks SET verified = 'severe', edited_at = ? WHERE block_id = ?"
+    edit(tmp_path, statement, int(time.time() * 1000), second)
+    (tmp_path / "damage.gpkg").rename(folder / "damage.new.gpkg")
+    run("report", folder)
+    assert layer(folder).note.dropna().to_dict() == {first: "people trapped", second: "gas leak"}
+    assert verified(folder) == {second: "severe"}
 
 
 def test_a_refit_that_dies_leaves_no_half_of_a_model(folder, labels, monkeypatch):

@@ -16,6 +16,10 @@ from geodamage.classes import GRADES
 from geodamage.labels.log import Log, as_labels, label_ids
 from geodamage.labels.rule import resolve
 from geodamage.labels.subjects import BLOCK
+from geodamage.outputs.contents import read_results
+from geodamage.outputs.record import recorded_history
+from geodamage.workflows import report
+from geodamage.workflows.refitting import block_labels
 
 
 @pytest.fixture
@@ -144,6 +148,48 @@ def test_graded_buildings_that_settle_no_block_are_kept(folder, clean, tmp_path)
     assert "survey.gpkg: 1 label kept but not used, in a block whose graded buildings" in said
     assert list(verified(folder)) == [graded.index[-1]]
     assert (layer(folder, "labels").subject == "building").sum() == len(whole) + 1
+
+
+def test_a_surveyed_collapse_shows_with_or_without_footprints(map_town, folder, clean, sheet):
+    houses = gpd.read_file(BUILDINGS).to_crs(clean.crs).representative_point()
+    quiet = clean[(clean.damage == "slight") & (clean.collapses == 0)]
+    name = quiet.building_m2.idxmax()
+    spots = houses[houses.within(quiet.geometry[name])].to_crs(4326)
+    words = ["destroyed", "unknown", *["intact"] * (len(spots) - 2)]
+    rows = (f"{spot.x},{spot.y},{word}" for spot, word in zip(spots, words, strict=True))
+    said = run("report", folder, *sheet("lon,lat,damage", *rows, "0,0,destroyed"))
+    assert "1 label kept but not used, of a building that was not assessed" in said
+    site = layer(folder, "collapses").dropna(subset="verified")
+    assert site[["verified", "block_id"]].to_numpy().tolist() == [["confirmed", name]]
+
+    map_town(*TOWN, "--footprints", BUILDINGS)
+    assert layer(folder, "buildings").verified.dropna().tolist() == ["collapsed"]
+    assert layer(folder, "collapses").verified.isna().all()
+    ruling = "verified = 'standing', review = 0, review_reason = 'labels disagree'"
+    edit(folder, f"UPDATE buildings SET {ruling} WHERE verified = 'collapsed'")
+    run("report", folder)
+    assert layer(folder, "buildings").verified.dropna().tolist() == ["standing"]
+
+
+def test_not_assessed_in_a_file_is_kept_and_hides_no_damage(folder, clean, block, sheet):
+    ruin = clean.damage_rate.idxmax()
+    rows = (f"{name},not_assessed" for name in (block.block_id, ruin))
+    assert "1 label held back" in run("report", folder, *sheet("block_id,verified", *rows))
+    assert verified(folder) == {block.block_id: "not_assessed"}
+
+
+def test_labels_on_other_outlines_flag_damage_and_teach_nothing_milder(folder, clean, block):
+    ruin = clean.damage_rate.idxmax()
+    shapes = [block.geometry.representative_point().buffer(12), clean.geometry[ruin].buffer(9)]
+    labels = gpd.GeoDataFrame({"verified": ["severe", "slight"]}, geometry=shapes, crs=clean.crs)
+    blocks = report(folder, labels=labels).blocks.set_index("block_id")
+    assert "part of it was verified as severe" in blocks.review_reason[block.block_id]
+    assert blocks.unconfirmed[ruin] == "slight"
+    path = folder / "damage.gpkg"
+    assert ruin not in block_labels(read_results(path), recorded_history(path).log)
+
+    verify(folder, {block.block_id: "slight"})
+    assert not report(folder).blocks.set_index("block_id").review[block.block_id]
 
 
 def test_layers_exported_from_a_map_still_give_their_labels(folder, block, tmp_path):

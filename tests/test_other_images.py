@@ -1,5 +1,8 @@
 """A label given for other pixels is kept, and lowers no class until it is confirmed."""
 
+import time
+from datetime import UTC, datetime
+
 import numpy as np
 import pytest
 import rasterio
@@ -46,10 +49,36 @@ def test_a_milder_label_waits_and_a_worse_one_stands(map_town, folder, clean, ru
     assert "1 label held back" in run("report", folder)
     assert "no label is a grade for this image" in refusal("refit", folder)
 
+    verify(folder, {ruin: "slight"})
     edit(folder, "UPDATE blocks SET review = 0")
     map_town(later, ORTHO, *LAYERS)
     assert verified(folder) == {ruin: "slight", intact: "severe"}
     assert not layer(folder).review[[ruin, intact]].any()
+
+
+def test_what_was_said_of_the_last_image_does_not_pass_for_the_new(
+    map_town, folder, clean, later, tmp_path
+):
+    def report(name, text):
+        (tmp_path / name).write_text(text)
+        run("report", folder, "--labels", tmp_path / name)
+
+    ruins = clean[clean.damage == "severe"].damage_rate.nlargest(3).index
+    repeated, dated, pending = ruins
+    report("first.csv", f"block_id,damage\n{repeated},slight")
+    typed_at = int(time.time() * 1000)
+    map_town(later, *LAYERS)
+    statement = "UPDATE blocks SET verified = 'slight', edited_at = ? WHERE block_id = ?"
+    edit(folder, statement, typed_at, pending)
+    report("next.csv", f"block_id,damage,date\n{repeated},slight,\n{dated},slight,2020-01-01")
+    blocks = layer(folder)
+    assert not verified(folder) and blocks.unconfirmed[ruins].tolist() == ["slight"] * 3
+
+    edit(folder, "UPDATE blocks SET review = 0 WHERE block_id = ?", pending)
+    now = datetime.now(UTC).isoformat()
+    report("new.csv", f"block_id,damage,author,time\n{dated},slight,Can,{now}")
+    assert verified(folder) == {pending: blocks.damage[pending], dated: "slight"}
+    assert not layer(folder).review[pending]
 
 
 def test_only_labels_on_the_new_scene_are_doubted(map_town, folder, clean, ruin, tmp_path):

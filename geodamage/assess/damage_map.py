@@ -42,6 +42,8 @@ class About:
     predating: str | None = None  # the names of the images that were too early to grade
     issue: int = 1  # counts the folder's maps of different imagery
     last_issue: str | None = None  # its images and their dates, in words
+    # Of each earlier issue: its `image` and `image_id`, and `until` when the folder showed it.
+    earlier_images: list[dict[str, str]] = field(default_factory=list)
     credit: str | None = None
     learned_blocks: list[str] = field(default_factory=list)
     # Ours. Any other column or layer was added by the analyst.

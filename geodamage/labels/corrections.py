@@ -19,7 +19,9 @@ from geodamage.labels.listing import listing
 from geodamage.labels.log import DRAWING, SURVEY, Log, outline_ids
 from geodamage.labels.rule import Verdicts, as_areas, find_claims, resolve
 from geodamage.labels.site_ids import lasting_ids, registered
+from geodamage.labels.strays import flag_strays
 from geodamage.labels.subjects import BLOCK, BUILDING, LABEL_COLUMNS, OUTLINE, ROAD, SITE, Subject
+from geodamage.labels.surveys import with_surveyed_collapses
 from geodamage.layers.vectors import apart_from
 
 REDRAWN = 0.8  # a site with this much of it inside one that the analyst drew is that one
@@ -30,21 +32,27 @@ def corrected(
 ) -> tuple[DamageMap, gpd.GeoDataFrame]:
     """Return the map to show, and the register of sites with those that it shows."""
     image_id, blocks = results.about.image_id, apart_from(results.blocks, LABEL_COLUMNS)
+    given, log = log.labels, with_surveyed_collapses(log, results)
     layers, fates = {}, []
     for subject in (SITE, BUILDING, ROAD):
-        if (mapped := results.layers.get(subject.layer)) is not None:
-            features = _with_drawn(mapped, subject, log, blocks)
-            verdicts = resolve(features, subject, log, image_id)
-            labelled = _with_verdicts(features, verdicts)
-            layers[subject.layer] = labelled[~labelled.drawn | labelled.verified.notna()]
-            fates.append(verdicts.labels)
+        mapped = results.layers.get(subject.layer)
+        features = _with_drawn(_none(blocks) if mapped is None else mapped, subject, log, blocks)
+        if mapped is None and features.empty:
+            continue
+        verdicts = resolve(features, subject, log, image_id)
+        labelled = _with_verdicts(features, verdicts)
+        labelled = labelled[~labelled.drawn | labelled.verified.notna()]
+        if mapped is not None or len(labelled):
+            layers[subject.layer] = labelled
+        fates.append(verdicts.labels)
     sites = _without_redrawn(layers[SITE.layer])
     layers[SITE.layer] = sites = sites.assign(site_id=lasting_ids(sites, register))
 
     verdicts = resolve(blocks, BLOCK, log, image_id)
-    blocks = _with_verdicts(blocks, verdicts)
+    blocks = flag_strays(_with_verdicts(blocks, verdicts), log, image_id)
     true_sites, buildings = sites[sites.verified != FALSE], layers.get(BUILDING.layer)
-    blocks = recount(blocks, true_sites, buildings)
+    # Without footprints, the few buildings that were verified are no count of a block's.
+    blocks = recount(blocks, true_sites, None if results.buildings is None else buildings)
     views = scenes_of_blocks(blocks, results.scenes, results.about)
     blocks = blocks.assign(image=views.image, acquired=views.acquired)
     blocks = review(blocks, sites, buildings, views.weakness)
@@ -55,9 +63,14 @@ def corrected(
         blocks=blocks[first + blocks.columns.difference(first, sort=False).tolist()],
         scenes=None,
         admin=unit_totals(results.admin, blocks, true_sites),
-        labels=listing(log.labels, pd.concat([verdicts.labels, *fates]), blocks),
+        labels=listing(given, pd.concat([verdicts.labels, *fates]), blocks),
     )
     return shown, registered(register, sites)
+
+
+def _none(blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Stand in for a layer that this run was not given. Its verified ruins still show."""
+    return blocks[["geometry"]][:0]
 
 
 def _with_drawn(
@@ -77,7 +90,7 @@ def _with_drawn(
         block = unit_of(drawn.geometry.to_numpy(), blocks.geometry.to_numpy())
         drawn["block_id"] = blocks.block_id.array.take(block, allow_fill=True)
     if subject is BUILDING:
-        drawn["state"] = NOT_ASSESSED
+        drawn = drawn.assign(state=NOT_ASSESSED, p_collapsed=np.nan)
     if subject is SITE:
         place = drawn.representative_point().to_crs(4326)
         drawn = drawn.assign(
@@ -125,4 +138,6 @@ def _without_redrawn(sites: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     drawn = sites.geometry[sites.drawn & (sites.verified == CONFIRMED)]
     near = sites.iloc[np.unique(sites.sindex.query(drawn, "intersects")[1])]
     covered = near.intersection(drawn.union_all()).area >= REDRAWN * near.area
-    return sites.drop(near.index[covered & ~near.drawn])
+    # One that was redrawn smaller is false only as an outline.
+    shrunk = (near.verified == FALSE) & near.intersects(drawn.representative_point().union_all())
+    return sites.drop(near.index[(covered | shrunk) & ~near.drawn])

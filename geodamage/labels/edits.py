@@ -7,11 +7,19 @@ import pandas as pd
 
 from geodamage.assess.damage_map import About
 from geodamage.classes import FALSE
-from geodamage.labels.log import CORRECTION, DRAWING, RULING, as_labels, label_ids, outline_ids
+from geodamage.labels.images import images_at
+from geodamage.labels.log import (
+    CORRECTION,
+    DRAWING,
+    RULING,
+    TYPED,
+    as_labels,
+    label_ids,
+    outline_ids,
+)
 from geodamage.labels.rule import find_claims
 from geodamage.labels.subjects import LABEL_COLUMNS, OUTLINE, SITE, Subject
-
-TYPED = "verified column"  # the source of labels that came from no file
+from geodamage.labels.surveys import surveyed_collapses
 
 
 @dataclass(frozen=True)
@@ -25,36 +33,48 @@ class Editor:
 def find_edits(view: gpd.GeoDataFrame, subject: Subject) -> gpd.GeoDataFrame:
     """Return the features that were drawn, or whose `verified` or `review` was changed.
 
-    Clearing `verified` is an edit too. Unticking `review` confirms what the feature shows.
+    Clearing `verified` is an edit too. Unticking `review` confirms what the feature shows, and
+    never the milder label that is held back.
     """
     view = view[view.geometry.notna() & ~view.is_empty]
-    wanted = {*LABEL_COLUMNS, subject.key, subject.answer or OUTLINE}
+    wanted = {*LABEL_COLUMNS, "drawn", subject.key, subject.answer or OUTLINE}
     view = view.reindex(columns=[*wanted, "geometry"])
     typed, before = (subject.understood(view[name]) for name in ("verified", "verified_before"))
     changed = typed.fillna("") != before.fillna("")
-    said = typed.where(changed, typed.fillna(view.unconfirmed.astype("str")))
     unticked = view.review_reason.notna() & view.review.eq(False).fillna(False)
+    mapped = subject.answers(view).astype("str")
+    upheld = mapped.where(mapped.isin(subject.choices), subject.if_drawn)
+    said = typed.fillna(upheld.where(unticked & ~changed & view.unconfirmed.notna()))
     ruled = unticked & (changed | said.notna())
-    drawn = view[OUTLINE].isna() & (subject.if_drawn is not None)
-    if subject is SITE:  # the other outlines are the user's own, and come from their files
-        drawn |= view[OUTLINE] != outline_ids(view.geometry)
+    drawn = _newly_drawn(view, subject)
     edits = view.assign(
         verified=said.mask(drawn & said.isna(), subject.if_drawn),
         purpose=pd.Series(CORRECTION, view.index).mask(ruled, RULING).mask(drawn, DRAWING),
         feature_id=view[subject.key],
-        mapped=subject.answers(view),
+        mapped=mapped,
     )
     return edits[changed | ruled | drawn]
 
 
-def removed_sites(view: gpd.GeoDataFrame, shown: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
-    """Return the sites that were deleted or redrawn: the model's as false, others cleared."""
+def _newly_drawn(view: gpd.GeoDataFrame, subject: Subject) -> pd.Series:
+    """Find the outlines that were drawn, copied to another place, or reshaped.
+
+    A building or road from the user's own file is not reshaped here, but in that file.
+    """
+    if subject.if_drawn is None:
+        return pd.Series(False, view.index)
+    known_as = view[OUTLINE].astype("str")
+    moved = known_as != outline_ids(view.geometry)
+    copied = known_as.isin(known_as[~moved])
+    may_move = view.drawn.eq(True).fillna(False) | (subject is SITE)
+    return moved & (known_as.isna() | copied | may_move)
+
+
+def removed(view: gpd.GeoDataFrame, shown: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Return what was deleted or redrawn: the model's sites as false, and drawings cleared."""
     gone = shown[~outline_ids(shown.geometry).isin(outline_ids(view.geometry))]
-    return gone.assign(
-        verified=pd.Series(FALSE, gone.index, "str").mask(gone.drawn),
-        purpose=CORRECTION,
-        feature_id=gone.site_id,
-        mapped=gone.certainty,
+    return gone.rename(columns={"site_id": "feature_id", "certainty": "mapped"}).assign(
+        verified=pd.Series(FALSE, gone.index, "str").mask(gone.drawn), purpose=CORRECTION
     )
 
 
@@ -62,28 +82,37 @@ def as_typed_labels(
     edits: gpd.GeoDataFrame, subject: Subject, seen: gpd.GeoDataFrame, about: About, editor: Editor
 ) -> gpd.GeoDataFrame:
     """Return edits as labels, given the labels that the editor could see."""
+    edits = edits.reset_index(drop=True)
     stamps = edits.reindex(columns=["edited_by", "edited_at"]).astype("str")
     milliseconds = pd.to_numeric(stamps.edited_at, errors="coerce")
+    times = pd.to_datetime(milliseconds, errors="coerce", unit="ms", utc=True)
     labels = as_labels(
         edits.assign(
             subject=subject.name,
             author=stamps.edited_by.where(stamps.edited_by != "").fillna(editor.name),
-            time=pd.to_datetime(milliseconds, errors="coerce", unit="ms", utc=True),
+            time=times,
             source=TYPED,
             copy=editor.copy,
-            image=about.image_name,
-            image_id=about.image_id,
+            # QGIS can hold an edit unsaved while another image is mapped.
+            **images_at(times, about),
         )
     )
     # An edit must keep its id until it is logged, however often its file is read till then.
     unstamped_ids = label_ids(labels, editor.copy, about.run, len(seen))
-    under = find_claims(labels.geometry, subject, seen)
+    visible = pd.concat([seen, surveyed_collapses(seen, subject)], ignore_index=True)
+    under = find_claims(labels.geometry, subject, visible)
     over = labels.loc[under.feature].set_axis(under.index)
     under = under[(over.purpose == RULING) | (over.author == under.author)]
     return as_labels(
         labels.assign(
             label_id=label_ids(labels).mask(labels.time.isna(), unstamped_ids),
-            time=labels.time.fillna(pd.Timestamp.now("UTC")),
+            time=labels.time.fillna(_earliest_time(seen, about)),
             replaces=under.label_id.astype(object).groupby(under.feature).agg(list),
         )
     )
+
+
+def _earliest_time(seen: gpd.GeoDataFrame, about: About) -> pd.Timestamp:
+    """Date an edit with no stamp just after what its editor saw, so that it outranks no other."""
+    past = seen.time[seen.time < pd.Timestamp.now("UTC")]
+    return max([pd.Timestamp(about.created).tz_convert("UTC"), *past]) + pd.Timedelta(1, "us")

@@ -6,6 +6,7 @@ import geopandas as gpd
 import pandas as pd
 import shapely
 
+from geodamage.assess.damage_map import About
 from geodamage.geometry import Shapes
 from geodamage.imagery.deliveries import first_grounds
 from geodamage.imagery.identity import Signature
@@ -27,6 +28,14 @@ def describe(
     table = pd.DataFrame(signatures, columns=Signature._fields).astype({"tolerance": float})
     table.insert(0, "image_id", pd.Series(image_id, table.index, "str"))
     return gpd.GeoDataFrame(table, geometry=grounds, crs=crs)
+
+
+def images_at(times: pd.Series, about: About) -> pd.DataFrame:
+    """Return the `image` and `image_id` that a folder showed at each time, or now if it is null."""
+    shown = pd.DataFrame({"image": about.image_name, "image_id": about.image_id}, times.index)
+    for earlier in reversed(about.earlier_images):
+        shown.loc[times < pd.Timestamp(earlier["until"])] = [earlier[name] for name in shown]
+    return shown
 
 
 def same_image(images: gpd.GeoDataFrame, first_id: str, second_id: str) -> bool:

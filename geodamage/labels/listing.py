@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from geodamage.classes import NOT_ASSESSED
 from geodamage.geometry import multipolygons
 from geodamage.labels.log import SURVEY
 from geodamage.labels.rule import as_areas
@@ -14,7 +15,8 @@ SWAPPED = "on no block: longitude and latitude look swapped"
 AT_ZERO = "on no block: at 0, 0, which is no position"
 OFF_THE_MAP = "on no block: outside the mapped area"
 FITS_NOTHING = "on no feature: this map has none that they cover most of"
-UNUSED = (SWAPPED, AT_ZERO, OFF_THE_MAP, FITS_NOTHING)
+NO_GRADE = "of a building that was not assessed"
+UNUSED = (SWAPPED, AT_ZERO, OFF_THE_MAP, FITS_NOTHING, NO_GRADE)
 COUNTED, NOT_COUNTED = "counted into its block", "in a block whose graded buildings settle no class"
 COLUMNS = ["subject", "verified", "status", "author", "time", "purpose", "source", "block_id"]
 COLUMNS += ["site_id", "image", "image_id", "longitude", "latitude", "label_id", "geometry"]
@@ -35,6 +37,7 @@ def listing(
     for source, own in labels[surveyed].groupby("source"):
         counted[own.index] = _touches(own.geometry, of_blocks[of_blocks.source == source])
     reasons = {
+        NO_GRADE: surveyed & (labels.verified == NOT_ASSESSED),
         COUNTED: counted,
         NOT_COUNTED: on_the_map & surveyed,
         FITS_NOTHING: on_the_map,

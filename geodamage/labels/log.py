@@ -17,6 +17,7 @@ CORRECTION = "correction"  # of a feature of the map
 DRAWING = "drawing"  # of a feature that the map lacked
 RULING = "ruling"  # made knowing of a doubt or a disagreement, which it settles
 SURVEY = "survey"  # of one building, in a file from which blocks are graded
+TYPED = "verified column"  # the source of labels that came from no file
 
 COLUMNS = {
     "label_id": "str",  # the same in every file that the label reaches
@@ -62,6 +63,7 @@ class Log:
         known = pd.concat([self.labels, labels[labels.label_id.notna()]], ignore_index=True)
         known, undated = known.drop_duplicates("label_id"), labels[labels.label_id.isna()]
         new = as_labels(undated[~_repeats(known, undated)].assign(time=pd.Timestamp.now("UTC")))
+        new = _for_their_first_images(new, known)
         joined = pd.concat([known, new.assign(label_id=label_ids(new))], ignore_index=True)
         return replace(self, labels=joined.drop_duplicates("label_id", ignore_index=True))
 
@@ -85,7 +87,7 @@ def as_labels(rows: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
 
 def label_ids(labels: gpd.GeoDataFrame, *more: object) -> pd.Series:
     """Name labels by who said what of which ground, and when."""
-    said = zip(_voices(labels), labels.verified, labels.time, strict=True)
+    said = zip(voices(labels), labels.verified, labels.time, strict=True)
     return pd.Series([digest(*parts, *more) for parts in said], labels.index, "str")
 
 
@@ -102,21 +104,42 @@ def outline_ids(shapes: gpd.GeoSeries) -> pd.Series:
     return pd.Series(names, shapes.index, "str")
 
 
-def _voices(labels: gpd.GeoDataFrame) -> pd.Series:
+def voices(labels: gpd.GeoDataFrame) -> pd.Series:
     """Return a name for each pair of an author and the thing that they speak of."""
     parts = labels.author, labels.subject, labels.longitude, labels.latitude
-    voices = zip(*parts, outline_ids(labels.geometry), strict=True)
-    return pd.Series([digest(*voice) for voice in voices], labels.index, "str")
+    pairs = zip(*parts, outline_ids(labels.geometry), strict=True)
+    return pd.Series([digest(*pair) for pair in pairs], labels.index, "str")
+
+
+def _for_their_first_images(new: gpd.GeoDataFrame, old: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Give each row of a file the image of the last label that it repeats, whoever gave that.
+
+    Files are renamed, moved and added to, and an old row in a new file is no new look.
+    """
+    rows = new[new.source != TYPED]
+    if rows.empty or old.empty:
+        return new
+    old = old.sort_values("time", kind="stable", na_position="first")
+    last = old[["image", "image_id", "mapped"]].groupby(_statements(old)).last()
+    seen_on = last.reindex(_statements(rows)).set_axis(rows.index).reindex(new.index)
+    return new.assign(**seen_on.where(seen_on.image_id.notna(), new[seen_on.columns], axis=0))
+
+
+def _statements(labels: gpd.GeoDataFrame) -> pd.Series:
+    """Return a name for what each label says of which point, block or outline."""
+    point = labels.longitude.astype("str") + " " + labels.latitude.astype("str")
+    place = point.fillna(labels.feature_id).fillna(outline_ids(labels.geometry))
+    return labels.subject + " " + labels.verified + " " + place
 
 
 def _repeats(old: gpd.GeoDataFrame, new: gpd.GeoDataFrame) -> pd.Series:
     """Find the new labels that say just what their author last said of the same ground."""
     if new.empty:
         return pd.Series(False, new.index)
-    old_voices, new_voices = _voices(old), _voices(new)
+    old_voices, new_voices = voices(old), voices(new)
     last = old.time == old.time.groupby(old_voices).transform("max")
     said, says = (
-        {voice: set(words) for voice, words in labels.verified.groupby(voices)}
-        for labels, voices in ((old[last], old_voices[last]), (new, new_voices))
+        {voice: set(words) for voice, words in labels.verified.groupby(names)}
+        for labels, names in ((old[last], old_voices[last]), (new, new_voices))
     )
     return pd.Series([said.get(voice) == says[voice] for voice in new_voices], new.index, bool)

@@ -1,7 +1,7 @@
 """The one rule that turns the log into `verified`, for blocks, sites, buildings and roads alike.
 
-1. A label speaks of each feature that it covers most of.
-2. It is in doubt there if it was given for other pixels or another outline.
+1. A label speaks of each feature that it covers most of. Only its own can dismiss a drawn one.
+2. It is in doubt there if it was given for other pixels or another outline, or without a look.
 3. An author's later label replaces their own. One in doubt replaces no sound one.
 4. A label in doubt may raise the model's answer. One that would lower it is held back.
 5. Of the rest the worst stands, and if they disagree the feature is flagged.
@@ -14,15 +14,17 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from geodamage.classes import NOT_ASSESSED
 from geodamage.geometry import Shapes
 from geodamage.labels.images import other_pixels, same_image
-from geodamage.labels.log import SURVEY, Log
+from geodamage.labels.log import SURVEY, TYPED, Log
 from geodamage.labels.subjects import SITE, Subject
 
 NOT_A_CLASS, DISAGREE = "verified is not a class", "labels disagree"
 ANOTHER_IMAGE = "verified was given for another image"
 ANOTHER_OUTLINE = "verified was given for another outline"
 SHOWS_MORE = "more shows here than when it was verified"
+NOT_LOOKED_AT = "a file of labels did not assess it"
 STANDS, HELD_BACK, REPLACED = "in use", "held back until confirmed", "replaced"
 OUTWEIGHED, TAKEN_BACK = "a worse label stands", "takes a label back"
 
@@ -47,6 +49,7 @@ def resolve(features: gpd.GeoDataFrame, subject: Subject, log: Log, image_id: st
     """Apply the rule to features that were mapped from an image."""
     claims = find_claims(features.geometry, subject, log.labels)
     claims["rank"] = subject.rank(claims.verified)
+    claims = claims[~_dismisses_a_drawing(claims, features, subject)].reset_index(drop=True)
     claims["model"] = subject.rank(subject.answers(features)).reindex(claims.feature).to_numpy()
     claims["doubt"] = _doubts(claims, subject, log, image_id)
     claims["sound"] = claims.doubt == ""
@@ -115,6 +118,18 @@ def as_areas(shapes: Shapes) -> Shapes:
     return np.asarray(areas)
 
 
+def _dismisses_a_drawing(
+    claims: pd.DataFrame, features: gpd.GeoDataFrame, subject: Subject
+) -> pd.Series:
+    """Find the labels that would do away with a drawn feature, but were for another outline.
+
+    That outline is the one which the drawing has taken the place of.
+    """
+    drawn = features.index[features.drawn] if subject.if_drawn else []
+    dismisses = claims.verified.isna() | (claims["rank"] == 0)
+    return dismisses & claims.feature.isin(drawn) & (claims.alike <= SAME_FEATURE)
+
+
 def _doubts(claims: pd.DataFrame, subject: Subject, log: Log, image_id: str) -> pd.Series:
     """Return why each label may not hold for its feature, or "" for a sound one."""
     new_image, new_pixels = (pd.Series(False, claims.index) for _ in range(2))
@@ -133,6 +148,7 @@ def _doubts(claims: pd.DataFrame, subject: Subject, log: Log, image_id: str) -> 
         doubts = {
             ANOTHER_IMAGE: new_pixels | shows_more,
             ANOTHER_OUTLINE: claims.alike < SAME_GROUND,
+            NOT_LOOKED_AT: (claims.verified == NOT_ASSESSED) & (claims.source != TYPED),
         }
     return pd.Series(np.select(list(doubts.values()), list(doubts), ""), claims.index, "str")
 

@@ -10,9 +10,9 @@ import pandas as pd
 
 from geodamage.assess.damage_map import About, DamageMap
 from geodamage.errors import OutputError
-from geodamage.labels.edits import Editor, as_typed_labels, find_edits, removed_sites
+from geodamage.labels.edits import Editor, as_typed_labels, find_edits, removed
 from geodamage.labels.log import digest
-from geodamage.labels.subjects import SITE, SUBJECTS
+from geodamage.labels.subjects import SUBJECTS
 from geodamage.outputs import format_1
 from geodamage.outputs.geopackage import LockedError, layer_names, read_about, read_layer, reading
 from geodamage.outputs.record import History, has_record, recorded_history, recorded_results
@@ -47,12 +47,9 @@ def read_history(path: Path, editor: Editor) -> History:
     log, register = history.log, history.register
     for name, view in views.items():
         subject = SUBJECTS[name]
-        edits = find_edits(view, subject)
-        if subject is SITE:
-            removed = removed_sites(view, register[register.shown])
-            edits = gpd.GeoDataFrame(pd.concat([removed, edits.to_crs(register.crs)]))
+        edits = find_edits(view, subject).to_crs(register.crs)
+        edits = gpd.GeoDataFrame(pd.concat([removed(view, history.removable(subject)), edits]))
         if len(edits):
-            edits = edits.to_crs(register.crs)
             log = log.with_labels(
                 as_typed_labels(edits, subject, history.log.labels, about, editor)
             )

@@ -20,9 +20,9 @@ from geodamage.classes import LIKELY, NOT_ASSESSED
 from geodamage.geometry import join_touching, multipolygons
 from geodamage.imagery.gaps import black_or_white, read_shown
 from geodamage.imagery.raster import Scene, opened
-from geodamage.labels.edits import TYPED, Editor
+from geodamage.labels.edits import Editor
 from geodamage.labels.images import no_images
-from geodamage.labels.log import CORRECTION, Log, as_labels, label_ids, outline_ids
+from geodamage.labels.log import CORRECTION, TYPED, Log, as_labels, label_ids, outline_ids
 from geodamage.labels.rule import find_claims
 from geodamage.labels.site_ids import no_sites
 from geodamage.labels.subjects import BLOCK, OUTLINE, SITE

@@ -12,14 +12,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import geopandas as gpd
+import pandas as pd
 
 from geodamage.assess.change import Issue
 from geodamage.assess.damage_map import LAYERS, About, DamageMap
 from geodamage.labels.log import Log
+from geodamage.labels.subjects import BUILDING, ROAD, SITE, Subject
 from geodamage.outputs.geopackage import reading, writing_layers
 
 TABLE = "geodamage_record"
-HISTORY = ("log", "images", "register")
+HISTORY = ("log", "images", "register", "drawings")
 LAST_ISSUE = ("last_blocks", "last_sites")
 
 
@@ -29,12 +31,33 @@ class History:
 
     log: Log
     register: gpd.GeoDataFrame  # of sites
+    drawings: gpd.GeoDataFrame | None = None  # the drawn buildings and roads that are shown
+
+    def removable(self, subject: Subject) -> gpd.GeoDataFrame:
+        """Return the features that were shown, and whose absence from their layer is an edit."""
+        if subject is SITE:
+            return self.register[self.register.shown]
+        if self.drawings is None:
+            return self.register[:0]
+        return self.drawings[self.drawings.subject == subject.name]
+
+
+def drawings_in(shown: DamageMap) -> gpd.GeoDataFrame | None:
+    """Return the buildings and roads of a map that came from no file."""
+    found = [
+        layer.loc[layer.drawn, ["drawn", "geometry"]].assign(subject=subject.name)
+        for subject in (BUILDING, ROAD)
+        if (layer := shown.layers.get(subject.layer)) is not None
+    ]
+    return pd.concat(found, ignore_index=True) if found else None
 
 
 def write_record(path: Path, results: DamageMap, history: History, last: Issue | None) -> None:
     """Store the results, the history and the last issue, in place of any that the file holds."""
-    lasting = history.log.labels, history.log.images, history.register
-    parts = results.layers | dict(zip(HISTORY, lasting, strict=True))
+    lasting = history.log.labels, history.log.images, history.register, history.drawings
+    parts = results.layers | {
+        name: part for name, part in zip(HISTORY, lasting, strict=True) if part is not None
+    }
     if last:
         parts |= dict(zip(LAST_ISSUE, (last.blocks, last.sites), strict=True))
     with writing_layers(path), closing(sqlite3.connect(path)) as database, database:
@@ -62,7 +85,7 @@ def recorded_history(path: Path) -> History:
     """Return the history as it was last written, without the edits made since."""
     with reading(path):
         parts = _read_parts(path, HISTORY)
-        return History(Log(parts["log"], parts["images"]), parts["register"])
+        return History(Log(parts["log"], parts["images"]), parts["register"], parts.get("drawings"))
 
 
 def recorded_issue(path: Path) -> Issue:

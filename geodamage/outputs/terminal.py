@@ -129,8 +129,8 @@ def show_labels(damage_map: DamageMap) -> None:
         say("\n".join(conflicts))
     if waiting:
         say(
-            f"{counted(waiting, 'label')} held back, as given for another image or outline and "
-            "milder than the model. See `unconfirmed`, and untick `review` to confirm."
+            f"{counted(waiting, 'label')} held back, as in doubt and milder than the model. See "
+            "`unconfirmed`. Set `verified` to agree, or untick `review` to keep what is shown."
         )
     labels = damage_map.layers["labels"]
     unused = labels[labels.status.isin([*UNUSED, NOT_COUNTED])]

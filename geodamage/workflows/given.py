@@ -13,7 +13,7 @@ from geodamage.assess.damage_map import DamageMap
 from geodamage.assess.reference import AS_A_WHOLE
 from geodamage.classes import NOT_ASSESSED
 from geodamage.errors import InputError
-from geodamage.labels.images import no_images
+from geodamage.labels.images import images_at, no_images
 from geodamage.labels.log import CORRECTION, SURVEY, Log, as_labels, label_ids
 from geodamage.labels.subjects import BLOCK, BUILDING
 from geodamage.layers.references import Wording
@@ -57,20 +57,23 @@ def _rows(source: Source, results: DamageMap, site: Site, wording: Wording) -> g
     """Return a label for each row, and one for each block that graded buildings settle."""
     name, blocks = source_name(source), results.blocks
     grades = checked_grades(source, "--labels", site, blocks, wording, everywhere=True)
-    settled = settled_blocks(name, grades, site, blocks)
-    grades = grades[grades.meaning != NOT_ASSESSED]
-    counted = settled[settled.graded_buildings.notna()]
     of_one_building = grades.meaning.isin(BUILDING_STATES) & ~grades.whole
+    # `not_assessed` fits a block and a building alike, so the rest of the file decides.
+    of_one_building |= (grades.meaning == NOT_ASSESSED) & of_one_building.any()
     surveyed = of_one_building | (grades.meaning == POSSIBLE)
+    dates = pd.Series(map(_time, grades.time.fillna("")), grades.index, "datetime64[us, UTC]")
+    # Unless every row has an author and a time, none is taken for a correction of another.
+    signed = dates.notna().all() and grades.author.notna().all()
     rows = grades.assign(
         subject=pd.Series(BLOCK.name, grades.index).mask(of_one_building, BUILDING.name),
         purpose=pd.Series(CORRECTION, grades.index).mask(surveyed, SURVEY),
         verified=grades.meaning.where(surveyed, grades.meaning.replace(AS_A_WHOLE)),
-        # Rows that name no author may be by several people, so they too correct no other.
-        time=_times(grades.time.where(grades.author.notna())),
+        date=dates,
+        time=dates if signed else pd.Series(index=dates.index, dtype=dates.dtype),
     )
-    totals = counted.assign(subject=BLOCK.name, purpose=CORRECTION, verified=counted.reference)
-    rows = pd.concat([rows, totals], ignore_index=True)
+    if (grades.meaning != NOT_ASSESSED).any():
+        totals = _totals(settled_blocks(name, grades, site, blocks), rows)
+        rows = pd.concat([rows, totals], ignore_index=True)
 
     block = unit_of(rows.geometry.to_numpy(), blocks.geometry.to_numpy())
     at = blocks.reset_index(drop=True).reindex(block).set_axis(rows.index)
@@ -84,21 +87,27 @@ def _rows(source: Source, results: DamageMap, site: Site, wording: Wording) -> g
             mapped=at.damage,
             author=rows.author.fillna(nameless),
             source=name,
-            image=results.about.image_name,
-            image_id=results.about.image_id,
+            **images_at(rows.date, results.about),
         )
     )
     return labels.assign(label_id=label_ids(labels).where(labels.time.notna()))
 
 
-def _times(typed: pd.Series) -> pd.Series:
-    """Read ISO times, which are local unless they name a zone.
+def _totals(settled: gpd.GeoDataFrame, rows: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Return the blocks that were graded by their buildings, each as old as its oldest row."""
+    counted = settled[settled.graded_buildings.notna()].reset_index(drop=True)
+    block = unit_of(rows.geometry.to_numpy(), counted.geometry.to_numpy())
+    return counted.assign(
+        subject=BLOCK.name,
+        purpose=CORRECTION,
+        verified=counted.reference,
+        date=rows.date.groupby(block).min().reindex(counted.index),
+    )
 
-    If one is missing or in another form, such as 01/02/23, the rows' order in time is unknown.
-    Then none gets a time, so that none is taken for a correction of another.
-    """
+
+def _time(typed: str) -> datetime | None:
+    """Read an ISO time, which is local unless it names a zone. 01/02/23 could be two days."""
     try:
-        times = [datetime.fromisoformat(text.strip()).astimezone(UTC) for text in typed.fillna("")]
+        return datetime.fromisoformat(typed.strip()).astimezone(UTC)
     except (ValueError, OverflowError, OSError):
-        times = []
-    return pd.Series(times or pd.NaT, typed.index, "datetime64[us, UTC]")
+        return None

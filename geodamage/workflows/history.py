@@ -53,7 +53,8 @@ def _with_images_of_format_1(
 
 
 def without_unused_images(history: History, about: About) -> History:
-    """Forget the images that were mapped once, and that no label was given for."""
+    """Forget the images that no issue showed, and that no label was given for."""
     labels, images = history.log.labels, history.log.images
-    used = images.image_id.isin([about.image_id, *labels.image_id])
+    issued = [about.image_id, *(earlier["image_id"] for earlier in about.earlier_images)]
+    used = images.image_id.isin([*issued, *labels.image_id])
     return replace(history, log=Log(labels, images[used]))

@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 from geodamage.assess.change import Issue, with_changes
@@ -27,12 +28,20 @@ def numbered(about: About, last: Path | None, history: History) -> tuple[About, 
     known, crs = read_about(last), history.register.crs
     earlier = recorded_issue(last).to_crs(crs) if known.issue > 1 else None
     if same_image(history.log.images, known.image_id, about.image_id):
+        about = replace(about, earlier_images=known.earlier_images)
         return replace(about, issue=known.issue, last_issue=known.last_issue), earlier
     results = read_results(last)
     layers = {name: layer.to_crs(crs) for name, layer in results.layers.items()}
     shown, _ = corrected(replace(results, **layers), history.log, history.register)
     words = ", ".join(filter(None, [known.image_name, known.acquired]))
-    about = replace(about, issue=known.issue + 1, last_issue=words)
+    until = datetime.now(UTC).isoformat()
+    ended = {"image": known.image_name, "image_id": known.image_id, "until": until}
+    about = replace(
+        about,
+        issue=known.issue + 1,
+        last_issue=words,
+        earlier_images=[*known.earlier_images, ended],
+    )
     return about, Issue.of(with_changes(shown, earlier))
 
 

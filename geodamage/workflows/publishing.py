@@ -32,10 +32,10 @@ from geodamage.outputs.geopackage import (
     read_layer,
     write_geopackage,
 )
-from geodamage.outputs.notes import read_notes, restore_notes
+from geodamage.outputs.notes import mark_as_copies, read_notes, restore_notes
 from geodamage.outputs.overview import overview
 from geodamage.outputs.qgis_styles import layer_styles
-from geodamage.outputs.record import History, write_record
+from geodamage.outputs.record import History, drawings_in, write_record
 from geodamage.outputs.watched import Watched
 from geodamage.outputs.web_map import LISTED, pictures_in, web_map
 from geodamage.workflows.history import gather_history, without_unused_images
@@ -129,6 +129,7 @@ def _stand_in(edition: _Edition, staged: Path) -> Path:
     if not (staged / WEB_MAP).exists():  # it was locked even against reading
         new.unlink(missing_ok=True)
         _write_geopackage(edition, new, [])
+    mark_as_copies(new)
     return new.replace(folder.next_stand_in())
 
 
@@ -153,7 +154,8 @@ def _write_geopackage(edition: _Edition, path: Path, earlier: Sequence[Path]) ->
     shown, left_notes = restore_notes(shown, read_notes(earlier, results.blocks.crs))
     styles = read_layer(path, STYLES) if path.exists() and STYLES in layer_names(path) else None
     write_geopackage(path, shown, left_notes | {STYLES: layer_styles(shown, styles)})
-    write_record(path, results, without_unused_images(History(history.log, register), about), last)
+    history = History(history.log, register, drawings_in(shown))
+    write_record(path, results, without_unused_images(history, about), last)
     return shown
 
 

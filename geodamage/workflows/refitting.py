@@ -89,7 +89,7 @@ def _was_refitted(folder: Path) -> bool:
 
 
 def block_labels(results: DamageMap, log: Log) -> pd.Series:
-    """Return the classes that were given for this image, by block id."""
+    """Return the classes that were given for this image and are not held back, by block id."""
     verdicts = resolve(results.blocks, BLOCK, log, results.about.image_id).features
     verdicts = verdicts.set_axis(results.blocks.block_id)
     said = verdicts.verified.fillna(verdicts.unconfirmed)
@@ -102,7 +102,7 @@ def block_labels(results: DamageMap, log: Log) -> pd.Series:
         raise InputError(
             "damage.gpkg: no block has a label. Fill `verified` in QGIS and save, or give --labels."
         )
-    return said[verdicts.doubt.isin(["", ANOTHER_OUTLINE])].dropna()
+    return verdicts.verified[verdicts.doubt.isin(["", ANOTHER_OUTLINE])].dropna()
 
 
 def regrade(

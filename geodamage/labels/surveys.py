@@ -1,0 +1,41 @@
+"""A building that a survey calls destroyed shows on the map, whatever its block's class."""
+
+from dataclasses import replace
+
+import geopandas as gpd
+import pandas as pd
+
+from geodamage.assess.damage_map import DamageMap
+from geodamage.labels.log import CORRECTION, SURVEY, Log, voices
+from geodamage.labels.rule import find_claims
+from geodamage.labels.subjects import BUILDING, SITE, Subject
+from geodamage.layers.wording import DESTROYED
+
+HOUSE_RADIUS_M = 5  # of the site around a point
+
+
+def with_surveyed_collapses(log: Log, results: DamageMap) -> Log:
+    """Read each destroyed building on the map as a label of its footprint, or else of a site.
+
+    This is done for each map anew, as footprints come and go between runs.
+    """
+    housed = surveyed_collapses(log.labels, BUILDING)
+    if housed.empty:
+        return log
+    footprints = results.blocks[:0] if results.buildings is None else results.buildings
+    housed = housed[housed.index.isin(find_claims(footprints.geometry, BUILDING, housed).label)]
+    sites = surveyed_collapses(log.labels, SITE).drop(housed.index)
+    sites = sites.iloc[pd.unique(results.blocks.sindex.query(sites.geometry, "intersects")[0])]
+    others = log.labels.drop([*housed.index, *sites.index])
+    return replace(log, labels=pd.concat([others, housed, sites]).sort_index())
+
+
+def surveyed_collapses(labels: gpd.GeoDataFrame, subject: Subject) -> gpd.GeoDataFrame:
+    """Return the rows whose author last called them destroyed, as labels of buildings or sites."""
+    rows = labels[(labels.purpose == SURVEY) & (subject in (BUILDING, SITE))]
+    corrected = rows.time < rows.time.groupby(voices(rows)).transform("max")
+    rows = rows[(rows.verified == DESTROYED) & ~corrected]
+    if subject is SITE:
+        shapes = rows.geometry
+        rows = rows.set_geometry(shapes.where(shapes.area > 0, shapes.buffer(HOUSE_RADIUS_M, 4)))
+    return rows.assign(subject=subject.name, verified=subject.scale[-1], purpose=CORRECTION)
