@@ -177,7 +177,7 @@ def test_a_false_site_reopens_only_if_more_shows(map_town, folder, tmp_path):
     covered[:, max(top, 0) : bottom, left:right] = 0
     first = map_town(write_image(tmp_path / "first.tif", covered, **place), *TOWN[1:], name="new")
     mapped = sites(first)
-    grows = mapped.index[mapped.intersects(largest)][-1]
+    grows = mapped.intersection(largest).area.idxmax()
     stays = mapped[mapped.certainty == "likely"].distance(largest).idxmax()
     mark(first, grows, "false")
     mark(first, stays, "false")

@@ -62,7 +62,6 @@ def test_outputs_follow_the_contract(sample, clean):
     assert "Not field validated" in facts["notice"]
 
 
-@pytest.mark.xfail(strict=True, reason="the bundled model rates 56-58% fallen as 72-79%")
 def test_the_sample_shows_every_class(clean):
     assert set(clean.damage) == {*GRADES, "no_buildings", "not_assessed"}
 

@@ -98,6 +98,17 @@ def test_coarser_pixels(antakya, map_town, tmp_path, pixel_m, least):
     assert agreement(antakya, map_town, image) >= least
 
 
+def test_a_ruined_town_of_stone_is_not_drawn_as_safe(real_data, map_town):
+    town = real_data / "towns/amatrice"
+    layers = "--blocks", town / "cells.gpkg", "--footprints", town / "reference_buildings.gpkg"
+    folder = map_town(town / "ortho.tif", *layers)
+    severe = gpd.read_file(town / "reference_blocks.gpkg").query("damage == 'severe'")
+    assert (~classes_at(layer(folder), severe).isin(GRADES[1:])).sum() <= 5
+    buildings = layer(folder, "buildings")
+    assert (buildings.state[buildings.truth == "destroyed"] == "standing").mean() <= 0.2
+    assert (buildings.state[buildings.truth == "standing"] == "collapsed").mean() <= 0.1
+
+
 def test_real_cloud_and_no_data_are_not_assessed(real_data, map_town, tmp_path):
     town = real_data / "towns/caraballeda"
     cells = gpd.read_file(town / "reference_cells.gpkg").query("truth in ['cloud', 'outside']")

@@ -14,6 +14,7 @@ from helpers import (
 from PIL import Image
 
 from geodamage.models.folder import load_model
+from geodamage.training.calibration.search import GRIDS
 from geodamage.training.data.grounds import Ground, read_grounds
 from geodamage.training.data.scenes import cell_means, read_scenes
 from geodamage.training.recipe import Recipe
@@ -114,3 +115,11 @@ def test_chips_become_a_town_with_each_house_under_its_point(tmp_path):
     light = cell_means(scene.rgb[..., 0])
     assert light[scene.destroyed > 0].max() < 50 < 200 < light[scene.standing > 0].min()
     assert scene.destroyed.sum() == pytest.approx(scene.standing.sum())
+
+
+def test_no_value_of_the_bundled_model_sits_on_the_edge_of_its_search():
+    card = load_model().card
+    for name, searched in card.training["calibration"].items():
+        for value in (searched, getattr(card.cover, name)):
+            assert min(GRIDS[name]) < value < max(GRIDS[name]), name
+    assert card.training["calibration"] and "amatrice" not in card.training["grounds"]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
+from scipy.special import expit, logit
 
 from geodamage.classes import BUILDING, CELL_M, RUBBLE, UNSEEN, WINDOW_CELLS
 from geodamage.imagery.raster import Bounds
@@ -14,6 +15,8 @@ from geodamage.models.card import CoverCalibration
 from geodamage.models.head import Floats
 
 VEIL_CELLS = 7  # pale ground this wide is more than a roof
+NEARBY_M = 40  # about a street block
+SPARSEST = 0.3  # so that one house in a field is not a whole quarter
 FEATURE_STEP = 1 / 24  # a byte then spans five standard deviations each way
 
 
@@ -60,7 +63,7 @@ class Cover(NamedTuple):
     seen: Floats
     standing: Floats
     rubble: Floats
-    debris: Floats  # the mean of its own rubble and of that around it
+    debris: Floats  # the mean of its own chance of rubble and of that around it
 
 
 def feature_bytes(features: Floats) -> NDArray[np.int8]:
@@ -73,12 +76,31 @@ def read_cover(cover_map: CoverMap, calibration: CoverCalibration) -> Cover:
     probabilities = cover_map.probabilities.astype(np.float32)
     clear = (probabilities[UNSEEN] < calibration.unseen_from) & ~_veiled(cover_map, calibration)
     seen = cover_map.examined * clear
-    standing, rubble = probabilities[BUILDING], probabilities[RUBBLE]
-    built = seen * (standing + rubble >= calibration.faintest_building)
-    standing, rubble = standing * built, rubble * built
+    built = seen * (probabilities[[BUILDING, RUBBLE]].sum(0) >= calibration.faintest_building)
+    standing, rubble = counted_shares(probabilities, calibration) * built
+    chance = probabilities[RUBBLE] * built
     # A roof amid rubble has often come down whole, and one odd cell amid roofs is often clutter.
-    around = ndimage.gaussian_filter(rubble, calibration.spread_m / CELL_M, mode="nearest")
-    return Cover(seen, standing, rubble, (rubble + around * seen) / 2)
+    around = ndimage.gaussian_filter(chance, calibration.spread_m / CELL_M, mode="nearest")
+    return Cover(seen, standing, rubble, (chance + around * seen) / 2)
+
+
+def counted_shares(probabilities: Floats, calibration: CoverCalibration) -> Floats:
+    """Return how much of each cell counts as standing and as rubble, by a soft threshold.
+
+    On ground unlike its training, the network marks the right places but faintly. So the threshold
+    falls where much of what is built nearby looks a little like rubble, and rises where the network
+    is sure of it. A faint ruined quarter counts whole; a lone doubt or a heap's fringe does not.
+    """
+    chance = probabilities[RUBBLE].clip(1e-4, 1 - 1e-4)
+    squares, sums, built = (
+        ndimage.gaussian_filter(cells, NEARBY_M / CELL_M)
+        for cells in (chance**2, chance, chance + probabilities[BUILDING])
+    )
+    sureness, extent = squares / sums, sums / np.maximum(built, SPARSEST)
+    for_faint = np.minimum(calibration.faint_ruin / extent, 0.5)
+    threshold = np.maximum(for_faint, calibration.rubble_rise * sureness**2)
+    rubble = expit(calibration.rubble_slope * (logit(probabilities[RUBBLE]) - logit(threshold)))
+    return np.stack([probabilities[BUILDING] * (1 - rubble) / (1 - chance), rubble])
 
 
 def _veiled(cover_map: CoverMap, calibration: CoverCalibration) -> NDArray[np.bool_]:
@@ -87,6 +109,8 @@ def _veiled(cover_map: CoverMap, calibration: CoverCalibration) -> NDArray[np.bo
     Wide pale ground without a shadow is veiled at any hint of cloud, which a white roof lacks.
     """
     pale = cover_map.brightness > calibration.pale
+    # Dust is as pale as haze, and rubble that still shows is never hidden.
+    shows_rubble = cover_map.probabilities[RUBBLE] >= calibration.possible_from
     hint = cover_map.probabilities[UNSEEN] >= calibration.hint_of_cloud
     veiled = np.zeros_like(pale)
     # A window at a time, so that no cell hangs on whether the next window was mapped too.
@@ -95,4 +119,4 @@ def _veiled(cover_map: CoverMap, calibration: CoverCalibration) -> NDArray[np.bo
         if pale[square].sum() >= VEIL_CELLS**2 / 4 and hint[square].any():  # spares most windows
             wide = ndimage.grey_opening(pale[square], VEIL_CELLS)
             veiled[square] = wide & ndimage.maximum_filter(hint[square], VEIL_CELLS)
-    return veiled
+    return np.asarray(veiled & ~shows_rubble)

@@ -44,6 +44,7 @@ class Recipe(Table):
     grounds: Located
     leave_out: list[str]  # names of grounds that neither teacher nor student may see
     folds: list[ModelName] = Field(default_factory=list)  # their left-out ground calibrates too
+    cover: dict[str, float] = Field(default_factory=dict)  # overrules what calibration chooses
     teacher_cache: Located
     output: Located
     credit: str
@@ -53,6 +54,8 @@ class Recipe(Table):
 
 def run_recipe(recipe: Recipe, advance: Callable[[int, int], None]) -> Model:
     """Teach, train, calibrate on the ground left out, and save the model."""
+    if unknown := recipe.cover.keys() - vars(CoverCalibration()).keys():
+        raise InputError(f"cover: a card has no {min(unknown)}. docs/method.md lists its keys.")
     grounds = read_grounds(recipe.grounds)
     first = load_model(recipe.init) if recipe.init else None
     folds = [load_model(fold) for fold in recipe.folds]
@@ -79,7 +82,7 @@ def run_recipe(recipe: Recipe, advance: Callable[[int, int], None]) -> Model:
             weight.lerp_(start[name], recipe.anchor)
 
     card = recipe_card(recipe, network, used, source or "random weights")
-    model = finish(network, card, sampler, grounds, folds)
+    model = finish(network, card, sampler, grounds, folds, recipe.cover)
     save_model(model, Path(recipe.output))
     return model
 

@@ -1,11 +1,15 @@
-"""Building a calibration into a network, so that its classes and its rates agree."""
+"""Fitting a network to its calibration, so that its classes and its rates agree."""
+
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from geodamage.classes import BUILDING, RUBBLE
-from geodamage.models.networks.cct import CoverDecoder, CrossConvTransformer
+from geodamage.classes import BUILDING, GROUND, RUBBLE, UNSEEN
+from geodamage.cover.cover_map import counted_shares
+from geodamage.models.card import CoverCalibration
+from geodamage.models.networks.cct import CrossConvTransformer
 from geodamage.training.data.batch import Batches
 from geodamage.training.data.sample import Sampler
 from geodamage.training.data.windows import tile_classes
@@ -14,13 +18,11 @@ from geodamage.training.fit import mixed_precision
 BATCHES, BATCH, HEAD_STEPS = 80, 16, 1500
 
 
-def shift_rubble(decoder: CoverDecoder, logits: float) -> None:
-    """Add to the log-odds of rubble in every cell."""
-    decoder.draw.get_parameter("4.bias").data[RUBBLE] += logits
-
-
-def align(network: CrossConvTransformer, sampler: Sampler) -> None:
+def align(network: CrossConvTransformer, sampler: Sampler, calibration: CoverCalibration) -> None:
     """Teach the head the classes that the network's own cover map gives, and set its features."""
+    # The head sees one tile, and cannot know when the ground around makes faint rubble count.
+    # Taught to guess, it grades blocks worse than their rates. There the rate raises the class.
+    calibration = replace(calibration, faint_ruin=CoverCalibration.faint_ruin)
     decoder = network.decoder
     assert decoder is not None
     hidden: list[Tensor] = []
@@ -33,7 +35,12 @@ def align(network: CrossConvTransformer, sampler: Sampler) -> None:
             encoding = network.eval()(batch.windows, batch.masks)
         cover = encoding.cover.float().softmax(1).permute(0, 2, 3, 1)
         vectors.append(encoding.vectors.flatten(0, 1).float())
-        classes.append(np.concatenate([*map(tile_classes, batch.masks.numpy(), cover.numpy())]))
+        for masks, cells in zip(batch.masks.numpy(), cover.numpy().copy(), strict=True):
+            shares = counted_shares(np.moveaxis(cells, -1, 0), calibration)
+            shares *= cells[..., [BUILDING, RUBBLE]].sum(-1) >= calibration.faintest_building
+            cells[..., [BUILDING, RUBBLE]] = np.moveaxis(shares, 0, -1)
+            cells[..., GROUND] = (1 - cells[..., UNSEEN] - shares.sum(0)).clip(0)
+            classes.append(tile_classes(masks, cells))
         built = cover[..., BUILDING] + cover[..., RUBBLE] > 0.3
         built_cells.append(hidden.pop().permute(0, 2, 3, 1)[built].float())
     hook.remove()

@@ -1,7 +1,8 @@
 """From a trained network to a calibrated model, with its figures on the ground it never saw."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from geodamage.models.card import Card
 from geodamage.models.folder import Model, with_cover
 from geodamage.models.networks.base import Network
 from geodamage.models.networks.cct import CrossConvTransformer
-from geodamage.training.calibration.alignment import align, shift_rubble
+from geodamage.training.calibration.alignment import align
 from geodamage.training.calibration.left_out import BLOCK_M, LeftOut, encode_ground
 from geodamage.training.calibration.scores import scores
 from geodamage.training.calibration.search import Search, fit_confidence
@@ -21,7 +22,8 @@ from geodamage.training.export import RANGE_SAMPLES, export
 
 METHOD = (
     f"Squares of {BLOCK_M} m on ground that the model which mapped it never saw. The calibration "
-    "was chosen on all of it but the validation ground."
+    "was searched on the left-out ground. Where `cover` differs from that search, it was chosen on "
+    "the validation ground."
 )
 
 
@@ -31,6 +33,7 @@ def finish(
     sampler: Sampler,
     grounds: Sequence[Ground],
     folds: Sequence[Model],
+    overruled: Mapping[str, Any],
 ) -> Model:
     """Calibrate on what this network and each fold left out, and export it.
 
@@ -40,17 +43,20 @@ def finish(
     samples = [sampler(rng) for _ in range(RANGE_SAMPLES)]
     model = export(network, card, samples)
     by_folds = [(ground, fold) for fold in folds for ground in _left_out(grounds, fold)]
-    pooled = [ground.shifted(-_rubble_shift(fold)) for ground, fold in by_folds]
-    search = Search(pooled + _left_out(grounds, model))
+    search = Search([ground for ground, _ in by_folds] + _left_out(grounds, model))
 
     if any(ground.is_counted for ground in search.grounds):
         if isinstance(network, CrossConvTransformer) and network.decoder:
-            shift, cover = search.cover()
-            shift_rubble(network.decoder, shift)
-            align(network, sampler)
+            cover = replace(search.cover(), **overruled)
+            align(network, sampler, cover)
             model = export(network, replace(card, cover=cover), samples)
         else:
             model = search.head(model)
+    # The folds are scored as the model will read its cover map, and not as they read their own.
+    by_folds = [
+        (ground, replace(fold, card=replace(fold.card, cover=model.card.cover)))
+        for ground, fold in by_folds
+    ]
     mapped = by_folds + [(ground, model) for ground in _left_out(grounds, model)]
     counted = [pair for pair in mapped if pair[0].is_counted]
     confidence = fit_confidence(counted) if counted else card.confidence
@@ -74,7 +80,3 @@ def _left_out(grounds: Sequence[Ground], model: Model) -> list[LeftOut]:
 def _encoded(grounds: Sequence[Ground], model: Model) -> list[LeftOut]:
     encode = job_encoder(with_cover(model), torch.get_num_threads())
     return [encode_ground(ground, encode) for ground in grounds]
-
-
-def _rubble_shift(model: Model) -> float:
-    return float(model.card.training.get("calibration", {}).get("rubble_shift", 0))

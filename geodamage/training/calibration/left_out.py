@@ -1,13 +1,13 @@
 """Ground that a model never saw, cut into blocks and encoded exactly as `map` would."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import geopandas as gpd
 import numpy as np
 import shapely
 
 from geodamage.assess.blocks import named_blocks, unit_of
-from geodamage.classes import RUBBLE, WINDOW_PX
+from geodamage.classes import WINDOW_PX
 from geodamage.cover.encoding import encode_chunk
 from geodamage.cover.layout import Layout
 from geodamage.cover.store import EncodedChunk
@@ -45,10 +45,6 @@ class LeftOut:
         footprints = self.layout.footprints
         return footprints is not None and {FALLEN, STANDING} <= set(footprints.truth)
 
-    def shifted(self, logits: float) -> "LeftOut":
-        """Return it as a network would have seen it with this added to rubble's log-odds."""
-        return replace(self, chunks=[_shifted(chunk, logits) for chunk in self.chunks])
-
 
 def encode_ground(ground: Ground, encode: Encoder) -> LeftOut:
     """Map the first scenes of a ground."""
@@ -83,10 +79,3 @@ def _squares(area: shapely.Geometry) -> list[shapely.Geometry]:
         squares = shapely.box(x, y, x + BLOCK_M, y + BLOCK_M)
         found += list(squares[shapely.contains(part, squares)])
     return found
-
-
-def _shifted(chunk: EncodedChunk, logits: float) -> EncodedChunk:
-    odds = chunk.cover.probabilities.astype(np.float32)
-    odds[RUBBLE] *= np.exp(logits)
-    probabilities = (odds / np.maximum(odds.sum(0), 1e-12)).astype(np.float16)
-    return replace(chunk, cover=replace(chunk.cover, probabilities=probabilities))

@@ -56,7 +56,7 @@ def graded_blocks(left_out: LeftOut, model: Model) -> pd.DataFrame:
     """Return the graded blocks that have a `truth`, with their chance of each grade."""
     found = assess(left_out.chunks, left_out.layout, model, Settings())
     blocks = found.blocks.join(block_chances(found.tiles), on="block_id")
-    blocks = pd.DataFrame(blocks[blocks.rate.notna() & blocks.damage.isin(GRADES)])
+    blocks = blocks[blocks.rate.notna() & blocks.damage.isin(GRADES)].drop(columns="geometry")
     return blocks.assign(truth=blocks.rate.map(grade))
 
 

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 
 from geodamage.assess.assessment import measure
 from geodamage.assess.sites import find_sites, rubble_pieces
@@ -27,15 +26,20 @@ from geodamage.training.calibration.scores import (
 from geodamage.training.data.grounds import FALLEN
 
 GRIDS = {
-    "rubble_shift": tuple(np.arange(-1, 5.1, 0.5).tolist()),  # logits
-    "head_shift": tuple(np.arange(-2, 3.1, 0.25).tolist()),
-    "spread_m": (0, 2, 4, 6, 8, 12, 16, 24, 32),
-    "possible_from": (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8),
-    "possible_m2": (16, 32, 48, 64, 96, 144, 208, 320),
-    "likely_from": (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995),
+    "faint_ruin": (0.002, 0.003, 0.005, 0.007, 0.01, 0.014, 0.02, 0.03, 0.05, 0.1),
+    "possible_from": (0.03, 0.05, 0.08, 0.12, 0.17, 0.24, 0.33, 0.45),
+    "possible_m2": (16, 48, 96, 192, 384),
+    "likely_from": (0.1, 0.15, 0.2, 0.27, 0.35, 0.45, 0.55, 0.7, 0.85),
+    "head_shift": tuple(np.arange(-2, 3.1, 0.25).tolist()),  # logits
 }
+# `pale` was set on Caraballeda's cloud, and the soft threshold's shape on Amatrice. Rubble is
+# spread by a house's width, as a search would spread it until a site was a whole quarter. No site
+# is likely until that is chosen.
+START = CoverCalibration(
+    pale=170, rubble_rise=0.75, rubble_slope=2, spread_m=8, possible_m2=96, likely_from=1
+)
 # What intact ground may show. More would bury the true sites in a list that no one can check.
-MOST_SITES_A_KM2, MOST_LIKELY_A_KM2, MOST_FALSE_ALARMS = 25, 5, 0.01
+MOST_SITES_A_KM2, MOST_LIKELY_A_KM2, MOST_FALSE_ALARMS = 20, 2, 0.03
 LIKELY_PRECISION = 0.9
 
 
@@ -51,46 +55,45 @@ class Search:
         self.chosen[name] = max(GRIDS[name], key=merit)
         return self.chosen[name]
 
-    def cover(self) -> tuple[float, CoverCalibration]:
-        """Return what to add to rubble's log-odds, and how to read the cover map after that."""
-        start = CoverCalibration()
-        shift = self.best("rubble_shift", lambda shift: _rate_merit(self.grounds, shift, start))
-        grounds = [ground.shifted(shift) for ground in self.grounds]
+    def cover(self) -> CoverCalibration:
+        """Return how to read the cover map: for rates, then sites, then footprints."""
 
-        def ranking(spread_m: float) -> tuple[float]:
-            tables = _footprints(grounds, replace(start, spread_m=spread_m))
-            return (sum(roc_auc_score(table.fell, table.p_collapsed) for table in tables),)
+        def rates(least: float) -> tuple[float, float]:
+            return _rate_merit(self.grounds, replace(START, faint_ruin=least))
 
-        spread = replace(start, spread_m=self.best("spread_m", ranking))
-        return shift, _with_footprint_odds(grounds, self._sites(grounds, spread))
+        rule = replace(START, faint_ruin=self.best("faint_ruin", rates))
+        return _with_footprint_odds(self.grounds, self._sites(rule))
 
-    def _sites(self, grounds: Sequence[LeftOut], start: CoverCalibration) -> CoverCalibration:
+    def _sites(self, rule: CoverCalibration) -> CoverCalibration:
         """Find as many collapses as intact ground allows, and call likely only the surest."""
-        # While sites are chosen, none is let in merely for being likely.
-        start = replace(start, likely_from=1)
 
         @cache
-        def possible(edge: float, area_m2: float) -> tuple[float, float]:
-            rule = replace(start, possible_from=edge, possible_m2=area_m2)
-            found = _site_scores(grounds, pieces(edge, start.likely_from), rule, likely_only=False)
+        def pieces(tried: CoverCalibration) -> list[pd.DataFrame]:
+            return [_rubble_pieces(ground, tried) for ground in self.grounds]
+
+        @cache
+        def merit(tried: CoverCalibration) -> tuple[float, float]:
+            of_any_size = pieces(replace(tried, possible_m2=0))
+            found = _site_scores(self.grounds, of_any_size, tried, likely_only=False)
             return -max(found.get("sites_a_km2", 0), MOST_SITES_A_KM2), found["f1"]
 
-        @cache
-        def pieces(possible_from: float, likely_from: float) -> list[pd.DataFrame]:
-            rule = replace(start, possible_from=possible_from, likely_from=likely_from)
-            return [_rubble_pieces(ground, rule) for ground in grounds]
+        def at_best(tried: CoverCalibration) -> tuple[float, float]:
+            return max(merit(replace(tried, possible_from=p)) for p in GRIDS["possible_from"])
 
-        edges = GRIDS["possible_from"]
-        area_m2 = self.best("possible_m2", lambda m2: max(possible(edge, m2) for edge in edges))
-        least = self.best("possible_from", lambda edge: possible(edge, area_m2))
-        sites = replace(start, possible_from=least, possible_m2=area_m2)
+        def likely(least: float) -> tuple[float, ...]:
+            tried = replace(rule, likely_from=least)
+            found = _site_scores(self.grounds, pieces(tried), tried, likely_only=True)
+            return (
+                -max(found.get("sites_a_km2", 0), MOST_LIKELY_A_KM2),
+                min(found["precision"], LIKELY_PRECISION),
+                -least,
+            )
 
-        def likely(edge: float) -> tuple[float, float, float]:
-            found = _site_scores(grounds, pieces(least, edge), sites, likely_only=True)
-            few = -max(found.get("sites_a_km2", 0), MOST_LIKELY_A_KM2)
-            return few, min(found["precision"], LIKELY_PRECISION), -edge
-
-        return replace(sites, likely_from=self.best("likely_from", likely))
+        area_m2 = self.best("possible_m2", lambda m2: at_best(replace(rule, possible_m2=m2)))
+        rule = replace(rule, possible_m2=area_m2)
+        least = self.best("possible_from", lambda p: merit(replace(rule, possible_from=p)))
+        rule = replace(rule, possible_from=least)
+        return replace(rule, likely_from=self.best("likely_from", likely))
 
     def head(self, model: Model) -> Model:
         """Move the head of a model that borrows its rates along the damage scale."""
@@ -107,21 +110,19 @@ class Search:
         return moved(self.best("head_shift", likelihood))
 
 
-def _rate_merit(
-    grounds: Sequence[LeftOut], shift: float, calibration: CoverCalibration
-) -> tuple[float, float]:
+def _rate_merit(grounds: Sequence[LeftOut], calibration: CoverCalibration) -> tuple[float, float]:
     """Prefer rates near the true ones, in slight and damaged blocks alike."""
-    errors, alarms = [], [MOST_FALSE_ALARMS]
+    errors, alarms = [], []
     for ground in grounds:
-        tiles = measure(ground.shifted(shift).chunks, ground.layout, calibration).tiles
+        tiles = measure(ground.chunks, ground.layout, calibration).tiles
         sums = tiles.groupby("block_id")[["damaged_m2", "building_m2"]].sum()
         said = (sums.damaged_m2 / sums.building_m2)[sums.building_m2 > 100]
         true = ground.layout.blocks.set_index("block_id").rate.reindex(said.index)
         if ground.is_counted:
             errors.append(((said - true) ** 2).groupby(true >= MODERATE_FROM).mean().mean())
         elif true.notna().any():
-            alarms.append((said >= MODERATE_FROM).mean())
-    return -max(alarms), -float(np.mean(errors))
+            alarms += list(said >= MODERATE_FROM)
+    return -max(sum(alarms) / max(len(alarms), 1), MOST_FALSE_ALARMS), -float(np.mean(errors))
 
 
 def _rubble_pieces(ground: LeftOut, calibration: CoverCalibration) -> pd.DataFrame:
@@ -164,7 +165,9 @@ def _with_footprint_odds(
     slope, offset = _log_odds_line(table.p_collapsed, table.fell, weights)
     slope *= calibration.collapsed_slope
     even = calibration.collapsed_from * np.exp(-offset / slope)
-    return replace(calibration, collapsed_from=round(even, 3), collapsed_slope=round(slope, 3))
+    return replace(
+        calibration, collapsed_from=round(float(even), 3), collapsed_slope=round(slope, 3)
+    )
 
 
 def fit_confidence(mapped: Sequence[tuple[LeftOut, Model]]) -> tuple[float, float]:

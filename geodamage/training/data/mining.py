@@ -16,7 +16,7 @@ def with_mistakes(scene: TaughtScene, encode: Encoder) -> TaughtScene:
         return scene
     mistaken = np.zeros(scene.cover.shape[:2], np.float32)
     whole = np.ones((1, WINDOW_CELLS, WINDOW_CELLS), np.float32)
-    height, width = mistaken.shape
+    height, width = len(mistaken), len(mistaken.T)
     starts = [range(0, size - WINDOW_CELLS + 1, WINDOW_CELLS) for size in (height, width)]
     for top, left in product(*starts):
         cells = np.s_[top : top + WINDOW_CELLS, left : left + WINDOW_CELLS]
