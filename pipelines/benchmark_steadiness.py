@@ -28,7 +28,7 @@ def mapped(model, image, encode=None, **layers):
     town, encode = survey(request), encode or job_encoder(with_cover(model), threads=1)
     encoded = (
         encode_chunk(chunk, read_pixels(town.imagery, chunk.bounds), encode)
-        for chunk in chunks(town.layout, request.stride)
+        for chunk in chunks(town.layout, request.settings.stride)
     )
     return assess(encoded, town.layout, model, request.settings)
 

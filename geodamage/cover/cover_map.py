@@ -1,6 +1,7 @@
 """The cover map: what the network saw in each 4 m cell, and the one way to read it."""
 
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -15,7 +16,8 @@ from geodamage.models.card import CoverCalibration
 from geodamage.models.head import Floats
 
 VEIL_CELLS = 7  # pale ground this wide is more than a roof
-NEARBY_M = 40  # about a street block
+NEARBY_M = 160  # a quarter of a town; less, and classes flip with the pixel size
+SURE, STEEPNESS = 0.5, 6  # from this sureness on, rubble is clear; below, it is soon faint
 SPARSEST = 0.3  # so that one house in a field is not a whole quarter
 FEATURE_STEP = 1 / 24  # a byte then spans five standard deviations each way
 
@@ -92,15 +94,21 @@ def counted_shares(probabilities: Floats, calibration: CoverCalibration) -> Floa
     is sure of it. A faint ruined quarter counts whole; a lone doubt or a heap's fringe does not.
     """
     chance = probabilities[RUBBLE].clip(1e-4, 1 - 1e-4)
-    squares, sums, built = (
-        ndimage.gaussian_filter(cells, NEARBY_M / CELL_M)
-        for cells in (chance**2, chance, chance + probabilities[BUILDING])
-    )
+    layers = np.stack([chance**2, chance, chance + probabilities[BUILDING]])
+    squares, sums, built = _nearby(len(chance)) @ layers @ _nearby(len(chance)).T
     sureness, extent = squares / sums, sums / np.maximum(built, SPARSEST)
     for_faint = np.minimum(calibration.faint_ruin / extent, 0.5)
-    threshold = np.maximum(for_faint, calibration.rubble_rise * sureness**2)
+    for_clear = calibration.rubble_rise * np.minimum(sureness / SURE, 1) ** STEEPNESS
+    threshold = np.maximum(for_faint, for_clear)
     rubble = expit(calibration.rubble_slope * (logit(probabilities[RUBBLE]) - logit(threshold)))
     return np.stack([probabilities[BUILDING] * (1 - rubble) / (1 - chance), rubble])
+
+
+@cache
+def _nearby(size: int) -> Floats:
+    """Return a Gaussian filter as a matrix, which is far quicker for one this wide."""
+    identity = np.eye(size, dtype=np.float32)
+    return np.asarray(ndimage.gaussian_filter1d(identity, NEARBY_M / CELL_M, axis=0))
 
 
 def _veiled(cover_map: CoverMap, calibration: CoverCalibration) -> NDArray[np.bool_]:

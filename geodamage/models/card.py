@@ -25,7 +25,7 @@ class CoverCalibration:
     shade: float = 0.75  # which has under this share of its light in the other view
     # Half of a cell counts as rubble at a threshold. These defaults leave chances as they are.
     faint_ruin: float = 0.5  # it is this over the mean chance on what is built nearby,
-    rubble_rise: float = 0.0  # but at least this where all rubble nearby is certain
+    rubble_rise: float = 0.0  # but at least this where the rubble nearby is clear
     rubble_slope: float = 1.0  # how steeply the share grows with the log-odds
     # Blocks
     rubble_scale: float = 1.0  # the weight of rubble against standing roof, in a damage rate

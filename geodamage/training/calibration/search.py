@@ -36,7 +36,7 @@ GRIDS = {
 # spread by a house's width, as a search would spread it until a site was a whole quarter. No site
 # is likely until that is chosen.
 START = CoverCalibration(
-    pale=170, rubble_rise=0.75, rubble_slope=2, spread_m=8, possible_m2=96, likely_from=1
+    pale=170, rubble_rise=0.55, rubble_slope=2, spread_m=8, possible_m2=96, likely_from=1
 )
 # What intact ground may show. More would bury the true sites in a list that no one can check.
 MOST_SITES_A_KM2, MOST_LIKELY_A_KM2, MOST_FALSE_ALARMS = 20, 2, 0.03
