@@ -103,7 +103,7 @@ def test_a_ruined_town_of_stone_is_not_drawn_as_safe(real_data, map_town):
     layers = "--blocks", town / "cells.gpkg", "--footprints", town / "reference_buildings.gpkg"
     folder = map_town(town / "ortho.tif", *layers)
     severe = gpd.read_file(town / "reference_blocks.gpkg").query("damage == 'severe'")
-    assert (~classes_at(layer(folder), severe).isin(GRADES[1:])).sum() <= 5
+    assert (~np.isin(classes_at(layer(folder), severe), GRADES[1:])).sum() <= 5
     buildings = layer(folder, "buildings")
     assert (buildings.state[buildings.truth == "destroyed"] == "standing").mean() <= 0.2
     assert (buildings.state[buildings.truth == "standing"] == "collapsed").mean() <= 0.1

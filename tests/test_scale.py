@@ -75,7 +75,9 @@ def test_a_killed_run_leaves_outputs_whole_and_resumes(strip, map_town, folder, 
         lambda: not any(child.is_running() and child.status() != "zombie" for child in children)
     )
     assert outputs(folder) == before
-    pd.testing.assert_frame_equal(layer(map_town(image)), whole)
+    resumed = layer(map_town(image))  # its folder held a map of other imagery, so it has changes
+    assert resumed.pop("change").notna().any() and whole.change.isna().all()
+    pd.testing.assert_frame_equal(resumed, whole.drop(columns="change"))
     assert 0 < about(folder)["reused_chunks"] < len(about(folder)["chunks"])
 
 

@@ -24,6 +24,8 @@ from PIL import Image
 from rasterio.features import geometry_mask
 from rasterio.transform import Affine
 
+from geodamage.cover.views import DIM, clarity
+from geodamage.models.folder import load_model
 from geodamage.outputs.contents import read_results
 from geodamage.outputs.folder import OutputFolder
 from geodamage.outputs.web_map import pictures_in
@@ -85,11 +87,13 @@ def test_only_the_gap_is_encoded_again(issues):
     first = about(issues / "issues/1")["chunks"]
     assert set(first) <= {*facts["chunks"], *facts["views"]}
     second = set(facts["views"]) - set(first)
-    cells = [
-        sum(store.load(k).cover.probabilities.any(0).sum() for k in keys)
-        for keys in (first, second)
-    ]
-    assert 0 < cells[1] < 0.75 * cells[0]
+    (cloudy,), (clear,) = ([store.load(key).cover for key in keys] for keys in (first, second))
+    obscured = (clarity(cloudy, load_model().card.cover).level < DIM) & (cloudy.valid > 0)
+    shown, needed, encoded = (
+        cells.reshape(8, 28, 8, 28).any((1, 3))
+        for cells in (cloudy.valid > 0, obscured, clear.probabilities.any(0))
+    )
+    assert np.array_equal(encoded, needed) and 0 < encoded.sum() < shown.sum()
 
 
 def test_the_pages_show_the_pixels_that_graded_and_what_changed(issues, visit, clean, west):

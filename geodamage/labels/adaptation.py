@@ -27,9 +27,9 @@ ALONG_THE_SCALE, MIDDLE = np.array([-1.0, 0, 1]), np.array([0, 1.0, 0])
 class Priors:
     """Standard deviations, in logits."""
 
-    shift: float = 0.7
-    middle: float = 0.7  # widens or narrows `moderate`
-    direction: float = 1.5  # of the whole term that depends on the vector
+    shift: float = 1.4
+    middle: float = 1.4  # widens or narrows `moderate`
+    direction: float = 3.0  # of the whole term that depends on the vector
 
 
 @dataclass(frozen=True)
