@@ -76,8 +76,9 @@ def test_a_killed_run_leaves_outputs_whole_and_resumes(strip, map_town, folder, 
     )
     assert outputs(folder) == before
     resumed = layer(map_town(image))  # its folder held a map of other imagery, so it has changes
-    assert resumed.pop("change").notna().any() and whole.change.isna().all()
-    pd.testing.assert_frame_equal(resumed, whole.drop(columns="change"))
+    changes = ["change", "damage_before"]
+    assert resumed.change.notna().any() and whole.change.isna().all()
+    pd.testing.assert_frame_equal(resumed.drop(columns=changes), whole.drop(columns=changes))
     assert 0 < about(folder)["reused_chunks"] < len(about(folder)["chunks"])
 
 
