@@ -54,4 +54,5 @@ def test_grad_cam_points_at_the_rubble():
     cam = gradient_maps(
         load_network(model), Sample(window, np.ones((1, 28, 28), "float32"), None), 2
     )["Grad-CAM"]
-    assert cam[:, :7].sum() > 2 * cam[:, 7:].sum()
+    rubble, roofs = np.split(cam, 2, axis=1)
+    assert rubble.sum() > 2 * roofs.sum()
