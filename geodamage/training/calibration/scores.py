@@ -6,7 +6,7 @@ import pandas as pd
 from sklearn.metrics import f1_score, precision_score, recall_score, roc_auc_score
 
 from geodamage.assess.accuracy import calibration_error, figures
-from geodamage.assess.assessment import assess
+from geodamage.assess.assessment import Assessment, assess
 from geodamage.assess.settings import Settings
 from geodamage.assess.vote import block_chances
 from geodamage.classes import GRADES, LIKELY, SLIGHT, grade
@@ -28,7 +28,7 @@ def scores(left_out: LeftOut, model: Model) -> Scores:
         known = fallen_or_standing(found.buildings)
         chances = known.p_collapsed.fillna(0)
         result["footprint_auroc"] = roc_auc_score(known.truth == FALLEN, chances)
-    result |= _block_scores(graded_blocks(left_out, model))
+    result |= _block_scores(_with_truth(found))
     return {name: round(value, 3) for name, value in result.items()}
 
 
@@ -54,7 +54,10 @@ def site_scores(left_out: LeftOut, sites: gpd.GeoDataFrame) -> Scores:
 
 def graded_blocks(left_out: LeftOut, model: Model) -> pd.DataFrame:
     """Return the graded blocks that have a `truth`, with their chance of each grade."""
-    found = assess(left_out.chunks, left_out.layout, model, Settings())
+    return _with_truth(assess(left_out.chunks, left_out.layout, model, Settings()))
+
+
+def _with_truth(found: Assessment) -> pd.DataFrame:
     blocks = found.blocks.join(block_chances(found.tiles), on="block_id")
     blocks = blocks[blocks.rate.notna() & blocks.damage.isin(GRADES)].drop(columns="geometry")
     return blocks.assign(truth=blocks.rate.map(grade))
