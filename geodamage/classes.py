@@ -7,6 +7,7 @@ BACKGROUND = "background"
 GRADES = (SLIGHT, MODERATE, SEVERE)  # mildest first
 TILE_CLASSES = (*GRADES, BACKGROUND)
 BLOCK_CLASSES = (*GRADES, NO_BUILDINGS, NOT_ASSESSED)
+HOLDS_COLLAPSE, NO_COLLAPSE_SEEN = "holds_collapse", "no_collapse_seen"  # the kinds of `slight`
 
 # Share of damaged buildings: moderate from the first, severe above the second.
 MODERATE_FROM, SEVERE_ABOVE = 0.5, 0.7

@@ -8,10 +8,13 @@ from geodamage.classes import (
     BLOCK_CLASSES,
     COLLAPSED,
     CONFIRMED,
+    HOLDS_COLLAPSE,
     LIKELY,
+    NO_COLLAPSE_SEEN,
     NOT_ASSESSED,
     POSSIBLE,
     POSSIBLY_COLLAPSED,
+    SLIGHT,
     STANDING,
 )
 
@@ -26,6 +29,7 @@ COUNTED = ["building_m2", "damaged_m2", "buildings", *STATES.values()]
 SITE_COUNTS = ["collapses", *(f"{kind}_sites" for kind in SITE_KINDS)]
 # Of ground that was not seen, these are unknown and not 0.
 FOUND = [*SITE_COUNTS, STATES[COLLAPSED], STATES[POSSIBLY_COLLAPSED]]
+RUINS = ["collapses", STATES[COLLAPSED], STATES[POSSIBLY_COLLAPSED]]
 COLUMNS = [
     *("unit", "unit_km2", "assessed_km2", "assessed_share", "blocks", *BLOCK_CLASSES),
     *("verified_blocks", "review_blocks", *SITE_COUNTS, *COUNTED),
@@ -35,6 +39,12 @@ COLUMNS = [
 def final_class(blocks: pd.DataFrame) -> pd.Series:
     """Return the analyst's class where there is one, and else the model's."""
     return blocks.verified.where(blocks.verified.isin(BLOCK_CLASSES), blocks.damage)
+
+
+def shade(blocks: pd.DataFrame) -> pd.Series:
+    """Return the final class, with `slight` split by whether a block holds even a possible ruin."""
+    final, holds = final_class(blocks), blocks.filter(RUINS).sum(axis=1) > 0
+    return final.mask(final == SLIGHT, holds.map({True: HOLDS_COLLAPSE, False: NO_COLLAPSE_SEEN}))
 
 
 def final_state(buildings: pd.DataFrame) -> pd.Series:

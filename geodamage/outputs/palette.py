@@ -5,12 +5,14 @@ from typing import NamedTuple
 from geodamage.classes import (
     COLLAPSED,
     CONFIRMED,
+    HOLDS_COLLAPSE,
     LIKELY,
     MILDER,
     MODERATE,
     NEW,
     NEWLY_SEEN,
     NO_BUILDINGS,
+    NO_COLLAPSE_SEEN,
     NO_LONGER_SEEN,
     NO_RUBBLE_SEEN,
     NOT_ASSESSED,
@@ -41,13 +43,23 @@ class Mark(NamedTuple):
     size: float = 1  # of its dot
 
 
-# Nothing is green: under 50% damaged is not safe.
+# Nothing is green, as under 50% damaged is not safe. Each fill lets the rubble show through.
 CLASSES = {
-    SEVERE: Swatch("#a50f15", "Severe: over 70% damaged", 0.7),
-    MODERATE: Swatch("#f47b20", "Moderate: 50-70% damaged"),
+    SEVERE: Swatch("#a50f15", "Severe: over 70% damaged", 0.55),
+    MODERATE: Swatch("#f47b20", "Moderate: 50-70% damaged", 0.5),
     SLIGHT: Swatch("#ffe699", "Slight: under 50% damaged", 0.45),
     NO_BUILDINGS: Swatch("#c9d3dc", "No buildings", 0.25),
     NOT_ASSESSED: Swatch("#303030", "Not assessed: not seen", 0.9),  # always hatched
+}
+# Blocks are drawn and counted in these shades. `slight` takes in both an intact block and one that
+# is nearly half rubble, so it is split by whether it holds a site or a ruined building.
+SHADES = {
+    SEVERE: CLASSES[SEVERE],
+    MODERATE: CLASSES[MODERATE],
+    HOLDS_COLLAPSE: Swatch("#ffd23f", "Slight, but holds a collapse", 0.45),
+    NO_COLLAPSE_SEEN: Swatch("#fffbe6", "Slight: no collapse seen", 0.2),
+    NO_BUILDINGS: CLASSES[NO_BUILDINGS],
+    NOT_ASSESSED: CLASSES[NOT_ASSESSED],
 }
 COLLAPSE = Swatch("#e600ff", "Collapse sites")
 SITES = {
@@ -88,5 +100,5 @@ RATES = [
     (0.3, Swatch("#ffdd75", "10-30%")),
     (0.5, Swatch("#fdb147", "30-50%")),
     (0.7, Swatch(CLASSES[MODERATE].colour, "50-70%")),
-    (1.01, Swatch(CLASSES[SEVERE].colour, "Over 70%", 0.7)),
+    (1.01, Swatch(CLASSES[SEVERE].colour, "Over 70%", 0.55)),
 ]
