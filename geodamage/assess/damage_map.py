@@ -6,6 +6,8 @@ from typing import Any
 
 import geopandas as gpd
 
+from geodamage.assess.estimate import Estimate
+
 FORMAT = 2
 # In the order shown. The user's own columns follow, renamed if they clash with one of these.
 BLOCK_COLUMNS = [
@@ -81,6 +83,7 @@ class DamageMap:
     unseen: gpd.GeoDataFrame | None = None
     vanished_sites: gpd.GeoDataFrame | None = None  # from the second issue on
     scenes: gpd.GeoDataFrame | None = None  # in the results alone; see `assess.scenes`
+    estimate: Estimate | None = None  # once a sample is answered
 
     @property
     def layers(self) -> dict[str, gpd.GeoDataFrame]:
@@ -89,4 +92,4 @@ class DamageMap:
         }
 
 
-LAYERS = [name for name in DamageMap.__annotations__ if name != "about"]
+LAYERS = [name for name in DamageMap.__annotations__ if name not in ("about", "estimate")]

@@ -10,6 +10,7 @@ import shapely
 
 from geodamage.assess.accuracy import accuracy
 from geodamage.assess.damage_map import About, DamageMap
+from geodamage.assess.estimate import Estimate
 from geodamage.assess.totals import (
     block_counts,
     final_class,
@@ -38,6 +39,7 @@ class Overview:
     worst: gpd.GeoDataFrame  # by damaged area
     to_review: gpd.GeoDataFrame  # most urgent first
     accuracy: dict[str, Any] | None
+    estimate: Estimate | None
 
 
 def overview(damage_map: DamageMap) -> Overview:
@@ -71,6 +73,7 @@ def overview(damage_map: DamageMap) -> Overview:
         worst=blocks[hit].sort_values("damaged_m2", ascending=False, kind="stable"),
         to_review=blocks[blocks.review].sort_values("review_rank"),
         accuracy=None if damage_map.reference is None else accuracy(damage_map.reference),
+        estimate=damage_map.estimate,
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from geodamage.assess.totals import SITE_KINDS
 from geodamage.classes import MILDER, NEW, NO_LONGER_SEEN, NOT_ASSESSED, RUBBLE_ON_ROAD, VANISHED
 from geodamage.imagery.folders import in_short
-from geodamage.outputs import palette
+from geodamage.outputs import checking, palette
 from geodamage.outputs.overview import Overview
 from geodamage.outputs.rendering import area, counted, number, percent
 
@@ -114,4 +114,5 @@ def of_map(summary: Overview) -> dict[str, str]:
         topic.__name__: topic(summary)
         for topic in (sites, buildings, roads, unseen, scenes, changes)
     }
+    said |= checking.of_map(summary.about, summary.estimate)
     return said | {"coverage": coverage(summary.accuracy) if summary.accuracy else ""}

@@ -20,6 +20,7 @@ from geodamage.labels.images import same_image
 from geodamage.labels.log import Log
 from geodamage.labels.subjects import SUBJECTS
 from geodamage.outputs.briefing import WORST, briefing
+from geodamage.outputs.checking import notice
 from geodamage.outputs.close_ups import close_ups
 from geodamage.outputs.exports import FIELD_LAYERS, field_files, summary_csv
 from geodamage.outputs.folder import OutputFolder
@@ -150,7 +151,7 @@ def _write_geopackage(edition: _Edition, path: Path, earlier: Sequence[Path]) ->
     ours = {
         name: layer.columns.tolist() for name, layer in shown.layers.items() if name in SUBJECTS
     }
-    shown = replace(shown, about=replace(about, columns=ours))
+    shown = replace(shown, about=replace(about, columns=ours, notice=notice(shown.estimate)))
     shown, left_notes = restore_notes(shown, read_notes(earlier, results.blocks.crs))
     styles = read_layer(path, STYLES) if path.exists() and STYLES in layer_names(path) else None
     write_geopackage(path, shown, left_notes | {STYLES: layer_styles(shown, styles)})

@@ -1,0 +1,36 @@
+"""What a sample of answers says of a town: how many buildings collapsed, and how the map did."""
+
+from dataclasses import dataclass
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class DistrictEstimate:
+    """A district's part of the count. It has none where too few answers lie in it."""
+
+    unit: str
+    answers: int
+    collapsed_buildings: int | None
+    interval_95: tuple[int, int] | None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The contents of `estimate.json`."""
+
+    collapsed_buildings: int
+    interval_95: tuple[int, int]
+    footprints: int | None  # that were sampled from; None for squares of ground
+    seen_km2: float
+    unseen_km2: float  # mapped, but left out of the count
+    asked: int
+    answers: int  # with "cannot tell", and questions that were passed over
+    cannot_tell: int
+    disputed: int
+    collapses_seen: int  # in the answers themselves
+    recall: float | None  # the share of collapses that the map had marked
+    precision: float | None  # the share of marked outlines that held a collapse
+    model: str  # that made the map which the sample was drawn from
+    districts: list[DistrictEstimate]
+    format: int = FORMAT

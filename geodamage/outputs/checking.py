@@ -1,0 +1,76 @@
+"""What every output says of the check by a sample, in the same words."""
+
+from geodamage.assess.damage_map import NOTICE, About
+from geodamage.assess.estimate import Estimate
+from geodamage.outputs.rendering import area, counted, number
+
+UNCHECKED = "Unchecked on this town: to check it, run geodamage review FOLDER."
+FEWEST_SEEN = 5  # collapses, for the share of them that was marked to mean something
+
+
+def notice(estimate: Estimate | None) -> str:
+    """Return the line that every output carries."""
+    if estimate is None:
+        return f"{NOTICE} {UNCHECKED}"
+    return f"{NOTICE} Checked by eye on a random sample of {counted(estimate.answers, 'outline')}."
+
+
+def count(estimate: Estimate) -> str:
+    """Give the number of collapsed buildings, never without its interval."""
+    low, high = map(number, estimate.interval_95)
+    buildings = counted(estimate.collapsed_buildings, "building")
+    return f"An estimated {buildings} collapsed (95% interval {low} to {high})."
+
+
+def scope(estimate: Estimate) -> str:
+    """Say what is counted, and what is not."""
+    text = f"This counts collapses visible from above, in the {area(estimate.seen_km2 * 1e6)} seen"
+    if estimate.footprints is not None:
+        text += f", and only among the {counted(estimate.footprints, 'footprint')} given there"
+    if estimate.unseen_km2:
+        text += f". It leaves out the {area(estimate.unseen_km2 * 1e6)} not seen"
+    return f"{text}."
+
+
+def basis(estimate: Estimate) -> str:
+    """Say which answers the count rests on, and which doubts widen its interval."""
+    text = f"It rests on {number(estimate.answers)} of the {number(estimate.asked)} questions drawn"
+    doubts = {"could not be told": estimate.cannot_tell, "people disagree on": estimate.disputed}
+    if spanned := [f"the {number(n)} that {what}" for what, n in doubts.items() if n]:
+        text += f", and the interval spans either answer to {' and '.join(spanned)}"
+    return f"{text}."
+
+
+def performance(about: About, estimate: Estimate) -> str:
+    """Say how the map did."""
+    the_map = "the map" if about.model == estimate.model else "the map, as it then was,"
+    if estimate.recall is None or estimate.collapses_seen < FEWEST_SEEN:
+        seen = counted(estimate.collapses_seen, "collapse")
+        text = f"You saw {seen}, too few to say what share {the_map} had marked."
+    else:
+        text = f"Of the collapses you saw, {the_map} had marked {in_ten(estimate.recall)}."
+    if estimate.precision is not None:
+        text += f" Of the outlines that it had marked, {in_ten(estimate.precision)} held one."
+    return text
+
+
+def in_ten(share: float) -> str:
+    """Write a share as roughly as a sample knows it.
+
+    >>> in_ten(0.68), in_ten(0.02), in_ten(1)
+    ('about 7 in 10', 'fewer than 1 in 10', 'more than 9 in 10')
+    """
+    tenths = round(10 * share)
+    return {0: "fewer than 1 in 10", 10: "more than 9 in 10"}.get(tenths, f"about {tenths} in 10")
+
+
+def of_map(about: About, estimate: Estimate | None) -> dict[str, str]:
+    """Return the sentences by topic. All are "" until a sample is answered."""
+    if estimate is None:
+        return dict.fromkeys(["count", "scope", "basis", "performance"], "")
+    return {
+        "count": count(estimate),
+        "scope": scope(estimate),
+        "basis": basis(estimate),
+        "performance": performance(about, estimate),
+    }
