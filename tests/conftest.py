@@ -58,9 +58,9 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def dataset(tmp_path_factory):
+def dataset(scheduler, tmp_path_factory):
     folder = tmp_path_factory.mktemp("dataset") / "set"
-    run("dataset", ORTHO, "--labels", REFERENCE, "-o", folder)
+    run("dataset", ORTHO, "--labels", REFERENCE, "--scheduler", scheduler, "-o", folder)
     return folder
 
 

@@ -25,6 +25,14 @@ ROADS, DISTRICTS, REFERENCE, BUILDINGS = (
 )
 TOWN = (ORTHO, "--roads", ROADS, "--admin", DISTRICTS)
 COMMAND = [sys.executable, "-m", "geodamage"]
+THRIFTY_DASK = {  # or the cluster spends the tests' time on watching itself
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__GIL__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "10s",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "10s",
+    "OMP_NUM_THREADS": "1",
+}
 
 
 def invoke(*arguments):
@@ -175,11 +183,11 @@ def dask_cluster(folder, worker_prefix=()):
         "--scheduler-file",
         record,
     ]
-    quiet = {"cwd": folder, "stderr": subprocess.DEVNULL}
+    quiet = {"cwd": folder, "stderr": subprocess.DEVNULL, "env": os.environ | THRIFTY_DASK}
     with ExitStack() as stack:
         stack.enter_context(started(*dask, "scheduler", "--port", "0", *common, **quiet))
         worker = stack.enter_context(
-            started(*worker_prefix, *dask, "worker", "--nthreads", "2", *common, **quiet)
+            started(*worker_prefix, *dask, "worker", "--nthreads=2", "--no-nanny", *common, **quiet)
         )
         wait_for(lambda: record.exists() and record.read_text().rstrip().endswith("}"))
         yield json.loads(record.read_text())["address"], worker

@@ -44,21 +44,24 @@ def stored(path, claims, rgb=None):
 
 
 @pytest.fixture(scope="module")
-def ruins(tmp_path_factory):
+def ruins(scheduler, tmp_path_factory):
     """A dataset from a list of destroyed buildings alone, as points."""
     folder, buildings = tmp_path_factory.mktemp("ruins"), gpd.read_file(BUILDINGS).to_crs(32634)
     fallen = buildings[buildings.damage == "destroyed"]
     fallen.set_geometry(fallen.centroid).to_file(folder / "points.gpkg")
-    run("dataset", ORTHO, "--labels", folder / "points.gpkg", "-o", folder / "set")
+    labels = "--labels", folder / "points.gpkg"
+    run("dataset", ORTHO, *labels, "--scheduler", scheduler, "-o", folder / "set")
     return folder / "set"
 
 
-def test_footprints_teach_a_model_that_maps(dataset, map_town, sample, tmp_path, monkeypatch):
+def test_footprints_teach_a_model_that_maps(
+    dataset, scheduler, map_town, sample, tmp_path, monkeypatch
+):
     monkeypatch.setattr("geodamage.workflows.training.RANGE_SAMPLES", 8)
     # Every roof is said to have come down whole, which no bundled model can know already.
     gpd.read_file(BUILDINGS).assign(damage="destroyed").to_file(tmp_path / "all.gpkg")
     roofs, folder = tmp_path / "set", tmp_path / "model"
-    run("dataset", ORTHO, "--labels", tmp_path / "all.gpkg", "-o", roofs)
+    run("dataset", ORTHO, "--labels", tmp_path / "all.gpkg", "--scheduler", scheduler, "-o", roofs)
     said = run("train", roofs, dataset, "--init", "cct", "--epochs", 2, "-o", folder)
     assert "The new cover map is kept" in said and "before training" in said
     found = json.loads((folder / "metrics.json").read_text())["cover"]
@@ -122,14 +125,15 @@ def test_a_list_of_ruins_says_nothing_of_the_rest(ruins, tmp_path):
     assert "10 collapses on the image, not 3" in refusal("dataset", ORTHO, *few)
 
 
-def test_a_maps_verified_sites_give_claims(folder, tmp_path):
+def test_a_maps_verified_sites_give_claims(scheduler, folder, tmp_path):
     first = layer(folder, "collapses").site_id[0]
     edit(folder, "UPDATE collapses SET verified = 'false' WHERE site_id = ?", first)
     false = layer(folder, "collapses").query("verified == 'false'")
     fallen = gpd.read_file(BUILDINGS).to_crs(false.crs).query("damage == 'destroyed'")
     drawn = fallen[fallen.disjoint(false.union_all())][["geometry"]].assign(verified="confirmed")
     drawn.to_file(folder / "damage.gpkg", layer="collapses", mode="a", promote_to_multi=True)
-    run("dataset", ORTHO, "--labels", folder / "damage.gpkg", "-o", tmp_path / "set")
+    labels = "--labels", folder / "damage.gpkg"
+    run("dataset", ORTHO, *labels, "--scheduler", scheduler, "-o", tmp_path / "set")
     sites = layer(folder, "collapses").dissolve("verified").geometry
     for window in gpd.read_file(tmp_path / "set/manifest.gpkg", layer="cover").itertuples():
         claimed_m2 = 16 * load_claims(tmp_path / "set" / window.file).sum((0, 1))
