@@ -106,6 +106,9 @@ class Options:
     export: Exports = option(
         (), "Also write blocks and collapses for field teams. Repeat for both."
     )
+    allow_ballpark: bool = option(
+        False, "Use an input whose datum PROJ cannot shift. It may lie hundreds of metres off."
+    )
 
 
 OPTIONS = {declared.name: declared for declared in fields(Options)}

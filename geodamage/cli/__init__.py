@@ -1,6 +1,7 @@
 """The command line. A command imports its workflow only when it runs, so `--help` is instant."""
 
 import gc
+import logging
 import os
 import sys
 from pathlib import Path
@@ -11,10 +12,18 @@ import click
 from geodamage import __version__
 from geodamage.cli import dataset, evaluate, explain, mapping, refit, report, run, train
 from geodamage.errors import GeodamageError
+from geodamage.notes import LOGGER
 from geodamage.urls import without_urls
 
 # QGIS's shell points these at its own data, which does not fit the libraries installed here.
 FOREIGN_SETTINGS = ("PROJ_LIB", "PROJ_DATA", "GDAL_DATA", "GDAL_DRIVER_PATH")
+
+
+class Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from geodamage.outputs.terminal import say
+
+        say(record.getMessage())
 
 
 class Commands(click.Group):
@@ -39,6 +48,7 @@ def main() -> None:
 
     Start with: geodamage map ortho.tif --roads roads.shp
     """
+    LOGGER.handlers = [Notes()]
     gc.set_threshold(100_000)  # a city is millions of small objects, and hardly any garbage
     for name in FOREIGN_SETTINGS:
         if name in os.environ and not Path(os.environ[name]).is_relative_to(sys.prefix):

@@ -64,6 +64,7 @@ FORMS: dict[Any, dict[str, Any]] = {
     Count: {"type": click.IntRange(1), "metavar": "N"},
     Rules: {"type": click.Choice(get_args(Rules))},
     Exports: {"multiple": True, "type": click.Choice(get_args(Export), case_sensitive=False)},
+    bool: {"is_flag": True},
     int | None: {"type": int},
     float: {"show_default": True},
 }
@@ -92,7 +93,7 @@ def layer(name: str, help: str, required: bool = False) -> Callable[[F], F]:
 folder = click.argument("folder")
 images = click.argument("images", nargs=-1, required=True, metavar="ORTHO...")
 bands = declared("bands")
-assume_crs = declared("assume_crs")
+assume_crs = declared("assume_crs", "allow_ballpark")
 wording = declared("label_column", "words")
 handing_over = declared("acquired", "credit", "export")
 labels = click.option(

@@ -1,15 +1,18 @@
-"""Coordinate systems: the one a file states, and the metric one that the work is done in."""
+"""Coordinate systems: the one a file states, its datum, and the metric one for the work."""
 
 from collections.abc import Sequence
 
 import geopandas as gpd
 import numpy as np
-from pyproj import CRS, Proj
+from pyproj import CRS, Proj, Transformer
 from pyproj.exceptions import CRSError
 
 from geodamage.errors import InputError
+from geodamage.notes import note
 
 SCALE_TOLERANCE = 0.005
+WGS84 = CRS("EPSG:4326")
+GPS_AXES_M = 6_378_137, 6_356_752.314
 
 
 def stated_crs(name: str, crs: object, assume: str | None, bounds: Sequence[float]) -> str:
@@ -34,6 +37,47 @@ def stated_crs(name: str, crs: object, assume: str | None, bounds: Sequence[floa
         raise InputError(f"{name}: its CRS is not tied to the Earth. Give --assume-crs.")
     authority = system.to_authority(min_confidence=90)
     return ":".join(authority) if authority else str(system.to_wkt())
+
+
+def table_crs(name: str, assume: str | None, bounds: Sequence[float]) -> str:
+    """Return the CRS of a table with no place to state one. Degrees there are WGS 84 by custom."""
+    if not np.all(np.abs(bounds) <= [360, 90, 360, 90]):
+        return stated_crs(name, None, assume, bounds)
+    if assume and CRS(stated_crs(name, None, assume, bounds)).is_geographic:
+        return assume
+    return WGS84.srs
+
+
+def check_datum(name: str, own: str, onto: object, place: gpd.GeoSeries, allowed: bool) -> None:
+    """Refuse a CRS whose datum PROJ cannot shift onto another's at this place, unless allowed.
+
+    PROJ then makes a "ballpark" shift, which is none at all, and says nothing.
+    """
+    source, target = CRS(own), CRS(onto)
+    if _is_like_gps(source) and _is_like_gps(target):
+        return
+    transformer = Transformer.from_crs(source, target, always_xy=True)
+    transformer.transform(*place.centroid.to_crs(source).get_coordinates().iloc[0])
+    if "ballpark" not in transformer.get_last_used_operation().description.lower():
+        return
+    assert source.datum and target.datum
+    cause = (
+        f"PROJ has only a ballpark shift from its datum ({source.datum.name}) to "
+        f"{target.datum.name}, so it may lie hundreds of metres off."
+    )
+    if not allowed:
+        raise InputError(
+            f"{name}: {cause} Assign it a CRS with a known datum in QGIS, or give "
+            "--allow-ballpark to use it as it is."
+        )
+    note(name, cause)
+
+
+def _is_like_gps(crs: CRS) -> bool:
+    """Datums on GPS's ellipsoid agree to a metre or two, and a sphere's degrees are GPS's too."""
+    shape = crs.get_geod()
+    assert shape
+    return bool(shape.a == shape.b or np.allclose([shape.a, shape.b], GPS_AXES_M, 0, atol=0.01))
 
 
 def metric_crs(name: str, place: gpd.GeoSeries) -> str:

@@ -1,5 +1,6 @@
 """What a vector layer is wanted for, and where."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,6 +8,8 @@ import geopandas as gpd
 import shapely
 
 from geodamage.errors import InputError
+from geodamage.layers.antimeridian import boxes_around
+from geodamage.layers.crs import check_datum
 
 POINT, LINE, POLYGON = range(3)  # dimensions
 KINDS = ("points", "lines", "polygons")
@@ -40,7 +43,22 @@ class Site:
     crs: str
     area: shapely.Geometry
     assume_crs: str | None = None
+    allow_ballpark: bool = False
 
-    def surroundings(self, crs: str) -> tuple[float, ...]:
-        near = gpd.GeoSeries([self.area.envelope.buffer(MARGIN_M)], crs=self.crs)
-        return tuple(near.segmentize(MARGIN_M).to_crs(crs).total_bounds)
+    @property
+    def place(self) -> gpd.GeoSeries:
+        return gpd.GeoSeries([self.area.envelope], crs=self.crs)
+
+    @property
+    def near(self) -> shapely.Geometry:
+        """The area with its margin."""
+        return self.area.envelope.buffer(MARGIN_M)
+
+    def surroundings(self, crs: str, extent: Sequence[float]) -> shapely.MultiPolygon:
+        """Return where to look in a layer that has this CRS and extent."""
+        near = gpd.GeoSeries([self.near], crs=self.crs).segmentize(MARGIN_M)
+        return boxes_around(near, crs, extent)
+
+    def check_datum(self, name: str, crs: str, onto: object = None) -> None:
+        """Refuse a file that cannot be placed rightly in the site's CRS, or in another."""
+        check_datum(name, crs, onto or self.crs, self.place, self.allow_ballpark)

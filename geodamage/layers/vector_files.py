@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyogrio
-import shapely
 from pyarrow import parquet
 from pyogrio.errors import DataSourceError
 from pyogrio.util import vsi_path
@@ -53,11 +52,11 @@ def read_file(source: str, role: Role, site: Site) -> gpd.GeoDataFrame:
 
 def _read_gdal(name: str, dataset: str, layer: str, role: Role, site: Site) -> gpd.GeoDataFrame:
     info = pyogrio.read_info(dataset, layer=layer)
-    bounds = info["total_bounds"] or [np.nan]
+    bounds = info["total_bounds"] or [np.nan] * 4
     # GeoJSON that names no CRS is taken to be in degrees, whatever its coordinates.
     metres = info["driver"] == "GeoJSON" and info["crs"] == "EPSG:4326" and max(bounds) > 360
     crs = stated_crs(name, None if metres else info["crs"], site.assume_crs, bounds)
-    bbox = None if role.whole else site.surroundings(crs)
+    bbox = None if role.whole else site.surroundings(crs, bounds).bounds
     if info["driver"] == "ESRI Shapefile":
         _check_whole(Path(dataset))
     if info["driver"] != "OSM":  # slow to read twice, and never that dense
@@ -101,7 +100,7 @@ def near_site(name: str, frame: gpd.GeoDataFrame, role: Role, site: Site) -> gpd
     frame = frame.set_crs(crs, allow_override=True)
     if role.whole:
         return frame
-    return frame[frame.envelope.intersects(shapely.box(*site.surroundings(crs)))]
+    return frame[frame.envelope.intersects(site.surroundings(crs, frame.total_bounds))]
 
 
 def check_vertices(name: str, vertices: int) -> None:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from geodamage.errors import InputError
+from geodamage.layers.antimeridian import EASTWARD, rejoined, unbroken_degrees
 from geodamage.layers.roles import FOOTPRINTS, Role, Site
 from geodamage.layers.vector_files import check_vertices, near_site, read_file
 from geodamage.urls import file_name
@@ -46,7 +47,10 @@ def read_layer(source: Source, role: Role, site: Site) -> gpd.GeoDataFrame:
             "Copy it again, or export it from QGIS as a GeoPackage."
         ) from error
     frame = near_site(name, frame, role, site)
+    site.check_datum(name, frame.crs)
     check_vertices(name, frame.count_coordinates().sum())
+    if unbroken_degrees(site.place) == EASTWARD:
+        frame = frame.set_geometry(rejoined(frame.geometry))
     frame = frame.to_crs(site.crs).reset_index(drop=True)
     shapes = shapely.force_2d(frame.geometry.to_numpy())
     shapes[~np.isfinite(shapely.bounds(shapes)).all(1)] = None

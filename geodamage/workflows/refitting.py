@@ -51,11 +51,12 @@ def refit(
     label_column: str | None = None,
     words: Mapping[str, str] | None = None,
     assume_crs: str | None = None,
+    allow_ballpark: bool = False,
 ) -> Refit:
     """Regrade a finished map from its labels, and save the adapted model in its `model` folder."""
     with reopened(folder) as (output, results):
         wording, imagery = Wording(label_column, words or {}), run_imagery(output, results.about)
-        given = read_given(labels, results, site_of(results, assume_crs), wording)
+        given = read_given(labels, results, site_of(results, assume_crs, allow_ballpark), wording)
         log = gather_history(output, output.geopackages, results, imagery, given).log
         found = regrade(results, *measure_again(output, results), block_labels(results, log))
         _replace_model(output, found.model)

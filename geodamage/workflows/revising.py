@@ -30,10 +30,10 @@ def reopened(path: str | Path) -> Iterator[tuple[OutputFolder, DamageMap]]:
         yield folder, read_results(folder.geopackage)
 
 
-def site_of(damage_map: DamageMap, assume_crs: str | None) -> Site:
+def site_of(damage_map: DamageMap, assume_crs: str | None, allow_ballpark: bool = False) -> Site:
     """Return where a finished map is, for reading layers onto it."""
     ground = damage_map.tiles.envelope.union_all()
-    return Site(damage_map.blocks.crs.to_wkt(), ground, assume_crs)
+    return Site(damage_map.blocks.crs.to_wkt(), ground, assume_crs, allow_ballpark)
 
 
 def report(
@@ -45,6 +45,7 @@ def report(
     label_column: str | None = None,
     words: Mapping[str, str] | None = None,
     assume_crs: str | None = None,
+    allow_ballpark: bool = False,
 ) -> DamageMap:
     """Rebuild every output with the analyst's corrections. Nothing is learned.
 
@@ -52,7 +53,7 @@ def report(
     """
     with reopened(folder) as (output, results):
         about, wording = results.about, Wording(label_column, words or {})
-        given = read_given(labels, results, site_of(results, assume_crs), wording)
+        given = read_given(labels, results, site_of(results, assume_crs, allow_ballpark), wording)
         check_dates(dates := listed(acquired), about.images, about.event_date)
         about = replace(about, dates=dates or about.dates, credit=credit or about.credit)
         imagery = run_imagery(output, about)
@@ -65,13 +66,18 @@ def evaluate(
     label_column: str | None = None,
     words: Mapping[str, str] | None = None,
     assume_crs: str | None = None,
+    allow_ballpark: bool = False,
 ) -> DamageMap:
     """Compare the model's classes with a reference, and add the result to every output."""
     with reopened(folder) as (output, damage_map):
         about, blocks = damage_map.about, damage_map.blocks
         wording = Wording(label_column, words or {})
         graded = read_reference(
-            reference, "--reference", site_of(damage_map, assume_crs), blocks, wording
+            reference,
+            "--reference",
+            site_of(damage_map, assume_crs, allow_ballpark),
+            blocks,
+            wording,
         )
         about = replace(about, inputs=about.inputs | {"reference": source_name(reference)})
         compared = replace(

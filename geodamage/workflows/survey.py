@@ -7,6 +7,7 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
+from pyproj import Transformer
 
 from geodamage.assess import totals
 from geodamage.assess.blocks import bounding_streets, named_blocks, street_blocks, unit_of
@@ -17,8 +18,11 @@ from geodamage.cover.layout import Layout
 from geodamage.errors import InputError
 from geodamage.geometry import Shapes, multipolygons
 from geodamage.imagery.dates import day_of
+from geodamage.imagery.raster import Scene
 from geodamage.imagery.reader import Imagery
 from geodamage.imagery.scenes import check_area, open_imagery
+from geodamage.layers.antimeridian import within_bbox
+from geodamage.layers.crs import WGS84
 from geodamage.layers.references import Wording
 from geodamage.layers.roads import centre_lines, read_roads, streets
 from geodamage.layers.roles import ADMIN, BLOCKS, Site
@@ -57,8 +61,9 @@ class Survey:
 def survey(request: Request) -> Survey:
     """Open the imagery and layers, and cut the ground into blocks."""
     imagery, scenes, predating = _open_images(request)
-    site = Site(imagery.crs, _area(imagery, request), request.assume_crs)
+    site = Site(imagery.crs, _area(imagery, request), request.assume_crs, request.allow_ballpark)
     before = _open_earlier(request, site, predating)
+    _check_datums([*imagery.scenes, *(before.scenes if before else ())], site)
     roads = None if request.roads is None else read_roads(request.roads, site)
     admin = None if request.admin is None else read_layer(request.admin, ADMIN, site)
     footprints = None if request.footprints is None else read_footprints(request.footprints, site)
@@ -124,15 +129,26 @@ def _open_earlier(request: Request, site: Site, predating: Imagery) -> Imagery |
     return replace(before, deliveries=before.deliveries + predating.deliveries)
 
 
+def _check_datums(scenes: list[Scene], site: Site) -> None:
+    """Teams find the map's places by GPS, so an image must fit that as well as its layers."""
+    for crs, name in {scene.crs: scene.name for scene in scenes}.items():
+        site.check_datum(name, crs, WGS84)
+
+
 def _area(imagery: Imagery, request: Request) -> shapely.Geometry:
     area = imagery.outline
     if request.bbox:
         west, south, east, north = request.bbox
         degrees = max(abs(west), abs(east)) <= 180 and max(abs(south), abs(north)) <= 90
-        outline = gpd.GeoSeries([area], crs=imagery.crs).to_crs(4326 if degrees else imagery.crs)
-        area = outline.intersection(shapely.box(*request.bbox)).to_crs(imagery.crs).iloc[0]
+        outline = gpd.GeoSeries([area], crs=imagery.crs)
+        if degrees:
+            area = within_bbox(outline, request.bbox).iloc[0]
+        else:
+            area &= shapely.box(*request.bbox)
         if not area.area:
-            spans = ",".join(f"{edge:.5f}" for edge in outline.to_crs(4326).total_bounds)
+            to_degrees = Transformer.from_crs(imagery.crs, WGS84, always_xy=True)
+            edges = to_degrees.transform_bounds(*imagery.outline.bounds)
+            spans = ",".join(f"{edge:.5f}" for edge in edges)
             raise InputError(f"--bbox misses the image. Give west,south,east,north within {spans}.")
     check_area(request.names["image"], area.area)
     return area

@@ -1,0 +1,85 @@
+"""Layers land where they belong, or the run stops: datums, the antimeridian, shifted footprints."""
+
+import geopandas as gpd
+import numpy as np
+import pytest
+import shapely
+from helpers import DISTRICTS, ORTHO, REFERENCE, ROADS, read_image, refusal, run, write_image
+from pyproj import Transformer
+from rasterio.transform import Affine
+
+from geodamage.layers.antimeridian import EASTWARD, in_degrees
+from geodamage.workflows import Request
+from geodamage.workflows.survey import survey
+
+EVEREST = "+proj=tmerc +lon_0=21 +k=0.9999 +x_0=500000 +ellps=evrst30"
+FIJI = 32760
+
+
+def block_ids(**layers):
+    return survey(Request([ORTHO], **layers)).layout.blocks.block_id.tolist()
+
+
+def test_a_datum_with_only_a_ballpark_shift_is_refused_until_allowed(folder, tmp_path):
+    gpd.read_file(ROADS).to_crs(EVEREST).to_file(roads := tmp_path / "roads.shp")
+    gpd.read_file(REFERENCE).to_crs(EVEREST).to_file(reference := tmp_path / "reference.shp")
+    pixels, place = read_image()
+    image = write_image(tmp_path / "a.tif", pixels[:, :99, :99], **place | {"crs": EVEREST})
+    for name, command in {
+        "roads.shp": ("map", ORTHO, "--roads", roads, "--dry-run"),
+        "a.tif": ("map", image, "--dry-run"),
+        "reference.shp": ("evaluate", folder, "--reference", reference),
+    }.items():
+        cause = f"{name}: PROJ has only a ballpark shift"
+        assert cause in (line := refusal(*command)) and "--allow-ballpark" in line
+        assert cause in run(*command, "--allow-ballpark")
+
+
+@pytest.mark.parametrize(
+    "crs", [f"{EVEREST} +towgs84=293,726,245", 2100, 23034, "+proj=utm +zone=34 +ellps=GRS80"]
+)
+def test_a_datum_whose_shift_is_known_or_needless(clean, tmp_path, crs):
+    gpd.read_file(ROADS).to_crs(crs).to_file(roads := tmp_path / "roads.gpkg")
+    assert block_ids(roads=roads, admin=DISTRICTS) == clean.index.tolist()
+
+
+@pytest.fixture(scope="module")
+def fiji(tmp_path_factory):
+    """The sample town's image, and a function that moves its layers, with 180° through both."""
+    pixels, place = read_image()
+    centre = Transformer.from_crs(4326, FIJI, always_xy=True).transform(180, -16.8)
+    step = np.subtract(centre, place["transform"] * (600, 448)) // 112 * 112
+    moved = {"crs": FIJI, "transform": Affine.translation(*step) * place["transform"]}
+
+    def move(path):
+        frame = gpd.read_file(path).to_crs(place["crs"])
+        return frame.set_geometry(frame.translate(*step)).set_crs(FIJI, allow_override=True)
+
+    return write_image(tmp_path_factory.mktemp("fiji") / "ortho.tif", pixels, **moved), move
+
+
+AT_180 = {
+    "cut": lambda frame: frame.set_geometry(in_degrees(frame.geometry)),
+    "uncut": lambda frame: frame.to_crs(4326),
+    "to 360": lambda frame: frame.to_crs(EASTWARD).set_crs(4326, allow_override=True),
+    "Mercator": lambda frame: frame.to_crs(3857),
+}
+
+
+@pytest.mark.parametrize("form", AT_180)
+def test_layers_across_the_antimeridian(fiji, clean, tmp_path, form):
+    image, move = fiji
+    layers = {"roads": tmp_path / "roads.gpkg", "admin": tmp_path / "admin.parquet"}
+    AT_180[form](move(ROADS)).to_file(layers["roads"])
+    AT_180[form](move(DISTRICTS)).to_parquet(layers["admin"])
+    blocks = survey(Request([image], **layers)).layout.blocks
+    assert {"E", "W"} == {name[8] for name in blocks.block_id}
+    assert sorted(blocks.area) == pytest.approx(sorted(clean.area), rel=2e-3)
+
+
+def test_a_bbox_across_the_antimeridian(fiji):
+    bbox = 179.999, -16.8005, -179.9995, -16.7995
+    area = survey(Request([fiji[0]], bbox=bbox)).site.area
+    degrees = gpd.GeoSeries([area], crs=FIJI).to_crs(EASTWARD).item()
+    assert degrees.bounds == pytest.approx((179.999, -16.8005, 180.0005, -16.7995), abs=1e-7)
+    assert shapely.get_num_geometries(area) == 1
