@@ -109,6 +109,7 @@ class Options:
     allow_ballpark: bool = option(
         False, "Use an input whose datum PROJ cannot shift. It may lie hundreds of metres off."
     )
+    title: str | None = option(None, "The event and place, to head every output.", "TEXT")
 
 
 OPTIONS = {declared.name: declared for declared in fields(Options)}

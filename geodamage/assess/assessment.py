@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from geodamage.assess.access import heaps_on
 from geodamage.assess.buildings import grade_buildings, measure_footprints
 from geodamage.assess.earlier import compare_with_earlier, with_lost_roofs
 from geodamage.assess.settings import Settings
@@ -40,6 +41,7 @@ class Measurements:
     collapses: gpd.GeoDataFrame
     buildings: gpd.GeoDataFrame | None
     unseen: gpd.GeoDataFrame | None  # None for a map whose chunks kept no cover map
+    heaps: gpd.GeoDataFrame  # the thick rubble that lies on streets
 
     def of_blocks(self, block_ids: Collection[str]) -> "Measurements":
         """Return as much as it takes to grade these blocks: every tile of their windows."""
@@ -64,6 +66,7 @@ class Assessment:
     collapses: gpd.GeoDataFrame
     buildings: gpd.GeoDataFrame | None
     unseen: gpd.GeoDataFrame | None  # None for a map whose chunks kept no cover map
+    heaps: gpd.GeoDataFrame
 
 
 def assess(
@@ -79,13 +82,15 @@ def measure(
     """Read the cover maps. Each is let go before the next, so chunks can come from a generator."""
     blocks, footprints = layout.blocks, layout.footprints
     outlines = gpd.GeoSeries() if footprints is None else footprints.geometry
-    tables, vectors, under, rubble, hidden, squares = [], [], [], [], [], []
+    tables, vectors, under, rubble, heaps, hidden, squares = [], [], [], [], [], [], []
+    streets = shapely.STRtree(layout.streets)
     for chunk in chunks:
         cover = read_cover(chunk.cover, calibration)
         earlier = compare_with_earlier(cover, chunk.before, calibration)
         laid = measure_footprints(outlines, chunk, with_lost_roofs(cover, earlier))
         under.append(laid.under)
         rubble.append(rubble_pieces(chunk, cover, calibration, earlier))
+        heaps.append(heaps_on(streets, chunk, cover, calibration))
         hidden.append(unseen_pieces(chunk, cover, layout.image, calibration))
         squares.append(own_square(chunk.cover.west, chunk.cover.north, chunk.stride))
         if len(chunk.tiles.vectors):
@@ -106,6 +111,7 @@ def measure(
         collapses=sites,
         buildings=buildings,
         unseen=find_unseen(pd.concat(hidden), shapely.union_all(squares), layout),
+        heaps=gpd.GeoDataFrame(geometry=np.concatenate(heaps), crs=blocks.crs),
     )
 
 
@@ -113,4 +119,6 @@ def grade(measured: Measurements, model: Model, settings: Settings) -> Assessmen
     """Class each tile with the model's head, and let the tiles vote on their blocks."""
     tiles = grade_tiles(measured.tiles, measured.vectors, model, settings)
     blocks = vote(measured.blocks, measured.counts, tiles, model.card, settings)
-    return Assessment(blocks, tiles, measured.collapses, measured.buildings, measured.unseen)
+    return Assessment(
+        blocks, tiles, measured.collapses, measured.buildings, measured.unseen, measured.heaps
+    )

@@ -47,6 +47,8 @@ class About:
     # Of each earlier issue: its `image` and `image_id`, and `until` when the folder showed it.
     earlier_images: list[dict[str, str]] = field(default_factory=list)
     credit: str | None = None
+    title: str | None = None  # names the event
+    exports: list[str] = field(default_factory=list)  # the kinds that the folder holds
     learned_blocks: list[str] = field(default_factory=list)
     # Ours. Any other column or layer was added by the analyst.
     columns: dict[str, list[str]] = field(default_factory=dict)  # by editable layer
@@ -58,6 +60,11 @@ class About:
     def image_name(self) -> str:
         """The image's file names, cut short if they are many."""
         return textwrap.shorten(self.inputs["image"], 300, placeholder=" ...")
+
+    @property
+    def heading(self) -> str:
+        """What the outputs are headed with."""
+        return self.title or self.image_name
 
     @property
     def provenance(self) -> str:
@@ -83,6 +90,7 @@ class DamageMap:
     unseen: gpd.GeoDataFrame | None = None
     vanished_sites: gpd.GeoDataFrame | None = None  # from the second issue on
     scenes: gpd.GeoDataFrame | None = None  # in the results alone; see `assess.scenes`
+    heaps: gpd.GeoDataFrame | None = None  # likewise; see `assess.access`
     estimate: Estimate | None = None  # once a sample is answered
 
     @property

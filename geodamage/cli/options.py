@@ -95,7 +95,7 @@ images = click.argument("images", nargs=-1, required=True, metavar="ORTHO...")
 bands = declared("bands")
 assume_crs = declared("assume_crs", "allow_ballpark")
 wording = declared("label_column", "words")
-handing_over = declared("acquired", "credit", "export")
+handing_over = declared("title", "acquired", "credit", "export")
 labels = click.option(
     "--labels",
     multiple=True,

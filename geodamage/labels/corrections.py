@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from geodamage.assess.access import with_access
 from geodamage.assess.blocks import unit_of
 from geodamage.assess.damage_map import BLOCK_COLUMNS, DamageMap
 from geodamage.assess.review import review
 from geodamage.assess.scenes import scenes_of_blocks
+from geodamage.assess.site_list import listed_sites
 from geodamage.assess.sites import site_ids
 from geodamage.assess.totals import recount, unit_totals
 from geodamage.classes import CONFIRMED, FALSE, LIKELY, NOT_ASSESSED
@@ -33,9 +35,12 @@ def corrected(
     """Return the map to show, and the register of sites with those that it shows."""
     image_id, blocks = results.about.image_id, apart_from(results.blocks, LABEL_COLUMNS)
     given, log = log.labels, with_surveyed_collapses(log, results)
-    layers, fates = {}, []
+    layers: dict[str, gpd.GeoDataFrame] = {}
+    fates = []
     for subject in (SITE, BUILDING, ROAD):
         mapped = results.layers.get(subject.layer)
+        if subject is ROAD and mapped is not None:
+            mapped = with_access(mapped, layers[SITE.layer], results.heaps)
         features = _with_drawn(_none(blocks) if mapped is None else mapped, subject, log, blocks)
         if mapped is None and features.empty:
             continue
@@ -46,7 +51,8 @@ def corrected(
             layers[subject.layer] = labelled
         fates.append(verdicts.labels)
     sites = _without_redrawn(layers[SITE.layer])
-    layers[SITE.layer] = sites = sites.assign(site_id=lasting_ids(sites, register))
+    sites = sites.assign(site_id=lasting_ids(sites, register))
+    layers[SITE.layer] = listed_sites(sites, blocks, layers.get(ROAD.layer))
 
     verdicts = resolve(blocks, BLOCK, log, image_id)
     blocks = flag_strays(_with_verdicts(blocks, verdicts), log, image_id)
@@ -62,6 +68,7 @@ def corrected(
         **{name: layer.reset_index(drop=True) for name, layer in layers.items()},
         blocks=blocks[first + blocks.columns.difference(first, sort=False).tolist()],
         scenes=None,
+        heaps=None,
         admin=unit_totals(results.admin, blocks, true_sites),
         labels=listing(given, pd.concat([verdicts.labels, *fates]), blocks),
     )
@@ -89,6 +96,8 @@ def _with_drawn(
     if subject is not ROAD:
         block = unit_of(drawn.geometry.to_numpy(), blocks.geometry.to_numpy())
         drawn["block_id"] = blocks.block_id.array.take(block, allow_fill=True)
+    if subject is ROAD:
+        drawn = drawn.assign(access=NOT_ASSESSED, length_m=drawn.length.round(1))
     if subject is BUILDING:
         drawn = drawn.assign(state=NOT_ASSESSED, p_collapsed=np.nan)
     if subject is SITE:

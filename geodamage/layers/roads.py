@@ -63,6 +63,13 @@ def streets(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     return roads[~(minor | buried)]
 
 
+def road_names(roads: pd.DataFrame) -> pd.Series:
+    """Return each road's name, or null where it has none."""
+    column = find_column(roads, "name", "nam|street|street_?name|ad|adi|nombre")
+    names = roads[column].astype("str") if column else pd.Series(index=roads.index, dtype="str")
+    return names.mask(names.str.lower().isin(["unknown", "not applicable", ""]))
+
+
 def centre_lines(roads: gpd.GeoDataFrame) -> Shapes:
     """Return the streets as lines. Road surfaces give their skeleton."""
     shapes = streets(roads).geometry.to_numpy()

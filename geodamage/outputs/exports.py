@@ -1,7 +1,6 @@
 """Files for other programs: totals for a spreadsheet, and layers for field teams."""
 
 import geopandas as gpd
-import pandas as pd
 import shapely
 
 from geodamage.assess.damage_map import DamageMap
@@ -24,30 +23,6 @@ FIELD_COLUMNS = [
         "change",
     ),
 ]
-
-
-def summary_csv(damage_map: DamageMap) -> bytes:
-    """Return the totals by unit. The byte order mark tells Excel that the text is UTF-8."""
-    about = damage_map.about
-    table = pd.DataFrame(damage_map.admin.drop(columns="geometry")).assign(
-        image=about.provenance, notice=about.notice
-    )
-    text = (
-        table.map(_inert)
-        .rename(columns=_inert)
-        .to_csv(index=False, lineterminator="\r\n", float_format="%.10g")
-    )
-    return str(text).encode("utf-8-sig")
-
-
-def _inert(value: object) -> object:
-    """Keep a spreadsheet from running text as a formula.
-
-    >>> _inert("=1+1"), _inert(-1)
-    ("'=1+1", -1)
-    """
-    runs = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if runs else value
 
 
 def field_files(damage_map: DamageMap, summary: Overview, kind: str) -> dict[str, bytes]:
@@ -78,9 +53,9 @@ def _field_layers(summary: Overview) -> dict[str, gpd.GeoDataFrame]:
     ruins = ruins.filter(["block_id", "final", "p_collapsed", "verified", "geometry"])
     layers = (
         blocks.assign(model_damage=blocks.damage, damage=blocks.final),
-        summary.sites.join(places, on="block_id"),
+        summary.sites.join(places.streets, on="block_id"),
         ruins.assign(state=ruins.final).join(places, on="block_id"),
-        summary.roads[["final", "verified", "geometry"]],
+        summary.roads.filter(["final", "verified", "geometry"]).dropna(),
         summary.unseen.assign(final="unseen"),
     )
     named = zip(FIELD_LAYERS, layers, strict=True)

@@ -16,6 +16,7 @@ from rasterio.windows import Window
 from geodamage.assess import totals
 from geodamage.assess.damage_map import LAYERS, About, DamageMap
 from geodamage.assess.sites import site_ids
+from geodamage.assess.stretches import road_stretches
 from geodamage.classes import LIKELY, NOT_ASSESSED
 from geodamage.geometry import join_touching, multipolygons
 from geodamage.imagery.gaps import black_or_white, read_shown
@@ -31,6 +32,7 @@ from geodamage.outputs.record import History
 from geodamage.urls import file_name
 
 UNRECORDED = "cause not recorded"  # of unseen ground
+WHOLLY_SEEN = 0.95
 RESOLVED = ["verified", "verified_before", "review", "review_reason", "review_rank"]
 
 
@@ -52,6 +54,9 @@ def results(path: Path, about: About) -> DamageMap:
             "admin": layers["admin"].drop(columns=totals.COLUMNS[1:], errors="ignore"),
             "unseen": unseen.reset_index(drop=True),
         }
+        layers["heaps"] = layers["collapses"][["geometry"]]
+        if "roads" in layers:
+            layers["roads"] = _stretches(layers["roads"], blocks)
         if "buildings" in layers:
             known = layers["buildings"].dropna(subset="state").reset_index(drop=True)
             layers["buildings"] = known.assign(p_collapsed=np.nan)
@@ -67,6 +72,12 @@ def _sites(patches: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     sites.insert(0, "site_id", site_ids(sites.geometry))
     sites = sites.assign(certainty=LIKELY, area_m2=sites.area.round())
     return sites.sort_values("site_id", ignore_index=True)
+
+
+def _stretches(roads: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Which part of a block went unseen was not recorded, so it may be any street around it."""
+    doubtful = blocks[blocks.seen_share < WHOLLY_SEEN].buffer(1).to_frame("geometry")
+    return road_stretches(roads[roads.length > 0], blocks.make_valid().union_all(), doubtful)
 
 
 def _drawn(patches: gpd.GeoDataFrame) -> pd.Series:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from geodamage.assess.access import final_access
 from geodamage.assess.accuracy import accuracy
 from geodamage.assess.damage_map import About, DamageMap
 from geodamage.assess.estimate import Estimate
@@ -19,6 +20,7 @@ from geodamage.assess.totals import (
     site_kind,
 )
 from geodamage.classes import COLLAPSED, FALSE, GRADES
+from geodamage.layers.roads import road_names
 from geodamage.outputs import palette
 
 
@@ -28,9 +30,9 @@ class Overview:
 
     about: About
     blocks: gpd.GeoDataFrame
-    sites: gpd.GeoDataFrame  # without the false ones
+    sites: gpd.GeoDataFrame  # by rank, without the false ones
     buildings: gpd.GeoDataFrame  # empty without footprints
-    roads: gpd.GeoDataFrame  # those that the analyst has looked at
+    roads: gpd.GeoDataFrame  # every stretch, with its `street`
     unseen: gpd.GeoDataFrame
     changed_sites: gpd.GeoDataFrame  # the new ones, and those of the last issue that are gone
     totals: dict[str, float]
@@ -45,13 +47,12 @@ class Overview:
 def overview(damage_map: DamageMap) -> Overview:
     """Sum up a map to which the labels have been applied."""
     blocks = damage_map.blocks.assign(final=final_class(damage_map.blocks))
-    nothing = blocks[["block_id", "verified", "geometry"]][:0].assign(state="", cause="")
+    nothing = blocks[["block_id", "verified", "geometry"]][:0].assign(state="", cause="", access="")
     layers = {"buildings": nothing, "roads": nothing, "unseen": nothing} | damage_map.layers
     false = damage_map.collapses.verified == FALSE
-    sites = damage_map.collapses[~false].assign(final=site_kind)
+    sites = damage_map.collapses[~false].assign(final=site_kind).sort_values("rank")
     buildings = layers["buildings"].assign(final=final_state)
-    roads = layers["roads"].assign(final=layers["roads"].verified)
-    roads, unseen = roads[roads.final.isin(list(palette.ROADS))], layers["unseen"]
+    roads, unseen = layers["roads"].assign(final=final_access, street=road_names), layers["unseen"]
 
     totals = block_counts(blocks).sum().to_dict() | site_counts(sites).sum().to_dict()
     totals |= {"mapped_km2": blocks.area.sum() / 1e6, "false_sites": false.sum()}

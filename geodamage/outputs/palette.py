@@ -75,8 +75,9 @@ BUILDINGS = {
 }
 # No road is called open: a street can be cut by what no image shows.
 ROADS = {
-    RUBBLE_ON_ROAD: Swatch("#ff1f1f", "Rubble on the road (verified)"),
-    NO_RUBBLE_SEEN: Swatch("#9be2ff", "No rubble seen on the road (verified)"),
+    RUBBLE_ON_ROAD: Swatch("#ff1f1f", "Rubble on the road"),
+    NO_RUBBLE_SEEN: Swatch("#9be2ff", "No rubble seen on the road"),
+    NOT_ASSESSED: Swatch("#8c8c8c", "Road not assessed"),  # always dashed
 }
 UNSEEN = Swatch(CLASSES[NOT_ASSESSED].colour, "Ground not seen")  # hatched, over the classes
 # Since the last issue. Blocks are filled, and sites ringed.

@@ -43,10 +43,11 @@ def buildings(summary: Overview) -> str:
 
 def roads(summary: Overview) -> str:
     """Count the roads that the analyst has looked at."""
-    if summary.roads.empty:
+    checked = summary.roads.verified.dropna()
+    if checked.empty:
         return ""
-    blocked = (summary.roads.final == RUBBLE_ON_ROAD).sum()
-    return f"An analyst saw rubble on {blocked} of {counted(len(summary.roads), 'road')} checked."
+    blocked = (checked == RUBBLE_ON_ROAD).sum()
+    return f"An analyst saw rubble on {blocked} of {counted(len(checked), 'road')} checked."
 
 
 def unseen(summary: Overview) -> str:

@@ -16,6 +16,7 @@ from geodamage.assess.damage_map import About, DamageMap
 from geodamage.assess.reference import compare
 from geodamage.assess.scenes import within_grounds
 from geodamage.assess.settings import Settings
+from geodamage.assess.stretches import road_stretches
 from geodamage.classes import PIXEL_M
 from geodamage.cover.cluster import Encoding, connect, encode_chunks, fitting_workers
 from geodamage.cover.store import ChunkStore
@@ -24,7 +25,6 @@ from geodamage.cover.worker import Job
 from geodamage.errors import InputError
 from geodamage.imagery.folders import in_short
 from geodamage.labels.learned import knowing
-from geodamage.layers.vectors import apart_from
 from geodamage.models.folder import Model, cover_of, load_damage_model, with_cover
 from geodamage.options import listed
 from geodamage.outputs.folder import locked
@@ -67,9 +67,10 @@ def _grade(
     reference = None
     if town.reference is not None:
         reference = compare(town.reference, found.blocks, about.learned_blocks)
-    return DamageMap(
-        about, **vars(found), admin=town.units, roads=_roads(town), reference=reference
-    )
+    roads = None
+    if town.roads is not None:
+        roads = road_stretches(town.roads, town.layout.area, found.unseen)
+    return DamageMap(about, **vars(found), admin=town.units, roads=roads, reference=reference)
 
 
 def _about(request: Request, town: Survey, model: Model, encoding: Encoding) -> About:
@@ -91,6 +92,7 @@ def _about(request: Request, town: Survey, model: Model, encoding: Encoding) -> 
         event_date=request.event_date,
         predating=in_short(list(dict.fromkeys(s.name for s in town.predating.scenes))) or None,
         credit=request.credit,
+        title=request.title,
         learned_blocks=model.card.learned_blocks,
     )
 
@@ -129,11 +131,3 @@ def graded_scenes(town: Survey, encoding: Encoding) -> gpd.GeoDataFrame:
 def overview_pixel_m(town: Survey) -> float:
     area = min(town.imagery.outline.area, town.layout.blocks.area.sum())
     return max(PIXEL_M, math.sqrt(area / OVERVIEW_PIXELS))
-
-
-def _roads(town: Survey) -> gpd.GeoDataFrame | None:
-    """Return the roads that touch a block. Surfaces become outlines, to fit a line layer."""
-    if town.roads is None:
-        return None
-    roads = town.roads.iloc[np.unique(town.layout.blocks.sindex.query(town.roads.envelope)[0])]
-    return apart_from(roads.set_geometry(roads.geometry.mask(roads.area > 0, roads.boundary)), [])

@@ -79,4 +79,5 @@ def _from_format_1(store: ChunkStore, damage_map: DamageMap) -> Measurements:
         collapses=sites,
         buildings=buildings,
         unseen=damage_map.unseen,
+        heaps=damage_map.heaps,
     )

@@ -22,7 +22,7 @@ from geodamage.labels.subjects import SUBJECTS
 from geodamage.outputs.briefing import WORST, briefing
 from geodamage.outputs.checking import notice
 from geodamage.outputs.close_ups import close_ups
-from geodamage.outputs.exports import FIELD_LAYERS, field_files, summary_csv
+from geodamage.outputs.exports import FIELD_LAYERS, field_files
 from geodamage.outputs.folder import OutputFolder
 from geodamage.outputs.geopackage import (
     ABOUT,
@@ -37,6 +37,7 @@ from geodamage.outputs.notes import mark_as_copies, read_notes, restore_notes
 from geodamage.outputs.overview import overview
 from geodamage.outputs.qgis_styles import layer_styles
 from geodamage.outputs.record import History, drawings_in, write_record
+from geodamage.outputs.summary_csv import summary_csv
 from geodamage.outputs.watched import Watched
 from geodamage.outputs.web_map import LISTED, pictures_in, web_map
 from geodamage.workflows.history import gather_history, without_unused_images
@@ -161,8 +162,9 @@ def _write_geopackage(edition: _Edition, path: Path, earlier: Sequence[Path]) ->
 
 
 def _with_provenance(about: About, earlier: Sequence[Path], log: Log) -> About:
-    """An image keeps the date and the credit that were last given for it."""
+    """A folder keeps its title, and an image the date and credit that were last given for it."""
     for last in map(read_about, reversed(earlier)):
+        about = replace(about, title=about.title or last.title)
         if same_image(log.images, last.image_id, about.image_id):
             fitting = last.dates if len(last.dates) in (1, about.images) else []
             about = replace(about, dates=about.dates or fitting, credit=about.credit or last.credit)

@@ -46,6 +46,7 @@ def report(
     words: Mapping[str, str] | None = None,
     assume_crs: str | None = None,
     allow_ballpark: bool = False,
+    title: str | None = None,
 ) -> DamageMap:
     """Rebuild every output with the analyst's corrections. Nothing is learned.
 
@@ -56,6 +57,7 @@ def report(
         given = read_given(labels, results, site_of(results, assume_crs, allow_ballpark), wording)
         check_dates(dates := listed(acquired), about.images, about.event_date)
         about = replace(about, dates=dates or about.dates, credit=credit or about.credit)
+        about = replace(about, title=title or about.title)
         imagery = run_imagery(output, about)
         return publish(output, replace(results, about=about), export, imagery, given)
 

@@ -24,7 +24,7 @@ from geodamage.imagery.scenes import check_area, open_imagery
 from geodamage.layers.antimeridian import within_bbox
 from geodamage.layers.crs import WGS84
 from geodamage.layers.references import Wording
-from geodamage.layers.roads import centre_lines, read_roads, streets
+from geodamage.layers.roads import centre_lines, read_roads, road_names, streets
 from geodamage.layers.roles import ADMIN, BLOCKS, Site
 from geodamage.layers.vectors import (
     apart_from,
@@ -208,9 +208,7 @@ def _units(
 
 def _named_streets(roads: gpd.GeoDataFrame | None) -> gpd.GeoSeries:
     """Return the streets that have a name, with it as their index."""
-    if roads is None or not (column := find_column(roads, *NAMES[:2])):
+    if roads is None:
         return gpd.GeoSeries()
-    named = streets(roads).dropna(subset=column)
-    names = named[column].astype("str")
-    known = ~names.str.lower().isin(["unknown", "not applicable", ""])
-    return named.geometry[known].set_axis(names[known].array)
+    names = road_names(streets(roads)).dropna()
+    return roads.geometry[names.index].set_axis(names.array)

@@ -1,0 +1,101 @@
+"""Access: which stretches of road have rubble on them, and which sites the others lead to.
+
+No road is called open, as a street can be cut by what no image shows.
+"""
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+
+from geodamage.assess.street_network import GAP_M
+from geodamage.assess.stretches import COLUMNS, parts_on
+from geodamage.classes import CELL_M, FALSE, NO_RUBBLE_SEEN, NOT_ASSESSED, RUBBLE_ON_ROAD
+from geodamage.cover.cover_map import Cover
+from geodamage.cover.store import EncodedChunk
+from geodamage.cover.windows import own_cells
+from geodamage.geometry import Shapes, cell_outlines, connected
+from geodamage.models.card import CoverCalibration
+
+ACCESS = (RUBBLE_ON_ROAD, NO_RUBBLE_SEEN, NOT_ASSESSED)
+BLOCKING_M = 2 * CELL_M  # one cell is the fringe of a heap beside the road, or on a side street
+REACH_M = 30  # about the depth of one plot
+REACH_RULE = (
+    f"A clear road reaches a site if it passes within {REACH_M} m, and leads to the edge of the "
+    "seen ground with no rubble seen on the way. No road is known to be open."
+)
+
+
+def heaps_on(
+    streets: shapely.STRtree, chunk: EncodedChunk, cover: Cover, calibration: CoverCalibration
+) -> Shapes:
+    """Outline the cells with as much rubble as a collapsed building has, where they meet a street.
+
+    A site's own outline is generous, and often takes in the clear street beside it.
+    """
+    thick = (cover.debris >= calibration.collapsed_from) & own_cells(chunk.stride)
+    outlines, _ = cell_outlines(thick.astype(np.uint8), chunk.cover.west, chunk.cover.north)
+    return np.asarray(outlines[np.unique(streets.query(outlines, "intersects")[0])])
+
+
+def with_access(
+    stretches: gpd.GeoDataFrame, sites: gpd.GeoDataFrame, heaps: gpd.GeoDataFrame
+) -> gpd.GeoDataFrame:
+    """Add `rubble_m` and `access`, from the heaps of the sites that are not false.
+
+    A site that the analyst drew is rubble up to its outline, so any of it on a stretch counts.
+    """
+    sites, lines = sites[sites.verified != FALSE], stretches.geometry.to_numpy()
+    on_heaps, line = parts_on(lines, heaps.geometry.to_numpy())
+    on_sites, part = parts_on(on_heaps, sites.geometry[~sites.drawn].to_numpy())
+    found_m = np.bincount(line[part], shapely.length(on_sites), len(lines))
+    on_drawings, line = parts_on(lines, sites.geometry[sites.drawn].to_numpy())
+    drawn_m = np.bincount(line, shapely.length(on_drawings), len(lines))
+
+    enough_m = np.minimum(BLOCKING_M, stretches.length / 2)
+    access = np.select(
+        [(found_m >= enough_m) | (drawn_m > 0), stretches.unseen_m >= enough_m],
+        [RUBBLE_ON_ROAD, NOT_ASSESSED],
+        NO_RUBBLE_SEEN,
+    )
+    rubble_m = np.minimum(found_m + drawn_m, stretches.length).round(1)
+    graded = stretches.assign(access=pd.array(access, "str"), rubble_m=rubble_m)
+    return graded[[*COLUMNS, *graded.columns.drop(COLUMNS)]]
+
+
+def final_access(roads: pd.DataFrame) -> pd.Series:
+    """Return the analyst's answer where there is one, and else the model's."""
+    return roads.verified.where(roads.verified.isin(ACCESS), roads.access)
+
+
+def reach(sites: gpd.GeoDataFrame, roads: gpd.GeoDataFrame) -> pd.DataFrame:
+    """Return how far each site is from a clear road, and whether it is `reached` by one."""
+    network = shapely.STRtree(_clear_network(roads))
+    (site, _), metres = network.query_nearest(
+        sites.geometry.to_numpy(), return_distance=True, all_matches=False
+    )
+    distance = pd.Series(metres.round(), sites.index[site]).reindex(sites.index)
+    reached = (distance <= REACH_M).astype("boolean")
+    return pd.DataFrame({"reached": reached, "clear_road_m": distance})
+
+
+def _clear_network(roads: gpd.GeoDataFrame) -> Shapes:
+    """Return the stretches with no rubble seen that lead, along others, to a way in.
+
+    Where the roads end short of the edge, so that there is none, it is the longest network.
+    """
+    access, way_in = final_access(roads), roads.way_in.fillna(False).astype(bool)
+    rubble = access == RUBBLE_ON_ROAD
+    # Rubble that the analyst drew as a line lies along or across a stretch, and shuts it.
+    _, shut = roads.sindex.query(roads.geometry[rubble & roads.drawn], "dwithin", distance=1)
+    rubble |= roads.index.isin(roads.index[shut])
+    clear = roads.geometry[(access == NO_RUBBLE_SEEN) & ~rubble].to_numpy()
+    if not len(clear):
+        return np.asarray(clear)
+    tree = shapely.STRtree(clear)
+    first, second = tree.query(shapely.boundary(clear), "dwithin", GAP_M)
+    network = connected(first, second, len(clear))
+    if not way_in.any():
+        return np.asarray(clear[network == np.bincount(network, shapely.length(clear)).argmax()])
+    _, entered = tree.query(roads.geometry[way_in & ~rubble].to_numpy(), "dwithin", GAP_M)
+    return np.asarray(clear[np.isin(network, network[entered])])

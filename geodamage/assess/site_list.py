@@ -1,0 +1,57 @@
+"""The sites as a team is given them: in order, each with its street, district and way there."""
+
+import geopandas as gpd
+import pandas as pd
+
+from geodamage.assess.access import reach
+from geodamage.assess.totals import SITE_KINDS, site_kind
+from geodamage.classes import FALSE
+from geodamage.layers.roads import road_names
+
+RANK_RULE = (
+    "Confirmed sites come first, then likely, then possible ones, and within each the largest "
+    "first."
+)
+FARTHEST_STREET_M = 200  # beyond, its name would send a team to the wrong place
+FIRST = ["site_id", "rank", "certainty", "verified", "area_m2", "street", "unit"]
+
+
+def listed_sites(
+    sites: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame, roads: gpd.GeoDataFrame | None
+) -> gpd.GeoDataFrame:
+    """Add `rank`, `street`, `unit`, `reached` and `clear_road_m`. No team goes to a false site."""
+    true = sites[sites.verified != FALSE]
+    sites = sites.assign(
+        rank=_ranks(true),
+        street=pd.Series(dtype="str"),
+        unit=_units(sites, blocks),
+        reached=pd.Series(dtype="boolean"),
+        clear_road_m=pd.Series(dtype=float),
+    )
+    if roads is not None and not roads.drawn.all():  # a few drawn roads are no network
+        sites = sites.assign(street=_nearest_streets(sites, roads), **reach(true, roads))
+    return sites[[*FIRST, *sites.columns.drop(FIRST)]]
+
+
+def _ranks(sites: gpd.GeoDataFrame) -> pd.Series:
+    """Number the sites from 1 by RANK_RULE. The id settles a tie, so that every run agrees."""
+    keyed = sites.assign(kind=site_kind(sites).map(SITE_KINDS.index))
+    in_order = keyed.sort_values(["kind", "area_m2", "site_id"], ascending=[True, False, True])
+    return pd.Series(range(1, len(sites) + 1), in_order.index, "Int64")
+
+
+def _nearest_streets(sites: gpd.GeoDataFrame, roads: gpd.GeoDataFrame) -> pd.Series:
+    """Name the street nearest to each site's own position. Its outline may touch several."""
+    names = road_names(roads).dropna()
+    site, street = roads.geometry[names.index].sindex.nearest(
+        sites.representative_point(), return_all=False, max_distance=FARTHEST_STREET_M
+    )
+    return names.iloc[street].set_axis(sites.index[site])
+
+
+def _units(sites: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> pd.Series:
+    """Name the unit that each site is counted in: its block's, or else the nearest block's."""
+    stray = sites.geometry[sites.block_id.isna()]
+    site, nearest = blocks.sindex.nearest(stray, return_all=False)
+    block_ids = sites.block_id.fillna(blocks.block_id.iloc[nearest].set_axis(stray.index[site]))
+    return block_ids.map(blocks.set_index("block_id").unit).astype("str")

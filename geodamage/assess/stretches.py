@@ -1,0 +1,105 @@
+"""Stretches: the user's roads, cut at every junction, and how much of each was seen."""
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+from numpy.typing import NDArray
+
+from geodamage.assess.street_network import GAP_M, gap_closers, noded
+from geodamage.geometry import Shapes, connected, diced, strokes
+from geodamage.layers.roads import centre_lines, streets
+from geodamage.layers.vectors import apart_from
+
+COLUMNS = ["access", "length_m", "rubble_m", "unseen_m", "way_in"]
+ON_LINE_M = 1e-5  # by which noding can move a line
+SHORTEST_M = 0.01  # less is left over from closing a gap
+DICE_M = 200
+
+
+def road_stretches(
+    roads: gpd.GeoDataFrame, area: shapely.Geometry, unseen_ground: gpd.GeoDataFrame
+) -> gpd.GeoDataFrame:
+    """Return the stretches on the mapped area, with their roads' attributes.
+
+    A `way_in` leads to the edge of the seen ground. Footpaths, railways and tunnels stay whole,
+    and count as unseen: no vehicle is to be sent along one.
+    """
+    roads = apart_from(roads, COLUMNS)
+    minor = roads.drop(streets(roads).index)
+    minor = minor.set_geometry(minor.geometry.mask(minor.area > 0, minor.boundary))
+    shapely.prepare(area)
+    cut, minor = (
+        layer[shapely.intersects(area, layer.geometry.to_numpy())]
+        for layer in (_cut_at_junctions(roads), minor)
+    )
+    lines, unseen = cut.geometry.to_numpy(), unseen_ground.geometry.to_numpy()
+    cut = cut.assign(unseen_m=_unseen_m(lines, area, unseen), way_in=_ways_in(lines, area, unseen))
+    found = pd.concat([cut, minor.assign(unseen_m=minor.length, way_in=False)], ignore_index=True)
+    return found.assign(length_m=found.length.round(1), unseen_m=found.unseen_m.round(1))
+
+
+def parts_on(lines: Shapes, polygons: Shapes) -> tuple[Shapes, NDArray[np.int64]]:
+    """Return the parts of lines that lie on some polygons, and the line that each is of."""
+    pieces, _ = diced(polygons, DICE_M)
+    piece, line = shapely.STRtree(lines).query(pieces, "intersects")
+    return shapely.intersection(lines[line], pieces[piece]), line
+
+
+def _cut_at_junctions(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Return a row for each run of street between junctions, or changes in its attributes.
+
+    A street that is in the file once for each direction gives one row.
+    """
+    roads, lines = streets(roads), centre_lines(roads)
+    if not len(lines):
+        return roads[:0]
+    closers = gap_closers(noded(lines), lines[:0])
+    pieces = shapely.get_parts(shapely.union_all(np.concatenate([lines, closers])))
+    pieces = pieces[shapely.length(pieces) > SHORTEST_M]
+    middles = shapely.line_interpolate_point(pieces, 0.5, normalized=True)
+    on_street = np.unique(shapely.STRtree(lines).query(middles, "dwithin", ON_LINE_M)[0])
+    piece, road = roads.sindex.query(middles[on_street], "dwithin", distance=ON_LINE_M)
+    owners = pd.Series(road).groupby(on_street[piece]).min()
+
+    attributes = roads.drop(columns="geometry").assign(_=0)  # there may be none
+    kinds = pd.util.hash_pandas_object(attributes, index=False).to_numpy()[owners]
+    run = _runs(pieces, pd.Series(kinds, owners.index))
+    order = run.argsort(kind="stable")
+    wholes = shapely.multilinestrings(pieces[owners.index][order], indices=run[order])
+    cut = roads.iloc[owners.groupby(run).first()].reset_index(drop=True)
+    return cut.set_geometry(shapely.normalize(shapely.line_merge(wholes)), crs=roads.crs)
+
+
+def _runs(pieces: Shapes, kinds: pd.Series) -> NDArray[np.int64]:
+    """Number the runs of the pieces that have a kind. Alike ones join where no third meets them."""
+    ends = pd.concat(
+        pd.DataFrame(shapely.get_coordinates(shapely.get_point(pieces, end)).round(2))
+        for end in (0, -1)
+    )
+    ends = ends.assign(node=ends.groupby([0, 1]).ngroup(), piece=ends.index)
+    joints = ends[ends.groupby("node").piece.transform("size") == 2].groupby("node").piece
+    first, second = (kinds.index.get_indexer(side) for side in (joints.first(), joints.last()))
+    alike = (first >= 0) & (second >= 0) & (kinds.to_numpy()[first] == kinds.to_numpy()[second])
+    return connected(first[alike], second[alike], len(kinds))
+
+
+def _unseen_m(lines: Shapes, area: shapely.Geometry, unseen: Shapes) -> NDArray[np.float64]:
+    """Return the length of each line that is off the area, or on its unseen ground."""
+    hidden, line = parts_on(lines, unseen)
+    unseen_m = np.bincount(line, shapely.length(hidden), len(lines)).astype(float)
+    leaving = ~shapely.contains(area, lines)
+    with_rim = area.buffer(1, quad_segs=1)  # a street is often the area's own border
+    unseen_m[leaving] += shapely.length(shapely.difference(lines[leaving], with_rim))
+    return np.asarray(np.minimum(unseen_m, shapely.length(lines)))
+
+
+def _ways_in(lines: Shapes, area: shapely.Geometry, unseen: Shapes) -> NDArray[np.bool_]:
+    """Find the lines that meet the area's border, or the unseen ground that begins there."""
+    borders, _ = strokes(np.array([area]))
+    shapes = np.concatenate([borders, unseen])
+    first, second = shapely.STRtree(shapes).query(shapes, "intersects")
+    group = connected(first, second, len(shapes))
+    beyond = shapes[np.isin(group, group[: len(borders)])]
+    _, meeting = shapely.STRtree(lines).query(beyond, "dwithin", GAP_M)
+    return np.isin(np.arange(len(lines)), meeting)
