@@ -24,3 +24,7 @@ class OutputError(GeodamageError):
 
 class ClusterError(GeodamageError):
     """The Dask cluster cannot be reached or cannot do the work."""
+
+
+class GpuError(GeodamageError):
+    """A GPU cannot be used. The work goes on with the processor."""

@@ -28,6 +28,7 @@ Date: TypeAlias = Annotated[str | None, "a date, or words for one"]
 Dates: TypeAlias = Annotated[str | Sequence[str] | None, "one, or one for each image"]
 Count: TypeAlias = Annotated[int | None, "at least 1"]
 Rules: TypeAlias = Literal["default", "paper"]
+Device: TypeAlias = Literal["cpu", "cuda"]
 Export: TypeAlias = Literal["geojson", "kml"]
 Exports: TypeAlias = Sequence[Export]
 
@@ -94,7 +95,7 @@ class Options:
     rules: Rules = option(
         "default", "paper: footprints in the whole window, and an unweighted vote."
     )
-    workers: Count = option(None, "[default: one a core, or one a GPU]")
+    workers: Count = option(None, "[default: one a core]")
     scheduler: str | None = option(
         None, "Use this Dask cluster instead of starting one.", "ADDRESS"
     )
@@ -110,6 +111,7 @@ class Options:
         False, "Use an input whose datum PROJ cannot shift. It may lie hundreds of metres off."
     )
     title: str | None = option(None, "The event and place, to head every output.", "TEXT")
+    device: Device = option("cpu", "The processor, or NVIDIA GPUs, which need the train extra.")
 
 
 OPTIONS = {declared.name: declared for declared in fields(Options)}

@@ -185,9 +185,11 @@ def dask_cluster(folder, worker_prefix=()):
     ]
     quiet = {"cwd": folder, "stderr": subprocess.DEVNULL, "env": os.environ | THRIFTY_DASK}
     with ExitStack() as stack:
-        stack.enter_context(started(*dask, "scheduler", "--port", "0", *common, **quiet))
+        scheduler = stack.enter_context(
+            started(*dask, "scheduler", "--port", "0", *common, **quiet)
+        )
         worker = stack.enter_context(
             started(*worker_prefix, *dask, "worker", "--nthreads=2", "--no-nanny", *common, **quiet)
         )
         wait_for(lambda: record.exists() and record.read_text().rstrip().endswith("}"))
-        yield json.loads(record.read_text())["address"], worker
+        yield json.loads(record.read_text())["address"], {"scheduler": scheduler, "worker": worker}

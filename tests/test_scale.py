@@ -9,6 +9,7 @@ import subprocess
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import distributed
 import geopandas as gpd
 import numpy as np
 import pandas as pd
@@ -36,10 +37,14 @@ from helpers import (
     write_image,
 )
 
+from geodamage.cover.connection import connect
+from geodamage.errors import ClusterError
 from geodamage.models.folder import BUNDLED
 from geodamage.outputs.folder import locked
+from geodamage.workflows import Request, map_damage
 
-QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "start_new_session": True}
+STOPPED = "Stopped. Run the same command to go on."
 
 
 @pytest.fixture(scope="module")
@@ -62,15 +67,38 @@ def outputs(folder):
     return {path.name: path.read_bytes() for path in folder.glob("*.*")}
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def workers_of(process):
+    children = psutil.Process(process.pid).children()
+    return [child for child in children if "spawn_main" in " ".join(child.cmdline())]
+
+
+def ctrl_c(process):
+    """Interrupt as a terminal does: every process of the command."""
+    os.killpg(process.pid, signal.SIGINT)
+    said = process.communicate()[1].decode().splitlines()
+    assert [line for line in said if not line.startswith("Grading")] == [STOPPED]
+    assert process.returncode == 130
+
+
+def kill(process):
+    process.kill()
+    assert b"Traceback" not in process.communicate()[1] and process.returncode
+
+
+def test_ctrl_c_while_the_workers_start(tmp_path):
+    with started(*COMMAND, "map", ORTHO, "-o", tmp_path, **QUIET) as process:
+        wait_for(lambda: workers_of(process))
+        ctrl_c(process)
+
+
+@pytest.mark.parametrize("stop", [kill, ctrl_c])
 def test_a_killed_run_leaves_outputs_whole_and_resumes(strip, map_town, folder, stop):
     image, whole = strip
     before, chunks = outputs(folder), stored(folder)
     with started(*COMMAND, "map", image, "--workers", 1, "-o", folder, **QUIET) as process:
         wait_for(lambda: stored(folder) - chunks)
         children = psutil.Process(process.pid).children(recursive=True)
-        process.send_signal(stop)
-        assert b"Traceback" not in process.communicate()[1] and process.returncode
+        stop(process)
     wait_for(
         lambda: not any(child.is_running() and child.status() != "zombie" for child in children)
     )
@@ -86,14 +114,43 @@ def test_a_killed_worker_costs_time_only(strip, tmp_path):
     image, whole = strip
     with started(*COMMAND, "map", image, "--workers", 1, "-o", tmp_path, **QUIET) as process:
         wait_for(lambda: stored(tmp_path))
-        (worker,) = [
-            c
-            for c in psutil.Process(process.pid).children()
-            if "spawn_main" in " ".join(c.cmdline())
-        ]
+        (worker,) = workers_of(process)
         worker.kill()
         assert b"Traceback" not in process.communicate()[1] and process.returncode == 0
     pd.testing.assert_frame_equal(layer(tmp_path), whole)
+
+
+@pytest.mark.parametrize(("part", "said"), [("worker", "no worker"), ("scheduler", "is gone")])
+def test_a_cluster_that_is_lost_halfway_is_reported(strip, tmp_path, monkeypatch, part, said):
+    monkeypatch.setattr("geodamage.cover.connection.WORKER_WAIT_S", 1)
+    monkeypatch.setattr("geodamage.cover.connection.CONNECT_WAIT_S", 3)
+    with dask_cluster(tmp_path) as (address, processes):
+
+        def lose(done, total):
+            if done == 1:
+                processes[part].kill()
+
+        with pytest.raises(ClusterError, match=said):
+            map_damage(Request([strip[0]], output=tmp_path / "out", scheduler=address), lose)
+    assert stored(tmp_path / "out")
+
+
+def test_another_dask_and_tls_without_certificates_are_named(scheduler, tmp_path, monkeypatch):
+    def refused(address):
+        return refusal("map", ORTHO, "--scheduler", address, "-o", tmp_path)
+
+    assert "TLS needs certificates" in refused(scheduler.replace("tcp:", "tls:"))
+    monkeypatch.setattr("geodamage.cover.connection.version", lambda package: "2020.1.0")
+    assert f"runs Dask {distributed.__version__}, and this machine 2020.1.0" in refused(scheduler)
+
+
+def test_a_local_cluster_leaves_the_environment_as_it_was(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "7")
+    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
+    before = dict(os.environ)
+    with connect(1, None):
+        pass
+    assert os.environ == before
 
 
 def test_a_full_disk_leaves_outputs_whole(folder, clean):

@@ -17,6 +17,12 @@ from geodamage.urls import without_urls
 
 # QGIS's shell points these at its own data, which does not fit the libraries installed here.
 FOREIGN_SETTINGS = ("PROJ_LIB", "PROJ_DATA", "GDAL_DATA", "GDAL_DRIVER_PATH")
+TRAINING_MODULES = ("matplotlib", "onnx", "onnxscript", "sklearn", "torch")
+HOW_TO_TRAIN = (
+    'Install geodamage again with its train extra; in a clone that is: pip install ".[train]". '
+    "On Linux without a GPU, save 3 GB by first running: "
+    "pip install torch --index-url https://download.pytorch.org/whl/cpu"
+)
 
 
 class Notes(logging.Handler):
@@ -32,6 +38,14 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except GeodamageError as error:
             raise click.ClickException(" ".join(str(error).split())) from error
+        except ModuleNotFoundError as error:
+            if (error.name or "").partition(".")[0] not in TRAINING_MODULES:
+                raise
+            raise click.ClickException(f"This needs {error.name}. {HOW_TO_TRAIN}") from error
+        except KeyboardInterrupt:
+            logging.disable()  # Dask has much to say of a cluster that is closed halfway
+            click.echo("Stopped. Run the same command to go on.", err=True)
+            ctx.exit(130)
         except click.UsageError as error:  # these quote the argument that was not understood
             if (message := without_urls(error.format_message())) == error.format_message():
                 raise

@@ -31,7 +31,7 @@ from geodamage.cli import options
 @options.bands
 @options.assume_crs
 @options.wording
-@options.declared("workers", "scheduler")
+@options.declared("workers", "scheduler", "device")
 def command(labels: str, balance: bool, seed: int, **arguments: Any) -> None:
     """Cut 224 x 224 samples that inherit their block's class, split by ground.
 

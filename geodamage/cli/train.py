@@ -1,10 +1,16 @@
 """geodamage train"""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
+
+from geodamage.cli import options
+from geodamage.errors import GpuError
+from geodamage.notes import note
+from geodamage.options import Device
 
 
 @click.command("train", short_help="Train or fine-tune a model on class folders.")
@@ -37,6 +43,7 @@ import click
     metavar="FILE",
     help="A pipeline file with a [train] table, such as a paper's settings.",
 )
+@options.declared("device", default=None, help="[default: a GPU if there is one]")
 def command(
     datasets: tuple[str, ...], output: str, init: str | None, recipe: str | None, **given: Any
 ) -> None:
@@ -46,6 +53,7 @@ def command(
 
     If it is killed, the same command goes on from the last finished epoch.
     """
+    _choose(given["device"])
     from geodamage.outputs import terminal
     from geodamage.workflows.pipelines import job_of, read_pipeline
     from geodamage.workflows.training import Training, train
@@ -64,3 +72,16 @@ def command(
     job = job.model_copy(update={name: value for name, value in changes.items() if value})
     with terminal.progress_bar("Training") as progress:
         terminal.show_training(train(job, progress), Path(output))
+
+
+def _choose(device: Device | None) -> None:
+    """Training takes any GPU that works: hide them from it, or say why there is none."""
+    if device == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+    elif device == "cuda":
+        from geodamage.models.gpu import working_gpu
+
+        try:
+            working_gpu()
+        except GpuError as error:
+            note("--device cuda", f"{error}. The processor does the work.")

@@ -72,7 +72,8 @@ class ChunkStore:
     def opened(self, key: str) -> Iterator[Any]:
         """Yield a chunk's arrays by name, whatever its format."""
         try:
-            with np.load(self.folder / f"{key}.npz") as arrays:
+            # NumPy would leave a damaged file open, and Windows could then not replace it.
+            with (self.folder / f"{key}.npz").open("rb") as file, np.load(file) as arrays:
                 yield arrays
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise OutputError(

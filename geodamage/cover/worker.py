@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -15,11 +16,14 @@ from geodamage.classes import PIXEL_M
 from geodamage.cover.looking import Views, chunk_key, look
 from geodamage.cover.store import FORMAT, EncodedChunk
 from geodamage.cover.windows import Chunk
+from geodamage.errors import GpuError
 from geodamage.imagery.pictures import Picture, picture
 from geodamage.imagery.reader import Imagery
-from geodamage.models.encoder import Encoded, Encoder, cuda_devices, load_encoder
+from geodamage.models.encoder import Encoded, Encoder, onnx_encoder
 from geodamage.models.folder import Model, cover_of
+from geodamage.models.gpu import gpu_encoder
 from geodamage.models.head import Floats
+from geodamage.options import Device
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Job:
     models: tuple[Model, ...]  # a second one lends its cover map to a first that has none
     picture_m: float
     before: Imagery | None = None
+    device: Device = "cpu"
 
 
 class Outcome(NamedTuple):
@@ -43,6 +48,7 @@ class Outcome(NamedTuple):
     unreadable_m2: float
     grounds: dict[int, shapely.Geometry]  # that each delivery shows, by its number
     pictures: list[Picture]
+    gpu_fault: str | None  # why the processor did the work of a GPU
 
 
 class JobPlugin(WorkerPlugin):
@@ -52,20 +58,23 @@ class JobPlugin(WorkerPlugin):
         self.job, self.threads = job, threads
 
     def setup(self, worker: Any) -> None:
-        gpus = cuda_devices()
-        self.gpu = (worker.name if isinstance(worker.name, int) else 0) % gpus if gpus else None
+        self.gpu = worker.name if isinstance(worker.name, int) else 0
+        self.gpu_fault: str | None = None
         self.lock = Lock()
-        self.loaded: Encoder | None = None
+        self.loaded: dict[int | None, Encoder] = {}
 
-    def encoder(self) -> Encoder:
+    def encoder(self, gpu: int | None) -> Encoder:
         with self.lock:
-            self.loaded = self.loaded or job_encoder(self.job.models, self.threads, self.gpu)
-        return self.loaded
+            if gpu not in self.loaded:
+                self.loaded[gpu] = job_encoder(self.job.models, self.threads, gpu)
+        return self.loaded[gpu]
 
 
 def job_encoder(models: Sequence[Model], threads: int, gpu: int | None = None) -> Encoder:
     """Return an encoder that takes vectors from the first model and the cover map from the last."""
-    encoders = [load_encoder(model, threads, gpu) for model in models]
+    encoders = [
+        onnx_encoder(model, threads) if gpu is None else gpu_encoder(model, gpu) for model in models
+    ]
 
     def encode(windows: Sequence[NDArray[np.uint8]], masks: Sequence[Floats]) -> list[Encoded]:
         answers = [encoder(windows, masks) for encoder in encoders]
@@ -78,9 +87,20 @@ def work_on(plugin_name: str, chunk: Chunk, stored: Mapping[str, bytes]) -> Outc
     """Find the clearest view of a chunk, and of the earlier image, given what is stored for it."""
     plugin = get_worker().plugins[plugin_name]
     assert isinstance(plugin, JobPlugin)
+    if plugin.job.device == "cuda" and not plugin.gpu_fault:
+        try:
+            return _outcome(plugin, plugin.gpu, chunk, stored)
+        except GpuError as error:
+            plugin.gpu_fault = str(error)
+    return _outcome(plugin, None, chunk, stored)
+
+
+def _outcome(
+    plugin: JobPlugin, gpu: int | None, chunk: Chunk, stored: Mapping[str, bytes]
+) -> Outcome | None:
     job = plugin.job
-    facts = [__version__, FORMAT, plugin.gpu is None, *(model.digest for model in job.models)]
-    views = Views(chunk, plugin.encoder, repr(facts), stored)
+    facts = [__version__, FORMAT, gpu is None, *(model.digest for model in job.models)]
+    views = Views(chunk, partial(plugin.encoder, gpu), repr(facts), stored)
     calibration = cover_of(job.models[-1])
     after = look(job.imagery, views, calibration)
     if after is None:
@@ -104,4 +124,5 @@ def work_on(plugin_name: str, chunk: Chunk, stored: Mapping[str, bytes]) -> Outc
         unreadable_m2=float(after.pixels.unreadable.sum()) * PIXEL_M**2,
         grounds=after.grounds,
         pictures=[item for item in pictures if item],
+        gpu_fault=plugin.gpu_fault,
     )

@@ -1,7 +1,5 @@
-"""Running an encoder: ONNX Runtime on a processor, torch on a GPU."""
+"""What an encoder is, and running one on a processor with ONNX Runtime."""
 
-import ctypes
-import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -44,22 +42,3 @@ def onnx_encoder(model: Model, threads: int) -> Encoder:
         return encoded
 
     return encode
-
-
-def cuda_devices() -> int:
-    """Count the GPUs that torch can use, without importing it on machines that have none."""
-    try:
-        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-    except OSError:
-        return 0
-    import torch
-
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
-
-
-def load_encoder(model: Model, threads: int, gpu: int | None) -> Encoder:
-    if gpu is None:
-        return onnx_encoder(model, threads)
-    from geodamage.models.networks.loading import torch_encoder
-
-    return torch_encoder(model, f"cuda:{gpu}")

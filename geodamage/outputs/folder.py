@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from geodamage.assess.damage_map import About
 from geodamage.cover.store import ChunkStore
 from geodamage.errors import OutputError
+from geodamage.files import scratch_folder
 from geodamage.layers.vector_files import check_path
 
 
@@ -60,19 +61,9 @@ class OutputFolder:
         """Each run keeps its model and pictures apart, so a killed one spoils no other."""
         return self.work / f"run-{int(about.run, 16):x}" / name
 
-    @contextmanager
-    def staging(self) -> Iterator[Path]:
-        """Yield an empty folder on the same disk, in which to make files whole before moving them.
-
-        On Windows, files made in a TemporaryDirectory would stay private to their owner.
-        """
-        staged = self.work / "staged"
-        shutil.rmtree(staged, ignore_errors=True)  # left by a command that was killed
-        staged.mkdir()
-        try:
-            yield staged
-        finally:
-            shutil.rmtree(staged, ignore_errors=True)
+    def staging(self) -> AbstractContextManager[Path]:
+        """Lend an empty folder on the same disk as the outputs."""
+        return scratch_folder(self.work / "staged")
 
     def tidy(self, about: About) -> None:
         """Delete the work that the published map does not rest on."""

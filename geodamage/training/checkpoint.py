@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save_file
 from torch import nn
 from torch.optim import Optimizer
 
@@ -37,7 +37,7 @@ def save(path: Path, state: nn.Module, optimisers: Sequence[Optimizer], history:
 
 
 def resume(path: Path, state: nn.Module, optimisers: Sequence[Optimizer]) -> History:
-    tensors = load_file(path)
+    tensors = load(path.read_bytes())  # Windows will not replace a file that is mapped
     state.load_state_dict({k: v for k, v in tensors.items() if not k.startswith("optimiser.")})
     for key, value in tensors.items():
         if key.startswith("optimiser."):

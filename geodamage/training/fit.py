@@ -15,8 +15,10 @@ from torch.optim.swa_utils import AveragedModel
 from torch.utils.data import DataLoader
 
 from geodamage.classes import COVER, RUBBLE
-from geodamage.errors import InputError
+from geodamage.errors import GpuError, InputError
+from geodamage.models.gpu import working_gpu
 from geodamage.models.networks.base import Network
+from geodamage.notes import note
 from geodamage.training.checkpoint import History, resume, save
 from geodamage.training.data.batch import Batch, Batches
 from geodamage.training.data.sample import Sampler
@@ -29,7 +31,12 @@ DRAWING_PROCESSES = 8  # beside a GPU, which would else wait for its batches
 
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """Return a GPU that works, or else the processor."""
+    try:
+        return torch.device(working_gpu() if torch.cuda.is_available() else "cpu")
+    except GpuError as error:
+        note("GPU", f"{error}. The processor does the work.")
+        return torch.device("cpu")
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 import geopandas as gpd
 import pandas as pd
@@ -16,6 +16,7 @@ from geodamage.assess.scenes import as_graded
 from geodamage.classes import GRADES, TILE_CLASSES, WINDOW_M
 from geodamage.cover.store import ChunkStore
 from geodamage.errors import InputError, OutputError
+from geodamage.files import scratch_folder
 from geodamage.imagery.reader import Imagery
 from geodamage.layers.references import Wording
 from geodamage.layers.vector_files import check_path
@@ -59,21 +60,20 @@ def build_dataset(
     given, buildings = read_dataset_labels(labels, town, wording)
     windows = choose_windows(buildings, request.settings.stride)
 
-    with writing(folder):
-        folder.resolve().parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder.resolve().parent, prefix=".partial-") as scratch:
-            store, new = ChunkStore(Path(scratch, "chunks")), Path(scratch, "dataset")
-            samples, imagery = no_samples(town.site.crs), town.imagery
-            if given is not None:
-                samples, imagery = _block_samples(given, town, request, store, seed, progress)
-            samples, windows = split_together(samples, windows, seed)
-            samples = write_samples(filed(samples, balance), imagery, new, progress)
-            windows = write_windows(windows, buildings, imagery, new, progress)
-            _check_enough(samples, windows, source_name(labels))
-            _describe(samples, windows, new, request.names | {"labels": source_name(labels)})
-            if folder.exists():
-                folder.rmdir()
-            new.rename(folder)
+    beside = folder.resolve().with_name(f".partial-{uuid4().hex[:8]}")
+    with writing(folder), scratch_folder(beside) as scratch:
+        store, new = ChunkStore(Path(scratch, "chunks")), Path(scratch, "dataset")
+        samples, imagery = no_samples(town.site.crs), town.imagery
+        if given is not None:
+            samples, imagery = _block_samples(given, town, request, store, seed, progress)
+        samples, windows = split_together(samples, windows, seed)
+        samples = write_samples(filed(samples, balance), imagery, new, progress)
+        windows = write_windows(windows, buildings, imagery, new, progress)
+        _check_enough(samples, windows, source_name(labels))
+        _describe(samples, windows, new, request.names | {"labels": source_name(labels)})
+        if folder.exists():
+            folder.rmdir()
+        new.rename(folder)
     return samples
 
 

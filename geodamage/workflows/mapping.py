@@ -18,7 +18,8 @@ from geodamage.assess.scenes import within_grounds
 from geodamage.assess.settings import Settings
 from geodamage.assess.stretches import road_stretches
 from geodamage.classes import PIXEL_M
-from geodamage.cover.cluster import Encoding, connect, encode_chunks, fitting_workers
+from geodamage.cover.cluster import Encoding, encode_chunks
+from geodamage.cover.connection import connect, fitting_workers
 from geodamage.cover.store import ChunkStore
 from geodamage.cover.windows import chunk_corners, chunks
 from geodamage.cover.worker import Job
@@ -103,11 +104,10 @@ def encode_survey(
     """Make the costly pass on Dask, or as much of it as the store does not hold already."""
     stride = request.settings.stride
     corners, work = chunk_corners(town.layout, stride), chunks(town.layout, stride)
-    job = Job(town.imagery, with_cover(model), overview_pixel_m(town), town.before)
+    job = Job(town.imagery, with_cover(model), overview_pixel_m(town), town.before, request.device)
     progress(0, len(corners))
-    with connect(
-        request.workers or max(1, min(fitting_workers(), len(corners))), request.scheduler
-    ) as cluster:
+    workers = request.workers or max(1, min(fitting_workers(request.device), len(corners)))
+    with connect(workers, request.scheduler) as cluster:
         encoding = encode_chunks(
             cluster, job, work, store, lambda done: progress(done, len(corners))
         )

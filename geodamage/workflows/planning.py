@@ -8,7 +8,7 @@ from pyproj import CRS
 
 from geodamage.assess.scenes import dated
 from geodamage.classes import PIXEL_M, WINDOW_CELLS, WINDOW_PX
-from geodamage.cover.cluster import fitting_workers
+from geodamage.cover.connection import fitting_workers
 from geodamage.cover.worker import job_encoder
 from geodamage.imagery.folders import in_short
 from geodamage.models.folder import Model, load_damage_model, with_cover

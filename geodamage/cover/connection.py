@@ -1,0 +1,171 @@
+"""Starting Dask on this machine or joining a scheduler, and noticing when it cannot do the work."""
+
+import ctypes
+import logging
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from multiprocessing import resource_tracker
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster
+from distributed.system import MEMORY_LIMIT
+from distributed.versions import VersionMismatchWarning
+
+from geodamage import __version__
+from geodamage.errors import ClusterError
+from geodamage.notes import note
+from geodamage.options import Device
+
+# What a worker needs, with as much again left for everything else. For a GPU it loads torch too.
+WORKER_BYTES = {"cpu": 700_000_000, "cuda": 3_000_000_000}
+CONNECT_WAIT_S, WORKER_WAIT_S = 10, 60
+LOCAL_SETTINGS = {
+    # Sampling stacks for a dashboard that nobody opens costs a few per cent.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    # Dask trims freed memory eagerly, and each window would then fault its pages in afresh.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**27,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
+}
+SCHEDULER_GONE = "The Dask scheduler is gone. Start it, and run the same command to go on."
+
+
+@dataclass(frozen=True)
+class Cluster:
+    client: Client
+    threads: int  # that each worker's encoder may use
+
+
+def fitting_workers(device: Device = "cpu") -> int:
+    """Return one worker a core, as far as memory allows. One alone would leave a GPU half idle."""
+    return max(1, min(CPU_COUNT, MEMORY_LIMIT // WORKER_BYTES[device] - 1))
+
+
+@contextmanager
+def connect(workers: int, scheduler: str | None) -> Iterator[Cluster]:
+    """Join a scheduler, or start workers that listen to this machine only."""
+    if scheduler:
+        with _join(scheduler) as client:
+            yield Cluster(client, threads=1)
+    else:
+        with _start(workers) as client:
+            yield Cluster(client, threads=max(1, CPU_COUNT // workers))
+
+
+def await_threads(client: Client) -> int:
+    """Count the workers' threads, once there are any. Left alone, Dask would wait for ever."""
+    try:
+        while not (threads := client.nthreads()):
+            note("Dask", f"the cluster has no worker. Waiting {WORKER_WAIT_S} s for one.")
+            client.wait_for_workers(1, timeout=WORKER_WAIT_S)
+    except TimeoutError as error:
+        raise ClusterError(
+            "The Dask cluster has no worker. Start one with `dask worker`, and run the same "
+            "command to go on."
+        ) from error
+    except OSError as error:
+        raise ClusterError(SCHEDULER_GONE) from error
+    return int(sum(threads.values()))
+
+
+@contextmanager
+def _start(workers: int) -> Iterator[Client]:
+    with _environment_restored(), dask.config.set(LOCAL_SETTINGS), ExitStack() as stack:
+        with _children_ignoring_ctrl_c():
+            cluster = LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                memory_limit=0,
+                silence_logs=logging.CRITICAL,
+            )
+            stack.enter_context(cluster)
+        yield stack.enter_context(Client(cluster, set_as_default=False))
+
+
+@contextmanager
+def _environment_restored() -> Iterator[None]:
+    """Dask hands workers their settings, such as one thread each, through our own environment."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
+def _children_ignoring_ctrl_c() -> Iterator[None]:
+    """A terminal interrupts every process, and each worker would print a traceback."""
+    with ExitStack() as undo:
+        if sys.platform == "win32":
+            set_handler = ctypes.windll.kernel32.SetConsoleCtrlHandler
+            set_handler(None, True)
+            undo.callback(set_handler, None, False)
+        else:
+            resource_tracker.ensure_running()  # starting it later would lift the mask
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        yield
+
+
+@contextmanager
+def _join(scheduler: str) -> Iterator[Client]:
+    with _client_of(scheduler) as client:
+        _check_dask(client)
+        await_threads(client)
+        _check_dask(client)  # of a worker that has only now come
+        for worker, found in client.run(version, "geodamage", on_error="return").items():
+            if found != __version__:
+                raise ClusterError(
+                    f"Worker {worker} lacks geodamage {__version__}. Install it there."
+                )
+        yield client
+
+
+def _client_of(scheduler: str) -> Client:
+    try:
+        # Dask's warning is a table of every library, and most of them may differ.
+        with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
+            return Client(scheduler, timeout=CONNECT_WAIT_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ClusterError(
+            f"--scheduler {scheduler}: no Dask scheduler answers there. Start `dask scheduler`, "
+            "and give the address that it prints."
+        ) from error
+    except TypeError as error:
+        if "ssl_context" in str(error):
+            raise ClusterError(
+                f"--scheduler {scheduler}: TLS needs certificates. Name them under "
+                "distributed.comm.tls in Dask's configuration."
+            ) from error
+        raise _other_dask("The scheduler runs another Dask") from error  # it knows other arguments
+
+
+def _check_dask(client: Client) -> None:
+    """Refuse another version of Dask, whose messages can be dropped without a word."""
+    found: Any = client.get_versions()
+    workers = {f"Worker {address}": its for address, its in found["workers"].items()}
+    for name, its in ({"The scheduler": found["scheduler"]} | workers).items():
+        if (theirs := its["packages"]["distributed"]) != version("distributed"):
+            raise _other_dask(f"{name} runs Dask {theirs}")
+
+
+def _other_dask(finding: str) -> ClusterError:
+    ours = version("distributed")
+    return ClusterError(
+        f"{finding}, and this machine {ours}. On every machine, run: "
+        f'pip install "dask[distributed]=={ours}"'
+    )
