@@ -209,8 +209,8 @@ def test_a_shapefile_whose_last_record_was_deleted(tmp_path, clean):
 
 @pytest.mark.parametrize("encoding", ["WKB", "geoarrow"])
 def test_geoparquet_in_many_batches(tmp_path, clean, monkeypatch, encoding):
-    monkeypatch.setattr("geodamage.layers.vector_files.BATCH_ROWS", 50)
-    monkeypatch.setattr("geodamage.layers.vector_files.PART_BYTES", 6000)
+    monkeypatch.setattr("geodamage.layers.parquet.BATCH_ROWS", 50)
+    monkeypatch.setattr("geodamage.layers.parquet.PART_BYTES", 6000)
     UNTIDY["a whole country"].sample(frac=1, random_state=0).to_parquet(
         tmp_path / "roads.parquet", geometry_encoding=encoding, write_covering_bbox=True
     )

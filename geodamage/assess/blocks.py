@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from geodamage.assess.street_network import cut, faces, gap_closers, inside
 from geodamage.classes import WINDOW_M
 from geodamage.geometry import Shapes, multipolygons
+from geodamage.layers.names import JOINER
 
 LARGEST_BLOCK_M2 = 62_500  # anything larger is open ground, and is split by the grid
 SLIVER_M2, SLIVER_WIDTH_M = 400, 10
@@ -156,5 +157,5 @@ def bounding_streets(blocks: Shapes, streets: gpd.GeoSeries, most: int = 4) -> l
     ranked = found.value_counts(sort=False).sort_index().sort_values(ascending=False, kind="stable")
     names: list[list[str]] = [[] for _ in blocks]
     for block, name in ranked.index:
-        names[block].append(name)
+        names[block] += [part for part in name.split(JOINER) if part not in names[block]]
     return [", ".join(own[:most]) for own in names]

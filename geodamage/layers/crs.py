@@ -41,7 +41,7 @@ def stated_crs(name: str, crs: object, assume: str | None, bounds: Sequence[floa
 
 def table_crs(name: str, assume: str | None, bounds: Sequence[float]) -> str:
     """Return the CRS of a table with no place to state one. Degrees there are WGS 84 by custom."""
-    if not np.all(np.abs(bounds) <= [360, 90, 360, 90]):
+    if np.any(np.abs(bounds) > [360, 90, 360, 90]):
         return stated_crs(name, None, assume, bounds)
     if assume and CRS(stated_crs(name, None, assume, bounds)).is_geographic:
         return assume

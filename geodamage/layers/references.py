@@ -1,5 +1,6 @@
 """References and labels: graded polygons, footprints or points, in anyone's wording."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,12 +10,16 @@ import pandas as pd
 
 from geodamage.classes import GRADES, NO_BUILDINGS
 from geodamage.errors import InputError
+from geodamage.layers.names import mended
 from geodamage.layers.roles import POINT, POLYGON, Role, Site
-from geodamage.layers.spreadsheet import SUFFIXES, read_spreadsheet
+from geodamage.layers.spreadsheet import BLOCK_ID, SUFFIXES, read_spreadsheet
+from geodamage.layers.tags import DESTROYED_KEY, building_states, has_tag, tag
 from geodamage.layers.vectors import Source, find_column, read_layer, source_name
 from geodamage.layers.wording import BUILDING_STATES, DESTROYED, INTACT, OF_A_BLOCK, fold, meanings
+from geodamage.notes import note
 
 LARGEST_FOOTPRINT_M2 = 1500
+FEWEST_UNMARKED = 0.2  # for each marked building, in a layer that holds all buildings
 LAYER_NAMES = (
     "^blocks$",
     "builtupp",
@@ -22,14 +27,9 @@ LAYER_NAMES = (
     "reference|label|damage",
     "building|multipolygons",
 )
-OSM_FIELD = "destroyed[:_]building|destroyed_b?u?"  # shapefiles cut it short
-FIELDS = (
-    "damage_gra",
-    "grading",
-    "main_damage_site_class|main_damag|main_dmg",
-    "damage",
-    OSM_FIELD,
-)
+# UNOSAT's later dates add a number, which a shapefile's short names count from 1.
+UNOSAT_FIELD = r"(?:main_damage_site_class|main_dam(?:ag)?|main_dmg|dmgcls)(?:_(\d+))?"
+FIELDS = ("damage_gra", "grading", "damage")
 AUTHOR, TIME = "author|analyst|surveyor", "time|timestamp|datetime|date"
 
 
@@ -58,29 +58,27 @@ def read_grades(
     name, by_id = source_name(source), False
     if not isinstance(source, gpd.GeoDataFrame) and Path(source).suffix.lower() in SUFFIXES:
         source = read_spreadsheet(Path(source), blocks, site.assume_crs)
-        by_id = (source.geom_type != "Point").all()
+        by_id = bool(find_column(source, BLOCK_ID))
         if not source.to_crs(site.crs).intersects(site.area).any():
             raise InputError(
                 f"{name}: does not overlap the image. Are longitude and latitude swapped?"
             )
-    layer = read_layer(source, Role(option, (POLYGON, POINT), LAYER_NAMES, everywhere), site)
+    role = Role(option, (POLYGON, POINT), LAYER_NAMES, everywhere, in_words=True)
+    layer = read_layer(source, role, site)
     # A point far off, or with its coordinates swapped, may have no place in the site's CRS.
     as_given = source if everywhere and isinstance(source, gpd.GeoDataFrame) else layer
     signed = _positions(as_given.geometry, site).assign(
         author=_column(layer, AUTHOR), time=_column(layer, TIME)
     )
-    if "other_tags" in layer:
-        layer["destroyed:building"] = layer.other_tags.str.extract(
-            '"destroyed:building"=>"([^"]*)"'
-        )[0]
-    column = _label_column(name, layer, wording.column, meanings(wording.words))
-    labels = layer[column].dropna().map(_text)
+    # Volunteers miss collapses, so a building they did not mark must never outrank the model.
+    typed = _labels(name, layer, wording, unmarked_stand=option == "--reference")
+    column, labels = str(typed.name), mended(typed.dropna().map(_text))
     labels = labels[labels.str.strip() != ""]
     if labels.empty:
         raise InputError(f"{name}: column {column} holds no label near the image. Fill some in.")
     shapes = layer.geometry[labels.index]
     known = meanings(wording.words, by_id or _are_areas(shapes) or _are_classes(labels, wording))
-    if find_column(layer[[column]], OSM_FIELD):  # its value is yes, or the kind of building
+    if re.fullmatch(DESTROYED_KEY, column, re.I):  # its value is yes, or the kind of building
         known = {fold(label): DESTROYED for label in labels.unique()} | {"no": INTACT}
     meaning = labels.map(fold).map(known)
     if meaning.isna().any():
@@ -103,7 +101,7 @@ def _positions(shapes: gpd.GeoSeries, site: Site) -> pd.DataFrame:
 
 def _column(layer: gpd.GeoDataFrame, pattern: str) -> pd.Series:
     name = find_column(layer, pattern)
-    texts = layer[name].astype("str") if name else pd.Series("", layer.index, "str")
+    texts = mended(layer[name]) if name else pd.Series("", layer.index, "str")
     texts = texts.str.replace(r"[\x00-\x20]+", " ", regex=True).str.strip()  # one printable line
     return texts.where(texts != "")
 
@@ -142,30 +140,56 @@ def _text(label: object) -> str:
     return f"{label:g}" if isinstance(label, float) else str(label)
 
 
-def _label_column(
-    name: str, layer: gpd.GeoDataFrame, asked: str | None, known: Mapping[str, str]
-) -> str:
-    attributes = pd.DataFrame(layer.drop(columns="geometry"))
-    columns = {str(column).lower(): str(column) for column in attributes.columns}
-    if asked and asked.lower() in columns:
-        return columns[asked.lower()]
-    if not asked:
-        # In our own files `damage` is the model's answer, which must never pass for a label.
-        if column := columns.get("verified") or find_column(attributes, *FIELDS):
-            return column
-        if column := find_column(attributes, "label|class|grade|subtype"):
-            return column
-        fitting = [
-            str(column)
-            for column, values in attributes.items()
-            if any(
-                known.get(fold(_text(v)), "not_assessed") != "not_assessed"
-                for v in values.dropna().unique()[:50]
+def _labels(
+    name: str, layer: gpd.GeoDataFrame, wording: Wording, unmarked_stand: bool
+) -> pd.Series:
+    """Return each feature's label as it was typed, under the name of its column."""
+    table = pd.DataFrame(layer.drop(columns="geometry"))
+    columns = {str(column).lower(): str(column) for column in table.columns}
+    # In our own files `damage` is the model's answer, which must never pass for a label.
+    if column := columns.get((wording.column or "verified").lower()):
+        return table[column]
+    if not wording.column:
+        if find_column(table, UNOSAT_FIELD):
+            return _latest(name, table)
+        if column := find_column(table, *FIELDS):
+            return table[column]
+        if (states := building_states(table)).notna().any():
+            return (_with_unmarked(name, table, states) if unmarked_stand else states).rename(
+                "tags"
             )
-        ]
+        if column := find_column(table, "label|class|grade|subtype"):
+            return table[column]
+        known = meanings(wording.words)
+        fitting = [values for _, values in table.items() if _holds_labels(values, known)]
         if len(fitting) == 1:
             return fitting[0]
     raise InputError(
         f"{name}: which column holds the damage labels? Give --label-column one of: "
         f"{', '.join(columns.values()) or 'it has none'}."
     )
+
+
+def _latest(name: str, table: pd.DataFrame) -> pd.Series:
+    """Return each site's last grade, where every date of imagery has a column."""
+    matches = (re.fullmatch(UNOSAT_FIELD, str(column), re.I) for column in table.columns)
+    by_date = [match[0] for match in sorted(filter(None, matches), key=lambda m: int(m[1] or 0))]
+    grades = table[by_date].astype(object).map(_text, na_action="ignore").astype("str")
+    grades = grades.replace(r"^\s*(<Null>)?$", None, regex=True).dropna(axis=1, how="all")
+    if len(grades.columns) > 1:
+        note(name, f"each site's latest grade is taken, from {', '.join(grades.columns)}.")
+    return grades.reindex(columns=by_date).astype("str").ffill(axis=1)[by_date[-1]]
+
+
+def _with_unmarked(name: str, table: pd.DataFrame, states: pd.Series) -> pd.Series:
+    """Count OpenStreetMap's other buildings as intact, unless the layer is a list of ruins."""
+    unmarked = states.isna() & has_tag(table, "building") & (tag(table, "building") != "ruins")
+    if unmarked.sum() < FEWEST_UNMARKED * states.count():
+        return states
+    note(name, f"{unmarked.sum():,} buildings with no tag of damage count as intact.")
+    return states.mask(unmarked, INTACT)
+
+
+def _holds_labels(values: pd.Series, known: Mapping[str, str]) -> bool:
+    words = mended(values.dropna().drop_duplicates()[:50].map(_text))
+    return any(known.get(fold(word), "not_assessed") != "not_assessed" for word in words)

@@ -1,25 +1,33 @@
 """Roads: which features are streets, which of those cut blocks, and their centre lines."""
 
+import re
+
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import scipy
 import shapely
+from shapely.ops import substring
 
 from geodamage.errors import InputError
+from geodamage.layers.names import NAME, plain_names
 from geodamage.layers.roles import LINE, POLYGON, Role, Site
-from geodamage.layers.vectors import Shapes, Source, find_column, read_layer, source_name
+from geodamage.layers.tags import is_other_kind, tag, values_in
+from geodamage.layers.vectors import Shapes, Source, find_column, read_layer, source_name, without
 from geodamage.limits import ROAD_KM_A_KM2
+from geodamage.notes import note
 
 ROADS = Role(
     "--roads",
     (LINE, POLYGON),
     ("roads?$|roads?_|streets?$|transportation(l|_line)|^lines$|^edges$", "road|street|highway"),
 )
+ROAD_NAMES = (NAME, "nam|street|(street|road|full|st)_?name|ad|adi|nombre|nome?")
+CLASS_COLUMNS = ("highway", "fclass", "info", "class", "subtype", "type")  # tried in turn
 # OpenStreetMap, Geofabrik, Overture and Copernicus classes that run through a block, not around it.
 NOT_STREETS = (
-    r"footway|^path$|steps|cycleway|bridleway|corridor|platform|proposed|sidewalk|rail|tunnel|"
-    r"subway|trail"
+    r"footway|footpath|^path$|steps|cycleway|bridleway|corridor|platform|proposed|sidewalk|"
+    r"elevator|rail|tunnel|subway|trail|funicular|_gauge|^(tram|ferry|river|stream|canal|drain)$"
 )
 TUNNEL = r"y(es)?|t(rue)?|-?1(\.0)?|tunnel|building_passage|avalanche_protector|evet|s[ií]|oui|ja"
 WIDEST_ROAD_M = 28
@@ -29,8 +37,8 @@ SKELETON_STEP_M = 2.5
 def read_roads(source: Source, site: Site) -> gpd.GeoDataFrame:
     """Return the roads with their attributes. Road surfaces stay polygons."""
     roads = read_layer(source, ROADS, site)
-    if {"highway", "waterway", "barrier"} <= set(roads.columns):  # all of OpenStreetMap's lines
-        roads = roads[roads.highway.notna()]
+    other = is_other_kind(roads, "highway") | tag(roads, "subtype").isin(["rail", "water"])
+    roads = without(source, roads, other, "roads")
     surfaces = roads.geometry[roads.area > 0]
     if (
         len(surfaces) == len(roads)
@@ -46,33 +54,65 @@ def read_roads(source: Source, site: Site) -> gpd.GeoDataFrame:
             f"{source_name(source)}: has over {ROAD_KM_A_KM2} km of lines a km², too many for "
             "roads. Give street centre lines, not tracks or contours."
         )
-    return roads.reset_index(drop=True)
-
-
-def streets(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
-    """Return the roads that bound blocks: not footpaths, railways or tunnels."""
-
-    def text(*patterns: str) -> pd.Series:
-        column = find_column(roads, *patterns)
-        values = roads[column] if column else pd.Series("", roads.index)
-        return values.astype("str").fillna("").str.strip().str.lower()
-
-    minor = text("highway", "fclass", "info", "class", "subtype").str.contains(NOT_STREETS)
-    buried = text("tunnel").str.fullmatch(TUNNEL)
-    buried |= text("other_tags").str.contains('"tunnel"=>"(?!no)')
-    return roads[~(minor | buried)]
+    if minor := len(roads) - len(streets(roads)):
+        note(
+            source_name(source),
+            f"{minor:,} of {len(roads):,} roads cut no block, being paths, railways or tunnels.",
+        )
+    # One surface can be a whole country's, and its skeleton would take hours.
+    sprawling = (roads.area > 0) & ~roads.within(site.near)
+    roads.loc[sprawling, "geometry"] = roads.geometry[sprawling].intersection(site.near)
+    return roads[~roads.is_empty].reset_index(drop=True)
 
 
 def road_names(roads: pd.DataFrame) -> pd.Series:
-    """Return each road's name, or null where it has none."""
-    column = find_column(roads, "name", "nam|street|street_?name|ad|adi|nombre")
-    names = roads[column].astype("str") if column else pd.Series(index=roads.index, dtype="str")
-    return names.mask(names.str.lower().isin(["unknown", "not applicable", ""]))
+    """Return each road's name, or null."""
+    column = find_column(roads, *ROAD_NAMES)
+    return plain_names(roads[column]) if column else pd.Series(index=roads.index, dtype="str")
+
+
+def streets(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Return the roads that bound blocks: not footpaths, railways, or stretches in a tunnel."""
+    classes = pd.Series("", roads.index, "str")
+    for column in CLASS_COLUMNS:
+        classes = classes.mask(classes == "", tag(roads, column))
+    minor = _is_wholly(classes, NOT_STREETS) | _is_wholly(tag(roads, "tunnel"), f"^({TUNNEL})$")
+    found = roads[~minor].copy()
+    flags = tag(found, "road_flags")
+    for row, rules in flags[flags.str.contains("is_tunnel")].items():
+        found.loc[row, "geometry"] = _above_ground(found.geometry[row], rules)
+    return found[~found.is_empty]
+
+
+def _is_wholly(values: pd.Series, pattern: str) -> pd.Series:
+    """A line that was merged from a street and a footway is still a street."""
+
+    def fits(text: str) -> bool:
+        return all(re.search(pattern, value) for value in values_in(text) or [""])
+
+    return values.isin(list(filter(fits, values.unique())))
+
+
+def _above_ground(road: shapely.Geometry, flags: str) -> shapely.Geometry:
+    """Cut out the stretches that Overture flags as a tunnel, between two shares of the length."""
+    tunnels = []
+    for rule in re.findall(r"\{[^{}]*is_tunnel[^{}]*\}", flags):
+        shares = re.findall(r"\d+\.?\d*(?:e-?\d+)?", rule)
+        tunnels.append(tuple(map(float, shares)) if len(shares) == 2 else (0.0, 1.0))
+    ends = [0.0, *(share for tunnel in sorted(tunnels) for share in tunnel), 1.0]
+    stretches = [
+        (start, end) for start, end in zip(ends[::2], ends[1::2], strict=True) if start < end
+    ]
+    line = shapely.line_merge(road)  # some formats wrap every line in a collection
+    if stretches and line.geom_type != "LineString":
+        return road
+    return shapely.MultiLineString([substring(line, *ends, normalized=True) for ends in stretches])
 
 
 def centre_lines(roads: gpd.GeoDataFrame) -> Shapes:
     """Return the streets as lines. Road surfaces give their skeleton."""
     shapes = streets(roads).geometry.to_numpy()
+    shapes = shapes[~pd.Series(shapely.to_wkb(shapes)).duplicated()]  # copies make noding crawl
     flat = shapely.get_dimensions(shapes) == LINE
     narrow = ~flat & (2 * shapely.area(shapes) <= WIDEST_ROAD_M * shapely.length(shapes))
     # A few polygons among lines are squares and car parks, which the lines already pass.

@@ -23,13 +23,23 @@ class Role(NamedTuple):
     dimensions: tuple[int, ...]  # the preferred one first
     layer_names: tuple[str, ...]  # patterns that pick one layer among several, tried in turn
     whole: bool = False  # keep features far from the image too
+    in_words: bool = False  # read codes by the file's own code lists
+
+    @property
+    def kinds(self) -> str:
+        return " or ".join(KINDS[dimension] for dimension in self.dimensions)
 
     def lacking(self, name: str) -> InputError:
-        wanted = " or ".join(KINDS[dimension] for dimension in self.dimensions)
-        return InputError(f"{name}: holds no {wanted}, which {self.option} needs. Check the file.")
+        return InputError(
+            f"{name}: holds no {self.kinds}, which {self.option} needs. Check the file."
+        )
 
 
-ADMIN = Role("--admin", (POLYGON,), ("admin|district|boundar|units", "area_?of_?interest|^aoi"))
+ADMIN = Role(
+    "--admin",
+    (POLYGON,),
+    ("admin|district|boundar|units|^multipolygons$", "area_?of_?interest|^aoi"),
+)
 BLOCKS = Role("--blocks", (POLYGON,), ("block|cell|parcel", "builtupa"), whole=True)
 FOOTPRINTS = Role(
     "--footprints", (POLYGON,), ("building|builtupa|settlements_poly|multipolygons", "footprint")

@@ -1,113 +1,46 @@
-"""Reading vector files: the right layer, and only the part of it near the image."""
+"""Reading vector files with GDAL: the part of a layer that is near the image."""
 
-import io
-import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import accumulate, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyogrio
-from pyarrow import parquet
-from pyogrio.errors import DataSourceError
+import shapely
 from pyogrio.util import vsi_path
 
 from geodamage.errors import InputError
-from geodamage.layers.crs import stated_crs
+from geodamage.layers.attributes import with_balloon_tables, with_declared_types, with_utf8
+from geodamage.layers.catalogue import Layer, choose_layers
+from geodamage.layers.crs import stated_crs, table_crs
+from geodamage.layers.parquet import read_parquet
 from geodamage.layers.roles import Role, Site
-from geodamage.limits import VERTICES
-from geodamage.urls import file_name, is_remote
+from geodamage.layers.sizes import BATCH_ROWS, check_vertices
+from geodamage.layers.unreadable import check_file, check_whole
 
-IN_ARCHIVES = (".shp", ".gpkg", ".fgb", ".geojson", ".json", ".kml", ".gdb/")  # the best copy first
-BATCH_ROWS, PART_BYTES, VERTEX_BYTES = 1000, 32_000_000, 16
-
-
-class Layer(NamedTuple):
-    dataset: str
-    name: str
-    kind: str  # of geometry
-    label: str  # what the user calls it: with its place in a zip, if another has the same name
+VERTEX_BYTES = 16
+SMALL_FILE_BYTES = 20_000_000
+GDAL_SETTINGS = {
+    "GDAL_HTTP_TIMEOUT": "20",  # a VRT can name a server, and GDAL would wait for it for ever
+    "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",  # leave nothing beside the user's files
+}
 
 
 def read_file(source: str, role: Role, site: Site) -> gpd.GeoDataFrame:
+    """Read a file, or `file::layer`, in its own CRS. Features far from the site may be missing."""
     file, _, asked = source.partition("::")
-    path = Path(file)
-    if is_remote(file):
-        raise InputError(f"{file_name(file)}: only an image can be a URL. Download it first.")
-    if not path.exists():
-        raise InputError(f"{file}: no such file. Check the path.")
+    path = check_file(file)
     if path.suffix.lower() in (".parquet", ".geoparquet"):
-        return _read_parquet(path, role, site)
+        return read_parquet(path, role, site)
     check_path(path)
-    layers = _choose_layers(path, asked, role)
-    return pd.concat(
-        [_read_gdal(path.name, *at[:2], role, site) for at in layers], ignore_index=True
-    )
-
-
-def _read_gdal(name: str, dataset: str, layer: str, role: Role, site: Site) -> gpd.GeoDataFrame:
-    info = pyogrio.read_info(dataset, layer=layer)
-    bounds = info["total_bounds"] or [np.nan] * 4
-    # GeoJSON that names no CRS is taken to be in degrees, whatever its coordinates.
-    metres = info["driver"] == "GeoJSON" and info["crs"] == "EPSG:4326" and max(bounds) > 360
-    crs = stated_crs(name, None if metres else info["crs"], site.assume_crs, bounds)
-    bbox = None if role.whole else site.surroundings(crs, bounds).bounds
-    if info["driver"] == "ESRI Shapefile":
-        _check_whole(Path(dataset))
-    if info["driver"] != "OSM":  # slow to read twice, and never that dense
-        # Counted as they stream by, so that a vast layer is refused before it fills memory.
-        only_shapes = {"columns": [], "batch_size": BATCH_ROWS, "use_pyarrow": True}
-        with pyogrio.open_arrow(dataset, layer=layer, bbox=bbox, **only_shapes) as (_, batches):
-            for size in accumulate(batch.nbytes for batch in batches):
-                check_vertices(name, size // VERTEX_BYTES)
-    frame = pyogrio.read_dataframe(dataset, layer=layer, bbox=bbox, on_invalid="fix")
-    return frame.set_crs(crs, allow_override=True)
-
-
-def _read_parquet(path: Path, role: Role, site: Site) -> gpd.GeoDataFrame:
-    """Read a part at a time, as the file may hold a whole country."""
-    frames, vertices = [], 0
-    with parquet.ParquetFile(path) as file:
-        for batches in _parts(file.iter_batches(BATCH_ROWS)):
-            # Only GeoPandas' own reader knows every encoding of geometry, and it reads files.
-            table = pa.Table.from_batches(batches)
-            parquet.write_table(table, part := io.BytesIO(), compression="none")
-            frames.append(near_site(path.name, gpd.read_parquet(part), role, site))
-            vertices += frames[-1].count_coordinates().sum()
-            check_vertices(path.name, vertices)
+    with _gdal_settings():
+        frames = [_read_layer(path, at, role, site) for at in choose_layers(path, asked, role)]
     return pd.concat(frames, ignore_index=True)
-
-
-def _parts(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
-    """Group batches by their size, as a row can be two vertices or thousands."""
-    part, size = [], 0
-    for batch in batches:
-        part.append(batch)
-        if (size := size + batch.nbytes) > PART_BYTES:
-            yield part
-            part, size = [], 0
-    if part:
-        yield part
-
-
-def near_site(name: str, frame: gpd.GeoDataFrame, role: Role, site: Site) -> gpd.GeoDataFrame:
-    crs = stated_crs(name, frame.crs, site.assume_crs, frame.total_bounds)
-    frame = frame.set_crs(crs, allow_override=True)
-    if role.whole:
-        return frame
-    return frame[frame.envelope.intersects(site.surroundings(crs, frame.total_bounds))]
-
-
-def check_vertices(name: str, vertices: int) -> None:
-    if vertices > VERTICES:
-        raise InputError(
-            f"{name}: has over {VERTICES:,} vertices here. Simplify it, or use --bbox."
-        )
 
 
 def check_path(path: Path) -> None:
@@ -116,61 +49,87 @@ def check_path(path: Path) -> None:
         raise InputError(f"{path}: a path with ! in it cannot be used. Rename it.")
 
 
-def _check_whole(path: Path) -> None:
-    """GDAL reads a .shp that was cut short without complaint, less its last shapes."""
-    if path.is_file() and path.suffix.lower() == ".shp":
-        with path.open("rb") as file:
-            if 2 * int.from_bytes(file.read(28)[24:]) > path.stat().st_size:
-                raise ValueError("shorter than its header says")
+@contextmanager
+def _gdal_settings() -> Iterator[None]:
+    unset = [name for name in GDAL_SETTINGS if pyogrio.get_gdal_config_option(name) is None]
+    pyogrio.set_gdal_config_options({name: GDAL_SETTINGS[name] for name in unset})
+    try:
+        yield
+    finally:
+        pyogrio.set_gdal_config_options(dict.fromkeys(unset))
 
 
-def _list_layers(path: Path) -> list[Layer]:
-    datasets = [str(path)]
-    # Braces keep GDAL from taking any part of the path for the archive's end.
-    archive = f"/vsizip/{{{path.resolve()}}}"
-    if path.suffix.lower() == ".zip":
-        members = [name for name in pyogrio.vsi_listtree(archive) if "__MACOSX" not in name]
-        copies = {
-            m[: -len(kind)]: m
-            for kind in IN_ARCHIVES[::-1]
-            for m in members
-            if m.lower().endswith(kind)
-        }
-        datasets = list(copies.values()) or datasets
-    found = []
-    for dataset in datasets:
-        try:
-            found += [(dataset, name, kind) for name, kind in pyogrio.list_layers(dataset) if kind]
-        except DataSourceError:
-            if len(datasets) == 1 or not dataset.lower().endswith(".json"):  # else just metadata
-                raise
-    counts = Counter(name for _, name, _ in found)
-    return [
-        Layer(d, name, kind, name if counts[name] == 1 else f"{d[len(archive) + 1 :]}/{name}")
-        for d, name, kind in found
-    ]
+def _read_layer(path: Path, layer: Layer, role: Role, site: Site) -> gpd.GeoDataFrame:
+    info = pyogrio.read_info(layer.dataset, **layer.opening)
+    driver, extent = info["driver"], info["total_bounds"] or [np.nan] * 4
+    if not info["geometry_type"]:
+        raise role.lacking(path.name)
+    if driver == "ESRI Shapefile":
+        check_whole(Path(layer.dataset))
+    crs = _crs(path.name, layer, info, site)
+    # GDAL's filter also drops features with a broken shape, so a small file is read without it.
+    small = path.is_file() and path.stat().st_size < SMALL_FILE_BYTES and driver != "OSM"
+    bbox = None if role.whole or small else _bbox(path.name, site.surroundings(crs, extent))
+    if driver != "OSM":  # slow to read twice, and never that dense
+        # Counted as they stream by, so that a vast layer is refused before it fills memory.
+        with _batches(layer, bbox=bbox, columns=[]) as batches:
+            for size in accumulate(batch.nbytes for batch in batches):
+                check_vertices(path.name, size // VERTEX_BYTES)
+
+    frame = pyogrio.read_dataframe(layer.dataset, bbox=bbox, on_invalid="fix", **layer.opening)
+    frame = with_declared_types(frame, dict(zip(info["fields"], info["dtypes"], strict=True)))
+    if driver == "ESRI Shapefile" and info["encoding"] != "UTF-8":  # GDAL recodes a stated one
+        frame = with_utf8(path.name, frame)
+    if "KML" in driver:
+        frame = with_balloon_tables(frame)
+    if role.in_words and driver in ("OpenFileGDB", "GPKG") and len(frame):
+        frame = _decoded(frame, layer)
+    if layer.name == "multipolygons" and "other_tags" in frame:
+        frame = pd.concat([frame, _fallen_ways(layer, bbox).filter(frame.columns)])
+    return frame.set_crs(crs, allow_override=True)
 
 
-def _choose_layers(path: Path, asked: str, role: Role) -> list[Layer]:
-    layers = _list_layers(path)
-    if asked:
-        chosen = [layer for layer in layers if layer.label.lower() == asked.lower()]
-    elif path.suffix.lower() in (".kml", ".kmz"):  # its layers are folders of one collection
-        return layers
-    else:
-        words = "|".join(
-            ["Unknown", "Collection", *(("Point", "Line", "Polygon")[d] for d in role.dimensions)]
-        )
-        fitting = [layer for layer in layers if re.search(words, layer.kind)]
-        named = (
-            [f for f in fitting if re.search(pattern, f.name, re.I)] for pattern in role.layer_names
-        )
-        chosen = next(filter(None, named), fitting)
-        if not fitting:
-            raise role.lacking(path.name)
-    if len(chosen) != 1:
-        names = ", ".join(layer.label for layer in chosen or layers)
-        raise InputError(
-            f"{path.name}: choose a layer with {role.option} {path.name}::LAYER, from {names}."
-        )
-    return chosen
+def _crs(name: str, layer: Layer, info: dict[str, Any], site: Site) -> str:
+    if info["driver"] == "CSV" and not info["crs"]:
+        with _batches(layer, columns=[]) as batches:
+            first = [shape for batch in islice(batches, 1) for shape in batch[-1].to_pylist()]
+        shapes = shapely.from_wkb([None, *first], on_invalid="ignore")
+        return table_crs(name, site.assume_crs, shapely.total_bounds(shapes))
+    extent = info["total_bounds"] or [np.nan]
+    # GeoJSON that names no CRS is taken to be in degrees, whatever its coordinates.
+    metres = info["driver"] == "GeoJSON" and info["crs"] == "EPSG:4326" and max(extent) > 360
+    return stated_crs(name, None if metres else info["crs"], site.assume_crs, extent)
+
+
+def _bbox(name: str, surroundings: shapely.MultiPolygon) -> tuple[float, ...]:
+    if surroundings.is_empty:
+        raise InputError(f"{name}: its CRS is for another part of the world. Check the file.")
+    return tuple(surroundings.bounds)
+
+
+@contextmanager
+def _batches(layer: Layer, **choice: Any) -> Iterator[pa.RecordBatchReader]:
+    options = layer.opening | choice | {"batch_size": BATCH_ROWS, "use_pyarrow": True}
+    with pyogrio.open_arrow(layer.dataset, **options) as (_, batches):
+        yield batches
+
+
+def _decoded(frame: gpd.GeoDataFrame, layer: Layer) -> gpd.GeoDataFrame:
+    """Put words for codes, by the file's own code lists. GDAL gives those as Arrow dictionaries."""
+    with _batches(layer, read_geometry=False) as batches:
+        batch = batches.read_next_batch()
+    for name, column in zip(batch.column_names, batch.columns, strict=True):
+        if pa.types.is_dictionary(column.type):
+            words = frame[name].map(dict(enumerate(column.dictionary.to_pylist())))
+            frame[name] = words.astype("str").fillna(frame[name].astype("str"))
+    return frame
+
+
+def _fallen_ways(areas: Layer, bbox: tuple[float, ...] | None) -> gpd.GeoDataFrame:
+    """Return OpenStreetMap's buildings that GDAL files under `lines`, as they lost that tag."""
+    if "lines" not in pyogrio.list_layers(areas.dataset)[:, 0]:
+        return gpd.GeoDataFrame()
+    tagged = "other_tags LIKE '%ed_building\"=>%'"  # destroyed:building, damaged_building...
+    ways = pyogrio.read_dataframe(areas.dataset, layer="lines", bbox=bbox, where=tagged)
+    outlines = shapely.build_area(ways.geometry.to_numpy())
+    return ways.set_geometry(outlines, crs=ways.crs).rename(columns={"osm_id": "osm_way_id"})

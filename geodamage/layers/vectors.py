@@ -2,25 +2,35 @@
 
 import re
 import warnings
+import zlib
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import shapely
-from ftfy import fix_encoding
 from numpy.typing import NDArray
 from pyogrio.errors import DataLayerError, DataSourceError
+from pyproj import CRS
 
 from geodamage.errors import InputError
 from geodamage.layers.antimeridian import EASTWARD, rejoined, unbroken_degrees
-from geodamage.layers.roles import FOOTPRINTS, Role, Site
-from geodamage.layers.vector_files import check_vertices, near_site, read_file
+from geodamage.layers.attributes import storable
+from geodamage.layers.roles import Role, Site
+from geodamage.layers.sizes import check_crossings, check_vertices, is_broken, near_site
+from geodamage.layers.unreadable import unreadable
+from geodamage.layers.vector_files import read_file
+from geodamage.notes import note
 from geodamage.urls import file_name
 
 Source: TypeAlias = str | Path | gpd.GeoDataFrame
 Shapes = NDArray[Any]  # of shapely geometries
+READ_ERRORS = (
+    *(DataSourceError, DataLayerError, pa.ArrowException),
+    *(OSError, EOFError, ValueError, zlib.error),
+)
 
 
 def source_name(source: Source) -> str:
@@ -33,48 +43,80 @@ def source_name(source: Source) -> str:
 def read_layer(source: Source, role: Role, site: Site) -> gpd.GeoDataFrame:
     """Read a file, or `file::layer`, into valid 2D geometries of the role's dimensions."""
     name = source_name(source)
-    try:
-        with warnings.catch_warnings(action="ignore"):  # GDAL's remarks on what is mended below
-            frame = (
-                source
-                if isinstance(source, gpd.GeoDataFrame)
-                else read_file(str(source), role, site)
-            )
-    except (DataSourceError, DataLayerError, OSError, ValueError) as error:
-        parts = " A shapefile needs its .shx and .dbf beside it." * name.lower().endswith(".shp")
-        raise InputError(
-            f"{name}: cannot be read as a vector layer; it may be cut short.{parts} "
-            "Copy it again, or export it from QGIS as a GeoPackage."
-        ) from error
-    frame = near_site(name, frame, role, site)
+    given = source if isinstance(source, gpd.GeoDataFrame) else _read(str(source), role, site)
+    frame = near_site(name, given, role, site).reset_index(drop=True)
     site.check_datum(name, frame.crs)
     check_vertices(name, frame.count_coordinates().sum())
-    if unbroken_degrees(site.place) == EASTWARD:
-        frame = frame.set_geometry(rejoined(frame.geometry))
-    frame = frame.to_crs(site.crs).reset_index(drop=True)
-    shapes = shapely.force_2d(frame.geometry.to_numpy())
-    shapes[~np.isfinite(shapely.bounds(shapes)).all(1)] = None
-    shapes = _of_dimensions(shapely.make_valid(shapes), role.dimensions)
-    attributes = pd.DataFrame(frame.drop(columns=frame.geometry.name)).apply(_plain)
-    layer = gpd.GeoDataFrame(attributes, geometry=shapes, crs=site.crs)
-    if len(layer) and layer.geometry.isna().all() and frame.intersects(site.area).any():
-        raise role.lacking(name)
-    if not layer.intersects(site.area).any():
-        raise InputError(
-            f"{name}: does not overlap the image. Check that both are of one place, and their CRS."
-        )
+    shapes = _placed(frame.geometry, site)
+    check_crossings(name, shapes, role, site)
+    valid = shapely.make_valid(shapes)
+    wanted = _of_dimensions(valid, role.dimensions)
+    if not shapely.intersects(wanted, site.area).any():
+        if shapely.intersects(valid, site.area).any():
+            raise role.lacking(name)
+        raise InputError(f"{name}: {_why_elsewhere(given, frame.crs, site)}.")
+
+    unwanted = shapely.is_missing(wanted) & ~shapely.is_missing(shapes)
+    other = unwanted & ~np.isin(shapely.get_dimensions(shapes), role.dimensions)
+    note_left_out(name, is_broken(frame) | (unwanted & ~other), "for a broken or missing geometry")
+    note_left_out(name, other, f"for not being {role.kinds}")
+    attributes = pd.DataFrame(frame.drop(columns=frame.geometry.name)).apply(storable)
+    layer = gpd.GeoDataFrame(attributes, geometry=wanted, crs=site.crs)
     return layer if role.whole else layer[layer.geometry.notna()].reset_index(drop=True)
 
 
-def read_footprints(source: Source, site: Site) -> gpd.GeoDataFrame:
-    found = read_layer(source, FOOTPRINTS, site)
-    if {"building", "landuse", "natural"} <= set(found.columns):  # all of OpenStreetMap's areas
-        found = found[found.building.notna() & (found.building != "no")]
-    return found.reset_index(drop=True)
+def note_left_out(name: str, left_out: NDArray[np.bool_] | pd.Series, why: str) -> None:
+    if left_out.any():
+        note(name, f"{left_out.sum():,} of {len(left_out):,} features left out, {why}.")
+
+
+def without(
+    source: Source, layer: gpd.GeoDataFrame, other: pd.Series, kind: str
+) -> gpd.GeoDataFrame:
+    """Leave out the features that are of another kind, and say how many."""
+    if other.all():
+        raise InputError(f"{source_name(source)}: holds no {kind} here. Check the file.")
+    note_left_out(source_name(source), other, f"for not being {kind}")
+    return layer[~other].reset_index(drop=True)
+
+
+def _read(source: str, role: Role, site: Site) -> gpd.GeoDataFrame:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # GDAL's remarks on what we mend or count
+            return read_file(source, role, site)
+    except READ_ERRORS as error:
+        raise unreadable(source, error) from error
+
+
+def _placed(shapes: gpd.GeoSeries, site: Site) -> Shapes:
+    """Return flat shapes in the site's CRS, and None for those that have no place in it."""
+    if unbroken_degrees(site.place) == EASTWARD:
+        shapes = rejoined(shapes)
+    placed = shapely.force_2d(shapes.to_crs(site.crs).to_numpy())
+    points, owners = shapely.get_coordinates(placed, return_index=True)
+    placed[owners[~np.isfinite(points).all(1)]] = None
+    placed[shapely.is_empty(placed)] = None
+    return np.asarray(placed)
+
+
+def _why_elsewhere(frame: gpd.GeoDataFrame, crs: CRS, site: Site) -> str:
+    """Name the cause, and the cure, of a layer's having nothing on the image."""
+    if len(frame) and is_broken(frame).all():
+        return "none of its features has a geometry that can be read. Export it again"
+    west, south, east, north = extent = frame.total_bounds
+    if crs.is_geographic and np.abs(extent).max() > 360:
+        return (
+            f"its coordinates are not degrees, as its CRS ({crs.name}) says. Assign the right one"
+        )
+    swapped = shapely.box(south, west, north, east)
+    if swapped and swapped.intersects(site.surroundings(crs.srs, extent)):
+        return "does not overlap the image, but would with x and y swapped. Swap them in QGIS"
+    return "does not overlap the image. Check that both are of one place, and their CRS"
 
 
 def _of_dimensions(shapes: Shapes, dimensions: tuple[int, ...]) -> Shapes:
     """Keep the wanted parts of collections, and make all else None."""
+    shapes = shapes.copy()
     for index in np.flatnonzero(
         shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION
     ):
@@ -83,15 +125,6 @@ def _of_dimensions(shapes: Shapes, dimensions: tuple[int, ...]) -> Shapes:
         shapes[index] = shapely.union_all(next((found for found in wanted if len(found)), []))
     shapes[shapely.is_empty(shapes) | ~np.isin(shapely.get_dimensions(shapes), dimensions)] = None
     return shapes
-
-
-def _plain(column: pd.Series) -> pd.Series:
-    """Make a column fit a GeoPackage, and mend names that were encoded twice."""
-    if column.dtype.kind != "O":
-        return column
-    column = column.map(lambda value: value.hex() if isinstance(value, bytes) else value)
-    texts = column.astype("str").where(column.notna())
-    return texts.map({text: fix_encoding(text) for text in texts.dropna().unique()}).astype("str")
 
 
 def find_column(frame: pd.DataFrame, *patterns: str) -> str | None:

@@ -22,27 +22,18 @@ from geodamage.imagery.raster import Scene
 from geodamage.imagery.reader import Imagery
 from geodamage.imagery.scenes import check_area, open_imagery
 from geodamage.layers.antimeridian import within_bbox
+from geodamage.layers.areas import read_districts, read_footprints
 from geodamage.layers.crs import WGS84
+from geodamage.layers.names import unit_names
 from geodamage.layers.references import Wording
 from geodamage.layers.roads import centre_lines, read_roads, road_names, streets
-from geodamage.layers.roles import ADMIN, BLOCKS, Site
-from geodamage.layers.vectors import (
-    apart_from,
-    find_column,
-    read_footprints,
-    read_layer,
-)
+from geodamage.layers.roles import BLOCKS, Site
+from geodamage.layers.vectors import apart_from, read_layer
 from geodamage.options import listed
 from geodamage.workflows.labelled import read_reference
 from geodamage.workflows.request import Request
 
 GAP_REACH_M = 56  # rubble is sought this far from a block that the user gave
-NAMES = (
-    "name",
-    "nam|street|street_?name|ad|adi|nombre",
-    *(f"adm{n}_(name|en|..)|name_{n}" for n in range(5, -1, -1)),
-    ".*name.*",
-)
 
 
 @dataclass(frozen=True)
@@ -65,7 +56,7 @@ def survey(request: Request) -> Survey:
     before = _open_earlier(request, site, predating)
     _check_datums([*imagery.scenes, *(before.scenes if before else ())], site)
     roads = None if request.roads is None else read_roads(request.roads, site)
-    admin = None if request.admin is None else read_layer(request.admin, ADMIN, site)
+    admin = None if request.admin is None else read_districts(request.admin, site)
     footprints = None if request.footprints is None else read_footprints(request.footprints, site)
     lines = np.array([], object) if roads is None else noded(centre_lines(roads))
     blocks = _blocks(request, site, lines, admin)
@@ -198,9 +189,7 @@ def _units(
         touched = np.unique(blocks.sindex.query(admin.geometry, "intersects")[0])
         admin = admin.iloc[touched]
         admin = admin[~admin.normalize().to_wkb().duplicated()].reset_index(drop=True)
-        numbered = "Unit " + pd.Series(admin.index + 1).astype("str")
-        column = find_column(admin, *NAMES) or next(iter(admin.select_dtypes("str")), None)
-        names = admin[column].astype("str").fillna(numbered) if column else numbered
+        names = unit_names(admin)
     units = apart_from(admin, [*totals.COLUMNS, "image", "notice"])
     units.insert(0, "unit", names.astype("str"))
     return units.set_geometry(multipolygons(units.geometry.to_numpy()), crs=site.crs)
@@ -210,5 +199,6 @@ def _named_streets(roads: gpd.GeoDataFrame | None) -> gpd.GeoSeries:
     """Return the streets that have a name, with it as their index."""
     if roads is None:
         return gpd.GeoSeries()
-    names = road_names(streets(roads)).dropna()
-    return roads.geometry[names.index].set_axis(names.array)
+    found = streets(roads)
+    names = road_names(found).dropna()
+    return found.geometry[names.index].set_axis(names.array)
