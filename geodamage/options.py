@@ -22,6 +22,7 @@ Layer: TypeAlias = Union[str, Path, "gpd.GeoDataFrame", None]
 Folder: TypeAlias = str | Path | None
 NameOrFolder: TypeAlias = str | Path
 Bbox: TypeAlias = tuple[float, float, float, float] | None
+Shift: TypeAlias = tuple[float, float] | None
 Bands: TypeAlias = tuple[int, int, int] | None
 Words: TypeAlias = Mapping[str, str]
 Date: TypeAlias = Annotated[str | None, "a date, or words for one"]
@@ -109,6 +110,9 @@ class Options:
     )
     allow_ballpark: bool = option(
         False, "Use an input whose datum PROJ cannot shift. It may lie hundreds of metres off."
+    )
+    footprint_shift: Shift = option(
+        None, "Move footprints by these metres, or 0,0 to leave them.  [default: onto their roofs]"
     )
     title: str | None = option(None, "The event and place, to head every output.", "TEXT")
     device: Device = option("cpu", "The processor, or NVIDIA GPUs, which need the train extra.")

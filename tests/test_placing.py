@@ -4,7 +4,18 @@ import geopandas as gpd
 import numpy as np
 import pytest
 import shapely
-from helpers import DISTRICTS, ORTHO, REFERENCE, ROADS, read_image, refusal, run, write_image
+from helpers import (
+    BUILDINGS,
+    DISTRICTS,
+    ORTHO,
+    REFERENCE,
+    ROADS,
+    layer,
+    read_image,
+    refusal,
+    run,
+    write_image,
+)
 from pyproj import Transformer
 from rasterio.transform import Affine
 
@@ -83,3 +94,18 @@ def test_a_bbox_across_the_antimeridian(fiji):
     degrees = gpd.GeoSeries([area], crs=FIJI).to_crs(EASTWARD).item()
     assert degrees.bounds == pytest.approx((179.999, -16.8005, 180.0005, -16.7995), abs=1e-7)
     assert shapely.get_num_geometries(area) == 1
+
+
+def test_footprints_far_off_are_moved_onto_their_roofs_or_refused(scheduler, tmp_path):
+    buildings = gpd.read_file(BUILDINGS).to_crs(32634)
+    command = "map", ORTHO, "--scheduler", scheduler, "-o", tmp_path, "--footprints"
+    buildings.set_geometry(buildings.translate(20, -44)).to_file(shifted := tmp_path / "a.gpkg")
+    assert "--footprint-shift -20,44" in run(*command, shifted)
+    found = layer(tmp_path, "buildings")
+    assert found.total_bounds == pytest.approx(buildings.total_bounds, abs=0.001)
+    assert ((found.state == "collapsed") == (found.damage == "destroyed")).mean() > 0.9
+
+    turned = buildings.rotate(50, buildings.union_all().centroid)
+    buildings.set_geometry(turned).to_file(wrong := tmp_path / "b.gpkg")
+    assert "nowhere within 300 m" in refusal(*command, wrong)
+    assert "moved" not in run(*command, wrong, "--footprint-shift", "0,0")

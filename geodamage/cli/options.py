@@ -20,6 +20,7 @@ from geodamage.options import (
     Layer,
     NameOrFolder,
     Rules,
+    Shift,
     Words,
 )
 
@@ -58,6 +59,7 @@ FORMS: dict[Any, dict[str, Any]] = {
     Folder: {"metavar": "FOLDER"},
     NameOrFolder: {"metavar": "NAME_OR_FOLDER", "show_default": True},
     Bbox: {"callback": numbers(float, 4), "metavar": "W,S,E,N"},
+    Shift: {"callback": numbers(float, 2), "metavar": "EAST,NORTH"},
     Bands: {"callback": numbers(int, 3), "metavar": "R,G,B"},
     Words: {"multiple": True, "callback": _words, "metavar": "YOURS=OURS"},
     Date: {"metavar": "DATE"},

@@ -30,6 +30,7 @@ from geodamage.models.folder import Model, cover_of, load_damage_model, with_cov
 from geodamage.options import listed
 from geodamage.outputs.folder import locked
 from geodamage.outputs.geopackage import read_about
+from geodamage.workflows.footprints import on_their_roofs
 from geodamage.workflows.kept import keep_run
 from geodamage.workflows.measured import keep_for_refit
 from geodamage.workflows.publishing import publish
@@ -53,6 +54,7 @@ def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
         if folder.geopackage.exists():
             read_about(folder.geopackage)  # refuses now what could not be rewritten later
         encoding = encode_survey(town, model, request, folder.chunks, progress)  # windows, tiles
+        town = on_their_roofs(town, request, map(folder.chunks.load, encoding.keys), model)
         about = _about(request, town, model, encoding)
         damage_map = _grade(town, folder.chunks, model, request.settings, about)  # classes, vote
         damage_map = replace(damage_map, scenes=graded_scenes(town, encoding))

@@ -1,5 +1,6 @@
 """What a user asks to have mapped."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from geodamage.assess.scenes import check_dates
 from geodamage.assess.settings import Settings
 from geodamage.errors import InputError
 from geodamage.imagery.folders import image_name, in_short
+from geodamage.layers.roles import MARGIN_M
 from geodamage.layers.vectors import (
     source_name,
 )
@@ -31,6 +33,8 @@ class Request(Options):
                 "--workers starts a cluster and --scheduler joins one. Give only one of them."
             )
         check_dates(listed(self.acquired), len(self.images), self.event_date)
+        if self.footprint_shift and not math.hypot(*self.footprint_shift) <= MARGIN_M:
+            raise InputError(f"--footprint-shift: give metres, and {MARGIN_M:,} at most.")
         if self.settings.rules == "paper" and self.footprints is None:
             raise InputError(
                 "--rules paper counts building footprints. Give them with --footprints."
