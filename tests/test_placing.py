@@ -1,5 +1,7 @@
 """Layers land where they belong, or the run stops: datums, the antimeridian, shifted footprints."""
 
+from dataclasses import replace
+
 import geopandas as gpd
 import numpy as np
 import pytest
@@ -19,7 +21,10 @@ from helpers import (
 from pyproj import Transformer
 from rasterio.transform import Affine
 
+from geodamage.assess.blocks import named_blocks
+from geodamage.labels.learned import knowing, with_learned
 from geodamage.layers.antimeridian import EASTWARD, in_degrees
+from geodamage.models.folder import load_model
 from geodamage.workflows import Request
 from geodamage.workflows.survey import survey
 
@@ -86,6 +91,13 @@ def test_layers_across_the_antimeridian(fiji, clean, tmp_path, form):
     blocks = survey(Request([image], **layers)).layout.blocks
     assert {"E", "W"} == {name[8] for name in blocks.block_id}
     assert sorted(blocks.area) == pytest.approx(sorted(clean.area), rel=2e-3)
+
+
+def test_learned_ground_across_the_antimeridian(fiji):
+    blocks = named_blocks(fiji[1](REFERENCE))
+    across = blocks[in_degrees(blocks.geometry).count_geometries() > 1]
+    card = replace(with_learned(load_model().card, across), learned_blocks=[])
+    assert knowing(card, blocks).learned_blocks == across.block_id.tolist() != []
 
 
 def test_a_bbox_across_the_antimeridian(fiji):

@@ -6,9 +6,10 @@ import geopandas as gpd
 import numpy as np
 import shapely
 
+from geodamage.layers.antimeridian import boxes_around, in_degrees
 from geodamage.models.card import Card
 
-DEGREES = 4326
+DEGREES = "EPSG:4326"
 DECIMALS = 6  # about 0.1 m
 MARGIN_M = 1  # a neighbour that shares only a border, drawn a little apart, was not learned from
 LEAST_SHARE, LEAST_M2 = 0.1, 400  # either of a block is enough to have been
@@ -16,7 +17,7 @@ LEAST_SHARE, LEAST_M2 = 0.1, 400  # either of a block is enough to have been
 
 def with_learned(card: Card, blocks: gpd.GeoDataFrame) -> Card:
     """Return the card with these blocks, or parts of blocks, added to what it has learned from."""
-    outlines = blocks.geometry.make_valid().to_crs(DEGREES).make_valid()
+    outlines = in_degrees(blocks.geometry.make_valid()).make_valid()
     earlier = shapely.from_wkt(card.learned_ground)
     ground = shapely.union_all([earlier, *outlines], grid_size=10**-DECIMALS)
     return replace(
@@ -30,7 +31,7 @@ def knowing(card: Card, blocks: gpd.GeoDataFrame) -> Card:
     """Return the card with the ids of the blocks on its learned ground, however they were cut."""
     if card.learned_ground is None:
         return card
-    extent = shapely.box(*blocks.to_crs(DEGREES).total_bounds)
+    extent = boxes_around(blocks.envelope, DEGREES, (-180, -90, 180, 90))
     near = shapely.make_valid(shapely.from_wkt(card.learned_ground)) & extent
     ground = gpd.GeoSeries([near], crs=DEGREES).to_crs(blocks.crs).buffer(-MARGIN_M).iloc[0]
     shared_m2 = blocks.intersection(ground).area

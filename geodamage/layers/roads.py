@@ -60,8 +60,8 @@ def read_roads(source: Source, site: Site) -> gpd.GeoDataFrame:
             f"{minor:,} of {len(roads):,} roads cut no block, being paths, railways or tunnels.",
         )
     # One surface can be a whole country's, and its skeleton would take hours.
-    sprawling = (roads.area > 0) & ~roads.within(site.near)
-    roads.loc[sprawling, "geometry"] = roads.geometry[sprawling].intersection(site.near)
+    sprawling = surfaces[~surfaces.within(site.near)]
+    roads.loc[sprawling.index, "geometry"] = sprawling.intersection(site.near)
     return roads[~roads.is_empty].reset_index(drop=True)
 
 
