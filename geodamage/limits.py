@@ -1,6 +1,7 @@
 """Sizes past which input is refused. Each lies well above real use."""
 
 AREA_KM2 = 20_000
+WIDEST_IMAGE_KM = 1_000  # along a side of one file, even with --bbox
 VERTICES = 20_000_000  # in one layer, near the image
 CROSSINGS, CROSSINGS_A_KM2 = 100_000, 5000  # of one layer's lines: so many, and so many more
 ROAD_KM_A_KM2 = 500  # Aleppo's densest quarter has 51; crossings grow as the square of this

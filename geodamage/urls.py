@@ -12,7 +12,7 @@ LOGIN = r"(:[/\\]+)(?:[^/\\?#]*|[^/\\?#:\[]*:(?!\d+[/\\?#]).*?)@"
 
 def is_remote(path: str) -> bool:
     """Say whether a path is a URL."""
-    return "://" in path
+    return "://" in path or bool(re.match(r"/vsi(curl|s3|gs|az|adls)\b", path))
 
 
 def file_name(path: str) -> str:

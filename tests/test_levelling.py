@@ -130,6 +130,19 @@ def test_a_file_of_cloud_among_others_stays_white(tmp_path):
     assert np.percentile(read(*cut_up(tmp_path, pixels, place, [0, 896])).rgb[:, 896:], 1) > 190
 
 
+def test_bright_cloud_does_not_dim_the_ground_beside_it(tmp_path):
+    pixels, place = read_image()
+    pixels = pixels * 3.5 + 120
+    clear = read(write_image(tmp_path / "a.tif", pixels.astype("uint16"), **place)).rgb
+    distance = np.hypot(*np.indices(pixels.shape[1:]) - 300)
+    opacity = np.interp(distance, [170, 220], [1, 0])
+    pixels += opacity * (cloud(pixels.shape[1:], 150, 10) - pixels)
+    cloudy = read(write_image(tmp_path / "b.tif", pixels.astype("uint16"), **place)).rgb
+    beside = (distance > 230) & (distance < 400)
+    assert cloudy[beside].mean() == pytest.approx(clear[beside].mean(), rel=0.15)
+    assert cloudy[distance < 170].min() > 190
+
+
 @pytest.mark.parametrize("form", LOSSES)
 def test_ground_without_detail_is_blurred(form, tmp_path):
     pixels, place = read_image()

@@ -18,11 +18,13 @@ from geodamage.cover.windows import Chunk, own_cells
 from geodamage.errors import ClusterError
 from geodamage.geometry import cell_outlines, multipolygons
 from geodamage.imagery.deliveries import Delivery
-from geodamage.imagery.mosaic import can_open
+from geodamage.imagery.failures import cause_of
+from geodamage.imagery.mosaic import failure_to_open
+from geodamage.imagery.raster import Scene
 from geodamage.imagery.reader import Imagery, Pixels, overlaid, read_delivery
 from geodamage.models.card import CoverCalibration
 from geodamage.models.encoder import Encoder
-from geodamage.urls import file_name
+from geodamage.urls import file_name, is_remote
 
 
 class Sight(NamedTuple):
@@ -127,9 +129,17 @@ def _read(delivery: Delivery, crs: str, chunk: Chunk) -> Pixels:
     pixels = read_delivery(delivery, crs, chunk.bounds, PIXEL_M, patient=True)
     if pixels.unreadable.any():
         for scene in delivery.scenes:
-            if scene.outline.intersects(shapely.box(*chunk.bounds)) and not can_open(scene):
-                raise ClusterError(
-                    f"{file_name(scene.path)}: a worker cannot open it. Every worker needs the "
-                    "image under the same path or URL; once it has, run the same command to go on."
-                )
+            if scene.outline.intersects(shapely.box(*chunk.bounds)):
+                _check_opens(scene)
     return pixels
+
+
+def _check_opens(scene: Scene) -> None:
+    if error := failure_to_open(scene):
+        cause = "every worker needs the image under the same path"
+        if is_remote(scene.path):
+            cause = cause_of(scene.path, error)
+        raise ClusterError(
+            f"{file_name(scene.path)}: a worker cannot open it: {cause}. The work so far is kept, "
+            "so run the command again to go on."
+        )

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from geodamage.classes import WINDOW_M
 from geodamage.geometry import Shapes, connected
+from geodamage.imagery.bands import check_filled
 from geodamage.imagery.detail import Detail, usual_detail
 from geodamage.imagery.levelling import Tones, usual_tones
 from geodamage.imagery.mosaic import read_mosaics
@@ -45,15 +46,18 @@ def deliveries(
     """Group the scenes, in the order given, and learn each group's tones and detail."""
     found = []
     for scenes in _grouped(list(samples), [days[scene] for scene in samples]):
+        sample = _pooled(scenes, samples)
+        check_filled(scenes[0].name, scenes[0].bands, sample)  # one tile of sea may have no red
         if scenes[0].dtype != "uint8":
-            stretch = fit_stretch(_pooled(scenes, samples))
+            stretch = fit_stretch(sample)
             scenes = [replace(scene, stretch=stretch) for scene in scenes]
         outline = shapely.union_all([scene.outline for scene in scenes])
         # A server's passing fault must not change the sample, and with it every pixel.
         patient = any(is_remote(scene.path) for scene in scenes)
         sampled = read_mosaics(scenes, crs, _sampled_windows(outline), patient=patient)
         windows = [mosaic.layers for mosaic in sampled]
-        found.append(Delivery(tuple(scenes), usual_tones(windows), usual_detail(windows)))
+        tones = usual_tones(windows, glaring=scenes[0].stretch is not None)
+        found.append(Delivery(tuple(scenes), tones, usual_detail(windows)))
     return tuple(found)
 
 
@@ -101,7 +105,7 @@ def _pooled(scenes: Sequence[Scene], samples: Mapping[Scene, Sample]) -> Sample:
     total = max(samples[scene].shape[1] for scene in scenes)
     parts = []
     for scene in scenes:
-        count = round(total * scene.outline.area / area)
+        count = round(total * scene.outline.area / area) if samples[scene].size else 0
         chosen = np.linspace(0, samples[scene].shape[1] - 1, count).round().astype(int)
         parts.append(samples[scene][:, chosen])
     return np.concatenate(parts, axis=1)

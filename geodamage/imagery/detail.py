@@ -4,7 +4,6 @@ Rubble is told from a roof by its texture at about 3 m. An image that has lost t
 smooth roofs, so it must count as unseen.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 
@@ -12,11 +11,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from rasterio import DatasetReader
-from rasterio.errors import RasterioError
 from rasterio.windows import Window
 from scipy import fft, ndimage
 
 from geodamage.classes import PIXEL_M, WINDOW_PX
+from geodamage.imagery.failures import overlooking_damage
 from geodamage.limits import COARSEST_PIXEL_M
 
 SQUARE_PX = WINDOW_PX // 2
@@ -114,11 +113,11 @@ def is_spoilt(source: DatasetReader, band: int, pixel_m: float) -> bool:
 
 def _steps(source: DatasetReader, band: int) -> NDArray[np.float64]:
     """Return the mean step between neighbouring columns, for the richer of some patches."""
-    found = []
+    found, overlooked = [], overlooking_damage(source)
     room = np.subtract(source.shape, PATCH_PX + 1)
     for share in product((0.2, 0.5, 0.8), repeat=2) if room.min() >= 0 else ():
         top, left = room * share // JPEG_BLOCK_PX * JPEG_BLOCK_PX
-        with suppress(RasterioError):  # unreadable parts are reported when they are mapped
+        with overlooked:
             values = source.read(band, window=Window(left, top, PATCH_PX + 1, PATCH_PX))
             found.append(np.abs(np.diff(values.astype(np.float64))).mean(0))
     steps = np.array(found).reshape(-1, PATCH_PX)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from geodamage.errors import InputError
+from geodamage.imagery.web_tiles import pyramid_of
 from geodamage.urls import file_name, is_remote
 
 MOST_NAMES = 3
-RASTERS = (".tif", ".tiff", ".jp2", ".img", ".ntf")
+RASTERS = (".tif", ".tiff", ".jp2", ".img", ".ntf", ".mbtiles")
 PICTURES = (".jpg", ".jpeg", ".png")  # tiles only if placed: deliveries hold previews too
 PLACINGS = (".jgw", ".pgw", ".jpgw", ".pngw", ".wld")
 
@@ -35,10 +36,19 @@ def image_files(image: str | Path) -> list[str]:
     path = Path(image)
     if not path.exists():
         raise InputError(f"{image}: no such file. Check the path.")
-    files = sorted(filter(_is_tile, path.rglob("[!.]*"))) if path.is_dir() else [path]
+    if not (path.is_dir() or path.is_file()):  # a pipe would be waited on for ever
+        raise InputError(f"{image}: is a pipe or a device. Save the image to a file first.")
+    files = _images_under(path) if path.is_dir() else [path]
     if not files:
         raise InputError(f"{image}: holds no image file. Give a folder of GeoTIFFs, or the files.")
     return [str(file.resolve()) for file in files]
+
+
+def _images_under(folder: Path) -> list[Path]:
+    """Return the placed files under a folder, or else its z/x/y folders of web tiles."""
+    paths = sorted(folder.rglob("[!.]*"))
+    pyramids = filter(None, map(pyramid_of, paths))
+    return list(filter(_is_tile, paths)) or list(dict.fromkeys(pyramids))
 
 
 def _is_tile(path: Path) -> bool:

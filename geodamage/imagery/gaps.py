@@ -13,6 +13,7 @@ from scipy import ndimage
 
 WIDEST_SHADOW_M, STEP_M = 30, 2
 WHITE = 0xFFFFFF
+LEAST_LIT = 140  # the mean sum of the other two bands, over ground that one band lacks
 LEAST_VALUE = -999  # fill values such as -9999 lie at or below it, tagged or not
 
 
@@ -20,8 +21,11 @@ def read_shown(
     source: DatasetReader, bands: tuple[int, ...], pixel_m: float, **where: Any
 ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     """Return (3, rows, columns) values, and where they show ground. pixel_m is as they are read."""
-    values = source.read(bands, **where)
+    values, nodata = source.read(bands, **where), source.nodata
     shown = np.ones(values.shape[1:], bool)
+    if has_palette(source, bands):
+        values, shown = _looked_up(source, bands[0], values[0])
+        nodata = None
     if values.dtype.kind == "f":
         shown &= np.isfinite(values).all(0)
     if ColorInterp.alpha in source.colorinterp:
@@ -34,15 +38,29 @@ def read_shown(
 
     # Black is a gap, tagged or not. But shadows reach 0 and roofs 255, and true gaps are larger.
     blank = ~values.any(0)
-    if source.nodata is not None:
-        no_data = (values == source.nodata).all(0)
-        if values.dtype == np.uint8 and source.nodata in (0, 255):
+    if nodata is not None:
+        no_data = (values == nodata).all(0)
+        if values.dtype == np.uint8 and nodata in (0, 255):
             blank |= no_data
         else:
             shown &= ~no_data
     if (blank & shown).any():
         shown &= ~(_large(blank, pixel_m) | _wide(blank | ~shown, pixel_m)) | ~blank
     return values, shown
+
+
+def has_palette(source: DatasetReader, bands: tuple[int, ...]) -> bool:
+    """Say whether the values of these bands only index a table of colours."""
+    return bool(source.colorinterp[bands[0] - 1] == ColorInterp.palette)
+
+
+def _looked_up(
+    source: DatasetReader, band: int, indices: NDArray[Any]
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Return the colours that a band's indices stand for, and where they are opaque."""
+    table = np.array([*source.colormap(band).values(), (0, 0, 0, 0)], np.uint8).T
+    colours = table.take(indices, axis=1, mode="clip")
+    return colours[:3], (colours[3] > 0) & (indices != source.nodata)
 
 
 def black_or_white(values: NDArray[Any], tolerance: int = 0) -> NDArray[np.bool_]:
@@ -62,6 +80,22 @@ def flat_fill(layers: NDArray[np.uint8], pixel_m: float) -> NDArray[np.bool_]:
     colour = np.where(alpha, np.tensordot([1 << 16, 1 << 8, 1], rgb, 1), WHITE)
     even = (ndimage.morphological_gradient(colour, size) == 0) & (colour != WHITE)
     return _enlarged(ndimage.maximum_filter(even, size), step, layers.shape[1:])
+
+
+def dead_band(layers: NDArray[np.uint8], pixel_m: float) -> NDArray[np.bool_]:
+    """Find wide ground that one band lacks, as at a strip's end. Its colours are false.
+
+    Water and deep shadow can have no red either, but then the other bands are dark too.
+    """
+    step, size = _steps(pixel_m)
+    *rgb, alpha = layers[:, ::step, ::step]
+    dead = np.zeros(alpha.shape, bool)
+    lacking = [band == 0 for band in rgb if ((band == 0) & (alpha > 0)).sum() >= size**2]
+    for empty in lacking:
+        wide, _ = ndimage.label(ndimage.grey_opening(empty & (alpha > 0), size))
+        sums = np.bincount(wide.ravel(), np.sum(rgb, 0).ravel())
+        dead |= (wide > 0) & (sums > LEAST_LIT * np.bincount(wide.ravel()))[wide]
+    return _enlarged(ndimage.maximum_filter(dead, 3), step, layers.shape[1:])
 
 
 def _wide(gaps: NDArray[np.bool_], pixel_m: float) -> NDArray[np.bool_]:

@@ -4,15 +4,15 @@ Decoders of JPEG differ by a grey level here and there, so no hash of pixels wil
 of the file, to which QGIS adds overviews. Scenes are compared by their place and mean tones.
 """
 
-from contextlib import suppress
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from rasterio import DatasetReader
-from rasterio.errors import RasterioError
 from rasterio.warp import transform
 from rasterio.windows import Window
+
+from geodamage.imagery.failures import overlooking_damage
 
 PATCHES, PATCH_PX = 8, 256  # along each side. A scene of up to 2,048 pixels is read whole
 CELLS = 4  # along each side of a patch
@@ -40,9 +40,10 @@ def signature(source: DatasetReader, crs: str) -> Signature:
     tones = np.full((PATCHES, PATCHES, CELLS, CELLS), np.nan, np.float32)
     steps = np.array(source.shape) // PATCHES
     cell_px = np.minimum(steps, PATCH_PX) // CELLS
+    overlooked = overlooking_damage(source)
     for place in product(range(PATCHES), repeat=2) if cell_px.all() else ():
         window = Window(*(steps * place)[::-1], *(cell_px * CELLS)[::-1])
-        with suppress(RasterioError):  # unreadable parts are reported when they are mapped
+        with overlooked:
             values = np.nan_to_num(source.read(1, window=window))
             cells = values.reshape(CELLS, cell_px[0], CELLS, cell_px[1])
             tones[place] = cells.mean((1, 3), dtype=float)

@@ -22,6 +22,9 @@ SAMPLE_STEP = 4  # pixels
 LEAST_SPAN = 0.6  # of the delivery's, or sea, snow and fields would be stretched into texture
 MIDDLE_GREY, GAMMAS = 0.42, (0.7, 1.6)
 FOOT, HEAD = 0.02, 0.96  # where black and white land, which leaves room for what lies beyond
+SMOOTH = 0.05  # of its brightness, by which cloud differs at most from the pixels 2 m around
+GLARE, BRIGHT = 1.3, 0.9  # it is this many times as bright as this share of textured ground,
+CLOUD_SAMPLES, RIM_SAMPLES = 3, 12  # at least this wide, and has a thin rim
 STEPS = 1024  # in the tone curve
 
 
@@ -32,33 +35,46 @@ class Tones:
     white: tuple[float, ...] = (255, 255, 255)
     span: tuple[float, ...] = (255, 255, 255)  # from black to white
     gamma: float = 1.0  # brings the middle tones to a common grey
+    glaring: bool = False  # cloud can be far brighter than ground, as it is in over 8 bits
 
 
-def window_tones(layers: Layers) -> Values:
+def window_tones(layers: Layers, glaring: bool) -> Values:
     """Return a window's black, middle and white for each band, or NaN if it shows too little."""
     sampled = layers[:, ::SAMPLE_STEP, ::SAMPLE_STEP]
-    values = np.sort(sampled[:3, sampled[3] > 0], axis=1, kind="stable")
+    counted = _without_glare(sampled) if glaring else sampled[3] > 0
+    values = np.sort(sampled[:3, counted], axis=1, kind="stable")
     if values.shape[1] < FEWEST_PIXELS:
         return np.full((3, 3), np.nan, np.float32)
     ranks = np.multiply([BLACK, MIDDLE, WHITE], values.shape[1]).astype(int)
     return values[:, ranks].T.astype(np.float32)
 
 
-def usual_tones(windows: list[Layers]) -> Tones:
+def _without_glare(layers: Layers) -> NDArray[np.bool_]:
+    """Mark the ground but for cloud, which as the white point would dim all around it."""
+    green, shown = layers[1].astype(np.float32), layers[3] > 0
+    rough = np.abs(green - ndimage.uniform_filter(green, 3)) > SMOOTH * green
+    textured = green[rough & ndimage.minimum_filter(shown, 3)]
+    if len(textured) < FEWEST_PIXELS:
+        return np.zeros(shown.shape, bool)
+    bright = green > GLARE * np.quantile(textured, BRIGHT)
+    cloud = ndimage.grey_opening(bright & ~rough, CLOUD_SAMPLES)  # pale rubble is rough
+    return np.asarray(shown & ~ndimage.maximum_filter(cloud, 2 * RIM_SAMPLES + 1))
+
+
+def usual_tones(windows: list[Layers], glaring: bool) -> Tones:
     """Sum up a sample of a delivery's windows."""
-    tones = np.array([window_tones(window) for window in windows]).reshape(-1, 3, 3)
+    tones = np.array([window_tones(window, glaring) for window in windows]).reshape(-1, 3, 3)
     tones = tones[np.isfinite(tones).all((1, 2))]
     if not len(tones):
-        return Tones()
+        return Tones(glaring=glaring)
     contrast = (tones[:, 2] - tones[:, 0]).sum(1)
     # Buildings have more contrast than the land around them, and are what must look right.
     black, middle, white = tones[contrast >= np.median(contrast)].transpose(1, 0, 2)
     span = np.maximum(white - black, 1)
     grey = np.median((middle - black) / span).clip(0.01, 0.99)
     gamma = np.clip(np.log(MIDDLE_GREY) / np.log(grey), *GAMMAS)
-    return Tones(
-        tuple(np.median(white, 0).tolist()), tuple(np.median(span, 0).tolist()), float(gamma)
-    )
+    usual_white, usual_span = (tuple(np.median(bands, 0).tolist()) for bands in (white, span))
+    return Tones(usual_white, usual_span, float(gamma), glaring)
 
 
 def surroundings(bounds: Bounds) -> Bounds:
@@ -75,7 +91,7 @@ def surroundings(bounds: Bounds) -> Bounds:
 def corner_levels(layers: Layers, usual: Tones) -> tuple[Values, Values]:
     """Return the black point and the span, (3, rows, columns), where four whole windows meet."""
     windows = sliding_window_view(layers, (4, WINDOW_PX, WINDOW_PX))[0, ::WINDOW_PX, ::WINDOW_PX]
-    tones = np.array([[window_tones(window) for window in row] for row in windows])
+    tones = np.array([[window_tones(one, usual.glaring) for one in row] for row in windows])
     fours = sliding_window_view(tones, (2, 2), (0, 1))
     black = np.nan_to_num(np.fmin.reduce(fours[:, :, 0], axis=(3, 4)))
     white = np.nan_to_num(np.fmax.reduce(fours[:, :, 2], axis=(3, 4)), nan=255)

@@ -13,8 +13,9 @@ from rasterio.features import geometry_mask
 from rasterio.transform import from_origin
 
 from geodamage.classes import PIXEL_M, WINDOW_PX
-from geodamage.imagery.raster import Bounds, Layers, Scene, opened, read_layers, shape_of
-from geodamage.imagery.retry import patiently
+from geodamage.imagery.failures import patiently
+from geodamage.imagery.raster import Bounds, Layers, Scene, read_layers, shape_of
+from geodamage.imagery.source import opened
 
 
 @dataclass(frozen=True)
@@ -81,22 +82,25 @@ def read_mosaics(
     return mosaics
 
 
-def can_open(scene: Scene) -> bool:
-    with suppress(RasterioError), opened(scene.path):
-        return True
-    return False
+def failure_to_open(scene: Scene) -> RasterioError | None:
+    """Return the error with which a scene cannot be opened at all, if there is one."""
+    try:
+        with opened(scene.source):
+            return None
+    except RasterioError as error:
+        return error
 
 
 def _fill(mosaics: Sequence[Mosaic], scene: Scene, crs: str) -> None:
     if lacking := [mosaic for mosaic in mosaics if mosaic.lacks(scene)]:
-        with opened(scene.path) as source:
+        with opened(scene.source) as source:
             for mosaic in lacking:
                 mosaic.fill(read_layers(source, scene, crs, mosaic.bounds, mosaic.pixel_m), scene)
 
 
 def _salvage(parts: Sequence[Mosaic], scene: Scene, crs: str) -> None:
     """Read the parts one by one, and mark those that fail."""
-    opens = can_open(scene)
+    opens = not failure_to_open(scene)
     for part in parts:
         with suppress(RasterioError):
             if opens:

@@ -1,8 +1,5 @@
 """One georeferenced file as 8-bit RGB on a metric grid, with a mask, in its own tones."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
 
@@ -11,20 +8,18 @@ import rasterio
 import shapely
 from numpy.typing import NDArray
 from rasterio.crs import CRS
-from rasterio.enums import ColorInterp, Resampling
-from rasterio.errors import NotGeoreferencedWarning
+from rasterio.enums import Resampling
 from rasterio.features import geometry_mask
 from rasterio.transform import Affine, from_origin
-from rasterio.vrt import WarpedVRT
 from rasterio.warp import reproject, transform
 from rasterio.windows import Window
 
 from geodamage.classes import PIXEL_M
-from geodamage.imagery.gaps import flat_fill, read_shown
+from geodamage.imagery.gaps import dead_band, flat_fill, read_shown
 from geodamage.imagery.identity import Signature
 from geodamage.imagery.jpeg import sound_jpeg
+from geodamage.imagery.source import Source
 from geodamage.imagery.stretch import Stretch
-from geodamage.urls import is_remote
 
 Bounds = tuple[float, float, float, float]  # west, south, east, north
 Layers = NDArray[np.uint8]  # red, green, blue and alpha
@@ -32,25 +27,12 @@ Corner = NDArray[np.int64]  # a row and a column of a file
 PART_PX = 896  # warped at a time, which bounds memory
 KERNEL_PX = 6  # read beyond a part, for the resampling kernel
 
-GDAL_SETTINGS = {
-    "GDAL_CACHEMAX": 64_000_000,  # its default is a twentieth of the machine, in every worker
-    "GDAL_ERROR_ON_LIBJPEG_WARNING": True,  # or a truncated JPEG reads as grey ground
-    "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,  # or a truncated PNG reads as noise
-    # A local VRT can name URLs too.
-    "GDAL_HTTP_TIMEOUT": 60,
-    "CPL_VSIL_CURL_NON_CACHED": "/vsicurl/",  # or one failed request is remembered as the answer
-}
-REMOTE_SETTINGS = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"}
-
-# An unplaced image is refused in our own words. Set once, as threads undo each other's filters.
-warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio")
-
 
 @dataclass(frozen=True)
 class Scene:
-    """One image file and how to read it. Holds no open handle, so it can travel to a worker."""
+    """One picture and how to read it."""
 
-    path: str
+    source: Source
     crs: str
     bands: tuple[int, ...]  # red, green, blue, counted from 1
     dtype: str
@@ -64,20 +46,10 @@ class Scene:
     given: int  # that image's place among those that were named
     acquired: str  # the day that the file states, or ""
 
-
-@contextmanager
-def opened(path: str) -> Iterator[rasterio.DatasetReader]:
-    settings = GDAL_SETTINGS | (REMOTE_SETTINGS if is_remote(path) else {})
-    with rasterio.Env(**settings), rasterio.open(path) as source:
-        if source.transform.is_identity and source.gcps[0]:
-            # Warping follows control points only where GDAL chooses the grid itself.
-            alpha = ColorInterp.alpha not in source.colorinterp
-            with WarpedVRT(
-                source, resampling=Resampling.cubic, add_alpha=alpha, init_dest_nodata=False
-            ) as rectified:
-                yield rectified
-        else:
-            yield source
+    @property
+    def path(self) -> str:
+        """The file by which messages name it."""
+        return self.source.path
 
 
 def read_layers(
@@ -90,7 +62,7 @@ def read_layers(
     grid, shape = from_origin(bounds[0], bounds[3], pixel_m, pixel_m), shape_of(bounds, pixel_m)
     with sound_jpeg():
         layers = _resampled(source, scene, crs, grid, shape)
-    valid = (layers[3] > 127) & ~flat_fill(layers, pixel_m)
+    valid = (layers[3] > 127) & ~flat_fill(layers, pixel_m) & ~dead_band(layers, pixel_m)
     box = shapely.box(*bounds)
     if scene.collar.intersects(box):
         collar = shapely.clip_by_rect(scene.collar, *box.buffer(9).bounds)

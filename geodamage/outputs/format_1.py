@@ -20,7 +20,8 @@ from geodamage.assess.stretches import road_stretches
 from geodamage.classes import LIKELY, NOT_ASSESSED
 from geodamage.geometry import join_touching, multipolygons
 from geodamage.imagery.gaps import black_or_white, read_shown
-from geodamage.imagery.raster import Scene, opened
+from geodamage.imagery.raster import Scene
+from geodamage.imagery.source import opened
 from geodamage.labels.edits import Editor
 from geodamage.labels.images import no_images
 from geodamage.labels.log import CORRECTION, TYPED, Log, as_labels, label_ids, outline_ids
@@ -131,7 +132,7 @@ def scenes_named(image_id: str, names: str, scenes: Sequence[Scene]) -> list[Sce
 def _fingerprint(scene: Scene) -> str | None:
     """Hash some decoded pixels, as format 1 did."""
     found = []
-    with suppress(RasterioError), opened(scene.path) as source:
+    with suppress(RasterioError), opened(scene.source) as source:
         across, size = (4, 32) if source.dtypes[0] == "uint8" else (12, 96)
         for row, column in product((np.arange(across) + 0.5) / across, repeat=2):
             window = Window(int(column * source.width), int(row * source.height), size, size)

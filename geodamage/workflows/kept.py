@@ -35,10 +35,11 @@ def keep_run(
     save_model(model, folder.run_file(about, MODEL))
     save_pictures(pictures, folder.run_file(about, PICTURES))
     scenes = sorted(imagery.scenes, key=lambda scene: scene.given)
+    files = {path: scene.given for scene in scenes for path in scene.source.files}
     dates = about.dates if len(about.dates) == about.images else []
     opening = {
-        "paths": [scene.path for scene in scenes],
-        "dates": [dates[scene.given] for scene in scenes if dates],
+        "paths": list(files),
+        "dates": [dates[given] for given in files.values() if dates],
         "bands": request.bands,
         "assume_crs": request.assume_crs,
         "crs": imagery.crs,

@@ -1,0 +1,99 @@
+"""Which bands are red, green and blue. In false colours, damage comes out milder than it is."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from rasterio import DatasetReader
+
+from geodamage.errors import InputError
+
+COLOURS = ("red", "green", "blue")
+OTHER = "another part of the spectrum"
+OTHERS = r"edge|infra|coastal|deep|thermal|yellow|^(v?nir|[sml]wir|tir|ir|re|ndvi|cyan|magenta)$"
+LETTERS = {"r": "red", "g": "green", "b": "blue", "n": OTHER}
+FALSE_COLOURS = "False colours make damage look milder, so use red, green and blue."
+# Of the strongest band's spread, and of its highlights. JPEG leaks a fifth into an empty band.
+FLATTEST, DARKEST = 0.1, 0.25
+
+
+def colour_in(words: str | None) -> str | None:
+    """Return the part of the spectrum that a band's name or tag speaks of.
+
+    >>> [colour_in(words) for words in ("Band 3 (Red)", "B", "B4", "green_i", "gray")]
+    ['red', 'blue', None, 'green', None]
+    >>> {colour_in(words) for words in ("RedEdge", "Coastal Blue", "NIR1", "near-infrared")}
+    {'another part of the spectrum'}
+    """
+    name = (words or "").strip().lower()
+    parts = re.findall("[a-z]+", name)
+    if any(re.search(OTHERS, part) for part in parts):
+        return OTHER
+    named = [colour for colour in COLOURS if colour in parts]
+    return named[0] if len(named) == 1 else LETTERS.get(name)
+
+
+def band_colours(dataset: DatasetReader) -> list[str | None]:
+    """Name each band. Its description comes first, as GDAL tags any three bands as colours."""
+    pairs = zip(dataset.descriptions, dataset.colorinterp, strict=True)
+    return [colour_in(description) or colour_in(tag.name) for description, tag in pairs]
+
+
+def picture_bands(dataset: DatasetReader) -> list[int]:
+    """Return the numbers of the bands that are not alpha."""
+    return [number for number, tag in enumerate(dataset.colorinterp, 1) if tag.name != "alpha"]
+
+
+def colour_bands(name: str, dataset: DatasetReader, given: Sequence[int] | None) -> tuple[int, ...]:
+    """Return the numbers of red, green and blue. A grey or palette image has one for all three."""
+    if given:
+        _check_given(name, dataset, given)
+        return tuple(given)
+    colours, plain = band_colours(dataset), picture_bands(dataset)
+    lacking = [colour for colour in COLOURS if colour not in colours]
+    if not lacking:
+        return tuple(_band_of(colour, dataset) for colour in COLOURS)
+    if not any(colours) and len(plain) in (1, 3):
+        return tuple(plain * 3)[:3]
+    if any(colours) and sum(not colours[band - 1] for band in plain) < len(lacking):
+        names = [dataset.descriptions[b - 1] or dataset.colorinterp[b - 1].name for b in plain]
+        raise InputError(
+            f"{name}: has no {' or '.join(lacking)} band, only {', '.join(names)}. {FALSE_COLOURS}"
+        )
+    raise InputError(
+        f"{name}: nothing says which of its {dataset.count} bands are red, green and blue. Give "
+        "--bands: often 3,2,1 for four bands, 5,3,2 for WorldView's eight, 6,4,2 for SuperDove's."
+    )
+
+
+def _band_of(colour: str, dataset: DatasetReader) -> int:
+    """Take the band with the plainest name for a colour: SuperDove has `green_i` and `green`."""
+    names = [description or "" for description in dataset.descriptions]
+    described = [band for band, name in enumerate(names) if colour_in(name) == colour]
+    tagged = band_colours(dataset).index(colour)
+    return min(described, key=lambda band: len(names[band]), default=tagged) + 1
+
+
+def _check_given(name: str, dataset: DatasetReader, given: Sequence[int]) -> None:
+    if len(given) != 3 or not set(given) <= set(dataset.indexes):
+        raise InputError(
+            f"{name}: has {dataset.count} bands. Give --bands three of them, as 3,2,1."
+        )
+    for band in given if len(set(given)) > 1 else ():
+        if colour_in(description := dataset.descriptions[band - 1]) == OTHER:
+            raise InputError(f"{name}: band {band} of --bands is {description}. {FALSE_COLOURS}")
+
+
+def check_filled(name: str, bands: Sequence[int], sample: NDArray[np.float32]) -> None:
+    """Refuse an image with a band that shows nothing, given (3, n) values of its ground."""
+    if not sample.size:
+        return
+    low, high = np.percentile(sample, [1, 99], axis=1)
+    spread = high - low
+    if spread.min() < FLATTEST * spread.max() or 0 <= high.min() < DARKEST * high.max():
+        empty = int(spread.argmin())
+        raise InputError(
+            f"{name}: its {COLOURS[empty]} band, number {bands[empty]}, is empty, so its colours "
+            "are false. Export it again with all three."
+        )

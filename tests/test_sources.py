@@ -1,0 +1,388 @@
+"""Bands, tile sets, sidecars and servers: the true colours in the true place, or the true cause."""
+
+import multiprocessing
+import os
+import re
+import shutil
+import socket
+import sqlite3
+import zipfile
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import product
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import rasterio
+import rasterio.shutil
+from helpers import ROADS, TOWN, layer, read_image, refusal, run, write_image
+from PIL import Image
+from rasterio.control import GroundControlPoint
+from rasterio.rpc import RPC
+from rasterio.transform import from_origin
+from rasterio.warp import Resampling, reproject, transform
+
+from geodamage.cover import looking
+from geodamage.errors import ClusterError, InputError
+from geodamage.imagery import failures, source
+from geodamage.imagery.mosaic import read_mosaics
+from geodamage.imagery.scenes import open_imagery
+from geodamage.outputs.folder import OutputFolder
+from geodamage.outputs.geopackage import read_about
+from geodamage.workflows.kept import run_imagery
+
+WHOLE, PLACE = read_image()
+PIXELS = WHOLE[:, :256, :256]
+WEST, NORTH = PLACE["transform"].c, PLACE["transform"].f
+BOUNDS = WEST, NORTH - 128, WEST + 128, NORTH
+ZOOM, WORLD_M = 18, 2 * np.pi * 6_378_137
+
+
+def shown(*images, **options):
+    """Return the red, green, blue and alpha that are read for the ground of PIXELS."""
+    imagery = open_imagery(images, **options)
+    assert len(imagery.deliveries) == 1
+    return read_mosaics(imagery.scenes, imagery.crs, [BOUNDS])[0].layers
+
+
+def cause(*images, **options):
+    with pytest.raises(InputError) as refused:
+        open_imagery(images, **options)
+    return str(refused.value)
+
+
+def described(path, pixels, names, **profile):
+    write_image(path, pixels, **PLACE, **profile)
+    with rasterio.open(path, "r+") as image:
+        image.descriptions = names
+    return path
+
+
+@pytest.mark.parametrize(
+    ("order", "names"),
+    [
+        ([2, 1, 0], ["Band 1 (Blue)", "Band 2 (Green)", "Band 3 (Red)"]),
+        ([2, 1, 0], ["B", "G", "R"]),
+        ([0, 2, 0, 1, 0, 1], ["coastal_blue", "blue", "green_i", "green", "red", "red edge"]),
+    ],
+)
+def test_bands_are_taken_by_their_names(tmp_path, order, names):
+    assert np.array_equal(shown(described(tmp_path / "a.tif", PIXELS[order], names))[:3], PIXELS)
+
+
+def test_false_colours_are_refused(tmp_path):
+    infrared = described(tmp_path / "a.tif", PIXELS, ["NIR", "Red", "Green"])
+    assert "no blue band, only NIR, Red, Green" in cause(infrared)
+    assert "band 1 of --bands is NIR" in cause(infrared, bands=(1, 2, 3))
+    for dtype, fill, options in [
+        ("uint8", 0, {}),
+        ("uint8", 255, {}),
+        ("uint8", 0, {"compress": "jpeg", "photometric": "ycbcr"}),
+        ("int16", -9999, {"nodata": -9999}),
+    ]:
+        pixels = PIXELS.astype(dtype)
+        pixels[2] = fill
+        path = write_image(tmp_path / "b.tif", pixels, **PLACE, **options)
+        assert "blue band, number 3, is empty" in cause(path)
+
+
+def test_ground_that_one_band_lacks_is_unseen(tmp_path):
+    pixels = PIXELS.copy()
+    pixels[2, :, :100] = 0
+    seen = shown(write_image(tmp_path / "a.tif", pixels, **PLACE))[3]
+    assert not seen[:, :100].any() and seen[:, 110:].all()
+
+
+def test_one_file_a_band(tmp_path):
+    mask = np.ones(PIXELS.shape[1:], bool)
+    mask[:20, 100:120] = False
+
+    def files(*names):
+        (folder := tmp_path / Path(names[0]).stem).mkdir()
+        return [
+            write_image(folder / name, PIXELS[[band]], mask=mask, **PLACE)
+            for name, band in zip(names, [2, 1, 0, 1], strict=False)
+        ]
+
+    named = files("Red Cross & co_blue.tif", "Red Cross & co_GREEN.tif", "x_red.tif", "x_nir.tif")
+    lettered, numbered = files("k_B.tif", "k_G.tif", "k_R.tif"), files("B2.tif", "B3.tif", "B4.tif")
+    for images in (named, [named[0].parent], lettered):
+        assert np.array_equal(shown(*images), np.r_[PIXELS, [mask]] * mask)
+    assert "not one each of red, green and blue" in cause(*named[1:])
+    assert "nothing says which are red" in cause(*numbered)
+    assert np.array_equal(shown(lettered[0])[:3], PIXELS[[2, 2, 2]] * mask)
+    assert len(open_imagery(numbered, dates=["1 May", "2 May", "3 May"]).deliveries) == 3
+
+
+@pytest.mark.parametrize("driver", ["GTiff", "PNG"])
+def test_a_palette_gives_its_colours(tmp_path, driver):
+    picture = Image.fromarray(PIXELS.transpose(1, 2, 0)).quantize(255)
+    indices, colours = np.array(picture), np.reshape(picture.getpalette(), (-1, 3))
+    wanted = colours[indices].transpose(2, 0, 1)
+    indices[:20, 100:120], wanted[:, :20, 100:120] = 255, 0
+    profile = PLACE | {"width": 256, "height": 256, "count": 1, "dtype": "uint8", "nodata": 255}
+    with rasterio.open(path := tmp_path / "a", "w", driver, **profile) as image:
+        image.write(indices, 1)
+        image.write_colormap(1, dict(enumerate(map(tuple, colours))) | {255: (9, 99, 9)})
+    for bands in (None, (1, 1, 1)):
+        assert np.array_equal(shown(path, bands=bands)[:3], wanted)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.b.png"])
+def test_a_prj_beside_a_world_file(tmp_path, name):
+    path = tmp_path / name
+    Image.fromarray(PIXELS.transpose(1, 2, 0)).save(path)
+    path.with_suffix(".prj").write_text(PLACE["crs"].to_wkt(version="WKT1_ESRI"), "utf-8-sig")
+    assert "has no place on the ground" in cause(path)
+    path.with_suffix(".wld").write_text(f"0.5\n0\n0\n-0.5\n{WEST + 0.25}\n{NORTH - 0.25}\n")
+    assert np.array_equal(shown(path)[:3], PIXELS)
+    path.with_suffix(".prj").write_text("UTM, I think")
+    assert ".prj: states no CRS that can be read" in cause(path)
+    assert np.array_equal(shown(path, assume_crs="EPSG:32634")[:3], PIXELS)
+
+
+@pytest.fixture(scope="module")
+def web_tiles():
+    """The sample town as RGBA tiles, by column and row."""
+    (x,), (y,) = transform(PLACE["crs"], 3857, [WEST], [NORTH])
+    tile_m = WORLD_M / 2**ZOOM
+    left, top = int((x + WORLD_M / 2) / tile_m), int((WORLD_M / 2 - y) / tile_m)
+    grid = from_origin(left * tile_m - WORLD_M / 2, WORLD_M / 2 - top * tile_m, *[tile_m / 256] * 2)
+    sheet = np.zeros((4, 5 * 256, 7 * 256), "uint8")
+    origin = {"src_transform": PLACE["transform"], "src_crs": PLACE["crs"]}
+    into = {"dst_transform": grid, "dst_crs": "EPSG:3857", "dst_alpha": 4}
+    reproject(WHOLE, sheet, **origin, **into, resampling=Resampling.lanczos)
+    picture = Image.fromarray(sheet.transpose(1, 2, 0))
+    return {
+        (left + x, top + y): picture.crop([256 * n for n in (x, y, x + 1, y + 1)])
+        for x, y in product(range(7), range(5))
+    }
+
+
+def corner_and_a_far_one(tiles):
+    left, top = min(tiles)
+    near = {(x, y): tile for (x, y), tile in tiles.items() if x < left + 3 and y < top + 3}
+    return near | {(left + 2000, top + 2000): tiles[left + 1, top + 1]}
+
+
+def assert_in_place(image):
+    imagery = open_imagery([image])
+    near, far = sorted(imagery.scenes, key=lambda scene: scene.outline.bounds)
+    assert far.outline.area == pytest.approx(125**2, rel=0.1) and near.outline.area < 400**2
+    layers = read_mosaics(imagery.scenes, imagery.crs, [BOUNDS])[0].layers
+    assert layers[3, 2:, 2:].all() and np.abs(layers[:3] - PIXELS.astype(int)).mean() < 6
+
+
+@pytest.mark.parametrize("scheme", ["xyz", "tms", "zyx"])
+def test_a_folder_of_web_tiles_however_it_is_numbered(tmp_path, web_tiles, scheme):
+    for (x, y), tile in corner_and_a_far_one(web_tiles).items():
+        name = {"xyz": f"{x}/{y}", "tms": f"{x}/{2**ZOOM - 1 - y}", "zyx": f"{y}/{x}"}[scheme]
+        (path := tmp_path / f"şehir & 50%/{ZOOM}/{name}.png").parent.mkdir(0o777, True, True)
+        opaque = tile.getextrema()[3][0] == 255
+        (tile.convert("RGB").quantize() if opaque else tile).save(path)
+    (coarser := path.parents[2] / "3/4/5.png").parent.mkdir(parents=True)
+    tile.save(coarser)
+    assert_in_place(tmp_path)
+
+
+def test_mbtiles_whose_bounds_are_the_world(tmp_path, web_tiles):
+    facts = {
+        "name": "a",
+        "format": "png",
+        "bounds": "-180,-85,180,85",
+        "maxzoom": "20",
+        "minzoom": "3",
+    }
+    columns = "zoom_level INTEGER, tile_column INTEGER, tile_row INTEGER, tile_data BLOB"
+    with closing(sqlite3.connect(path := tmp_path / "a.mbtiles")) as database, database:
+        database.execute("CREATE TABLE metadata (name, value)")
+        database.execute(f"CREATE TABLE tiles ({columns})")
+        database.executemany("INSERT INTO metadata VALUES (?, ?)", facts.items())
+        for (x, y), tile in corner_and_a_far_one(web_tiles).items():
+            tile.save(tmp_path / "tile.png")
+            row = ZOOM, x, 2**ZOOM - 1 - y, (tmp_path / "tile.png").read_bytes()
+            database.execute("INSERT INTO tiles VALUES (?, ?, ?, ?)", row)
+    assert_in_place(path)
+
+
+def test_a_stack_and_web_tiles_are_mapped_and_found_again(map_town, clean, web_tiles, tmp_path):
+    for (x, y), tile in web_tiles.items():
+        (path := tmp_path / f"tiles/{ZOOM}/{x}/{y}.png").parent.mkdir(0o777, True, True)
+        tile.save(path, compress_level=1)
+    bands = [
+        write_image(tmp_path / f"{colour}.tif", WHOLE[[band], :, :672], **PLACE)
+        for band, colour in enumerate(["red", "green", "blue"])
+    ]
+    folder = map_town(*bands, tmp_path / "tiles", *TOWN[1:])
+    blocks = layer(folder)
+    assert (blocks.damage == clean.damage).mean() >= 0.95
+    assert set(blocks.image.dropna()) == {"red.tif", "tiles"}
+    assert len(run_imagery(OutputFolder(folder), read_about(folder / "damage.gpkg")).scenes) == 2
+
+
+def test_a_large_picture_is_decoded_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "LARGEST_SEQUENTIAL_PX", 100)
+    path = write_image(tmp_path / "a.png", PIXELS, "PNG", **PLACE)
+    (scene,) = open_imagery([path]).scenes
+    with source.opened(scene.source) as dataset:
+        assert dataset.driver == "GTiff" and np.array_equal(dataset.read(), PIXELS)
+    Path(scene.source.copy).unlink()  # as for a worker on another machine
+    assert np.array_equal(read_mosaics([scene], scene.crs, [BOUNDS])[0].layers[:3], PIXELS)
+
+    write_image(path, PIXELS[::-1], "PNG", **PLACE)
+    assert np.array_equal(shown(path)[:3], PIXELS[::-1])
+    os.truncate(path, path.stat().st_size // 2)
+    assert not shown(path)[3, -50:].any()
+
+
+@pytest.mark.parametrize("crs", [4326, 3857, 3832, 32760])
+def test_ground_on_both_sides_of_the_antimeridian(tmp_path, crs):
+    (x,), (y,) = transform(4326, crs, [179.9994], [-16.8])
+    pixel = 4.6e-6 if crs == 4326 else 0.5
+    grid = from_origin(x, y, pixel, pixel)
+    imagery = open_imagery([write_image(tmp_path / "a.tif", PIXELS, crs=crs, transform=grid)])
+    inside = imagery.outline.buffer(-6).bounds
+    assert read_mosaics(imagery.scenes, imagery.crs, [inside])[0].layers[3].all()
+    assert imagery.outline.area == pytest.approx(128**2, rel=0.1)
+
+
+def test_each_refusal_names_its_cause(tmp_path):
+    tiff = write_image(tmp_path / "whole.tif", PIXELS, **PLACE)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.write(tiff, "a.tif")
+    rasterio.shutil.copy(moved := shutil.copy(tiff, tmp_path / "moved.tif"), tmp_path / "a.vrt")
+    moved.unlink()
+    terms = [1.0] + [0.0] * 19
+    camera = RPC(0, 1, 35, 1, terms, terms, 0, 1, 21, 1, terms, terms, 0, 1)
+    corners = [
+        GroundControlPoint(y, x, WEST + x, NORTH - y) for x, y in product((0, 256), repeat=2)
+    ]
+    write_image(tmp_path / "raw.tif", PIXELS, rpcs=camera)
+    write_image(tmp_path / "framed.tif", PIXELS, rpcs=camera, gcps=corners, crs=PLACE["crs"])
+    write_image(tmp_path / "sar.tif", PIXELS[:1].astype("complex64"), **PLACE)
+    contents = {
+        "empty.tif": b"",
+        "login.tif": b"\n<!DOCTYPE html><html>",
+        "lfs.tif": b"version https://git-lfs.github.com/spec/v1\n",
+        "cut.tif": tiff.read_bytes()[:20],
+    }
+    for name, content in contents.items():
+        (tmp_path / name).write_bytes(content)
+    causes = {
+        "a.zip": "is a zip archive",
+        "a.vrt": "names moved.tif, which is missing",
+        "raw.tif": "needs orthorectifying",
+        "framed.tif": "needs orthorectifying",
+        "sar.tif": "is radar",
+        "empty.tif": "is empty",
+        "login.tif": "is a web page",
+        "lfs.tif": "Git LFS pointer",
+        "cut.tif": "cut short",
+        ROADS: "not an image",
+    }
+    for name, words in causes.items():
+        said = cause(tmp_path / name)
+        assert words in said and ("Copy it again" in said) == (name in ("cut.tif", "empty.tif"))
+
+
+def test_what_would_never_end_is_refused_or_cut_down(tmp_path):
+    os.mkfifo(tmp_path / "pipe.tif")
+    assert "is a pipe" in refusal("map", tmp_path / "pipe.tif", "--dry-run")
+
+    def sparse(side_px):
+        blocks = {"blockxsize": 4096, "blockysize": 4096, "sparse_ok": True, "bigtiff": "YES"}
+        profile = PLACE | blocks | {"dtype": "uint8", "tiled": True, "compress": "deflate"}
+        with rasterio.open(tmp_path / "a.tif", "w", "GTiff", side_px, 400_000, 1, **profile) as out:
+            out.write(PIXELS[:1], window=((0, 256), (0, 256)))
+        return tmp_path / "a.tif", "--dry-run", "--bbox", ",".join(map(str, BOUNDS))
+
+    assert "0.02 km²" in run("map", *sparse(400_000))
+    assert "spans 1,100 km" in refusal("map", *sparse(2_200_000))
+
+
+@contextmanager
+def store(monkeypatch, content):
+    """Stand in for every kind of server. Yields its host, and the faults that it is to show."""
+    # It gets a process of its own, as GDAL can hold the interpreter while it waits.
+    forking = multiprocessing.get_context("fork")
+    faults = forking.Array("i", 2)  # a status, and how many more requests get it
+
+    class Ranges(BaseHTTPRequestHandler):
+        def do_GET(self):
+            first, last = map(int, re.findall(r"\d+", self.headers["Range"] or "0-9999999"))
+            status, body = 206 if self.headers["Range"] else 200, content[first : last + 1]
+            if faults[1]:
+                status, body, faults[1] = faults[0], b"", faults[1] - 1
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            if status == 206:
+                last = first + len(body) - 1
+                self.send_header("Content-Range", f"bytes {first}-{last}/{len(content)}")
+            self.end_headers()
+            self.wfile.write(body * (self.command == "GET"))
+
+        do_HEAD = do_GET
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Ranges) as server:
+        host = f"127.0.0.1:{server.server_port}"
+        settings = {
+            "AWS_S3_ENDPOINT": host,
+            "AWS_HTTPS": "NO",
+            "AWS_VIRTUAL_HOSTING": "FALSE",
+            "CPL_GS_ENDPOINT": f"http://{host}/",
+            "AZURE_STORAGE_CONNECTION_STRING": "DefaultEndpointsProtocol=http;AccountName=a;"
+            f"AccountKey=YQ==;BlobEndpoint=http://{host}/a",
+            # No credentials are looked up, on this machine or at its cloud's metadata address.
+            "AWS_NO_SIGN_REQUEST": "YES",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "CPL_AWS_EC2_API_ROOT_URL": f"http://{host}",
+            "GS_NO_SIGN_REQUEST": "YES",
+            "CPL_GCE_SKIP": "YES",
+            "CPL_AZURE_VM_API_ROOT_URL": "disabled",
+        }
+        for name, value in settings.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setattr(failures, "REMOTE_WAITS_S", [0] * len(failures.REMOTE_WAITS_S))
+        (process := forking.Process(target=server.serve_forever)).start()
+        try:
+            yield host, faults
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("scheme", ["http", "s3", "gs", "az"])
+def test_a_failed_request_is_tried_again_unless_it_is_hopeless(tmp_path, monkeypatch, scheme):
+    content = write_image(tmp_path / "a.tif", PIXELS, **PLACE, tiled=True).read_bytes()
+    with store(monkeypatch, content) as (host, faults):
+        url = f"{scheme}://{host if scheme == 'http' else 'bucket'}/a.tif"
+        for status in (503, 408, 429):
+            faults[:] = status, 3
+            imagery = open_imagery([url])
+            faults[:] = status, 3
+            (found,) = read_mosaics(imagery.scenes, imagery.crs, [BOUNDS], patient=True)
+            assert np.array_equal(found.layers[:3], PIXELS) and not faults[1]
+        for status, words in {
+            403: "has expired",
+            404: "no such file",
+            503: "keeps failing",
+        }.items():
+            faults[:] = status, 1000
+            assert words in cause(url)
+            assert (faults[1] > 1000 - len(failures.REMOTE_WAITS_S)) == (status != 503)
+
+        faults[:] = 403, 1000  # in the midst of a run
+        with pytest.raises(ClusterError, match=r"a\.tif: .* has expired"):
+            looking._read(imagery.deliveries[0], imagery.crs, SimpleNamespace(bounds=BOUNDS))
+
+
+def test_a_silent_server_is_given_up(monkeypatch):
+    monkeypatch.setitem(source.GDAL_SETTINGS, "GDAL_HTTP_LOW_SPEED_TIME", 1)
+    monkeypatch.setattr(failures, "LAST_TRY_S", 1)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/a.tif"
+        assert "the server keeps failing" in refusal("map", url, "--dry-run")
