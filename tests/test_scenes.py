@@ -3,6 +3,7 @@
 import io
 import shutil
 import tomllib
+from types import SimpleNamespace
 from urllib.request import urlopen
 
 import numpy as np
@@ -23,8 +24,13 @@ from helpers import (
 from PIL import Image
 from rasterio.features import geometry_mask
 from rasterio.transform import Affine
+from scipy import ndimage
 
-from geodamage.cover.views import DIM, clarity
+from geodamage.assess.scenes import scene_table, scenes_of_blocks
+from geodamage.cover.cover_map import read_cover
+from geodamage.cover.views import CLEAR, HAZY, SEEN, Clarity, clarity, without_hiding
+from geodamage.imagery.scenes import open_imagery
+from geodamage.models.card import CoverCalibration
 from geodamage.models.folder import load_model
 from geodamage.outputs.contents import read_results
 from geodamage.outputs.folder import OutputFolder
@@ -88,12 +94,49 @@ def test_only_the_gap_is_encoded_again(issues):
     assert set(first) <= {*facts["chunks"], *facts["views"]}
     second = set(facts["views"]) - set(first)
     (cloudy,), (clear,) = ([store.load(key).cover for key in keys] for keys in (first, second))
-    obscured = (clarity(cloudy, load_model().card.cover).level < DIM) & (cloudy.valid > 0)
+    calibration, ideal = load_model().card.cover, Clarity(*np.full((3, 224, 224), CLEAR))
+    levels = clarity(ideal, cloudy, read_cover(cloudy, calibration).seen, calibration).level
+    obscured = (levels < CLEAR) & (cloudy.valid > 0)
     shown, needed, encoded = (
         cells.reshape(8, 28, 8, 28).any((1, 3))
         for cells in (cloudy.valid > 0, obscured, clear.probabilities.any(0))
     )
     assert np.array_equal(encoded, needed) and 0 < encoded.sum() < shown.sum()
+
+
+@pytest.mark.parametrize(("blur_px", "graded_from"), [(0, "hazy.tif"), (1.2, "clear.tif")])
+def test_haze_falls_through_only_where_it_cost_detail(map_town, tmp_path, blur_px, graded_from):
+    pixels, place = read_image()
+    pixels = pixels[:, :448, :448]
+    hazy = ndimage.gaussian_filter(pixels * 0.6 + 90, (0, blur_px, blur_px)).astype("uint8")
+    images = {"hazy.tif": hazy, "clear.tif": pixels}
+    folder = map_town(*(write_image(tmp_path / name, images[name], **place) for name in images))
+    assert layer(folder).image.mode().item() == graded_from
+    if not blur_px:  # and so it cost no second pass
+        assert not about(folder)["views"]
+
+
+def test_a_clearer_view_overrules_only_faint_rubble_and_only_if_it_shows_the_ruins():
+    calibration = CoverCalibration(possible_from=0.1, likely_from=0.4)
+    levels, everywhere = np.array([SEEN, SEEN, SEEN, HAZY, SEEN]), np.ones(5, bool)
+    debris = np.array([0.9, 0.9, 0.2, 0, 0])
+
+    def replaced(later):
+        return without_hiding(everywhere, levels, debris, np.array(later), calibration).tolist()
+
+    assert replaced([1, 0, 0, 0, 0]) == [True, False, True, True, True]
+    assert replaced([0, 0, 0, 0, 0]) == [False, False, False, False, True]
+
+
+def test_an_undated_scene_beside_a_dated_one_is_weaker(tmp_path):
+    pixels, place = read_image()
+    east = place | {"transform": place["transform"] * Affine.translation(224, 0)}
+    first = dated(write_image(tmp_path / "a.tif", pixels[:, :224, :224], **place), "2023-02-09")
+    scenes = scene_table(
+        open_imagery([first, write_image(tmp_path / "b.tif", pixels[:, :224, 224:448], **east)])
+    )
+    found = scenes_of_blocks(scenes[["geometry"]], scenes, SimpleNamespace(event_date=None))
+    assert found.weakness.fillna("").tolist() == ["", "a scene of unknown date"]
 
 
 def test_the_pages_show_the_pixels_that_graded_and_what_changed(issues, visit, clean, west):

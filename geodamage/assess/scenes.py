@@ -127,7 +127,7 @@ def _weakness(scenes: gpd.GeoDataFrame, event_date: str | None) -> pd.Series:
     reasons = {
         "a scene from the day of the earthquake": days == pd.Timestamp(day_of(event_date)),
         "an older scene": days < first,
-        "a scene of unknown date": scenes.behind & days.isna(),
+        "a scene of unknown date": days.isna() & (scenes.behind | pd.notna(first)),
         "a scene that may be older than the first": scenes.behind & pd.isna(first),
     }
     return pd.Series(np.select(list(reasons.values()), list(reasons), ""), scenes.index)

@@ -11,9 +11,18 @@ import shapely
 from numpy.typing import NDArray
 
 from geodamage.classes import CELL_M, CELL_PX, PIXEL_M
+from geodamage.cover.cover_map import read_cover
 from geodamage.cover.encoding import encode_chunk
 from geodamage.cover.store import EncodedChunk, read_chunk
-from geodamage.cover.views import CLEAR, NOT_SHOWN, Clarity, best_clarity, clarity, clearest
+from geodamage.cover.views import (
+    CLEAR,
+    NOT_SHOWN,
+    Clarity,
+    best_clarity,
+    clarity,
+    clearest,
+    without_hiding,
+)
 from geodamage.cover.windows import Chunk, own_cells
 from geodamage.errors import ClusterError
 from geodamage.geometry import cell_outlines, multipolygons
@@ -82,7 +91,7 @@ def look(imagery: Imagery, views: Views, calibration: CoverCalibration) -> Sight
     chunk = views.chunk
     size = round((chunk.bounds[2] - chunk.west) / CELL_M)
     best = Clarity(*np.zeros((3, size, size), np.float32))
-    chosen = np.zeros((size, size), np.int64)
+    chosen, debris = np.zeros((size, size), np.int64), np.zeros((size, size), np.float32)
     keys, numbers = [], []
     parts: list[EncodedChunk] = []
     pixels: Pixels | None = None
@@ -92,15 +101,19 @@ def look(imagery: Imagery, views: Views, calibration: CoverCalibration) -> Sight
         if parts and not delivery.reaches(_mapped(chunk, best.level < CLEAR)):
             continue
         own = _read(delivery, imagery.crs, chunk)
-        wanted = best_clarity(own, calibration).betters(best, calibration)
+        promised = best_clarity(own, delivery.tones.hazy, calibration)
+        wanted = promised.betters(best, calibration)
         area = _mapped(chunk, wanted) if parts else chunk.area
         if area.is_empty:
             continue
         key, part = views.encoded(own, area)
-        shown = clarity(part.cover, calibration)
+        cover = read_cover(part.cover, calibration)
+        shown = clarity(promised, part.cover, cover.seen, calibration)
         # Only what was wanted, so that a stored view of more ground gives the same map.
-        better = wanted & shown.betters(best, calibration)
+        clearer = wanted & shown.betters(best, calibration)
+        better = without_hiding(clearer, best.level, debris, cover.debris, calibration)
         best = Clarity(*np.where(better, shown, best))
+        debris = np.where(better, cover.debris, debris)
         chosen[better] = len(parts)
         taken = better.repeat(CELL_PX, 0).repeat(CELL_PX, 1)
         pixels = overlaid(pixels, own, taken) if pixels else own

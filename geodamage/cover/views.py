@@ -17,13 +17,16 @@ from geodamage.classes import CELL_PX, UNSEEN, WINDOW_CELLS
 from geodamage.cover.cover_map import CoverMap, read_cover
 from geodamage.cover.store import EncodedChunk, EncodedTiles
 from geodamage.geometry import cell_means
+from geodamage.imagery.detail import cell_texture
 from geodamage.imagery.reader import Pixels
 from geodamage.models.card import CoverCalibration
 from geodamage.models.head import Floats
 
-NOT_SHOWN, OBSCURED, SEEN, DIM, CLEAR = range(5)  # how well a view shows a cell
+NOT_SHOWN, OBSCURED, SEEN, DIM, HAZY, CLEAR = range(6)  # how well a view shows a cell
 CLOUD_CELLS = 5  # narrower unseen ground is a building's shadow or a white roof, and has no fringe
 SHADE_CELLS = 7  # narrower dark ground is a roof, or a building's shadow
+LEAST_TEXTURE = 2 / 3  # of another view's, for haze to have cost nothing that levelling restores
+LEAST_CONFIRMED = 0.2  # of a view's rubble; an image from before the earthquake shows under 0.05
 
 
 class Clarity(NamedTuple):
@@ -31,35 +34,54 @@ class Clarity(NamedTuple):
 
     level: Floats  # from NOT_SHOWN to CLEAR. A cell that is partly seen lies below SEEN
     light: Floats  # the brightness of the highlights around it
-    rubble: Floats
+    texture: Floats  # the power of the fine detail around it, once levelled
 
     def betters(self, other: "Clarity", calibration: CoverCalibration) -> NDArray[np.bool_]:
-        """Find where this view is the clearer, and hides none of the other's rubble."""
+        """Find where this view is the clearer."""
         # Woods are dim in every view, but a cloud's shadow is not.
         lit = self.light * calibration.shade > other.light
-        clearer = (self.level > other.level) & ((other.level != DIM) | lit)
-        hides = (other.rubble >= calibration.possible_from) & (self.rubble < other.rubble)
-        return np.asarray(clearer & ~hides)
+        sharper = self.texture * LEAST_TEXTURE > other.texture
+        gains = np.select([other.level == DIM, other.level == HAZY], [lit, sharper], True)
+        return np.asarray((self.level > other.level) & gains)
 
 
-def clarity(cover_map: CoverMap, calibration: CoverCalibration) -> Clarity:
-    """Judge a view. A cloud's thin fringe and its shadow pass for seen, yet weaken rubble."""
-    cover, shown = read_cover(cover_map, calibration), cover_map.valid > 0
-    obscured = shown & cover_map.probabilities.any(0) & (cover.seen == 0)
-    clouds = ndimage.grey_opening(obscured, CLOUD_CELLS)
-    fringe = ndimage.maximum_filter(clouds, 2 * calibration.fringe_cells + 1)
-    light = _highlights(cover_map.brightness)
-    whole = np.where(light < calibration.dim, DIM, CLEAR)
-    level = np.where((cover.seen == 1) & ~fringe, whole, OBSCURED * shown + cover.seen)
-    return Clarity(level, light, cover.rubble)
-
-
-def best_clarity(pixels: Pixels, calibration: CoverCalibration) -> Clarity:
+def best_clarity(pixels: Pixels, hazy: bool, calibration: CoverCalibration) -> Clarity:
     """Judge a view before the network has seen it, by the most that it could show."""
     valid, sharp = (cell_means(m, CELL_PX) for m in (pixels.valid, pixels.valid & ~pixels.blurred))
     light = _highlights(np.ceil(cell_means(pixels.rgb[..., 1], CELL_PX)))
-    whole = np.where(light < calibration.dim, DIM, CLEAR)
-    return Clarity(np.where(sharp == 1, whole, OBSCURED * (valid > 0) + sharp), light, sharp)
+    whole = np.where(light < calibration.dim, DIM, HAZY if hazy else CLEAR)
+    level = np.where(sharp == 1, whole, OBSCURED * (valid > 0) + sharp)
+    return Clarity(level, light, cell_texture(pixels.rgb[..., 1], pixels.valid))
+
+
+def clarity(
+    best: Clarity, cover_map: CoverMap, seen: Floats, calibration: CoverCalibration
+) -> Clarity:
+    """Lower that by what the network saw. A cloud's thin fringe passes for seen, yet misleads."""
+    shown = cover_map.valid > 0
+    obscured = shown & cover_map.probabilities.any(0) & (seen == 0)
+    clouds = ndimage.grey_opening(obscured, CLOUD_CELLS)
+    fringe = ndimage.maximum_filter(clouds, 2 * calibration.fringe_cells + 1)
+    return best._replace(level=np.where((seen == 1) & ~fringe, best.level, OBSCURED * shown + seen))
+
+
+def without_hiding(
+    clearer: NDArray[np.bool_],
+    levels: Floats,
+    debris: Floats,
+    later_debris: Floats,
+    calibration: CoverCalibration,
+) -> NDArray[np.bool_]:
+    """Return the cells in which a clearer view may replace the view so far, of these levels.
+
+    A poor view shows faint rubble on sound roofs. But the clearer one may be from before they fell,
+    so it overrules that only if it shows the same ruins, and never overrules sure rubble.
+    """
+    marked = clearer & (debris >= calibration.possible_from)
+    less = later_debris < debris
+    if later_debris[marked].sum() >= LEAST_CONFIRMED * debris[marked].sum():
+        return np.asarray(clearer & ~(less & (debris >= calibration.likely_from)))
+    return np.asarray(clearer & ~(less & marked) & (levels != HAZY))
 
 
 def _highlights(brightness: NDArray[np.generic]) -> Floats:

@@ -14,7 +14,8 @@ from rasterio import DatasetReader
 from rasterio.windows import Window
 from scipy import fft, ndimage
 
-from geodamage.classes import PIXEL_M, WINDOW_PX
+from geodamage.classes import CELL_PX, PIXEL_M, WINDOW_PX
+from geodamage.geometry import cell_means
 from geodamage.imagery.failures import overlooking_damage
 from geodamage.limits import COARSEST_PIXEL_M
 
@@ -25,6 +26,7 @@ NOISE_M, TEXTURE_M, EDGES_M, SHAPES_M = (1, 1.15), (2.6, 3.4), (4.5, 6.5), (8, 2
 SOFTEST, NOISIEST = 0.048, 0.75
 # Texture over shapes. One square varies too much for the first measure, so this one is laxer.
 SOFTEST_SQUARE, SOFTEST_BESIDE_BLUR = 0.001, 0.003
+AROUND_CELLS = 41  # so wide that two views differ by their quality, and not by what fell
 PLAIN = 0.03  # of a delivery's usual power of shapes; water and fields have no detail to lose
 
 # How much the steps between pixels rise and fall on a lattice: near 1 for coarse pixels that were
@@ -82,6 +84,16 @@ def blurred_squares(layers: NDArray[np.uint8], usual: Detail) -> NDArray[np.bool
     smooth = (shapes > PLAIN * usual.shapes) & (texture < SOFTEST_SQUARE * shapes)
     amid_blur = ndimage.convolve(smooth.astype(int), np.ones((3, 3), int), mode="constant") >= 3
     return np.asarray(smooth | amid_blur & (texture < SOFTEST_BESIDE_BLUR * shapes) | usual.lost)
+
+
+def cell_texture(green: NDArray[np.uint8], valid: NDArray[np.bool_]) -> NDArray[np.float32]:
+    """Return the power at wavelengths of a few metres, in the ground around each cell."""
+    metres, whole = cell_means(green, 2), cell_means(valid, 2) == 1
+    inside = ndimage.minimum_filter(whole, 3)  # a gap's edge would pass for texture
+    fine = (metres - ndimage.uniform_filter(metres, 3)) * inside
+    cells = len(green) // CELL_PX
+    power = (fine**2).reshape(cells, -1, cells, len(fine) // cells).mean((1, 3))
+    return np.asarray(ndimage.uniform_filter(power, AROUND_CELLS), np.float32)
 
 
 def _powers(layers: NDArray[np.uint8]) -> NDArray[np.float32]:

@@ -20,6 +20,7 @@ BLACK, MIDDLE, WHITE = 0.01, 0.5, 0.99  # shares of a window's pixels
 FEWEST_PIXELS = 100  # of those sampled in a window, for it to have tones of its own
 SAMPLE_STEP = 4  # pixels
 LEAST_SPAN = 0.6  # of the delivery's, or sea, snow and fields would be stretched into texture
+CLEAR_CONTRAST = 0.8  # the span over white. Clear scenes have about 0.9
 MIDDLE_GREY, GAMMAS = 0.42, (0.7, 1.6)
 FOOT, HEAD = 0.02, 0.96  # where black and white land, which leaves room for what lies beyond
 SMOOTH = 0.05  # of its brightness, by which cloud differs at most from the pixels 2 m around
@@ -36,6 +37,11 @@ class Tones:
     span: tuple[float, ...] = (255, 255, 255)  # from black to white
     gamma: float = 1.0  # brings the middle tones to a common grey
     glaring: bool = False  # cloud can be far brighter than ground, as it is in over 8 bits
+
+    @property
+    def hazy(self) -> bool:
+        """Whether a veil of light lay over even the shadows."""
+        return sum(self.span) < CLEAR_CONTRAST * sum(self.white)
 
 
 def window_tones(layers: Layers, glaring: bool) -> Values:

@@ -1,6 +1,7 @@
 """`map --dry-run`: what would be done, and about how long it would take."""
 
 import time
+from collections.abc import Sequence
 
 import numpy as np
 import shapely
@@ -11,6 +12,7 @@ from geodamage.classes import PIXEL_M, WINDOW_CELLS, WINDOW_PX
 from geodamage.cover.connection import fitting_workers
 from geodamage.cover.worker import job_encoder
 from geodamage.imagery.folders import in_short
+from geodamage.imagery.raster import Scene
 from geodamage.models.folder import Model, load_damage_model, with_cover
 from geodamage.options import listed
 from geodamage.outputs.rendering import percent
@@ -33,15 +35,17 @@ def plan_map(request: Request) -> dict[str, str]:
     facts = {}
     dates = dated(town.scenes, listed(request.acquired)).groupby("delivery").acquired.first()
     for number, delivery in enumerate(town.imagery.deliveries):
-        scene, names = delivery.scenes[0], [file_name(scene.path) for scene in delivery.scenes]
+        scene, names = delivery.scenes[0], _file_names(delivery.scenes)
+        colours = f"bands {','.join(map(str, scene.bands))} as red, green, blue"
+        if len(set(scene.bands)) == 1:
+            colours = f"band {scene.bands[0]} as grey, or by its palette"
         facts[f"Image {number + 1}"] = (
-            f"{in_short(names)}: {scene.pixel_m:.2f} m pixels, read at {PIXEL_M} m; "
-            f"bands {','.join(map(str, scene.bands))} as red, green, blue"
-            f"{'; stretched to 8 bits' if scene.stretch else ''}; "
+            f"{names}: {scene.pixel_m:.2f} m pixels, read at {PIXEL_M} m; "
+            f"{colours}{'; stretched to 8 bits' if scene.stretch else ''}; "
             f"taken {dates[number] or 'at an unknown date'}"
         )
     if town.before:
-        facts["From before"] = in_short([file_name(scene.path) for scene in town.before.scenes])
+        facts["From before"] = _file_names(town.before.scenes)
     facts["CRS"] = CRS(town.site.crs).name
     facts["Area"] = f"{area.area / 1e6:,.2f} km²"
     layers = {
@@ -81,6 +85,11 @@ def plan_map(request: Request) -> dict[str, str]:
     facts["Expected time"] = f"about {expected} on this machine's processor, with {workers} workers"
     facts["Output"] = str(request.folder)
     return facts
+
+
+def _file_names(scenes: Sequence[Scene]) -> str:
+    paths = dict.fromkeys(path for scene in scenes for path in scene.source.files)
+    return in_short([file_name(path) for path in paths])
 
 
 def _seconds_a_window(models: tuple[Model, ...], trials: int = 8) -> float:
