@@ -15,7 +15,6 @@ from geodamage.cover.cover_map import read_cover
 from geodamage.cover.encoding import encode_chunk
 from geodamage.cover.store import EncodedChunk, read_chunk
 from geodamage.cover.views import (
-    CLEAR,
     NOT_SHOWN,
     Clarity,
     best_clarity,
@@ -98,10 +97,10 @@ def look(imagery: Imagery, views: Views, calibration: CoverCalibration) -> Sight
     for number, delivery in enumerate(imagery.deliveries):
         if not delivery.reaches(chunk.area):
             continue
-        if parts and not delivery.reaches(_mapped(chunk, best.level < CLEAR)):
+        if parts and not delivery.reaches(_mapped(chunk, best.poor(calibration))):
             continue
         own = _read(delivery, imagery.crs, chunk)
-        promised = best_clarity(own, delivery.tones.hazy, calibration)
+        promised = best_clarity(own, delivery.tones.hazy)
         wanted = promised.betters(best, calibration)
         area = _mapped(chunk, wanted) if parts else chunk.area
         if area.is_empty:

@@ -22,7 +22,7 @@ from geodamage.imagery.reader import Pixels
 from geodamage.models.card import CoverCalibration
 from geodamage.models.head import Floats
 
-NOT_SHOWN, OBSCURED, SEEN, DIM, HAZY, CLEAR = range(6)  # how well a view shows a cell
+NOT_SHOWN, OBSCURED, SEEN, HAZY, CLEAR = range(5)  # how well a view shows a cell
 CLOUD_CELLS = 5  # narrower unseen ground is a building's shadow or a white roof, and has no fringe
 SHADE_CELLS = 7  # narrower dark ground is a roof, or a building's shadow
 LEAST_TEXTURE = 2 / 3  # of another view's, for haze to have cost nothing that levelling restores
@@ -38,19 +38,23 @@ class Clarity(NamedTuple):
 
     def betters(self, other: "Clarity", calibration: CoverCalibration) -> NDArray[np.bool_]:
         """Find where this view is the clearer."""
-        # Woods are dim in every view, but a cloud's shadow is not.
-        lit = self.light * calibration.shade > other.light
         sharper = self.texture * LEAST_TEXTURE > other.texture
-        gains = np.select([other.level == DIM, other.level == HAZY], [lit, sharper], True)
-        return np.asarray((self.level > other.level) & gains)
+        sees_more = (self.level > other.level) & ((other.level != HAZY) | sharper)
+        # Woods are dim in every view, but a cloud's shadow is not.
+        lit = (self.level > SEEN) & (self.light >= calibration.dim)
+        shaded = other.light < np.minimum(calibration.dim, self.light * calibration.shade)
+        return np.asarray(sees_more | lit & shaded)
+
+    def poor(self, calibration: CoverCalibration) -> NDArray[np.bool_]:
+        """Find where another view could be the clearer."""
+        return np.asarray((self.level < CLEAR) | (self.light < calibration.dim))
 
 
-def best_clarity(pixels: Pixels, hazy: bool, calibration: CoverCalibration) -> Clarity:
+def best_clarity(pixels: Pixels, hazy: bool) -> Clarity:
     """Judge a view before the network has seen it, by the most that it could show."""
     valid, sharp = (cell_means(m, CELL_PX) for m in (pixels.valid, pixels.valid & ~pixels.blurred))
     light = _highlights(np.ceil(cell_means(pixels.rgb[..., 1], CELL_PX)))
-    whole = np.where(light < calibration.dim, DIM, HAZY if hazy else CLEAR)
-    level = np.where(sharp == 1, whole, OBSCURED * (valid > 0) + sharp)
+    level = np.where(sharp == 1, HAZY if hazy else CLEAR, OBSCURED * (valid > 0) + sharp)
     return Clarity(level, light, cell_texture(pixels.rgb[..., 1], pixels.valid))
 
 
