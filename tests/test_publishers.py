@@ -160,6 +160,8 @@ def test_footprints_as_downloaded(tmp_path):
         (tmp_path / name).write_bytes(gzip.compress(lines))
     with zipfile.ZipFile(tmp_path / "microsoft.zip", "w") as archive:
         archive.writestr("Country.geojsonl", lines)
+    with zipfile.ZipFile(tmp_path / "google.zip", "w") as archive:
+        archive.write(tmp_path / "google.csv", "google.csv")
     for path in tmp_path.iterdir():
         found = read_footprints(path, SITE).to_crs(4326)
         assert found.geom_equals_exact(buildings, 1e-8).all(), path.name
@@ -332,6 +334,8 @@ def test_a_refusal_names_the_real_cause(tmp_path):
         "nothing in it is in a format": tmp_path / "maps.zip",
         "holds no polygons": written("a.csv", b"id,height\n1,3\n"),
         "none of its features has a geometry": written("b.csv", b"id,WKT\n1,POLYGON\n"),
+        "holds no features": saved(buildings[:0], tmp_path / "empty.gpkg"),
+        "already unpacked": written("b.csv.gz", b"id,WKT\n"),
         "x and y swapped": saved(swapped, tmp_path / "swapped.gpkg"),
         "are not degrees": saved(metres, tmp_path / "metres.gpkg"),
     }
@@ -339,17 +343,20 @@ def test_a_refusal_names_the_real_cause(tmp_path):
         os.mkfifo(whole.setdefault("a pipe", tmp_path / "pipe.geojson"))
     for cause, path in whole.items():
         assert cause in (line := refusal(path)) and "cut short" not in line, line
-    for name in ("a.parquet", "a.shp", "a.shp.zip"):
-        content = saved(buildings, tmp_path / name).read_bytes()
-        assert "it is cut short" in refusal(written(name, content[:-999]))
+    buildings.to_wkt().to_csv(tmp_path / "a.csv.gz")
+    files = [saved(buildings, tmp_path / name) for name in ("a.parquet", "a.shp", "a.shp.zip")]
+    for path in [*files, tmp_path / "a.csv.gz"]:
+        assert "it is cut short" in refusal(written(path.name, path.read_bytes()[:-999]))
 
 
 def test_layers_that_would_take_hours_are_refused_or_cut_down():
     west, south = SITE.area.bounds[:2]
-    scribble = np.random.default_rng(0).uniform(0, 300, (5000, 2)) + np.array([west, south])
+    scribble = np.random.default_rng(0).uniform(0, 300, (500, 2)) + np.array([west, south])
     with pytest.raises(InputError, match="too many for admin"):
         read_districts(gpd.GeoDataFrame(geometry=[shapely.Polygon(scribble)], crs=SITE.crs), SITE)
     highway = shapely.box(west - 4e5, south + 200, west + 4e5, south + 208)
     surface = gpd.GeoDataFrame(geometry=[highway], crs=SITE.crs)
     assert 2000 < street_m(surface) < 4000
     assert street_m(pd.concat([roads] * 3)) == pytest.approx(street_m(ROADS))
+    copies = pd.concat([buildings.translate(shift, shift) for shift in np.arange(5) * 1e-5])
+    assert len(read_footprints(gpd.GeoDataFrame(geometry=copies), SITE)) == len(copies)

@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import zipfile
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,18 @@ from geodamage.errors import InputError
 from geodamage.layers.roles import Role
 
 # The best copy first.
-IN_ARCHIVES = (".shp", ".gpkg", ".fgb", ".geojson", ".geojsonl", ".json", ".kml", ".gdb/", ".pbf")
+IN_ARCHIVES = (
+    ".shp",
+    ".gpkg",
+    ".fgb",
+    ".geojson",
+    ".geojsonl",
+    ".json",
+    ".kml",
+    ".gdb/",
+    ".pbf",
+    ".osm",
+)
 TABLES = r"\.[ct]sv(\.gz)?$"
 TABLE_OPTIONS = {
     # Some of Google's files have no header, and their shapes in the fifth column.
@@ -76,7 +88,9 @@ def _list_layers(path: Path) -> list[Layer]:
     # Braces keep GDAL from taking any part of the path for the archive's end.
     archive = f"/vsizip/{{{path.resolve()}}}"
     if path.suffix.lower() == ".zip":
-        datasets = _datasets_in(archive) or datasets
+        if not (datasets := _datasets_in(archive)) and (tables := _tables_in(path)):
+            return [Layer(f"{archive}/{name}", None, "Unknown", name) for name in tables]
+        datasets = datasets or [str(path)]
     found = []
     for dataset in datasets:
         try:
@@ -89,6 +103,13 @@ def _list_layers(path: Path) -> list[Layer]:
         Layer(d, name, kind, name if counts[name] == 1 else f"{d[len(archive) + 1 :]}/{name}")
         for d, name, kind in found
     ]
+
+
+def _tables_in(path: Path) -> list[str]:
+    """A CSV beside other layers is mostly metadata, so it is taken only where there are none."""
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if "__MACOSX" not in name]
+    return [name for name in names if name.lower().endswith(".csv")]
 
 
 def _datasets_in(archive: str) -> list[str]:

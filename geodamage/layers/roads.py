@@ -21,6 +21,7 @@ ROADS = Role(
     "--roads",
     (LINE, POLYGON),
     ("roads?$|roads?_|streets?$|transportation(l|_line)|^lines$|^edges$", "road|street|highway"),
+    cuts=True,
 )
 ROAD_NAMES = (NAME, "nam|street|(street|road|full|st)_?name|ad|adi|nombre|nome?")
 CLASS_COLUMNS = ("highway", "fclass", "info", "class", "subtype", "type")  # tried in turn

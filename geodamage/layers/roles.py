@@ -24,6 +24,7 @@ class Role(NamedTuple):
     layer_names: tuple[str, ...]  # patterns that pick one layer among several, tried in turn
     whole: bool = False  # keep features far from the image too
     in_words: bool = False  # read codes by the file's own code lists
+    cuts: bool = False  # its lines cut the ground into blocks
 
     @property
     def kinds(self) -> str:
@@ -39,6 +40,7 @@ ADMIN = Role(
     "--admin",
     (POLYGON,),
     ("admin|district|boundar|units|^multipolygons$", "area_?of_?interest|^aoi"),
+    cuts=True,
 )
 BLOCKS = Role("--blocks", (POLYGON,), ("block|cell|parcel", "builtupa"), whole=True)
 FOOTPRINTS = Role(

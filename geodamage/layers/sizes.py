@@ -48,10 +48,14 @@ def check_crossings(name: str, shapes: Shapes, role: Role, site: Site) -> None:
         return
     chosen = np.random.default_rng(0).choice(starts, min(len(starts), SAMPLED_SEGMENTS), False)
     segments = shapely.linestrings(np.stack([points[chosen], points[chosen + 1]], axis=1))
-    sampled = len(shapely.STRtree(segments).query(segments, "crosses")[0]) / 2
+    first, second = shapely.STRtree(segments).query(segments, "crosses")
+    if not role.cuts:  # such shapes may overlap each other freely
+        first = first[line[chosen[first]] == line[chosen[second]]]
+    if (sampled := len(first) / 2) < FEWEST_SAMPLED_CROSSINGS:
+        return
     crossings = sampled * (len(starts) / len(chosen)) ** 2
-    most = CROSSINGS + CROSSINGS_A_KM2 * site.area.area / 1e6
-    if sampled >= FEWEST_SAMPLED_CROSSINGS and crossings > most:
+    tangled_m2 = shapely.box(*shapely.total_bounds(segments[np.unique(first)])).area
+    if crossings > CROSSINGS + CROSSINGS_A_KM2 * min(tangled_m2, site.near.area) / 1e6:
         raise InputError(
             f"{name}: its lines cross about {float(f'{crossings:.2g}'):,.0f} times, too many for "
             f"{role.option.removeprefix('--')}. Check that it is the right layer."

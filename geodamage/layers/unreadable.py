@@ -1,5 +1,7 @@
 """Why a vector file cannot be read."""
 
+import gzip
+import io
 import re
 import zipfile
 from pathlib import Path
@@ -33,11 +35,14 @@ def check_file(file: str) -> Path:
 
 
 def check_whole(path: Path) -> None:
-    """GDAL reads a .shp that was cut short without complaint, less its last shapes."""
+    """GDAL reads a .shp or .gz that was cut short without complaint, less its last shapes."""
     if path.is_file() and path.suffix.lower() == ".shp":
         with path.open("rb") as file:
             if 2 * int.from_bytes(file.read(28)[24:]) > path.stat().st_size:
                 raise EOFError
+    if path.suffix.lower() == ".gz":
+        with gzip.open(path) as unpacked:
+            unpacked.seek(0, io.SEEK_END)
 
 
 def unreadable(source: str, error: Exception) -> InputError:
@@ -76,6 +81,10 @@ def _cause_in_error(path: Path, error: Exception) -> str:
         return CUT_SHORT
     if isinstance(error, UnicodeError):
         return "its text is not in UTF-8. Save it in that encoding"
+    if isinstance(error, gzip.BadGzipFile) and "Not a gzipped" in str(error):
+        return "it is already unpacked. Take .gz off its name"
+    if "image is malformed" in str(error):
+        return "its database is damaged. Copy or export it again"
     if "not recognized as" in str(error):
         holder = "nothing in it is in a" if zipfile.is_zipfile(path) else "it is in no"
         return f"{holder} format that GDAL reads. {EXPORT}"

@@ -38,6 +38,7 @@ def read_file(source: str, role: Role, site: Site) -> gpd.GeoDataFrame:
     if path.suffix.lower() in (".parquet", ".geoparquet"):
         return read_parquet(path, role, site)
     check_path(path)
+    check_whole(path)
     with _gdal_settings():
         frames = [_read_layer(path, at, role, site) for at in choose_layers(path, asked, role)]
     return pd.concat(frames, ignore_index=True)
@@ -64,8 +65,8 @@ def _read_layer(path: Path, layer: Layer, role: Role, site: Site) -> gpd.GeoData
     driver, extent = info["driver"], info["total_bounds"] or [np.nan] * 4
     if not info["geometry_type"]:
         raise role.lacking(path.name)
-    if driver == "ESRI Shapefile":
-        check_whole(Path(layer.dataset))
+    if info["features"] == 0 and "KML" not in driver:  # whose other folders may hold some
+        raise InputError(f"{path.name}: holds no features. Check the export.")
     crs = _crs(path.name, layer, info, site)
     # GDAL's filter also drops features with a broken shape, so a small file is read without it.
     small = path.is_file() and path.stat().st_size < SMALL_FILE_BYTES and driver != "OSM"

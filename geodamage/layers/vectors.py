@@ -2,6 +2,7 @@
 
 import re
 import warnings
+import zipfile
 import zlib
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -29,7 +30,7 @@ Source: TypeAlias = str | Path | gpd.GeoDataFrame
 Shapes = NDArray[Any]  # of shapely geometries
 READ_ERRORS = (
     *(DataSourceError, DataLayerError, pa.ArrowException),
-    *(OSError, EOFError, ValueError, zlib.error),
+    *(OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error),
 )
 
 
@@ -108,8 +109,9 @@ def _why_elsewhere(frame: gpd.GeoDataFrame, crs: CRS, site: Site) -> str:
         return (
             f"its coordinates are not degrees, as its CRS ({crs.name}) says. Assign the right one"
         )
-    swapped = shapely.box(south, west, north, east)
-    if swapped and swapped.intersects(site.surroundings(crs.srs, extent)):
+    as_given, swapped = shapely.box(*extent), shapely.box(south, west, north, east)
+    near = site.surroundings(crs.srs, extent)
+    if near.intersects(swapped) and not near.intersects(as_given):
         return "does not overlap the image, but would with x and y swapped. Swap them in QGIS"
     return "does not overlap the image. Check that both are of one place, and their CRS"
 
