@@ -30,7 +30,7 @@ Dates: TypeAlias = Annotated[str | Sequence[str] | None, "one, or one for each i
 Count: TypeAlias = Annotated[int | None, "at least 1"]
 Rules: TypeAlias = Literal["default", "paper"]
 Device: TypeAlias = Literal["cpu", "cuda"]
-Export: TypeAlias = Literal["geojson", "kml"]
+Export: TypeAlias = Literal["geojson", "kml", "gpx", "csv", "shp", "pdf"]
 Exports: TypeAlias = Sequence[Export]
 
 DEFAULT_MODEL = "cct"
@@ -106,7 +106,7 @@ class Options:
     event_date: Date = option(None, "The day of the earthquake. No image from before it grades.")
     credit: str | None = option(None, "Whose image it is. Printed on every output.", "TEXT")
     export: Exports = option(
-        (), "Also write blocks and collapses for field teams. Repeat for both."
+        (), "Also write files for field teams; pdf is an A3 wall map. Repeat for each."
     )
     allow_ballpark: bool = option(
         False, "Use an input whose datum PROJ cannot shift. It may lie hundreds of metres off."

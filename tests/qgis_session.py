@@ -27,7 +27,7 @@ names = [
 layers = {
     name: core.QgsVectorLayer(f"{folder}/damage.gpkg|layername={name}", name) for name in names
 }
-blocks = layers["blocks"]
+blocks, labels = layers["blocks"], {}
 
 
 def render(name, shown, zoom_out=1.0):
@@ -41,6 +41,7 @@ def render(name, shown, zoom_out=1.0):
     job = core.QgsMapRendererSequentialJob(settings)
     job.start()
     job.waitForFinished()
+    labels[name] = [label.labelText for label in job.takeLabelingResults().allLabels()]
     job.renderedImage().save(f"{folder}/{name}.png")
     spots = {f["block_id"]: f.geometry().pointOnSurface().asPoint() for f in blocks.getFeatures()}
     return {
@@ -102,6 +103,7 @@ render("all", names)  # the worst order: blocks over collapses
 render("hatch_over", ["unseen", "blocks"])
 render("hatch_under", ["blocks", "unseen"])
 render("sites", ["collapses"])
+found["site_labels"] = labels["sites"]
 render("buildings", ["buildings"])
 render("far", names, zoom_out=30)
 

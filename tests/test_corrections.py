@@ -242,7 +242,7 @@ def test_corrected_buildings_and_roads(map_town, quiet, heap, tmp_path):
     said = run("report", folder)
     map_town(ORTHO)  # which has neither layer
     assert exported(folder, "damaged_buildings").state.tolist() == ["collapsed"] * 2
-    assert sorted(exported(folder, "verified_roads").verified) == ["no_rubble_seen", "rubble"]
+    assert sorted(exported(folder, "road_access").access) == ["no_rubble_seen", "rubble"]
     assert "buildings" not in layer(folder)
     map_town(*town)
 
@@ -253,8 +253,9 @@ def test_corrected_buildings_and_roads(map_town, quiet, heap, tmp_path):
     assert "a collapse inside" in layer(folder).review_reason[quiet.name]
     assert pd.read_csv(folder / "summary.csv").damaged_buildings.sum() == collapsed
     assert (exported(folder, "damaged_buildings").state == "collapsed").sum() == collapsed
-    assert sorted(exported(folder, "verified_roads").verified) == ["no_rubble_seen", "rubble"]
-    assert len(gpd.read_file(folder / "verified_roads.kml")) == 2
+    roads = exported(folder, "road_access")
+    assert sorted(roads.verified.dropna()) == ["no_rubble_seen", "rubble"]
+    assert len(gpd.read_file(folder / "road_access.kml")) == len(roads) > 2
     for text in (said, (folder / "report.html").read_text()):
         assert f"Of {len(mapped) + 1} known buildings: {collapsed} collapsed" in text
         assert "rubble on 1 of 2 roads checked" in text

@@ -22,6 +22,7 @@ from helpers import (
 )
 from PIL import Image, ImageColor
 
+from geodamage.assess.totals import shade
 from geodamage.outputs import palette
 
 SYSTEM_PYTHON = "/usr/bin/python3"
@@ -37,6 +38,7 @@ def session(scheduler, clean, tmp_path_factory):
     )
     town = ORTHO, "--roads", folder / "roads.gpkg", "--admin", DISTRICTS, "--reference", REFERENCE
     run("map", *town, "--footprints", BUILDINGS, "--scheduler", scheduler, "-o", folder)
+    blocks = layer(folder).assign(shade=shade)  # as first drawn
     edited = clean.index[clean.damage == "slight"][:2]
     script = [
         SYSTEM_PYTHON,
@@ -52,7 +54,7 @@ def session(scheduler, clean, tmp_path_factory):
         check=True,
         env=os.environ | {"QT_QPA_PLATFORM": "offscreen", "HOME": str(folder)},
     )
-    return folder, json.loads((folder / "qgis.json").read_text()), edited
+    return folder, json.loads((folder / "qgis.json").read_text()) | {"blocks": blocks}, edited
 
 
 def patch(folder, name, spot):
@@ -72,12 +74,11 @@ def test_every_layer_is_styled_and_verified_is_a_drop_down(session):
     _, found, _ = session
     assert set(found["renderers"].values()) == {"RuleRenderer"}
     assert found["legend"] == [
-        swatch.label for swatch in (*palette.CLASSES.values(), palette.REVIEW)
+        swatch.label for swatch in (*palette.SHADES.values(), palette.REVIEW)
     ]
     assert found["road_legend"] == [
         "Road destroyed",
         *(swatch.label for swatch in palette.ROADS.values()),
-        "Road",
         palette.REVIEW.label,
     ]
     assert found["site_legend"][:3] == [mark.label for mark in palette.SITES.values()]
@@ -98,14 +99,16 @@ def test_only_verified_and_review_can_be_edited(session):
 
 def test_blocks_are_drawn_in_the_shared_scale(session):
     folder, found, _ = session
-    for block_id, block in layer(folder).iterrows():
+    blocks = found["blocks"]
+    assert {"holds_collapse", "no_collapse_seen"} <= set(blocks["shade"])
+    for block_id, block in blocks.iterrows():
         drawn, by_rate = (
             patch(folder, name, found["spots"][block_id]) for name in ("blocks", "rate")
         )
         if block.damage == "not_assessed":
             assert drawn.std() > 30 and by_rate.std() > 30  # hatched
         else:
-            assert drawn.mean((0, 1)) == on_white(palette.CLASSES[block.damage])
+            assert drawn.mean((0, 1)) == on_white(palette.SHADES[block["shade"]])
         if block.damage_rate > 0.7:
             assert by_rate.mean((0, 1)) == on_white(palette.RATES[-1][1])
 
@@ -117,11 +120,18 @@ def test_blocks_are_drawn_in_the_shared_scale(session):
         ("far", palette.COLLAPSE),
         ("blocks", palette.REVIEW),
         ("corrected", palette.ROADS["rubble"]),
+        ("corrected", palette.ROADS["no_rubble_seen"]),
     ],
 )
 def test_collapses_and_review_outlines_show(session, picture, swatch):
     pixels = np.asarray(Image.open(session[0] / f"{picture}.png").convert("RGB"))
     assert (pixels == ImageColor.getrgb(swatch.colour)).all(-1).sum() > 20
+
+
+def test_sites_are_named_by_their_ids(session):
+    folder, found, _ = session
+    ids = set(layer(folder, "collapses").query("not drawn").site_id)
+    assert set(found["site_labels"]) - {"."} <= ids and len(found["site_labels"]) > len(ids)
 
 
 def test_edits_show_at_once_and_survive_a_rewrite(session):

@@ -7,6 +7,7 @@ from typing import Any
 import geopandas as gpd
 
 from geodamage.assess.estimate import Estimate
+from geodamage.options import Export
 
 FORMAT = 2
 # In the order shown. The user's own columns follow, renamed if they clash with one of these.
@@ -48,7 +49,7 @@ class About:
     earlier_images: list[dict[str, str]] = field(default_factory=list)
     credit: str | None = None
     title: str | None = None  # names the event
-    exports: list[str] = field(default_factory=list)  # the kinds that the folder holds
+    exports: list[Export] = field(default_factory=list)  # the kinds that the folder holds
     learned_blocks: list[str] = field(default_factory=list)
     # Ours. Any other column or layer was added by the analyst.
     columns: dict[str, list[str]] = field(default_factory=dict)  # by editable layer

@@ -14,6 +14,7 @@ from geodamage.layers.vectors import apart_from
 COLUMNS = ["access", "length_m", "rubble_m", "unseen_m", "way_in"]
 ON_LINE_M = 1e-5  # by which noding can move a line
 SHORTEST_M = 0.01  # less is left over from closing a gap
+RIM_M = 1  # a street is often the very border of the area, and of its unseen ground
 DICE_M = 200
 
 
@@ -28,12 +29,16 @@ def road_stretches(
     roads = apart_from(roads, COLUMNS)
     minor = roads.drop(streets(roads).index)
     minor = minor.set_geometry(minor.geometry.mask(minor.area > 0, minor.boundary))
+    area = area.buffer(RIM_M, join_style="bevel")
     shapely.prepare(area)
     cut, minor = (
         layer[shapely.intersects(area, layer.geometry.to_numpy())]
         for layer in (_cut_at_junctions(roads), minor)
     )
-    lines, unseen = cut.geometry.to_numpy(), unseen_ground.geometry.to_numpy()
+    lines, unseen = (
+        cut.geometry.to_numpy(),
+        unseen_ground.buffer(RIM_M, join_style="bevel").to_numpy(),
+    )
     cut = cut.assign(unseen_m=_unseen_m(lines, area, unseen), way_in=_ways_in(lines, area, unseen))
     found = pd.concat([cut, minor.assign(unseen_m=minor.length, way_in=False)], ignore_index=True)
     return found.assign(length_m=found.length.round(1), unseen_m=found.unseen_m.round(1))
@@ -89,8 +94,7 @@ def _unseen_m(lines: Shapes, area: shapely.Geometry, unseen: Shapes) -> NDArray[
     hidden, line = parts_on(lines, unseen)
     unseen_m = np.bincount(line, shapely.length(hidden), len(lines)).astype(float)
     leaving = ~shapely.contains(area, lines)
-    with_rim = area.buffer(1, quad_segs=1)  # a street is often the area's own border
-    unseen_m[leaving] += shapely.length(shapely.difference(lines[leaving], with_rim))
+    unseen_m[leaving] += shapely.length(shapely.difference(lines[leaving], area))
     return np.asarray(np.minimum(unseen_m, shapely.length(lines)))
 
 
@@ -98,7 +102,7 @@ def _ways_in(lines: Shapes, area: shapely.Geometry, unseen: Shapes) -> NDArray[n
     """Find the lines that meet the area's border, or the unseen ground that begins there."""
     borders, _ = strokes(np.array([area]))
     shapes = np.concatenate([borders, unseen])
-    first, second = shapely.STRtree(shapes).query(shapes, "intersects")
+    first, second = shapely.STRtree(shapes).query(shapes, "dwithin", RIM_M)
     group = connected(first, second, len(shapes))
     beyond = shapes[np.isin(group, group[: len(borders)])]
     _, meeting = shapely.STRtree(lines).query(beyond, "dwithin", GAP_M)

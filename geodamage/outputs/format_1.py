@@ -77,7 +77,7 @@ def _sites(patches: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
 
 def _stretches(roads: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """Which part of a block went unseen was not recorded, so it may be any street around it."""
-    doubtful = blocks[blocks.seen_share < WHOLLY_SEEN].buffer(1).to_frame("geometry")
+    doubtful = blocks[blocks.seen_share < WHOLLY_SEEN]
     return road_stretches(roads[roads.length > 0], blocks.make_valid().union_all(), doubtful)
 
 

@@ -95,6 +95,7 @@ def read_about(path: Path) -> About:
             patches = ["block_id", "area_m2", "latitude", "longitude", "geometry"]
             facts["columns"] = {"blocks": facts.pop("block_columns"), "collapses": patches}
             facts["dates"] = listed(facts["acquired"])
+            facts["exports"] = ["geojson", "kml"]  # it may hold either
         return About(**facts)
 
 

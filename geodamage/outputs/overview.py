@@ -35,6 +35,7 @@ class Overview:
     roads: gpd.GeoDataFrame  # every stretch, with its `street`
     unseen: gpd.GeoDataFrame
     changed_sites: gpd.GeoDataFrame  # the new ones, and those of the last issue that are gone
+    borders: gpd.GeoSeries  # of the user's districts
     totals: dict[str, float]
     states: dict[str, int]  # how many buildings are in each
     unseen_m2: dict[str, float]  # in the blocks, by cause, the largest first
@@ -68,6 +69,7 @@ def overview(damage_map: DamageMap) -> Overview:
         changed_sites=pd.concat(
             [sites[sites.change.notna()], damage_map.vanished_sites], ignore_index=True
         ),
+        borders=damage_map.admin.geometry[: None if "admin" in damage_map.about.inputs else 0],
         totals=totals,
         states={state: int((buildings.final == state).sum()) for state in palette.BUILDINGS},
         unseen_m2=_unseen_m2(unseen, blocks),

@@ -3,12 +3,13 @@
 import pandas as pd
 
 from geodamage.assess.damage_map import DamageMap
+from geodamage.assess.totals import RUINS
 from geodamage.classes import BLOCK_CLASSES
 from geodamage.labels.subjects import HIDDEN, SUBJECTS
 from geodamage.layers.vectors import find_column
 from geodamage.layers.wording import DAMAGED, DESTROYED, MEANINGS, POSSIBLE, fold
 from geodamage.outputs.geopackage import ABOUT
-from geodamage.outputs.rendering import render
+from geodamage.outputs.xml_files import render_xml
 
 OWNER = "geodamage"
 ALIASES = {
@@ -17,6 +18,13 @@ ALIASES = {
     "verified": "Verified by you",
     "unconfirmed": "Label held back",
     "site_id": "Site",
+    "reached": "A clear road reaches it",
+    "clear_road_m": "To a clear road (m)",
+    "access": "Access (model)",
+    "length_m": "Length (m)",
+    "rubble_m": "Under rubble (m)",
+    "unseen_m": "Not seen (m)",
+    "way_in": "Leads to the edge of the seen ground",
     "collapses": "Collapse sites",
     "p_collapsed": "Probability of collapse",
     "damaged_buildings": "Collapsed buildings",
@@ -39,7 +47,10 @@ ALIASES = {
     **{f"votes_{name}": f"Votes for {name}" for name in BLOCK_CLASSES},
     **{f"p_{name}": f"Probability of {name}" for name in (*BLOCK_CLASSES, "background")},
 }
-BLOCK_ALIASES = {"verified": "Class (verified by you)"}
+OWN_ALIASES = {
+    "blocks": {"verified": "Class (verified by you)"},
+    "collapses": {"street": "Nearest street"},
+}
 OTHER_STYLES = {"blocks": ["blocks by damage rate"], "buildings": ["buildings by probability"]}
 
 
@@ -49,11 +60,11 @@ def layer_styles(damage_map: DamageMap, existing: pd.DataFrame | None) -> pd.Dat
     taken = set() if theirs is None else set(theirs.f_table_name[theirs.useAsDefault.astype(bool)])
     rows = []
     for name, layer in (damage_map.layers | {ABOUT: pd.DataFrame()}).items():
-        known = ALIASES | BLOCK_ALIASES if name == "blocks" else ALIASES
+        known = ALIASES | OWN_ALIASES.get(name, {})
         columns = [str(column) for column in layer.columns if column != "geometry"]
         aliases = {c: known.get(c) or c.replace("_", " ").capitalize() for c in columns}
         for style in (name, *OTHER_STYLES.get(name, [])):
-            qml = render(
+            qml = render_xml(
                 "layer.qml",
                 layer=name,
                 style=style,
@@ -61,6 +72,7 @@ def layer_styles(damage_map: DamageMap, existing: pd.DataFrame | None) -> pd.Dat
                 subject=SUBJECTS.get(name),
                 ours=damage_map.about.columns.get(name, []),
                 hidden=HIDDEN,
+                ruins=[column for column in RUINS if column in columns],
                 road_grades=_road_grades(layer) if name == "roads" else {},
             )
             rows.append(

@@ -19,10 +19,11 @@ from geodamage.labels.corrections import corrected
 from geodamage.labels.images import same_image
 from geodamage.labels.log import Log
 from geodamage.labels.subjects import SUBJECTS
+from geodamage.options import Export
 from geodamage.outputs.briefing import WORST, briefing
 from geodamage.outputs.checking import notice
 from geodamage.outputs.close_ups import close_ups
-from geodamage.outputs.exports import FIELD_LAYERS, field_files
+from geodamage.outputs.exports import export_files, file_names
 from geodamage.outputs.folder import OutputFolder
 from geodamage.outputs.geopackage import (
     ABOUT,
@@ -40,12 +41,12 @@ from geodamage.outputs.record import History, drawings_in, write_record
 from geodamage.outputs.summary_csv import summary_csv
 from geodamage.outputs.watched import Watched
 from geodamage.outputs.web_map import LISTED, pictures_in, web_map
+from geodamage.workflows.exported import kinds_to_write, make_room
 from geodamage.workflows.history import gather_history, without_unused_images
 from geodamage.workflows.issues import keep_issue, numbered
 from geodamage.workflows.kept import PICTURES, forget_urls
 
 ACCURACY, WEB_MAP = "accuracy.json", "map.html"
-EXPORTS = ("geojson", "kml")
 
 
 @dataclass(frozen=True)
@@ -70,11 +71,7 @@ def publish(
 
     `results` are the model's, of `imagery`. Labels that are `given` join the folder's log.
     """
-    # Exports left from before would show yesterday's classes, so they are written again too.
-    kinds = [
-        kind for kind in EXPORTS if kind in exports or (folder.path / f"blocks.{kind}").exists()
-    ]
-    edition = _Edition(folder, results, imagery, given, kinds)
+    edition = _Edition(folder, results, imagery, given, exports)
     forget_urls(folder, results.about)
     with folder.staging() as staged:
         try:
@@ -108,6 +105,8 @@ def _attempt(edition: _Edition, staged: Path) -> DamageMap | None:
         spent = [path for path in watched if _has_only_our_layers(staged / path.name)]
         if main and read_about(copies[0]).issue < shown.about.issue:
             keep_issue(folder, copies[0])
+        for kind in set(shown.about.exports) - set(_exports_held(copies)):
+            make_room(folder, kind)
         if main is None:
             new.replace(folder.geopackage)
         elif not main.overwrite(new):
@@ -115,7 +114,7 @@ def _attempt(edition: _Edition, staged: Path) -> DamageMap | None:
         spent = [path for path in spent if not watched[path].changed]
     # A write-ahead log that is still there belongs to a program that has the file open.
     stale = [path for path in spent if not path.with_suffix(".gpkg-wal").exists()]
-    optional = [ACCURACY, *(f"{name}.{kind}" for name in FIELD_LAYERS for kind in edition.exports)]
+    optional = [ACCURACY, *(name for kind in shown.about.exports for name in file_names(kind))]
     stale += [folder.path / name for name in optional if name not in documents]
     with ExitStack() as moves:  # each is tried, even if Excel holds one of them open
         for name in documents:
@@ -135,6 +134,11 @@ def _stand_in(edition: _Edition, staged: Path) -> Path:
     return new.replace(folder.next_stand_in())
 
 
+def _exports_held(earlier: Sequence[Path]) -> list[Export]:
+    """Return the exports that the folder's own GeoPackage lists. A stand-in wrote none."""
+    return read_about(earlier[0]).exports if earlier else []
+
+
 def _has_only_our_layers(path: Path) -> bool:
     return set(layer_names(path)) <= {*read_about(path).layers, ABOUT}
 
@@ -144,6 +148,8 @@ def _write_geopackage(edition: _Edition, path: Path, earlier: Sequence[Path]) ->
     results = edition.results
     history = gather_history(edition.folder, earlier, results, edition.imagery, edition.given)
     about = _with_provenance(results.about, earlier, history.log)
+    exports = kinds_to_write(edition.folder, edition.exports, _exports_held(earlier))
+    about = replace(about, exports=exports)
     about, last = numbered(about, next(iter(earlier), None), history)
     dated_results = _with_dates(replace(results, about=about))
     about = dated_results.about
@@ -204,6 +210,6 @@ def _documents(edition: _Edition, shown: DamageMap) -> dict[str, bytes]:
     if summary.accuracy:
         stamped = summary.accuracy | {"image": shown.about.provenance}
         documents[ACCURACY] = json.dumps(stamped, indent=2).encode()
-    for kind in edition.exports:
-        documents |= field_files(shown, summary, kind)
+    for kind in shown.about.exports:
+        documents |= export_files(kind, summary, pictures)
     return documents

@@ -1,5 +1,5 @@
 {% from "symbols.qml" import class_fill, fill, hatch, line, rgba %}
-{% if subject and subject.answer %}
+{% if subject %}
 {% set final = "CASE WHEN \"verified\" IN ('" ~ subject.choices|join("', '") ~ "') THEN \"verified\" ELSE \"" ~ subject.answer ~ "\" END" %}
 {% endif %}
 {# A site that was drawn a moment ago has no values yet. #}
@@ -8,8 +8,11 @@
 {% set rules = [] %}
 {% macro rule(label, filter, symbol) %}{{ rules.append((label, filter, symbol)) or "" }}{% endmacro %}
 {% if style == "blocks" %}
-  {% for name, swatch in palette.CLASSES.items() %}
-  {{ rule(swatch.label, final ~ " = '" ~ name ~ "'", class_fill(name)) }}
+  {# As `assess.totals.shade`, but here so that an edit shows at once. #}
+  {% set holds = "coalesce(\"" ~ ruins|join("\", 0) + coalesce(\"") ~ "\", 0)" %}
+  {% set slight = {"holds_collapse": "'slight' AND " ~ holds ~ " > 0", "no_collapse_seen": "'slight' AND " ~ holds ~ " = 0"} %}
+  {% for name, swatch in palette.SHADES.items() %}
+  {{ rule(swatch.label, final ~ " = " ~ slight.get(name, "'" ~ name ~ "'"), class_fill(name, swatch)) }}
   {% endfor %}
 {% elif style == "blocks by damage rate" %}
   {% for end, swatch in palette.RATES %}
@@ -18,7 +21,7 @@
   {% endfor %}
   {% for name, swatch in palette.CLASSES.items() %}
   {% set graded = name in ("slight", "moderate", "severe") %}
-  {{ rule(("Verified " ~ name) if graded else swatch.label, final ~ " = '" ~ name ~ "'" ~ (" AND \"verified\" IS NOT NULL" if graded else ""), class_fill(name)) }}
+  {{ rule(("Verified " ~ name) if graded else swatch.label, final ~ " = '" ~ name ~ "'" ~ (" AND \"verified\" IS NOT NULL" if graded else ""), class_fill(name, swatch)) }}
   {% endfor %}
 {% elif layer == "collapses" %}
   {% for kind, mark in palette.SITES.items() %}
@@ -35,12 +38,13 @@
 {% elif layer == "roads" %}
   {% for meaning, filter in road_grades.items() %}
   {% set colour = palette.CLASSES[{"destroyed": "severe", "damaged": "moderate"}.get(meaning, "slight")].colour %}
-  {{ rule("Road " ~ meaning|replace("_", " "), filter, line("#000000", 1.3) + line(colour, 0.8)) }}
+  {{ rule("Road " ~ meaning|replace("_", " "), filter, line("#000000", 2.8) + line(colour, 2.4)) }}
   {% endfor %}
   {% for name, swatch in palette.ROADS.items() %}
-  {{ rule(swatch.label, "\"verified\" = '" ~ name ~ "'", line("#000000", 1.6) + line(swatch.colour, 1.1)) }}
+  {% set width = 0.9 if name == "rubble" else 0.45 %}
+  {% set casing, dashes = ("#ffffff", "dash") if name == "not_assessed" else ("#000000", "solid") %}
+  {{ rule(swatch.label, "coalesce(" ~ final ~ ", 'not_assessed') = '" ~ name ~ "'", line(casing, width + 0.35) + line(swatch.colour, width, dashes)) }}
   {% endfor %}
-  {{ rule("Road", "ELSE", line("#ffffff", 0.3)) }}
 {% elif style == "buildings" %}
   {% for state, swatch in palette.BUILDINGS.items() %}
   {{ rule(swatch.label, "coalesce(" ~ final ~ ", 'not_assessed') = '" ~ state ~ "'", fill(swatch.colour, swatch.opacity)) }}
@@ -94,6 +98,18 @@
           </text-style>
           <placement placement="1" centroidInside="1" centroidWhole="1" quadOffset="4" priority="10"/>
           <rendering drawLabels="1" displayAll="1" obstacle="0" zIndex="{{ loop.revindex }}"/>
+        </settings>
+      </rule>
+      {% endfor %}
+      {# Ids show from near by: white on black if no clear road reaches the site. #}
+      {% for filter, ink, halo in [("\"reached\" IS NULL OR \"reached\"", "#000000", "#ffffff"), ("NOT \"reached\"", "#ffffff", "#000000")] %}
+      <rule key="id{{ loop.index }}" filter="&quot;rank&quot; IS NOT NULL AND ({{ filter }})" scalemaxdenom="10000">
+        <settings>
+          <text-style fieldName="site_id" fontSize="8" fontWeight="75" textColor="{{ rgba(ink) }}">
+            <text-buffer bufferDraw="1" bufferSize="0.8" bufferColor="{{ rgba(halo) }}"/>
+          </text-style>
+          <placement placement="0" centroidInside="1" centroidWhole="1" dist="1.8" distUnits="MM" priority="5"/>
+          <rendering drawLabels="1" obstacle="0"/>
         </settings>
       </rule>
       {% endfor %}

@@ -25,8 +25,7 @@
 {{ fill("#ffffff", 0.45, edge_style="no") }}{{ fill(palette.UNSEEN.colour, 1, "diagonal_x") }}
 {% endmacro %}
 
-{% macro class_fill(name) %}
-{% set swatch = palette.CLASSES[name] %}
+{% macro class_fill(name, swatch) %}
 {% if name == "not_assessed" %}
 {{ hatch() }}
 {% else %}

@@ -1,0 +1,36 @@
+"""`wall_map.pdf`: A3 sheets to pin up and to mark, in colour or in grey."""
+
+import io
+import warnings
+from collections.abc import Sequence
+
+from matplotlib import rc_context
+from matplotlib.backends.backend_pdf import PdfPages
+
+from geodamage.imagery.pictures import Picture
+from geodamage.outputs.exports.wall_map.ground import draw_ground
+from geodamage.outputs.exports.wall_map.lettering import letter
+from geodamage.outputs.exports.wall_map.margins import draw_margins
+from geodamage.outputs.exports.wall_map.page import Page
+from geodamage.outputs.exports.wall_map.sheets import sheets_of
+from geodamage.outputs.overview import Overview
+
+
+def wall_map(summary: Overview, pictures: Sequence[Picture]) -> bytes:
+    """Return the PDF, with a page for each sheet."""
+    about, sheets = summary.about, sheets_of(summary, pictures)
+    facts = {"Title": about.heading, "Subject": about.provenance, "Creator": "geodamage"}
+    with (
+        # A street may be named $x$. Type 42 keeps the text searchable.
+        rc_context({"text.parse_math": False, "pdf.fonttype": 42, "hatch.linewidth": 0.3}),
+        warnings.catch_warnings(),
+        PdfPages(file := io.BytesIO(), metadata=facts) as pdf,
+    ):
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        for sheet in sheets:
+            page = Page()
+            draw_ground(page, sheet, summary, pictures)
+            named = letter(page, sheet, summary)
+            draw_margins(page, sheet, len(sheets), summary, named)
+            pdf.savefig(page.figure)
+    return file.getvalue()

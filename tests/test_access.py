@@ -1,0 +1,185 @@
+"""Stretches of road, the rubble on them, and the sites that they lead to."""
+
+from itertools import pairwise
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+from helpers import ROADS, draw, edit, layer, run
+from hypothesis import given
+from hypothesis import strategies as st
+from shapely import LineString, box
+
+from geodamage.assess.access import with_access
+from geodamage.assess.site_list import listed_sites
+from geodamage.assess.stretches import road_stretches
+
+AREA = box(0, 0, 300, 200)
+# A main street that leaves the area at both ends, and a side street that ends in it.
+TOWN = {"Main": [(-50, 100), (350, 100)], "Side": [(100, 100), (100, 20), (250, 20)]}
+TOWN |= {"Upper": [(200, 100), (200, 180)], "Lane": [(170, 20), (170, 60)]}
+GRID = [[(x, -10), (x, 210)] for x in (50, 150, 250)] + [[(-10, y), (310, y)] for y in (50, 150)]
+
+
+def frame(shapes, **columns):
+    return gpd.GeoDataFrame(columns, geometry=list(shapes), crs=32634)
+
+
+def named(lines=TOWN, **columns):
+    return frame(map(LineString, lines.values()), name=list(lines), **columns)
+
+
+def sites_at(*shapes, **columns):
+    sites = frame(shapes, site_id=[f"S{number}" for number in range(len(shapes))])
+    plain = {"certainty": "likely", "verified": None, "drawn": False, "block_id": "B"}
+    return sites.assign(area_m2=sites.area, **plain | columns).astype({"verified": "str"})
+
+
+def graded(sites, heaps=None, roads=None, unseen=(), area=AREA):
+    stretches = road_stretches(named() if roads is None else roads, area, frame(unseen))
+    found = with_access(stretches, sites, sites if heaps is None else frame(heaps))
+    return found.assign(verified=pd.Series(dtype="str"), drawn=False)
+
+
+def listed(sites, roads):
+    return listed_sites(sites, frame([AREA], block_id=["B"], unit=["Old town"]), roads)
+
+
+def at(roads, x, y):
+    return roads.distance(shapely.Point(x, y)).idxmin()
+
+
+def access_at(roads, *places):
+    return [roads.access[at(roads, *place)] for place in places]
+
+
+@given(st.integers(0, 1000))
+def test_stretches_run_between_junctions_however_the_file_has_them(seed):
+    rng, pieces = np.random.default_rng(seed), []
+    for ends in GRID:
+        points = shapely.segmentize(LineString(ends), rng.uniform(30, 400)).coords
+        pieces += map(LineString, pairwise(points))
+    pieces += [piece.reverse() for piece in pieces if rng.random() < 0.3]
+    roads = frame(rng.permutation(pieces), lanes=[2] * len(pieces))
+    found = road_stretches(roads, AREA, frame([]))
+    assert sorted(found.length_m) == [60] * 10 + [100] * 7 and set(found.lanes) == {2}
+    assert found.way_in.sum() == 10
+
+
+def test_a_gap_is_a_junction_and_the_users_columns_stay():
+    lines = {"Main": [(10, 100), (290, 100)], "Short": [(100, 102), (100, 150)]}
+    lines |= {"Onward": [(100, 150), (100, 180)], "Steps": [(200, 50), (200, 150)]}
+    roads = named(lines, highway=["primary", "service", "service", "steps"], access=["no"] * 4)
+    found = graded(sites_at(), roads=roads).sort_values(["name", "length_m"])
+    assert found[["name", "length_m", "access"]].to_numpy().tolist() == [
+        ["Main", 90, "no_rubble_seen"],
+        ["Main", 190, "no_rubble_seen"],
+        ["Onward", 30, "no_rubble_seen"],
+        ["Short", 48, "no_rubble_seen"],
+        ["Steps", 100, "not_assessed"],
+    ]
+    assert set(found.input_access) == {"no"}
+
+
+def test_road_surfaces_give_their_centre_lines():
+    surfaces = frame(shapely.buffer(list(map(LineString, GRID)), 4), name=list("abcde"))
+    found = road_stretches(surfaces, AREA, frame([]))
+    assert found.length_m.sum() == pytest.approx(3 * 220 + 2 * 320, rel=0.1)
+    assert found.name[at(found, 100, 50)] == "d"
+
+
+def test_only_a_true_sites_heap_is_rubble():
+    site, places = box(120, 80, 180, 130), [(150, 100), (100, 60)]
+    across, beside, corner = box(140, 90, 152, 110), box(140, 104, 170, 120), box(140, 90, 144, 110)
+    assert access_at(graded(sites_at(site), [across]), *places) == ["rubble", "no_rubble_seen"]
+    assert graded(sites_at(site), [across]).rubble_m.sum() == 12
+    for sites, heap in [
+        (sites_at(site), beside),
+        (sites_at(site), corner),
+        (sites_at(site, verified="false"), across),
+    ]:
+        assert "rubble" not in set(graded(sites, [heap]).access)
+    drawn = sites_at(corner, drawn=True, verified="confirmed")
+    assert access_at(graded(drawn, []), *places) == ["rubble", "no_rubble_seen"]
+
+
+def test_a_road_that_was_not_seen_is_never_clear():
+    cloud = box(140, 90, 160, 110)
+    found = graded(sites_at(), unseen=[cloud])
+    assert access_at(found, (150, 100), (20, 100)) == ["not_assessed"] * 2
+    assert set(graded(sites_at(cloud), unseen=[cloud]).query("rubble_m > 0").access) == {"rubble"}
+    # A street can be the very border of the area, and rounding puts it on either side.
+    corners = np.array([(0.1, 0.3), (301.7, 77.7), (90.9, 203.3)])
+    rim = frame([LineString(corners[[0, 1, 2, 0]])])
+    for shift in (-1e-3, 0, 1e-3):
+        area = shapely.Polygon(corners).buffer(shift, join_style="mitre")
+        found = graded(sites_at(), roads=rim, unseen=[area], area=area)
+        assert found.access.tolist() == ["not_assessed"]
+
+
+def test_a_site_is_reached_only_along_clear_roads():
+    by_lane, by_upper, far = box(175, 40, 185, 50), box(205, 160, 215, 170), box(20, 160, 30, 170)
+    ends = box(40, 95, 60, 105), box(240, 95, 260, 105)
+
+    def reached(*heaps, unseen=(), change=lambda roads: roads):
+        sites = sites_at(by_lane, by_upper, far, *heaps)
+        return listed(sites, change(graded(sites, unseen=unseen))).reached[:3].tolist()
+
+    def verified(word):
+        return lambda roads: roads.assign(verified=pd.Series({at(roads, 100, 60): word}))
+
+    def with_a_drawn_line(roads):
+        line = frame([LineString([(95, 60), (105, 60)])], verified=["rubble"], drawn=[True])
+        return pd.concat([roads, line.assign(access="not_assessed")], ignore_index=True)
+
+    on_side_street = box(95, 50, 105, 70)
+    assert reached() == reached(ends[0]) == [True, True, False]
+    assert reached(*ends) == [False] * 3  # the streets between are clear, but cut off
+    assert reached(on_side_street) == reached(unseen=[on_side_street]) == [False, True, False]
+    assert reached(on_side_street, change=verified("no_rubble_seen")) == [True, True, False]
+    assert reached(change=verified("rubble")) == [False, True, False]
+    assert reached(change=with_a_drawn_line) == [False, True, False]
+
+
+def test_roads_that_end_short_of_the_edge_lead_from_their_longest_network():
+    roads = named({"Long": [(20, 100), (280, 100)], "Apart": [(20, 20), (80, 20)]})
+    sites = sites_at(box(100, 110, 110, 120), box(40, 25, 50, 30))
+    found = listed(sites, graded(sites, roads=roads))
+    assert found.reached.tolist() == [True, False] and found.clear_road_m.tolist() == [10, 70]
+    assert found.street.tolist() == ["Long", "Apart"]
+
+
+def test_confirmed_sites_come_first_and_false_ones_nowhere():
+    sites = sites_at(
+        *(box(0, 0, side, side) for side in (50, 10, 20, 5, 60)),
+        certainty=["possible", "likely", "likely", "possible", "likely"],
+        verified=[None, None, None, "confirmed", "false"],
+        block_id=["B", "B", None, "B", "B"],
+    )
+    found = listed(sites, None)
+    assert found["rank"].tolist() == [4, 3, 2, 1, pd.NA] and set(found.unit) == {"Old town"}
+    assert found[["street", "reached"]].isna().all(axis=None)
+
+
+def test_the_towns_roads_follow_the_analysts_corrections(folder):
+    roads, sites = layer(folder, "roads"), layer(folder, "collapses")
+    given = gpd.read_file(ROADS).to_crs(roads.crs)
+    assert set(roads.name) == set(given.name)  # those along the districts' borders too
+    assert len(roads) > 4 * len(given) and roads.length.max() < 250
+    assert sites.street.isin(given.name).all() and sites.reached.notna().all()
+    assert roads[roads.access == "rubble"].intersects(sites.union_all()).all()
+    hidden = roads.intersection(layer(folder, "unseen").union_all()).length > 10
+    assert hidden.any() and "no_rubble_seen" not in set(roads.access[hidden])
+
+    first, second = roads[roads.access == "no_rubble_seen"][:2].itertuples()
+    edit(folder, "UPDATE collapses SET verified = 'false'")
+    edit(folder, "UPDATE roads SET verified = 'rubble' WHERE outline_id = ?", first.outline_id)
+    draw(folder, "collapses", second.geometry.centroid.buffer(3))
+    run("report", folder)
+    roads, sites = layer(folder, "roads").set_index("outline_id"), layer(folder, "collapses")
+    assert roads.index[roads.access == "rubble"].tolist() == [second.outline_id]
+    assert roads.verified.dropna().to_dict() == {first.outline_id: "rubble"}
+    (ranked,) = sites.dropna(subset="rank").itertuples()
+    assert (ranked.rank, ranked.drawn, ranked.street) == (1, True, second.name)
