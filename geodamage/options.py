@@ -116,6 +116,9 @@ class Options:
     )
     title: str | None = option(None, "The event and place, to head every output.", "TEXT")
     device: Device = option("cpu", "The processor, or NVIDIA GPUs, which need the train extra.")
+    basemap: str | None = option(
+        None, "Map tiles to offer in map.html, as https://host/{z}/{x}/{y}.png.", "URL"
+    )
 
 
 OPTIONS = {declared.name: declared for declared in fields(Options)}

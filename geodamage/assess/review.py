@@ -47,6 +47,7 @@ def review(
         blocks.damage == NOT_ASSESSED,
     )
     votes = np.sort(blocks[[f"votes_{name}" for name in GRADES]].to_numpy(), axis=1)
+    close_vote = votes[:, -1] - votes[:, -2] < 0.2 * votes.sum(1)
     rubble = (blocks.damaged_m2 / 1000).clip(upper=1)
     unseen_share = (
         (blocks.unseen_buildings / blocks.buildings).fillna(0).astype(float)
@@ -63,7 +64,7 @@ def review(
         ),
         # It matters most where the block's class would send nobody there.
         "a possible collapse": (possible, np.where(graded & ~slight, 0.2, 0.9)),
-        "half or more looks damaged, but the vote is slight": (
+        "half or more looks damaged, though most of its parts look slight": (
             slight & (blocks.damage_rate >= MODERATE_FROM),
             1,
         ),
@@ -82,10 +83,13 @@ def review(
             0.6,
         ),
         "the model is unsure": (blocks.entropy > 0.75, blocks.entropy / 2),
-        "a close vote": (graded & (votes[:, -1] - votes[:, -2] < 0.2 * votes.sum(1)), 0.4),
+        "it nearly got another class": (graded & close_vote, 0.4),
         "part of it was not seen": (~unseen & (blocks.seen_share < 0.75), 0.3),
-        "thin evidence: little building area": (graded & ~slight & (blocks.building_m2 < 200), 0.3),
-        "thin evidence: no tile is mostly built up": (
+        "its class rests on very little building": (
+            graded & ~slight & (blocks.building_m2 < 200),
+            0.3,
+        ),
+        "its class rests on scattered buildings": (
             graded & ~slight & (blocks.kept_tiles == 0),
             0.2,
         ),

@@ -19,6 +19,7 @@ from geodamage.classes import (
 )
 
 SITE_KINDS = (CONFIRMED, LIKELY, POSSIBLE)
+SLIGHT_KINDS = (HOLDS_COLLAPSE, NO_COLLAPSE_SEEN)
 # The column that counts each state. The standing buildings are the rest.
 STATES = {
     COLLAPSED: "damaged_buildings",
@@ -32,7 +33,7 @@ FOUND = [*SITE_COUNTS, STATES[COLLAPSED], STATES[POSSIBLY_COLLAPSED]]
 RUINS = ["collapses", STATES[COLLAPSED], STATES[POSSIBLY_COLLAPSED]]
 COLUMNS = [
     *("unit", "unit_km2", "assessed_km2", "assessed_share", "blocks", *BLOCK_CLASSES),
-    *("verified_blocks", "review_blocks", *SITE_COUNTS, *COUNTED),
+    *(*SLIGHT_KINDS, "verified_blocks", "review_blocks", *SITE_COUNTS, *COUNTED),
 ]
 
 
@@ -84,35 +85,33 @@ def unknown_if_unseen(counts: pd.DataFrame, unseen: pd.Series) -> pd.DataFrame:
     return counts.assign(**found.mask(found.eq(0).mul(unseen, axis=0).astype(bool)))
 
 
-def block_counts(blocks: gpd.GeoDataFrame) -> pd.DataFrame:
-    """Return what each block adds to a total."""
+def block_counts(blocks: gpd.GeoDataFrame, sites: gpd.GeoDataFrame) -> pd.DataFrame:
+    """Return what each block adds to a total. A site counts with its block, or else the nearest."""
     final, verified = final_class(blocks), blocks.verified.isin(BLOCK_CLASSES)
     seen = blocks.seen_share.mask(verified & (blocks.damage == NOT_ASSESSED), 1) * (
         final != NOT_ASSESSED
     )
     counts = {"assessed_km2": blocks.area.fillna(0) * seen / 1e6, "blocks": 1}
     counts |= {name: final == name for name in BLOCK_CLASSES}
+    counts |= {name: shade(blocks) == name for name in SLIGHT_KINDS}
     counts |= {"verified_blocks": verified, "review_blocks": blocks.review}
-    return pd.DataFrame(counts).join(blocks.filter(COUNTED))
+    counts |= {"seen_blocks": blocks.damage != NOT_ASSESSED}
+
+    its_block = sites.block_id.where(sites.block_id.isin(blocks.block_id))
+    stray = sites.geometry[its_block.isna()]
+    site, nearest = blocks.sindex.nearest(stray, return_all=False)
+    its_block[stray.index[site]] = blocks.block_id.to_numpy()[nearest]
+    found = site_counts(sites).groupby(its_block).sum().reindex(blocks.block_id, fill_value=0)
+    return pd.DataFrame(counts).join([found.set_axis(blocks.index), blocks.filter(COUNTED)])
 
 
 def unit_totals(
     units: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame, sites: gpd.GeoDataFrame
 ) -> gpd.GeoDataFrame:
     """Total the blocks and sites in each unit. A unit that holds others totals theirs too."""
-
-    def total(counts: pd.DataFrame, places: gpd.GeoSeries) -> pd.DataFrame:
-        unit, row = places.sindex.query(units.geometry, "intersects")
-        return counts.iloc[row].groupby(units.index[unit]).sum().reindex(units.index, fill_value=0)
-
-    places = blocks.representative_point()
-    # A site counts where its block does. One on no block counts with the nearest.
-    its_block = places.set_axis(blocks.block_id).reindex(sites.block_id).set_axis(sites.index)
-    stray = sites.geometry[its_block.isna()]
-    site, nearest = blocks.sindex.nearest(stray, return_all=False)
-    its_block[stray.index[site]] = places.to_numpy()[nearest]
-    seen = block_counts(blocks).assign(seen_blocks=blocks.damage != NOT_ASSESSED)
-    sums = total(seen, places).join(total(site_counts(sites), its_block))
+    unit, block = blocks.representative_point().sindex.query(units.geometry, "intersects")
+    counts = block_counts(blocks, sites).iloc[block]
+    sums = counts.groupby(units.index[unit]).sum().reindex(units.index, fill_value=0)
     area = units.area / 1e6
     figures = sums.round(4).assign(
         unit_km2=area.round(4),

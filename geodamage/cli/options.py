@@ -99,7 +99,7 @@ images = click.argument("images", nargs=-1, required=True, metavar="ORTHO...")
 bands = declared("bands")
 assume_crs = declared("assume_crs", "allow_ballpark")
 wording = declared("label_column", "words")
-handing_over = declared("title", "acquired", "credit", "export")
+handing_over = declared("title", "acquired", "credit", "export", "basemap")
 labels = click.option(
     "--labels",
     multiple=True,

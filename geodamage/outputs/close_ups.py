@@ -1,7 +1,8 @@
-"""Full-resolution pictures of the blocks that matter most."""
+"""Full-resolution pictures of the sites and blocks that matter most."""
 
 import io
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,32 +16,40 @@ from geodamage.imagery.raster import Bounds
 from geodamage.imagery.reader import Imagery, Pixels, read_pixels
 from geodamage.outputs.overview import Overview
 
-MARGIN_M, WIDEST_M = 12, 130  # so that all of them stay within a few megabytes
+# All of them stay within a few megabytes.
+MARGIN_M, NARROWEST_M, WIDEST_M = 12, 80, 260
+NUMBERED = 12  # the sites that the briefing shows
+MOST_SITES, MOST_BLOCKS = 100, 40  # of each list in the web map
+
+
+def wanted_close_ups(summary: Overview, sharp: bool) -> dict[str, Bounds]:
+    """Return the first sites by id and, unless the web map is sharp all over, the first blocks."""
+    sites = summary.sites[: NUMBERED if sharp else MOST_SITES]
+    wanted = dict(zip(sites.site_id, sites.bounds.itertuples(index=False), strict=True))
+    for listed in () if sharp else (summary.worst, summary.to_review):
+        blocks = listed[~listed.is_empty][:MOST_BLOCKS]
+        wanted |= zip(blocks.block_id, blocks.bounds.itertuples(index=False), strict=True)
+    return wanted
 
 
 def close_ups(
-    summary: Overview, source: Imagery | Sequence[Picture], each: int, review_too: bool
+    wanted: Mapping[str, Bounds], source: Imagery | Sequence[Picture]
 ) -> dict[str, Picture]:
-    """Return pictures by block id, of so many of the worst blocks and of the review list.
+    """Return a square picture of each place, from the image or else from those kept of it."""
 
-    They come from the image or, where that is gone, from the pictures that were kept of it.
-    """
-    chosen = summary.blocks.loc[
-        summary.worst.index[:each].union(summary.to_review.index[: each * review_too])
-    ]
-
-    def take(block: Bounds) -> Picture | None:
-        centre = np.add(block[:2], block[2:]) // 2
-        reach = np.ceil(max(np.subtract(block[2:], block[:2])) / 2) + MARGIN_M
+    def take(place: Bounds) -> Picture | None:
+        centre = np.add(place[:2], place[2:]) // 2
+        reach = np.ceil(max(np.subtract(place[2:], place[:2])) / 2) + MARGIN_M
+        reach = max(reach, NARROWEST_M / 2)
         bounds = tuple(np.r_[centre - reach, centre + reach].tolist())
-        pixel_m = PIXEL_M * max(1, reach / WIDEST_M)
+        pixel_m = PIXEL_M * max(1, 2 * reach / WIDEST_M)
         if not isinstance(source, Imagery):
             return _from_pictures(source, bounds, pixel_m)
         return picture("after", read_pixels(source, bounds, pixel_m), bounds)
 
     with ThreadPoolExecutor(2) as pool:
-        taken = pool.map(take, chosen.bounds.itertuples(index=False))
-    return {block_id: item for block_id, item in zip(chosen.block_id, taken, strict=True) if item}
+        taken = pool.map(take, wanted.values())
+    return {name: item for name, item in zip(wanted, taken, strict=True) if item}
 
 
 def _from_pictures(pictures: Sequence[Picture], bounds: Bounds, pixel_m: float) -> Picture | None:
@@ -63,7 +72,10 @@ def mosaic(pictures: Sequence[Picture], bounds: Bounds, pixel_m: float) -> Image
         if item.when != "after" or not shared.area:
             continue
         left, top, right, bottom = _pixel_box(shared.bounds, bounds, sheet.size).round().astype(int)
-        image = Image.open(io.BytesIO(item.content)).convert("RGBA")
+        stored = Image.open(io.BytesIO(item.content))
+        shrink = item.pixel_m / pixel_m  # a JPEG is decoded far faster at a fraction of its size
+        stored.draft(None, (math.ceil(stored.width * shrink), math.ceil(stored.height * shrink)))
+        image = stored.convert("RGBA")
         size = max(1, right - left), max(1, bottom - top)
         box = tuple(_pixel_box(shared.bounds, item.bounds, image.size))
         part = image.resize(size, Image.Resampling.BILINEAR, box)

@@ -16,12 +16,14 @@ from geodamage.assess.totals import (
     block_counts,
     final_class,
     final_state,
-    site_counts,
+    shade,
     site_kind,
 )
-from geodamage.classes import COLLAPSED, FALSE, GRADES
+from geodamage.classes import FALSE, HOLDS_COLLAPSE, MODERATE, SEVERE
 from geodamage.layers.roads import road_names
 from geodamage.outputs import palette
+
+OUTSIDE_DISTRICTS = "Outside the districts"
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Overview:
     """A corrected map, ready to be drawn. In each layer, `final` is the answer to show."""
 
     about: About
-    blocks: gpd.GeoDataFrame
+    blocks: gpd.GeoDataFrame  # with their `shade`
     sites: gpd.GeoDataFrame  # by rank, without the false ones
     buildings: gpd.GeoDataFrame  # empty without footprints
     roads: gpd.GeoDataFrame  # every stretch, with its `street`
@@ -37,9 +39,11 @@ class Overview:
     changed_sites: gpd.GeoDataFrame  # the new ones, and those of the last issue that are gone
     borders: gpd.GeoSeries  # of the user's districts
     totals: dict[str, float]
+    districts: list[dict[str, Any]]  # their totals, and those of any blocks outside them
     states: dict[str, int]  # how many buildings are in each
     unseen_m2: dict[str, float]  # in the blocks, by cause, the largest first
-    worst: gpd.GeoDataFrame  # by damaged area
+    unreached: gpd.GeoDataFrame  # the sites that no clear road reaches
+    worst: gpd.GeoDataFrame  # the damaged blocks, by class and then by damaged area
     to_review: gpd.GeoDataFrame  # most urgent first
     accuracy: dict[str, Any] | None
     estimate: Estimate | None
@@ -47,7 +51,7 @@ class Overview:
 
 def overview(damage_map: DamageMap) -> Overview:
     """Sum up a map to which the labels have been applied."""
-    blocks = damage_map.blocks.assign(final=final_class(damage_map.blocks))
+    blocks = damage_map.blocks.assign(final=final_class, shade=shade)
     nothing = blocks[["block_id", "verified", "geometry"]][:0].assign(state="", cause="", access="")
     layers = {"buildings": nothing, "roads": nothing, "unseen": nothing} | damage_map.layers
     false = damage_map.collapses.verified == FALSE
@@ -55,10 +59,14 @@ def overview(damage_map: DamageMap) -> Overview:
     buildings = layers["buildings"].assign(final=final_state)
     roads, unseen = layers["roads"].assign(final=final_access, street=road_names), layers["unseen"]
 
-    totals = block_counts(blocks).sum().to_dict() | site_counts(sites).sum().to_dict()
+    # Without districts, the one unit's name says nothing of a place.
+    has_districts = "admin" in damage_map.about.inputs
+    blocks, sites = (
+        layer.assign(district=layer.unit if has_districts else None) for layer in (blocks, sites)
+    )
+    counts, admin = block_counts(blocks, sites), damage_map.admin
+    totals = counts.sum().to_dict()
     totals |= {"mapped_km2": blocks.area.sum() / 1e6, "false_sites": false.sum()}
-    hit = blocks.final.isin(GRADES[1:]) | (blocks.collapses.fillna(0) > 0)
-    hit |= blocks.block_id.isin(buildings.block_id[buildings.final == COLLAPSED])
     return Overview(
         about=damage_map.about,
         blocks=blocks,
@@ -69,15 +77,32 @@ def overview(damage_map: DamageMap) -> Overview:
         changed_sites=pd.concat(
             [sites[sites.change.notna()], damage_map.vanished_sites], ignore_index=True
         ),
-        borders=damage_map.admin.geometry[: None if "admin" in damage_map.about.inputs else 0],
+        borders=admin.geometry if has_districts else admin.geometry[:0],
         totals=totals,
+        districts=records(admin) + _outside_districts(counts[blocks.unit.isna()]),
         states={state: int((buildings.final == state).sum()) for state in palette.BUILDINGS},
         unseen_m2=_unseen_m2(unseen, blocks),
-        worst=blocks[hit].sort_values("damaged_m2", ascending=False, kind="stable"),
+        unreached=sites[sites.reached.eq(False).fillna(False)],
+        worst=_worst(blocks),
         to_review=blocks[blocks.review].sort_values("review_rank"),
         accuracy=None if damage_map.reference is None else accuracy(damage_map.reference),
         estimate=damage_map.estimate,
     )
+
+
+def _worst(blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Leave out a block that the analyst set to `slight`, whatever the model measured on it."""
+    gravity = blocks.shade.map({SEVERE: 2, MODERATE: 1, HOLDS_COLLAPSE: 0})
+    listed = blocks.assign(gravity=gravity)[(gravity > 0) | (gravity == 0) & blocks.verified.isna()]
+    return listed.sort_values(["gravity", "damaged_m2"], ascending=False, kind="stable")
+
+
+def _outside_districts(counts: pd.DataFrame) -> list[dict[str, Any]]:
+    """Return the row without which the districts would not add up, if there is need of one."""
+    if counts.empty:
+        return []
+    row = counts.sum().to_dict() | {"unit": OUTSIDE_DISTRICTS, "unit_km2": None}
+    return [row if row["seen_blocks"] or row["collapses"] else row | {"collapses": None}]
 
 
 def _unseen_m2(unseen: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> dict[str, float]:
@@ -92,8 +117,13 @@ def _unseen_m2(unseen: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> dict[str, 
     return dict(by_cause[by_cause >= 1])
 
 
+def plain_rows(frame: pd.DataFrame) -> list[list[Any]]:
+    """Return rows as lists of plain values, with None for every kind of gap."""
+    columns = (column.to_numpy(object, na_value=None).tolist() for _, column in frame.items())
+    return list(map(list, zip(*columns, strict=True)))
+
+
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
-    """Return rows as plain values, with None for every kind of gap."""
-    table = pd.DataFrame(frame).drop(columns="geometry", errors="ignore").astype(object)
-    rows: list[dict[str, Any]] = table.where(table.notna(), None).to_dict("records")
-    return rows
+    """Return plain rows by column name, without their geometry."""
+    table = frame.drop(columns="geometry", errors="ignore")
+    return [dict(zip(table.columns, row, strict=True)) for row in plain_rows(table)]

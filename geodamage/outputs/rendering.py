@@ -1,17 +1,19 @@
 """The templates, which escape everything that they are given."""
 
 import base64
-import io
+from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from PIL import Image
 
 from geodamage.outputs import palette
 
+MEDIA_TYPES = {b"\xff\xd8": "image/jpeg", b"RI": "image/webp", b"\x89P": "image/png"}
+
 
 def data_url(picture: bytes) -> str:
-    kind = Image.open(io.BytesIO(picture)).get_format_mimetype()
+    """Tell a picture's type by its first bytes, as opening hundreds of them is slow."""
+    kind = MEDIA_TYPES[picture[:2]]
     return f"data:{kind};base64,{base64.b64encode(picture).decode()}"
 
 
@@ -19,12 +21,12 @@ def percent(share: float | None) -> str:
     """Write a share so that a little never reads as none, nor nearly all as all.
 
     >>> [percent(share) for share in (0.0005, 0.456, 0.9996, 1, None)]
-    ['0.05%', '46%', '99%', '100%', 'n/a']
+    ['under 1%', '46%', '99%', '100%', 'n/a']
     """
     if share is None or share != share:
         return "n/a"
     if 0 < share < 0.01:
-        return f"{max(share * 100, 0.01):.2f}%"
+        return "under 1%"
     return f"{min(share, 0.99) if share < 1 else 1:.0%}"
 
 
@@ -50,6 +52,16 @@ def area(m2: float) -> str:
     return f"{m2:,.0f} m²" if m2 < 50_000 else f"{m2 / 1e6:,.2f} km²"
 
 
+def position(latitude: float | None, longitude: float | None) -> str:
+    """Write a position to the metre, as a phone's map takes it."""
+    return "" if latitude is None else f"{latitude:.5f}, {longitude:.5f}"
+
+
+def source(name: str) -> str:
+    """Return a file among the templates as it is."""
+    return (files("geodamage.outputs") / "templates" / name).read_text("utf-8")
+
+
 TEMPLATES = Environment(
     loader=PackageLoader("geodamage.outputs"),
     autoescape=True,
@@ -58,7 +70,8 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.filters.update(percent=percent, number=number, area=area, data_url=data_url)
-TEMPLATES.globals.update(palette=palette)
+TEMPLATES.filters.update(counted=counted)
+TEMPLATES.globals.update(palette=palette, position=position, source=source)
 TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
 
 

@@ -1,14 +1,24 @@
 """What the terminal and both pages say of a map, in the same words. "" where there is nothing."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
 
 from geodamage.assess.totals import SITE_KINDS
-from geodamage.classes import MILDER, NEW, NO_LONGER_SEEN, NOT_ASSESSED, RUBBLE_ON_ROAD, VANISHED
+from geodamage.classes import (
+    HOLDS_COLLAPSE,
+    MILDER,
+    MODERATE,
+    NEW,
+    NO_LONGER_SEEN,
+    NOT_ASSESSED,
+    RUBBLE_ON_ROAD,
+    SEVERE,
+    VANISHED,
+)
 from geodamage.imagery.folders import in_short
 from geodamage.outputs import checking, palette
-from geodamage.outputs.overview import Overview
-from geodamage.outputs.rendering import area, counted, number, percent
+from geodamage.outputs.areas import Area, Part
+from geodamage.outputs.overview import Overview, records
+from geodamage.outputs.rendering import area, counted, number, percent, position
 
 COVER_FIGURES = {
     "rubble_found": "Labelled rubble found",
@@ -16,6 +26,11 @@ COVER_FIGURES = {
     "rubble_kept": "Unlabelled rubble kept",
     "cloud_unseen": "Drawn cloud left unseen",
     "loss": "Loss",
+}
+DAMAGED = {
+    SEVERE: "severely damaged",
+    MODERATE: "moderately damaged",
+    HOLDS_COLLAPSE: "less damaged but holding a collapse",
 }
 
 
@@ -28,7 +43,7 @@ def sites(summary: Overview) -> str:
     found = f"{counted(totals['collapses'], 'collapse site')} found"
     text = f"{found}: {', '.join(kinds)}." if kinds else f"{found}."
     if totals["false_sites"]:
-        text += f" {counted(totals['false_sites'], 'other')} marked false."
+        text += f" An analyst struck out {number(totals['false_sites'])} more as false."
     return text
 
 
@@ -41,13 +56,28 @@ def buildings(summary: Overview) -> str:
     return f"Of {counted(known, 'known building')}: {', '.join(states)}." if known else ""
 
 
+def blocks(summary: Overview) -> str:
+    """Count the damaged blocks among those that were assessed."""
+    totals = summary.totals
+    if not (assessed := totals["blocks"] - totals[NOT_ASSESSED]):
+        return "No block could be assessed."
+    found = [f"{number(totals[name])} {words}" for name, words in DAMAGED.items() if totals[name]]
+    listed = ", ".join(found) or "none graded severe or moderate"
+    return f"Of {counted(assessed, 'block')} assessed: {listed}."
+
+
 def roads(summary: Overview) -> str:
-    """Count the roads that the analyst has looked at."""
-    checked = summary.roads.verified.dropna()
-    if checked.empty:
+    """Say how much of the roads shows rubble, and how many sites that leaves hard to reach."""
+    if summary.roads.empty:
         return ""
-    blocked = (checked == RUBBLE_ON_ROAD).sum()
-    return f"An analyst saw rubble on {blocked} of {counted(len(checked), 'road')} checked."
+    stretches = summary.roads.final.value_counts().reindex(palette.ROADS, fill_value=0)
+    sections = counted(len(summary.roads), "road section")
+    text = f"Rubble is seen on {number(stretches[RUBBLE_ON_ROAD])} of {sections}"
+    if stretches[NOT_ASSESSED]:
+        text += f", and {number(stretches[NOT_ASSESSED])} could not be assessed"
+    if len(summary.unreached):
+        text += f". No clear road reaches {counted(len(summary.unreached), 'site')}"
+    return f"{text}."
 
 
 def unseen(summary: Overview) -> str:
@@ -58,7 +88,7 @@ def unseen(summary: Overview) -> str:
     share = percent(round(unseen_m2 / 1e6 / summary.totals["mapped_km2"], 6))
     causes = [f"{cause} ({area(m2)})" for cause, m2 in summary.unseen_m2.items()]
     return (
-        f"{share} of the mapped ground was not seen: {', '.join(causes)}. "
+        f"{share.capitalize()} of the mapped ground was not seen: {', '.join(causes)}. "
         "The collapses there are unknown."
     )
 
@@ -97,23 +127,31 @@ def changes(summary: Overview) -> str:
     return text
 
 
-def coverage(accuracy: Mapping[str, Any]) -> str:
-    """Give the accuracy on what was seen, where that is not all."""
-    seen = accuracy["seen"]
-    if not seen or seen["blocks"] == accuracy["blocks"]:
-        return ""
-    return (
-        f"The map saw {percent(accuracy['coverage'])} of the reference blocks. On those "
-        f"{number(seen['blocks'])}, kappa is {number(seen['kappa'], 2)} and overall accuracy "
-        f"{percent(seen['overall_accuracy'])}."
-    )
+def where(summary: Overview, areas: Sequence[Area]) -> str:
+    """Say what ground the map is of."""
+    blocks = summary.blocks
+    text = area(summary.totals["mapped_km2"] * 1e6)
+    if blocks.district.notna().any():
+        text += f" of {in_short(blocks.district.value_counts().index.tolist())}"
+    if len(areas) > 1:
+        text += f" in {len(areas)} separate areas, the most damaged"
+    middle = position(*areas[0].blocks[["latitude", "longitude"]].quantile(interpolation="lower"))
+    return f"{text}, around {middle}. Nothing is known of the ground beyond."
+
+
+def worst_part(part: Part) -> str:
+    """Place a part by its first site."""
+    (first,) = records(part.sites[:1])
+    names = ", ".join(filter(None, [first["street"], first["district"]]))
+    site, spot = f"site {first['site_id']}", position(first["latitude"], first["longitude"])
+    return f"{names} ({site}, at {spot})" if names else f"{site} (at {spot})"
 
 
 def of_map(summary: Overview) -> dict[str, str]:
     """Return them all, by topic."""
     said = {
         topic.__name__: topic(summary)
-        for topic in (sites, buildings, roads, unseen, scenes, changes)
+        for topic in (sites, blocks, buildings, roads, unseen, scenes, changes)
     }
     said |= checking.of_map(summary.about, summary.estimate)
-    return said | {"coverage": coverage(summary.accuracy) if summary.accuracy else ""}
+    return said

@@ -14,7 +14,7 @@ from geodamage.assess.damage_map import DamageMap
 from geodamage.labels.listing import NOT_COUNTED, UNUSED
 from geodamage.labels.rule import DISAGREE
 from geodamage.labels.subjects import SUBJECTS
-from geodamage.outputs import palette, sentences
+from geodamage.outputs import accuracy_words, palette, sentences
 from geodamage.outputs.overview import overview, records
 from geodamage.outputs.rendering import counted, number, percent
 from geodamage.outputs.sentences import COVER_FIGURES
@@ -73,16 +73,16 @@ def show_map(damage_map: DamageMap, folder: str | Path) -> None:
     totals = summary.totals
     show_table(
         ["Class", "Blocks"],
-        [(swatch.label, number(totals[name])) for name, swatch in palette.CLASSES.items()],
+        [(swatch.label, number(totals[name])) for name, swatch in palette.SHADES.items()],
     )
     units = damage_map.admin.nlargest(10, "damaged_m2")
     show_table(
-        ["District", "Assessed km²", "Share of it", "Severe", "Moderate", "Collapse sites"],
+        ["District", "Assessed km²", "Of its km²", "Severe", "Moderate", "Collapse sites"],
         [
             (
                 u["unit"],
                 number(u["assessed_km2"], 2),
-                percent(u["assessed_share"]),
+                number(u["unit_km2"], 2),
                 u["severe"],
                 u["moderate"],
                 "unknown" if u["collapses"] is None else u["collapses"],
@@ -97,7 +97,7 @@ def show_map(damage_map: DamageMap, folder: str | Path) -> None:
     for sentence in filter(None, sentences.of_map(summary).values()):
         say(sentence)
     say(
-        f"{counted(totals['review_blocks'], 'block')} to review, "
+        f"{counted(totals['review_blocks'], 'block')} for an analyst to check, "
         f"{number(totals['verified_blocks'])} verified."
     )
     if about.unreadable_m2:
@@ -147,18 +147,15 @@ def show_accuracy(found: Mapping[str, Any]) -> None:
     ]
     rows.append(["User's", *(percent(found["users_accuracy"].get(name)) for name in mapped), ""])
     show_table(["Reference \\ mapped", *mapped, "Producer's"], rows)
-    low, high = (number(end, 2) for end in found["kappa_95"])
-    say(
-        f"Kappa {number(found['kappa'], 2)} (95% interval {low} to {high}), overall accuracy "
-        f"{percent(found['overall_accuracy'])}, on {found['blocks']} blocks."
-    )
+    for sentence in (*accuracy_words.by_class(found), accuracy_words.kappa(found)):
+        say(sentence)
     if found["weighted_kappa"] is not None:
         say(
             f"Weighted kappa {number(found['weighted_kappa'], 2)}, severe recall "
             f"{percent(found['severe_recall'])}."
         )
-    if found["without_class"]:
-        say(f"{found['without_class']} reference blocks got no class, and count as wrong.")
+    if coverage := accuracy_words.coverage(found):
+        say(coverage)
     if sure := found.get("without_doubtful"):
         say(f"Without the doubtful blocks: kappa {number(sure['kappa'], 2)} on {sure['blocks']}.")
     if found.get("left_out_as_learned"):

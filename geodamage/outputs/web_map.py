@@ -14,36 +14,33 @@ import geopandas as gpd
 import numpy as np
 import shapely
 from PIL import Image
-from pyproj import Transformer
+from pyproj import CRS, Transformer
 
+from geodamage.assess.access import REACH_RULE
 from geodamage.assess.damage_map import DamageMap
-from geodamage.classes import COLLAPSED, POSSIBLY_COLLAPSED
+from geodamage.assess.site_list import RANK_RULE
+from geodamage.classes import COLLAPSED, NO_RUBBLE_SEEN, POSSIBLY_COLLAPSED
 from geodamage.geometry import strokes
 from geodamage.imagery.pictures import Picture
-from geodamage.outputs import sentences
+from geodamage.layers.antimeridian import unbroken_degrees
+from geodamage.outputs import accuracy_words, sentences
 from geodamage.outputs.areas import Area, separate_areas
-from geodamage.outputs.overview import Overview, records
+from geodamage.outputs.overview import Overview, plain_rows
 from geodamage.outputs.rendering import data_url, render
 
-LISTED = 100
-MOST_BUILDINGS = 30_000  # beyond which only the ruins are drawn, to keep the page small
-POPUP = [
-    *("block_id", "final", "damage", "damage_rate", "building_m2", "damaged_m2", "seen_share"),
-    *("confidence", "collapses", "buildings", "damaged_buildings", "possibly_collapsed_buildings"),
-    *("unseen_buildings", "review_reason", "verified"),
-    *(
-        "streets",
-        "unit",
-        "latitude",
-        "longitude",
-        "image",
-        "acquired",
-        "lost_m2",
-        "change",
-        "damage_before",
-    ),
+# Beyond these, the page leaves out standing buildings and nameless clear roads, to stay small.
+MOST_BUILDINGS = MOST_ROADS = 30_000
+BLOCK_FACTS = [
+    *("block_id", "shade", "final", "damage", "verified", "damage_rate", "building_m2"),
+    *("damaged_m2", "lost_m2", "seen_share", "confidence", "collapses", "buildings"),
+    *("damaged_buildings", "possibly_collapsed_buildings", "unseen_buildings", "review_reason"),
+    *("streets", "district", "latitude", "longitude", "image", "acquired", "change"),
+    "damage_before",
 ]
-SITE_POPUP = ["site_id", "final", "area_m2", "before", "change", "latitude", "longitude"]
+SITE_FACTS = [
+    *("site_id", "final", "rank", "area_m2", "street", "district", "reached", "clear_road_m"),
+    *("block_id", "before", "change", "latitude", "longitude"),
+]
 
 
 class _Verbatim(folium.Element):
@@ -64,27 +61,13 @@ def web_map(
     close_ups: Sequence[Picture],
 ) -> str:
     """Return the page."""
-    blocks, reference, buildings = summary.blocks, damage_map.reference, summary.buildings
-    if len(buildings) > MOST_BUILDINGS:
-        buildings = buildings[buildings.final.isin([COLLAPSED, POSSIBLY_COLLAPSED])]
-    wrong = (
-        reference[~reference.agrees & ~reference.learned] if reference is not None else blocks[:0]
-    )
-    to_degrees = Transformer.from_crs(blocks.crs, 4326, always_xy=True)
     areas = separate_areas(summary)
-    data = {
-        "image": damage_map.about.image_id,
-        "blocks": _features(blocks.round({"building_m2": 0, "damaged_m2": 0}), POPUP),
-        "sites": _features(summary.sites, SITE_POPUP),
-        "changedSites": _features(summary.changed_sites, ["change", "latitude", "longitude"]),
+    degrees = unbroken_degrees(summary.blocks)
+    to_degrees = Transformer.from_crs(summary.blocks.crs, degrees, always_xy=True)
+    data = _layers(summary, damage_map.reference, degrees) | {
+        "image": summary.about.image_id,
+        "basemap": summary.about.basemap,
         "areas": [_corners(area, to_degrees) for area in areas],
-        "buildings": _features(buildings, ["final", "p_collapsed"]),
-        "roads": _features(summary.roads, ["final"]),
-        "unseen": _outlines(summary.unseen.geometry),
-        "units": _outlines(
-            damage_map.admin.geometry if "admin" in damage_map.about.inputs else blocks.geometry[:0]
-        ),
-        "wrong": _outlines(wrong.geometry),
         "pictures": [_placed(item, to_degrees) for item in pictures],
         "closeUps": [_placed(item, to_degrees) for item in close_ups],
     }
@@ -92,6 +75,7 @@ def web_map(
         tiles=None,
         prefer_canvas=True,
         control_scale=True,
+        close_popup_on_click=False,
         zoom_snap=0.25,
         zoom_animation=False,
         fade_animation=False,
@@ -99,28 +83,66 @@ def web_map(
     )
     page.default_js, page.default_css = [], []
     leaflet = files("xstatic.pkg.leaflet") / "data"
-    values = {
-        "about": damage_map.about,
-        "summary": summary,
-        "says": sentences.of_map(summary),
-        "units": records(damage_map.admin),
-        "worst": records(summary.worst[:LISTED]),
-        "to_review": records(summary.to_review[:LISTED]),
-        "areas": areas,
-        "has_before": any(item.when == "before" for item in pictures),
-    }
-    root = page.get_root()
-    assert isinstance(root, folium.Figure)
     head = render(
-        "map_head.html",
-        about=damage_map.about,
+        "map/head.html",
+        about=summary.about,
         leaflet_js=(leaflet / "leaflet.js").read_text("utf-8").split("//# sourceMappingURL")[0],
         leaflet_css=(leaflet / "leaflet.css").read_text("utf-8"),
     )
+    panel = render(
+        "map/panel.html",
+        about=summary.about,
+        summary=summary,
+        says=sentences.of_map(summary),
+        accuracy_words=accuracy_words,
+        rank_rule=RANK_RULE,
+        reach_rule=REACH_RULE,
+        areas=areas,
+        disagreeing=len(data["wrong"]),
+        has_before=any(item.when == "before" for item in pictures),
+    )
+    script = render("map/page.js", data=data, map_name=page.get_name())
+    root = page.get_root()
+    assert isinstance(root, folium.Figure)
     root.header.add_child(_Verbatim(head))
-    root.html.add_child(_Verbatim(render("map_panel.html", **values)))
-    root.script.add_child(_Verbatim(render("map.js", data=data, map_name=page.get_name())))
+    root.html.add_child(_Verbatim(panel))
+    root.script.add_child(_Verbatim(script))
     return str(root.render())
+
+
+def _layers(summary: Overview, reference: gpd.GeoDataFrame | None, degrees: CRS) -> dict[str, Any]:
+    """Return all that the page draws and lists."""
+    blocks, buildings, roads = summary.blocks, summary.buildings, summary.roads
+    if len(buildings) > MOST_BUILDINGS:
+        buildings = buildings[buildings.final.isin([COLLAPSED, POSSIBLY_COLLAPSED])]
+    if len(roads) > MOST_ROADS:
+        roads = roads[(roads.final != NO_RUBBLE_SEEN) | roads.street.notna()]
+    wrong = blocks[:0] if reference is None else reference[~reference.agrees & ~reference.learned]
+    facts = {
+        "blocks": (blocks.round({"building_m2": 0, "damaged_m2": 0}), BLOCK_FACTS),
+        "sites": (summary.sites, SITE_FACTS),
+        "changedSites": (summary.changed_sites, ["change", "latitude", "longitude"]),
+        "buildings": (buildings, ["final", "verified", "p_collapsed"]),
+        "roads": (_by_street(roads), ["final", "street"]),
+    }
+    shapes = {"unseen": summary.unseen, "borders": summary.borders, "wrong": wrong}
+    return {
+        **{name: _features(layer, columns, degrees) for name, (layer, columns) in facts.items()},
+        **{name: _outlines(layer.geometry, degrees) for name, layer in shapes.items()},
+        "worst": summary.worst.block_id.tolist(),
+        "toReview": summary.to_review.block_id.tolist(),
+    }
+
+
+def _by_street(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Gather the stretches of one name and access, which a browser draws far faster as one."""
+    kinds = roads.groupby(["final", "street"], dropna=False, sort=False).ngroup().to_numpy()
+    order = kinds.argsort(kind="stable")
+    lines, road = strokes(roads.geometry.to_numpy()[order])
+    firsts = roads.drop_duplicates(["final", "street"])
+    gathered = np.full(len(firsts), shapely.MultiLineString())
+    shapely.multilinestrings(lines, indices=kinds[order][road], out=gathered)
+    return firsts.set_geometry(gpd.GeoSeries(gathered, firsts.index, roads.crs))
 
 
 def pictures_in(page: Path, damage_map: DamageMap) -> tuple[list[Picture], list[Picture]]:
@@ -139,15 +161,14 @@ def pictures_in(page: Path, damage_map: DamageMap) -> tuple[list[Picture], list[
     return pictures, close_ups
 
 
-def _features(layer: gpd.GeoDataFrame, columns: Sequence[str]) -> dict[str, Any]:
-    table = layer.filter(columns)
-    rows = [list(row.values()) for row in records(table)]
-    return {"columns": list(table.columns), "rows": rows, "outlines": _outlines(layer.geometry)}
+def _features(layer: gpd.GeoDataFrame, columns: Sequence[str], degrees: CRS) -> dict[str, Any]:
+    table, outlines = layer.filter(columns), _outlines(layer.geometry, degrees)
+    return {"columns": list(table.columns), "rows": plain_rows(table), "outlines": outlines}
 
 
-def _outlines(shapes: gpd.GeoSeries) -> list[list[list[int]]]:
+def _outlines(shapes: gpd.GeoSeries, degrees: CRS) -> list[list[list[int]]]:
     """Return each shape's lines as steps in millionths of a degree: a third the size of GeoJSON."""
-    lines, owners = strokes(shapes.simplify(0.4).to_crs(4326).to_numpy())
+    lines, owners = strokes(shapes.simplify(0.4).to_crs(degrees).to_numpy())
     points, ring = shapely.get_coordinates(lines, return_index=True)
     points = (points[:, ::-1] * 1e6).round().astype(int)
     steps = np.diff(points, axis=0, prepend=points[:1])

@@ -28,6 +28,7 @@ from geodamage.imagery.folders import in_short
 from geodamage.labels.learned import knowing
 from geodamage.models.folder import Model, cover_of, load_damage_model, with_cover
 from geodamage.options import listed
+from geodamage.outputs.basemap import tile_url
 from geodamage.outputs.folder import locked
 from geodamage.outputs.geopackage import read_about
 from geodamage.workflows.footprints import on_their_roofs
@@ -96,6 +97,7 @@ def _about(request: Request, town: Survey, model: Model, encoding: Encoding) -> 
         predating=in_short(list(dict.fromkeys(s.name for s in town.predating.scenes))) or None,
         credit=request.credit,
         title=request.title,
+        basemap=tile_url(request.basemap),
         learned_blocks=model.card.learned_blocks,
     )
 

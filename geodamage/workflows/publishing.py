@@ -20,9 +20,9 @@ from geodamage.labels.images import same_image
 from geodamage.labels.log import Log
 from geodamage.labels.subjects import SUBJECTS
 from geodamage.options import Export
-from geodamage.outputs.briefing import WORST, briefing
+from geodamage.outputs.briefing import briefing
 from geodamage.outputs.checking import notice
-from geodamage.outputs.close_ups import close_ups
+from geodamage.outputs.close_ups import close_ups, wanted_close_ups
 from geodamage.outputs.exports import export_files, file_names
 from geodamage.outputs.folder import OutputFolder
 from geodamage.outputs.geopackage import (
@@ -40,7 +40,7 @@ from geodamage.outputs.qgis_styles import layer_styles
 from geodamage.outputs.record import History, drawings_in, write_record
 from geodamage.outputs.summary_csv import summary_csv
 from geodamage.outputs.watched import Watched
-from geodamage.outputs.web_map import LISTED, pictures_in, web_map
+from geodamage.outputs.web_map import pictures_in, web_map
 from geodamage.workflows.exported import kinds_to_write, make_room
 from geodamage.workflows.history import gather_history, without_unused_images
 from geodamage.workflows.issues import keep_issue, numbered
@@ -168,9 +168,10 @@ def _write_geopackage(edition: _Edition, path: Path, earlier: Sequence[Path]) ->
 
 
 def _with_provenance(about: About, earlier: Sequence[Path], log: Log) -> About:
-    """A folder keeps its title, and an image the date and credit that were last given for it."""
+    """A folder keeps its title and base map, and an image its last date and credit."""
     for last in map(read_about, reversed(earlier)):
-        about = replace(about, title=about.title or last.title)
+        basemap = last.basemap if about.basemap is None else about.basemap
+        about = replace(about, title=about.title or last.title, basemap=basemap)
         if same_image(log.images, last.image_id, about.image_id):
             fitting = last.dates if len(last.dates) in (1, about.images) else []
             about = replace(about, dates=about.dates or fitting, credit=about.credit or last.credit)
@@ -201,10 +202,10 @@ def _documents(edition: _Edition, shown: DamageMap) -> dict[str, bytes]:
     sharp = all(item.pixel_m <= PIXEL_M for item in pictures)
     imagery = edition.imagery and as_graded(edition.imagery, edition.results.scenes)
     source = imagery or [*pictures, *kept_close]
-    close = close_ups(summary, source, WORST if sharp else LISTED, review_too=not sharp)
+    close = close_ups(wanted_close_ups(summary, sharp), source)
     documents = {
         WEB_MAP: web_map(shown, summary, pictures, [] if sharp else list(close.values())).encode(),
-        "report.html": briefing(shown, summary, pictures, close).encode(),
+        "report.html": briefing(summary, pictures, close).encode(),
         "summary.csv": summary_csv(shown),
     }
     if summary.accuracy:

@@ -13,6 +13,7 @@ from geodamage.layers.vectors import (
     source_name,
 )
 from geodamage.options import MAP_STRIDE, OPTIONS, Layer, Options, listed
+from geodamage.outputs.basemap import tile_url
 
 LAYERS = [name for name, option in OPTIONS.items() if option.type == Layer]
 
@@ -35,6 +36,7 @@ class Request(Options):
         check_dates(listed(self.acquired), len(self.images), self.event_date)
         if self.footprint_shift and not math.hypot(*self.footprint_shift) <= MARGIN_M:
             raise InputError(f"--footprint-shift: give metres, and {MARGIN_M:,} at most.")
+        tile_url(self.basemap)
         if self.settings.rules == "paper" and self.footprints is None:
             raise InputError(
                 "--rules paper counts building footprints. Give them with --footprints."

@@ -12,6 +12,7 @@ from geodamage.layers.references import Wording
 from geodamage.layers.roles import Site
 from geodamage.layers.vectors import Source, source_name
 from geodamage.options import Dates, Export, listed
+from geodamage.outputs.basemap import tile_url
 from geodamage.outputs.contents import read_results
 from geodamage.outputs.folder import OutputFolder, locked
 from geodamage.outputs.geopackage import read_about
@@ -47,6 +48,7 @@ def report(
     assume_crs: str | None = None,
     allow_ballpark: bool = False,
     title: str | None = None,
+    basemap: str | None = None,
 ) -> DamageMap:
     """Rebuild every output with the analyst's corrections. Nothing is learned.
 
@@ -57,7 +59,7 @@ def report(
         given = read_given(labels, results, site_of(results, assume_crs, allow_ballpark), wording)
         check_dates(dates := listed(acquired), about.images, about.event_date)
         about = replace(about, dates=dates or about.dates, credit=credit or about.credit)
-        about = replace(about, title=title or about.title)
+        about = replace(about, title=title or about.title, basemap=tile_url(basemap))
         imagery = run_imagery(output, about)
         return publish(output, replace(results, about=about), export, imagery, given)
 

@@ -1,0 +1,168 @@
+"""The briefing's maps, as the shapes of an SVG in metres from its north-west corner."""
+
+import io
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import geopandas as gpd
+import numpy as np
+import shapely
+from PIL import ImageOps
+from pyproj import Proj
+
+from geodamage.classes import COLLAPSED, GRADES, POSSIBLY_COLLAPSED
+from geodamage.geometry import strokes
+from geodamage.imagery.pictures import Picture
+from geodamage.imagery.raster import Bounds
+from geodamage.outputs.areas import Area, Part
+from geodamage.outputs.callouts import place_labels
+from geodamage.outputs.close_ups import NUMBERED, mosaic
+from geodamage.outputs.overview import Overview
+
+# In millimetres on A4.
+LARGEST_MM, SMALLEST_MM, INSET_MM = (182, 122), (70, 60), 88
+LABEL_RADIUS_MM, MARGIN_MM, PIXEL_MM = 2.4, 3, 0.13
+DOT_MM, DOT_M = 0.7, 25  # a site's dot is the smaller of these in radius
+FAR_M_PER_MM = 22  # beyond which streets run together, and a dot hides its block
+DARKEST = 120  # of the picture under the colours, which must still differ in grey
+
+
+class Frame(NamedTuple):
+    """The ground on a sheet, and its scale."""
+
+    bounds: Bounds
+    mm: float  # the metres in one
+
+    @classmethod
+    def around(cls, bounds: Bounds, largest_mm: tuple[int, int]) -> "Frame":
+        """Fit some ground to the paper, with room for labels however narrow it is."""
+        extent = np.subtract(bounds[2:], bounds[:2])
+        mm = max(extent / np.subtract(largest_mm, 2 * MARGIN_MM))
+        half = np.maximum(extent / mm + 2 * MARGIN_MM, SMALLEST_MM) * mm / 2
+        centre = np.add(bounds[:2], bounds[2:]) / 2
+        return cls(tuple(np.r_[centre - half, centre + half].tolist()), float(mm))
+
+    @classmethod
+    def square(cls, bounds: Bounds, side_mm: int) -> "Frame":
+        """Print some ground at a given width, with no margin."""
+        return cls(bounds, (bounds[2] - bounds[0]) / side_mm)
+
+    @property
+    def width(self) -> float:
+        return self.bounds[2] - self.bounds[0]
+
+    @property
+    def height(self) -> float:
+        return self.bounds[3] - self.bounds[1]
+
+    @property
+    def far(self) -> bool:
+        return self.mm > FAR_M_PER_MM
+
+    def holding(self, layer: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+        """Return the features that reach into the frame."""
+        return layer.iloc[layer.sindex.query(shapely.box(*self.bounds), sort=True)]
+
+    def placed(self, points: Any) -> list[list[int]]:
+        """Return map coordinates as the SVG's."""
+        corner = self.bounds[0], self.bounds[3]
+        found: list[list[int]] = ((points - corner) * (1, -1)).round().astype(int).tolist()
+        return found
+
+    def path(self, shapes: Any) -> str:
+        """Return the outlines of some shapes as one SVG path."""
+        lines, _ = strokes(shapely.simplify(np.asarray(shapes), self.mm / 20))
+        points, ring = shapely.get_coordinates(lines, return_index=True)
+        steps = zip(np.diff(ring, prepend=-1).tolist(), self.placed(points), strict=True)
+        return "".join(f"{'M' if starts else ' '}{x} {y}" for starts, (x, y) in steps)
+
+    def paths(self, layer: gpd.GeoDataFrame, column: str = "final") -> dict[str, str]:
+        """Return a path for each value of a column."""
+        return {name: self.path(own.geometry) for name, own in self.holding(layer).groupby(column)}
+
+
+def area_sheet(
+    area: Area,
+    parts: Sequence[Part],
+    summary: Overview,
+    pictures: Sequence[Picture],
+) -> dict[str, Any]:
+    """Return the map of an area, with insets of its worst parts if it is too large to show them."""
+    frame = Frame.around(area.bounds, LARGEST_MM)
+    own = [part for part in parts if frame.far and part.area is area]
+    insets = [
+        _sheet(Frame.square(part.bounds, INSET_MM), [], summary, pictures) | {"part": part}
+        for part in own
+    ]
+    return _sheet(frame, own, summary, pictures) | {"name": area.name, "insets": insets}
+
+
+def _sheet(
+    frame: Frame,
+    parts: Sequence[Part],
+    summary: Overview,
+    pictures: Sequence[Picture],
+) -> dict[str, Any]:
+    blocks, sites = frame.holding(summary.blocks), frame.holding(summary.sites)
+    damaged = blocks[blocks.final.isin(GRADES[1:])]
+    dotted = sites[~sites.block_id.isin(damaged.block_id)] if frame.far else sites
+    buildings = summary.buildings
+    beyond = shapely.box(*frame.bounds).buffer(frame.width / 10).bounds
+    centre = gpd.GeoSeries([shapely.box(*frame.bounds).centroid], crs=blocks.crs).to_crs(4326)
+    longitude, latitude = centre.x[0], centre.y[0]
+    return {
+        "frame": frame,
+        "latitude": latitude,
+        "longitude": longitude,
+        "image": _backdrop(pictures, frame),
+        "shades": frame.paths(blocks, "shade"),
+        "unseen": frame.path(frame.holding(summary.unseen).geometry),
+        "ruins": frame.paths(buildings[buildings.final.isin([COLLAPSED, POSSIBLY_COLLAPSED])]),
+        "roads": {} if frame.far else frame.paths(summary.roads),
+        "borders": frame.path(summary.borders.clip_by_rect(*beyond)),
+        "sites": {kind: frame.placed(_spots(own)) for kind, own in dotted.groupby("final")},
+        "dot_mm": min(DOT_MM, DOT_M / frame.mm),
+        "parts": frame.path([shapely.box(*part.bounds) for part in parts]),
+        "callouts": _callouts(frame, summary.sites[:NUMBERED], parts, damaged),
+        "bar_m": _round_length(frame.width / 4),
+        "turn": -Proj(blocks.crs).get_factors(longitude, latitude).meridian_convergence,
+    }
+
+
+def _spots(sites: gpd.GeoDataFrame) -> Any:
+    return shapely.get_coordinates(sites.representative_point().to_numpy())
+
+
+def _callouts(
+    frame: Frame, sites: gpd.GeoDataFrame, parts: Sequence[Part], damaged: gpd.GeoDataFrame
+) -> list[tuple[int | str, list[int], list[int]]]:
+    """Return the text, place and centre of each site's number, and each inset's letter."""
+    spots = sites.representative_point()
+    enlarged = shapely.union_all([shapely.box(*part.bounds) for part in parts])
+    shown = sites[spots.within(shapely.box(*frame.bounds)) & ~spots.within(enlarged)]
+    texts = [*shown["rank"], *(part.letter for part in parts)]
+    # A letter leads to the middle of its square's lower edge, as squares can share a corner.
+    edges = [(np.mean(part.bounds[::2]), max(part.bounds[1], frame.bounds[1])) for part in parts]
+    places = np.r_[_spots(shown), np.reshape(edges, (-1, 2))]
+    radius = LABEL_RADIUS_MM * frame.mm
+    centres = place_labels(places, radius, frame.bounds, damaged.geometry.to_numpy())
+    return list(zip(texts, frame.placed(places), frame.placed(centres), strict=True))
+
+
+def _backdrop(pictures: Sequence[Picture], frame: Frame) -> bytes:
+    """Return the image in pale grey, so that all colour on a sheet has a meaning."""
+    picture = mosaic(pictures, frame.bounds, frame.mm * PIXEL_MM)
+    pale = ImageOps.colorize(picture.convert("L"), (DARKEST,) * 3, "white", whitepoint=190)
+    pale.convert("L").save(jpeg := io.BytesIO(), "JPEG", quality=70)
+    return jpeg.getvalue()
+
+
+def _round_length(metres: float) -> int:
+    """Return the longest of 1, 2 or 5 times a power of ten that fits.
+
+    >>> _round_length(380), _round_length(1000)
+    (200, 1000)
+    """
+    power = 10 ** max(0, math.floor(math.log10(metres)))
+    return int(max((step * power for step in (2, 5) if step * power <= metres), default=power))

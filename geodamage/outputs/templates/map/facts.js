@@ -1,0 +1,92 @@
+// What a popup says of each kind of place: a title, and facts of which the empty ones are left out.
+const link = (place, text = place.id) => element("button", { className: "link", onclick: () => choose(place) }, text);
+const gradeOf = (rate) => (rate > 0.7 ? "severe" : rate >= 0.5 ? "moderate" : "slight");
+const GRADES = ["slight", "moderate", "severe"];
+
+function access(site) {
+  if (site.reached === null) return null;
+  if (site.reached) return "No rubble seen on a road to it";
+  return joined(". ", "No clear road reaches it", site.clear_road_m !== null && `The nearest is ${number(site.clear_road_m)} m away`);
+}
+
+function siteFacts(site) {
+  const block = blocks.get(site.block_id);
+  return [`Site ${site.id}`, {
+    Status: joined(", ", SITES[site.final][2], site.change && "new"),
+    Position: position(site),
+    "Nearest street": site.street,
+    District: site.district,
+    Size: area(site.area_m2),
+    Access: access(site),
+    Rank: `${number(site.rank)} of ${number(sites.size)}`,
+    "Before the earthquake": { roofs: "Roofs stood here", rubble: "It looked like rubble too" }[site.before],
+    "Its block": block && link(block, SHADES[block.shade][1]),
+  }];
+}
+
+// A class need not be the one that the damaged share alone would give.
+function whyThisClass(block) {
+  if (block.verified) return `An analyst set it. The model said ${plain(block.damage)}, and the figures here are the model's`;
+  if (block.final === "not_assessed") {
+    return block.seen_share < 0.5 ? "Under half of it was seen" : "Its buildings could not be graded";
+  }
+  if (block.damage_rate === null || gradeOf(block.damage_rate) === block.final) return null;
+  const worse = GRADES.indexOf(block.final) > GRADES.indexOf(gradeOf(block.damage_rate));
+  return `Most of its parts, each judged as a whole, look ${worse ? "worse" : "milder"} than the measured share`;
+}
+
+function blockFacts(block) {
+  const known = (count) => count ?? "unknown";
+  return [SHADES[block.shade][1], {
+    Streets: block.streets,
+    District: block.district,
+    "Its middle": position(block),
+    Damaged: block.damage_rate !== null
+      && `${percent(block.damage_rate)} of the ${area(block.building_m2)} of building seen`,
+    "Why this class": whyThisClass(block),
+    "Collapse sites": String(known(block.collapses)),
+    Buildings: block.buildings && `${block.buildings}: ${known(block.damaged_buildings)} collapsed, `
+      + `${known(block.possibly_collapsed_buildings)} possibly, ${block.unseen_buildings} not assessed`,
+    "Roofs gone": block.lost_m2 && area(block.lost_m2),
+    Change: block.change && `${CHANGES[block.change][1]}; it was ${plain(block.damage_before ?? "not mapped")}`,
+    Seen: block.seen_share < 1 && `${percent(block.seen_share)} of its ground`,
+    Confidence: !block.verified && block.confidence !== null && `${percent(block.confidence)} that the class is right`,
+    "To check": block.review_reason,
+    Image: block.image && `${block.image}, ${block.acquired ?? "date unknown"}`,
+    Block: block.id,
+  }];
+}
+
+function streetFacts(street) {
+  const counts = Object.entries(street.stretches).map(([kind, count]) =>
+    [ROADS[kind][1], `${number(count)} ${count === 1 ? "section" : "sections"}`]);
+  return [street.id, Object.fromEntries(counts)];
+}
+
+function pointFacts(place) {
+  const here = spotOf(place), block = holding(blocks.values(), here);
+  const away = (site) => here.distanceTo(spotOf(site));
+  const nearest = holding(sites.values(), here) ?? [...sites.values()].sort((a, b) => away(a) - away(b))[0];
+  return [position(place), {
+    Block: block ? link(block, SHADES[block.shade][1]) : "Outside the mapped blocks, so nothing is known of it",
+    Streets: block?.streets,
+    "Nearest site": nearest && link(nearest, `${nearest.id}, ${number(away(nearest))} m to its middle`),
+  }];
+}
+
+// The building or road that was clicked, on or beside a place.
+function clickedFacts({ building, road }) {
+  const chance = building?.p_collapsed != null && `the model gives collapse ${percent(building.p_collapsed)}`;
+  return {
+    "This building": building && joined("; ", plain(building.final), building.verified ? "set by an analyst" : chance),
+    "This road": road && joined(": ", road.street, ROADS[road.final][1]),
+  };
+}
+
+function popupOf(place, clicked) {
+  const [title, facts] = { site: siteFacts, block: blockFacts, street: streetFacts, point: pointFacts }[place.kind](place);
+  const rows = Object.entries({ ...clickedFacts(clicked), ...facts })
+    .filter(([, fact]) => fact)
+    .map((cells) => element("tr", {}, ...cells.map((cell) => element("td", {}, cell))));
+  return element("div", {}, element("h2", {}, title), element("table", {}, ...rows));
+}
