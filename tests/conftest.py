@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from helpers import ORTHO, REFERENCE, TOWN, dask_cluster, layer, require, run
 from hypothesis import settings
+from pages import stretch
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
@@ -48,6 +49,12 @@ def clean(sample):
 @pytest.fixture
 def folder(sample, tmp_path):
     return Path(shutil.copytree(sample, tmp_path / "out"))
+
+
+@pytest.fixture(scope="session")
+def long_town(sample, clean, tmp_path_factory):
+    stretch(output := shutil.copytree(sample, tmp_path_factory.mktemp("long") / "out"), clean)
+    return output
 
 
 @pytest.fixture(scope="session")

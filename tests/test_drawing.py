@@ -1,27 +1,19 @@
 """How sites, buildings and unseen ground are drawn and counted, from results that are set here."""
 
 import io
-from dataclasses import replace
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pytest
 import shapely
-from helpers import exported, layer, run
+from helpers import exported, layer
+from pages import republish
 from PIL import Image, ImageColor
 
 from geodamage.outputs import palette
-from geodamage.workflows.publishing import publish
-from geodamage.workflows.revising import reopened
 
 STATES = list(palette.BUILDINGS)
-
-
-def republish(folder, change):
-    with reopened(folder) as (output, results):
-        publish(output, replace(results, **change(results)), ["geojson", "kml"], None)
-    return run("report", folder)
 
 
 @pytest.fixture
@@ -100,7 +92,7 @@ def test_the_web_map_tells_them_apart(visit, folder, said, clean, quiet):
     for place, site_id, kind in [(likely, "A", "likely"), (possible, "B", "possible")]:
         pixels, popup = look_at(place)
         assert tuple(pixels[6, 6]) == ImageColor.getrgb(palette.SITES[kind].fill)
-        assert f"{site_id}, {kind}, 100 m²" in popup
+        assert all(part in popup for part in (f"Site {site_id}", kind.capitalize(), "100 m²"))
     assert (
         look_at(clouded)[0][..., 0].std()
         > 30
@@ -113,8 +105,8 @@ def test_the_web_map_tells_them_apart(visit, folder, said, clean, quiet):
     assert "Collapse sites\tunknown" in look_at(unseen)[1]
 
     page = visit(folder / "report.html")
-    assert [page.locator(f"#{kind}-sites circle").count() for kind in palette.SITES] == [0, 1, 1]
-    assert page.locator("#unseen").bounding_box()["width"] > 10
+    assert [page.locator(f".{kind}-sites circle").count() for kind in palette.SITES] == [0, 1, 1]
+    assert page.locator(".sheet .unseen").bounding_box()["width"] > 10
 
 
 def test_a_map_that_saw_nothing_counts_no_zero(folder):

@@ -168,7 +168,7 @@ def test_a_block_with_no_kept_tile_still_votes_and_says_so(map_town, clean):
     blocks = layer(map_town(*TOWN, "--threshold", 0.999))
     short = blocks[(blocks.kept_tiles == 0) & (clean.damage == "severe")]
     assert len(short) and (short.damage == "severe").all()
-    assert short.review_reason.str.contains("no tile is mostly built up").all()
+    assert short.review_reason.str.contains("rests on scattered buildings").all()
 
 
 @pytest.mark.parametrize("offset", [0, 7])

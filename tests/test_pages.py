@@ -3,6 +3,7 @@
 import csv
 
 import geopandas as gpd
+import numpy as np
 import pytest
 from helpers import (
     DISTRICTS,
@@ -15,6 +16,7 @@ from helpers import (
     run,
     write_image,
 )
+from pages import PAGE_WIDTH, grey
 
 NASTY = (
     "</script><script>window.ran=1</script><img src=x onerror=window.ran=1>"
@@ -32,7 +34,7 @@ def town(scheduler, tmp_path_factory):
     )
     gpd.read_file(REFERENCE).assign(damage="slight").to_file(folder / "reference.gpkg")
     pixels, place = read_image()
-    write_image(folder / "before.tif", pixels // 2, **place)
+    write_image(folder / "before.tif", pixels[:, : pixels.shape[1] // 2] // 2, **place)
     layers = [
         part
         for name in ("roads", "admin", "reference")
@@ -59,19 +61,24 @@ def test_clicks_open_the_evidence_with_names_as_text(visit, town):
     assert page.inner_text("#class-legend li >> nth=0").split()[-1] == str(
         (blocks.damage == "severe").sum()
     )
-    assert page.inner_text("#panel").count(NASTY) == 2  # the credit and a district
+    for part in ("header", "#districts", "#sites li >> nth=0"):
+        assert NASTY in page.inner_text(part)
     page.mouse.click(700, 420)
     assert NASTY in page.inner_text(".leaflet-popup-content")
     scale = page.inner_text(".leaflet-control-scale-line >> nth=0")
     for name, first in [
-        ("worst", blocks.damaged_m2.idxmax()),
+        ("worst", blocks.damaged_m2[blocks.damage == "severe"].idxmax()),
         ("to-review", blocks.review_rank.idxmin()),
     ]:
         page.click(f"#{name} summary")
         page.click(f"#{name} button >> nth=0")
         popup = page.locator(".leaflet-popup-content", has_text=first).inner_text()
-        assert f"{blocks.latitude[first]:.5f} N" in popup
+        assert f"{blocks.latitude[first]:.5f}, {blocks.longitude[first]:.5f}" in popup
     assert page.inner_text(".leaflet-control-scale-line >> nth=0") != scale
+    page.fill("#search", NASTY)
+    page.press("#search", "Enter")
+    page.reload()
+    assert page.inner_text(".leaflet-popup h2") == NASTY
 
 
 def test_every_control_changes_the_picture(visit, town):
@@ -80,10 +87,11 @@ def test_every_control_changes_the_picture(visit, town):
     actions = [
         lambda: page.check("[value=rate]"),
         lambda: page.fill("#opacity", "0.2"),
-        lambda: page.uncheck("#collapses"),
-        lambda: page.check("#review"),
-        lambda: page.check("#wrong"),
-        lambda: page.fill("#swipe", "0.5"),
+        lambda: page.uncheck("#show-sites"),
+        lambda: page.uncheck("#show-roads"),
+        lambda: page.check("#show-review"),
+        lambda: page.check("#show-wrong"),
+        lambda: page.click("#compare"),
     ]
     for act in actions:
         act()
@@ -93,6 +101,36 @@ def test_every_control_changes_the_picture(visit, town):
         seen.add(page.locator(".folium-map").screenshot())
     assert len(seen) == len(actions) + 1
     assert page.is_visible("#rate-legend") and not page.is_visible("#class-legend")
+
+
+def test_the_swipe_is_dragged_and_never_passes_one_image_for_the_other(visit, town):
+    """The earlier image is half as bright, and has only the town's north."""
+    page = visit(town / "map.html")
+    page.add_style_tag(content="canvas, .site-label { display: none }")
+    box = page.locator(".leaflet-after-pane img").bounding_box()
+    x = int(box["x"] + box["width"] * 0.6)
+    north, south = (int(box["y"] + box["height"] * share) for share in (0.25, 0.6))
+
+    def patches():
+        shot = grey(page.screenshot())
+        return [shot[y : y + 30, x : x + 30] for y in (north, south)]
+
+    after = patches()
+    page.click("#compare")
+    assert np.array_equal(patches(), after)
+    slider = page.locator("#swipe").bounding_box()
+    y = slider["y"] + slider["height"] / 2
+    page.mouse.move(slider["x"] + slider["width"] / 2, y)
+    page.mouse.down()
+    page.mouse.move(1299, y)
+    page.mouse.up()
+    before, gap = patches()
+    assert not np.array_equal(before, after[0]) and before.std() > 1
+    assert gap.std() == 0 < after[1].std()
+    labels = page.locator("#sides span")
+    assert labels.all_inner_texts() == ["Before\nthe earthquake", "After\n8 February 2023"]
+    left, right = (label.bounding_box() for label in labels.all())
+    assert x < left["x"] < right["x"] <= 1300 - right["width"]
 
 
 def test_the_picture_lies_under_its_blocks(visit, town):
@@ -127,7 +165,7 @@ def test_the_map_fits_a_phone(visit, town):
     page = visit(town / "map.html", width=360)
     box = page.locator(".folium-map").bounding_box()
     assert box["width"] == 360 and box["height"] > 400
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.evaluate(PAGE_WIDTH) == 360
 
 
 def test_the_briefing_holds_everything_and_prints_on_a4(visit, town, sample):
@@ -139,17 +177,19 @@ def test_the_briefing_holds_everything_and_prints_on_a4(visit, town, sample):
         "8 February 2023",
         "Not field validated",
         "What was not seen",
+        "that the reference calls slight, the map agreed on",
         "Kappa",
         "Model cct",
     ):
         assert part in text
     assert (
-        page.is_visible("#scale-bar")
-        and page.is_visible("#north-arrow")
-        and page.locator("figure image").count() == 12
+        page.is_visible(".scale-bar")
+        and page.is_visible(".north-arrow")
+        and page.locator(".cards image").count() == min(12, len(layer(town, "collapses")))
     )
     pdf = page.pdf(prefer_css_page_size=True)
     assert b"/MediaBox [0 0 594" in pdf or b"/MediaBox [0 0 595" in pdf
+    assert visit(town / "report.html", width=390).evaluate(PAGE_WIDTH) == 390
     assert "image date unknown" in visit(sample / "report.html").inner_text("body")
 
 

@@ -264,7 +264,9 @@ def test_scenes_far_apart_get_a_map_each(map_town, visit, tmp_path):
     ]
     folder = map_town(*images)
     page = visit(folder / "report.html")
-    heights = page.eval_on_selector_all(".sheet", "all => all.map(s => s.viewBox.baseVal.height)")
+    heights = page.eval_on_selector_all(
+        ".sheet image", "all => all.map(i => i.height.baseVal.value)"
+    )
     assert len(heights) == 2 and max(heights) < 400
     page = visit(folder / "map.html")
     assert page.inner_text(".leaflet-control-scale-line >> nth=0").endswith(" m")
