@@ -64,7 +64,8 @@ def web_map(
     areas = separate_areas(summary)
     degrees = unbroken_degrees(summary.blocks)
     to_degrees = Transformer.from_crs(summary.blocks.crs, degrees, always_xy=True)
-    data = _layers(summary, damage_map.reference, degrees) | {
+    layers = _layers(summary, damage_map.reference, degrees)
+    data = layers | {
         "image": summary.about.image_id,
         "basemap": summary.about.basemap,
         "areas": [_corners(area, to_degrees) for area in areas],
@@ -98,7 +99,7 @@ def web_map(
         rank_rule=RANK_RULE,
         reach_rule=REACH_RULE,
         areas=areas,
-        disagreeing=len(data["wrong"]),
+        disagreeing=len(layers["wrong"]),
         has_before=any(item.when == "before" for item in pictures),
     )
     script = render("map/page.js", data=data, map_name=page.get_name())
