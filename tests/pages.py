@@ -52,7 +52,7 @@ def check_pages(texts):
     assert len(texts) > 3 and "Severe: over 70% damaged" in texts[0]
     for text in texts:
         assert "Gölcük earthquake · Image taken 2023-02-08" in text
-        assert ("All blocks" in text) == bool(re.search(r"Ward \d+ 0\.\d\d of", text))
+        assert ("All blocks" in text) == bool(re.search(r"Ward \d+ \S+ k?m² of", text))
         assert ("Size (m²)" in text) == bool(re.search(r"\d \S+ (likely|possible) 35\.", text))
         assert ("Size (m²)" in text) == ("The next sites" in text or "Sites that no" in text)
         assert ("Worst blocks" in text) == ("m² damaged" in text)

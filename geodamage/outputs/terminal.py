@@ -159,7 +159,9 @@ def show_accuracy(found: Mapping[str, Any]) -> None:
     if sure := found.get("without_doubtful"):
         say(f"Without the doubtful blocks: kappa {number(sure['kappa'], 2)} on {sure['blocks']}.")
     if found.get("left_out_as_learned"):
-        say(f"{found['left_out_as_learned']} blocks that the model learned from are left out.")
+        say(
+            f"Left out: {counted(found['left_out_as_learned'], 'block')} that the model learned from."
+        )
     say()
 
 

@@ -11,7 +11,7 @@ function writeAddress() {
   const parts = [`view=${+map.getZoom().toFixed(2)}/${lat.toFixed(6)}/${lng.toFixed(6)}`];
   if (chosen) parts.push(`${chosen.kind}=${encodeURIComponent(chosen.id)}`);
   if (chosen && lists.get(activeList?.id)?.places[activeList.index] === chosen) parts.push(`list=${activeList.id}`);
-  history.replaceState(null, "", `#${parts.join("&")}`);
+  history.replaceState(null, "", `${location.href.split("#")[0]}#${parts.join("&")}`);
 }
 
 function readAddress() {

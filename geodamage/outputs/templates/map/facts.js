@@ -40,7 +40,7 @@ function blockFacts(block) {
   return [SHADES[block.shade][1], {
     Streets: block.streets,
     District: block.district,
-    "Its middle": position(block),
+    "Block's middle": position(block),
     Damaged: block.damage_rate !== null
       && `${percent(block.damage_rate)} of the ${area(block.building_m2)} of building seen`,
     "Why this class": whyThisClass(block),
@@ -77,8 +77,10 @@ function pointFacts(place) {
 // The building or road that was clicked, on or beside a place.
 function clickedFacts({ building, road }) {
   const chance = building?.p_collapsed != null && `the model gives collapse ${percent(building.p_collapsed)}`;
+  const centre = building && boundsOf(building).getCenter().wrap();
   return {
     "This building": building && joined("; ", plain(building.final), building.verified ? "set by an analyst" : chance),
+    "Its position": centre && position({ latitude: centre.lat, longitude: centre.lng }),
     "This road": road && joined(": ", road.street, ROADS[road.final][1]),
   };
 }
