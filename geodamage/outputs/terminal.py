@@ -158,10 +158,8 @@ def show_accuracy(found: Mapping[str, Any]) -> None:
         say(coverage)
     if sure := found.get("without_doubtful"):
         say(f"Without the doubtful blocks: kappa {number(sure['kappa'], 2)} on {sure['blocks']}.")
-    if found.get("left_out_as_learned"):
-        say(
-            f"Left out: {counted(found['left_out_as_learned'], 'block')} that the model learned from."
-        )
+    if learned := found.get("left_out_as_learned"):
+        say(f"Left out: {counted(learned, 'block')} that the model learned from.")
     say()
 
 
