@@ -184,7 +184,30 @@ def test_a_folder_of_web_tiles_however_it_is_numbered(tmp_path, web_tiles, schem
         (tile.convert("RGB").quantize() if opaque else tile).save(path)
     (coarser := path.parents[2] / "3/4/5.png").parent.mkdir(parents=True)
     tile.save(coarser)
+    Path(f"{coarser}.aux.xml").write_text("<PAMDataset/>")
     assert_in_place(tmp_path)
+
+
+def test_a_damaged_tile_or_a_missing_part_is_unseen(tmp_path, web_tiles):
+    left, top = min(web_tiles)
+    for x, y in product(range(left, left + 4), range(top, top + 3)):
+        (path := tmp_path / f"tiles/{ZOOM}/{x}/{y}.png").parent.mkdir(0o777, True, True)
+        web_tiles[x, y].save(path)
+    parts = [
+        write_image(tmp_path / f"{colour}.tif", WHOLE[[band], :448, :672], **PLACE)
+        for band, colour in enumerate(["red", "green", "blue"])
+    ]
+    stack = open_imagery(parts)
+    parts[1].unlink()
+    assert read_mosaics(stack.scenes, stack.crs, [BOUNDS])[0].unreadable.all()
+
+    for content in (b"", b"<html>Too many requests</html>", path.read_bytes()[:5000]):
+        path.write_bytes(content)
+        imagery = open_imagery([tmp_path / "tiles"])
+        _, south, east, _ = np.round(imagery.outline.bounds)
+        corner = east - 60, south + 20, east - 20, south + 60
+        sound, damaged = read_mosaics(imagery.scenes, imagery.crs, [BOUNDS, corner])
+        assert sound.layers[3, 2:, 2:].all() and not damaged.layers[3].any()
 
 
 def test_mbtiles_whose_bounds_are_the_world(tmp_path, web_tiles):

@@ -53,6 +53,8 @@ def _images_under(folder: Path) -> list[Path]:
 
 def _is_tile(path: Path) -> bool:
     if path.suffix.lower() in PICTURES:
-        endings = [*PLACINGS, *map(str.upper, PLACINGS), f"{path.suffix}.aux.xml"]
+        endings = [*PLACINGS, *map(str.upper, PLACINGS)]
+        if not pyramid_of(path):  # gdal2tiles leaves these beside web tiles, with no place in them
+            endings.append(f"{path.suffix}.aux.xml")
         return any(path.with_suffix(ending).exists() for ending in endings)
     return path.suffix.lower() in RASTERS and path.is_file()

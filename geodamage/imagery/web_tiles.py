@@ -19,7 +19,7 @@ from geodamage.imagery.source import Source
 Indices = NDArray[np.int64]  # (tiles, 2): columns from the west, and rows from the north
 Span = tuple[int, int, int, int]  # the first column and row, and those after the last
 WORLD_M = 40_075_016.68557849  # across Web Mercator
-TILE = r"/\d\d?/\d+/\d+\.(png|jpe?g|webp)$"
+TILE = r"/([12]?\d)/(\d+)/(\d+)\.(?:png|jpe?g|webp)$"
 SEAM_REACH_M = 5000  # more than is read at once
 NEAR_TILES = 8  # tiles further apart than about this are separate scenes
 SAMPLED_TILES = 24  # whose seams are compared
@@ -42,7 +42,10 @@ FOLDER = """<GDAL_WMS>
 def pyramid_of(path: Path) -> Path | None:
     """Return the folder that holds the zoom levels, if a path is that of a web tile."""
     path = path.absolute()
-    return path.parents[2] if re.search(TILE, path.as_posix(), re.I) else None
+    if not (found := re.search(TILE, path.as_posix(), re.I)):
+        return None
+    zoom, *numbers = map(int, found.groups())
+    return path.parents[2] if max(numbers) < 2**zoom else None  # folders of months and days are not
 
 
 def folder_sources(folder: Path) -> list[Source]:
