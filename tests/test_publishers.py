@@ -335,6 +335,11 @@ def test_a_refusal_names_the_real_cause(tmp_path):
         "holds no polygons": written("a.csv", b"id,height\n1,3\n"),
         "none of its features has a geometry": written("b.csv", b"id,WKT\n1,POLYGON\n"),
         "holds no features": saved(buildings[:0], tmp_path / "empty.gpkg"),
+        "the layer that it names": written(
+            "a.vrt",
+            b'<OGRVRTDataSource><OGRVRTLayer name="a"><SrcDataSource>gone.shp</SrcDataSource>'
+            b"</OGRVRTLayer></OGRVRTDataSource>",
+        ),
         "already unpacked": written("b.csv.gz", b"id,WKT\n"),
         "x and y swapped": saved(swapped, tmp_path / "swapped.gpkg"),
         "are not degrees": saved(metres, tmp_path / "metres.gpkg"),

@@ -51,6 +51,10 @@ class Layer(NamedTuple):
 def choose_layers(path: Path, asked: str, role: Role) -> list[Layer]:
     """Return the layer that was asked for, or else the one that fits by its geometry and name."""
     layers = _list_layers(path)
+    if not layers and path.suffix.lower() == ".vrt":
+        raise InputError(
+            f"{path.name}: the layer that it names cannot be opened. Give that itself."
+        )
     if not layers:
         raise role.lacking(path.name)
     if asked:

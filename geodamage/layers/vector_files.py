@@ -26,7 +26,7 @@ from geodamage.layers.unreadable import check_file, check_whole
 VERTEX_BYTES = 16
 SMALL_FILE_BYTES = 20_000_000
 GDAL_SETTINGS = {
-    "GDAL_HTTP_TIMEOUT": "20",  # a VRT can name a server, and GDAL would wait for it for ever
+    "GDAL_HTTP_TIMEOUT": "10",  # a VRT can name a server, and GDAL would wait for it for ever
     "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",  # leave nothing beside the user's files
 }
 
