@@ -210,10 +210,11 @@ def test_surveys_from_apps(tmp_path, caplog):
         assert f"{path.name}: 1 of 433 rows left out, for lack of a position: 434." in caplog.text
 
 
-def test_no_position_is_passed_over_but_a_mistyped_one_is_named(tmp_path):
+def test_no_position_is_passed_over_but_a_mistyped_one_is_named(tmp_path, caplog):
     rows = f"lon,lat,damage\n{spots.x[0]},{spots.y[0]},destroyed\n0,0,intact\nn/a,n/a,intact\n"
     (path := tmp_path / "a.csv").write_text(rows)
     assert grades_in(path) == ["destroyed"]
+    assert "for lack of a position: 4." in caplog.text and "for lying at 0, 0" in caplog.text
     path.write_text(rows + "21.0.1,35.24,destroyed\n")
     with pytest.raises(InputError, match=r"row 5: '21\.0\.1' is not a coordinate"):
         grades_in(path)

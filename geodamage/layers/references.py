@@ -7,6 +7,7 @@ from pathlib import Path
 
 import geopandas as gpd
 import pandas as pd
+import shapely
 
 from geodamage.classes import GRADES, NO_BUILDINGS
 from geodamage.errors import InputError
@@ -14,7 +15,7 @@ from geodamage.layers.names import mended
 from geodamage.layers.roles import POINT, POLYGON, Role, Site
 from geodamage.layers.spreadsheet import BLOCK_ID, SUFFIXES, read_spreadsheet
 from geodamage.layers.tags import DESTROYED_KEY, building_states, has_tag, tag
-from geodamage.layers.vectors import Source, find_column, read_layer, source_name
+from geodamage.layers.vectors import Source, find_column, note_left_out, read_layer, source_name
 from geodamage.layers.wording import BUILDING_STATES, DESTROYED, INTACT, OF_A_BLOCK, fold, meanings
 from geodamage.notes import note
 
@@ -59,6 +60,8 @@ def read_grades(
     if not isinstance(source, gpd.GeoDataFrame) and Path(source).suffix.lower() in SUFFIXES:
         source = read_spreadsheet(Path(source), blocks, site.assume_crs)
         by_id = bool(find_column(source, BLOCK_ID))
+        if not everywhere:  # the log of labels keeps such rows, and explains them itself
+            note_left_out(name, source.geom_equals(shapely.Point(0, 0)), "for lying at 0, 0")
         if not source.to_crs(site.crs).intersects(site.area).any():
             raise InputError(
                 f"{name}: does not overlap the image. Are longitude and latitude swapped?"

@@ -90,8 +90,8 @@ def _of_coordinates(
     path: Path, east: pd.Series, north: pd.Series, assume_crs: str | None
 ) -> gpd.GeoSeries:
     x, y = (pd.to_numeric(typed.str.replace(",", "."), errors="coerce") for typed in (east, north))
-    # A blank, "n/a" or 0, 0 is no position. A mistyped number is one, and can be put right.
-    given = east.str.contains(r"\d") & north.str.contains(r"\d") & ~((x == 0) & (y == 0))
+    # A blank or "n/a" is no position. A mistyped number is one, and can be put right.
+    given = east.str.contains(r"\d") & north.str.contains(r"\d")
     for typed, numbers in ((east, x), (north, y)):
         read = numbers.where(numbers.abs() < 1e8)[given] if given.any() else numbers * float("nan")
         _refuse_gaps(path, typed, read, f"is not a coordinate. Write {typed.name} as 36.927")
@@ -106,7 +106,6 @@ def _of_one_cell(path: Path, typed: pd.Series, assume_crs: str | None) -> gpd.Ge
     text = typed.str.replace(GEOPOINT, r"POINT (\2 \1)", regex=True).to_numpy(object)
     shapes = gpd.GeoSeries(shapely.from_wkt(text, on_invalid="fix"), typed.index)
     _refuse_gaps(path, typed, shapes, "is not a position. Give columns longitude and latitude")
-    shapes = shapes[shapes != shapely.Point(0, 0)]
     return shapes.set_crs(table_crs(path.name, assume_crs, shapes.total_bounds))
 
 
