@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import pytest
 import shapely
 from helpers import (
@@ -91,6 +92,15 @@ def test_layers_across_the_antimeridian(fiji, clean, tmp_path, form):
     blocks = survey(Request([image], **layers)).layout.blocks
     assert {"E", "W"} == {name[8] for name in blocks.block_id}
     assert sorted(blocks.area) == pytest.approx(sorted(clean.area), rel=2e-3)
+
+
+def test_no_export_wraps_round_the_world(fiji, map_town, tmp_path):
+    image, move = fiji
+    AT_180["cut"](move(ROADS)).to_file(roads := tmp_path / "roads.geojson")
+    folder = map_town(image, "--roads", roads, "--export", "geojson")
+    parts = pd.concat(map(gpd.read_file, folder.glob("*.geojson"))).geometry.explode().bounds
+    assert (parts.maxx - parts.minx).max() < 0.01
+    assert (parts.minx.min(), parts.maxx.max()) == (-180, 180)
 
 
 def test_learned_ground_across_the_antimeridian(fiji):
