@@ -21,7 +21,7 @@ from geodamage.cover.cover_map import read_cover
 from geodamage.cover.encoding import encode_chunk
 from geodamage.cover.layout import Layout
 from geodamage.cover.store import ChunkStore
-from geodamage.cover.views import clarity, clearest
+from geodamage.cover.views import CLEAR, Clarity, clarity, clearest, without_hiding
 from geodamage.cover.windows import chunks
 from geodamage.geometry import cell_shares
 from geodamage.imagery.reader import Pixels
@@ -317,10 +317,13 @@ def test_a_later_view_is_taken_for_cloud_its_fringe_and_its_shadow_but_never_ove
         )
 
     def lit(view, dark):
-        brightness = np.where(cells(dark), 60, 170).astype("uint8")
-        return clarity(replace(view.cover, brightness=brightness), calibration)
+        light, cover = np.where(cells(dark), 60, 170), read_cover(view.cover, calibration)
+        best = Clarity(np.full(light.shape, CLEAR), light, np.ones(light.shape))
+        return clarity(best, view.cover, cover.seen, calibration), cover.debris
 
-    taken = lit(second, woods).betters(lit(first, shade | woods), calibration)
+    (so_far, debris), (later, later_debris) = lit(first, shade | woods), lit(second, woods)
+    clearer = later.betters(so_far, calibration)
+    taken = without_hiding(clearer, so_far.level, debris, later_debris, calibration)
     assert np.array_equal(taken, cells((box(12, 12, 68, 68) - heap) | shade))
     joined = clearest([first, second], taken.astype(int), calibration)
     cover = read_cover(joined.cover, calibration)
