@@ -8,3 +8,4 @@ ROAD_KM_A_KM2 = 500  # Aleppo's densest quarter has 51; crossings grow as the sq
 MODEL_BYTES = 1_000_000_000  # in one file
 MODEL_WEIGHTS = 250_000_000  # as many as fit in that
 COARSEST_PIXEL_M = 1.6  # a house is then a few pixels, and rubble has no texture
+SAMPLE_SIZE = 2000  # questions: some hours of looking, in a page that can still be sent

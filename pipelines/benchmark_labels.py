@@ -27,10 +27,10 @@ from geodamage.imagery.reader import read_pixels
 from geodamage.imagery.scenes import open_imagery
 from geodamage.layers.references import Wording
 from geodamage.models.card import MEAN, STD
+from geodamage.outputs.contents import read_results
 from geodamage.training.teacher.features import TEACHER
 from geodamage.workflows.given import read_given
-from geodamage.workflows.measured import measure_again
-from geodamage.workflows.refitting import block_labels, regrade
+from geodamage.workflows.refitting import kept_for_refit, regrade
 from geodamage.workflows.revising import reopened, site_of
 
 LABELS, DRAWS = 20, 20
@@ -72,27 +72,33 @@ def confidence_figures(damage_map):
     }
 
 
-def main(town, folder):
+def block_kappas(town, folder):
+    """Return the mean kappa on the blocks that were not given, and how often refit learned."""
     with reopened(folder) as (output, damage_map):
-        features = measure_again(output, damage_map)
+        features = kept_for_refit(output, damage_map)
     reference = damage_map.reference
     truth, embeddings = (
         reference.reference.to_numpy(),
         peer_embeddings(town / "ortho.tif", reference.geometry),
     )
-    kappas = []
+    kappas, learned = [], []
     for draw in range(DRAWS):
         given, rest = np.split(np.random.default_rng(draw).permutation(len(reference)), [LABELS])
         drawn = reference.iloc[given].assign(verified=truth[given])[["verified", "geometry"]]
         log = read_given(drawn, damage_map, site_of(damage_map, None), Wording())
-        refitted = regrade(damage_map, *features, block_labels(damage_map, log))
+        refitted = regrade(damage_map, log, *features)
+        learned.append(refitted.learned)
         peer = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(
             embeddings[given], truth[given]
         )
         answers = [reference.mapped, refitted.damage_map.reference.mapped, peer.predict(embeddings)]
         kappas.append([cohen_kappa_score(truth[rest], np.asarray(said)[rest]) for said in answers])
     names = ["kappa_no_labels", f"kappa_{LABELS}_labels", f"kappa_peer_{LABELS}_labels"]
-    found = dict(zip(names, np.mean(kappas, 0), strict=True)) | confidence_figures(damage_map)
+    return dict(zip(names, np.mean(kappas, 0), strict=True)) | {"learned": np.mean(learned)}
+
+
+def main(town, folder):
+    found = block_kappas(town, folder) | confidence_figures(read_results(folder / "damage.gpkg"))
     print(json.dumps({name: round(float(value), 3) for name, value in found.items()}, indent=2))
 
 

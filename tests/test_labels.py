@@ -390,6 +390,5 @@ def test_one_standing_house_does_not_label_its_block(folder, clean, tmp_path):
     (tmp_path / "field.csv").write_text(
         f"lon,lat,damage\n{block.longitude},{block.latitude},No visible damage\n"
     )
-    assert "3 or more graded buildings" in refusal(
-        "refit", folder, "--labels", tmp_path / "field.csv"
-    )
+    said = run("report", folder, "--labels", tmp_path / "field.csv")
+    assert "graded buildings settle no class" in said and not verified(folder)

@@ -133,9 +133,8 @@ def test_a_wrong_csv_row_is_named(folder, tmp_path):
 def test_damaged_buildings_alone_are_scored_by_collapses(evaluated, folder, tmp_path):
     found = evaluated(points[points.damage == "destroyed"])
     assert found["scored"] == "collapses" and found["producers_accuracy"]["collapse"] == 1
-    assert "damaged buildings only" in refusal(
-        "refit", folder, "--labels", tmp_path / "reference.parquet"
-    )
+    assert "one-sided" in run("refit", folder, "--labels", tmp_path / "reference.parquet")
+    assert layer(folder).verified.isna().all()
 
 
 def test_doubt_counts_as_undamaged_and_is_also_left_out(evaluated, clean):

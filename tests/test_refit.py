@@ -1,11 +1,17 @@
-"""`refit` on the sample town, for an analyst who grades more harshly than the model."""
+"""`refit` on the sample town: for an analyst who is harsher than the model, and from buildings."""
 
 import json
+from dataclasses import replace
 
+import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import BUILDINGS, TOWN, about, layer, refusal, run, verify
+
+from geodamage.cover.cover_map import lowest_shift
+from geodamage.labels.refit import Scores
+from geodamage.models.folder import load_model, save_model
 
 
 @pytest.fixture
@@ -69,18 +75,17 @@ def test_a_file_of_labels_never_lowers_a_typed_one(folder, harsh, tmp_path):
     assert layer(folder).verified.dropna().to_dict() == harsh.to_dict() | typed
 
 
-def test_mild_labels_hide_no_rubble_here_or_in_the_next_scene(map_town, folder, clean):
+def test_mild_labels_hide_no_ruined_block_and_lower_no_score(folder, clean):
     graded = clean[clean.damage.isin(["slight", "moderate", "severe"])]
     worst = graded.damage_rate.nlargest(2).index
-    mild = pd.Series("slight", graded.index).mask(graded.index.isin(worst), "moderate")
-    verify(folder, mild)
+    verify(folder, pd.Series("slight", graded.index).mask(graded.index.isin(worst), "moderate"))
     run("refit", folder)
-    assert json.loads((folder / "refit.json").read_text())["learned"]
-    for blocks in map(layer, [folder, map_town(*TOWN, "--model", folder / "model", name="next")]):
-        assert blocks.votes_severe.sum() < clean.votes_severe.sum()
-        assert blocks.damage_rate.equals(clean.damage_rate)
-        assert set(blocks.damage[graded.index[graded.damage_rate > 0.7]]) == {"severe"}
-        assert "slight" not in set(blocks.damage[blocks.damage_rate >= 0.5])
+    blocks, found = layer(folder), json.loads((folder / "refit.json").read_text())
+    fell = any(found["after"][s] < found["before"][s] for s in ("kappa", "overall_accuracy"))
+    assert not (fell and found["learned"])
+    assert blocks.damage_rate.equals(clean.damage_rate) or found["learned"]
+    assert "slight" not in set(blocks.damage[graded.index[graded.damage_rate > 0.7]])
+    assert "slight" not in set(blocks.damage[blocks.damage_rate >= 0.5])
 
 
 def test_a_refit_that_learns_nothing_leaves_every_result(map_town):
@@ -93,3 +98,39 @@ def test_a_refit_that_learns_nothing_leaves_every_result(map_town):
         pd.testing.assert_frame_equal(layer(folder, name), was)
     results = ["damage", "damage_rate", "confidence", "collapses", "damaged_buildings"]
     pd.testing.assert_frame_equal(layer(folder)[results], blocks[results])
+
+
+def test_a_few_graded_buildings_move_sites_rates_buildings_and_classes(map_town, folder, tmp_path):
+    def found():
+        blocks, buildings = layer(folder), layer(folder, "buildings")
+        sites_m2, severe_m2 = layer(folder, "collapses").query("~drawn").area, blocks.votes_severe
+        columns = sites_m2, blocks.damaged_m2, buildings.state == "collapsed", severe_m2
+        return np.array([column.sum() for column in columns])
+
+    card = (model := load_model()).card
+    timid = [lowest_shift(card.cover), *[0] * card.settings["cell_features"]]
+    card = replace(card, cover=replace(card.cover, learned=timid))
+    save_model(replace(model, card=card), tmp_path / "timid")
+    likely = layer(folder, "collapses").query("certainty == 'likely'")
+    map_town(*TOWN, "--footprints", BUILDINGS, "--model", tmp_path / "timid")
+    # No labels can make a model more timid than this, and it still shows the likely sites.
+    assert likely.intersects(layer(folder, "collapses").union_all()).mean() > 0.9
+    houses, before = gpd.read_file(BUILDINGS), found()
+    points = houses.set_geometry(houses.representative_point())
+    points.groupby("damage").sample(20, random_state=0).to_file(tmp_path / "points.gpkg")
+
+    assert "F1 on" in run("refit", folder, "--labels", tmp_path / "points.gpkg")
+    facts, after = json.loads((folder / "refit.json").read_text()), found()
+    assert facts["learned"] and facts["f1_after"] >= facts["f1_before"]
+    assert (after > before).all()
+    map_town(*TOWN, "--footprints", BUILDINGS, "--model", folder / "model")
+    assert found() == pytest.approx(after)
+
+
+def test_no_gain_in_likelihood_excuses_a_score_that_fell():
+    blocks = {"overall_accuracy": 0.8, "kappa": 0.5}
+    before = Scores(blocks, 0.7, -30)
+    assert Scores(blocks, 0.7, -10).betters(before) and not Scores(blocks, 0.9, -29).betters(before)
+    assert not Scores(blocks, 0.69, -10).betters(before)
+    for name in blocks:
+        assert not Scores(blocks | {name: 0.4}, 0.9, -10).betters(before)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import geopandas as gpd
 import numpy as np
@@ -32,6 +33,7 @@ class Footprints:
 
     cells: Floats  # their share of each cell
     under: pd.DataFrame  # the square metres of each kind of Cover, by the footprint's index
+    offset_m: Floats  # by which they were moved, east and north
 
 
 def measure_footprints(footprints: gpd.GeoSeries, chunk: EncodedChunk, cover: Cover) -> Footprints:
@@ -40,7 +42,7 @@ def measure_footprints(footprints: gpd.GeoSeries, chunk: EncodedChunk, cover: Co
     near = footprints.iloc[np.sort(footprints.sindex.query(square, "intersects"))]
     if near.empty:
         nothing = pd.DataFrame(columns=Cover._fields, dtype=float)
-        return Footprints(np.zeros_like(cover.seen), nothing)
+        return Footprints(np.zeros_like(cover.seen), nothing, np.zeros(2))
     burnt = burn(near.to_numpy(), west, north, round(chunk.cover.size * CELL_M))
     cells = cell_means(burnt, int(CELL_M))
     # A few footprints can always be moved onto some roof, which might be a collapse's neighbour.
@@ -54,7 +56,7 @@ def measure_footprints(footprints: gpd.GeoSeries, chunk: EncodedChunk, cover: Co
     shares = cell_shares(moved[inside], west, north, chunk.cover.size)
     layers = (np.stack(cover) * own_cells(chunk.stride)).reshape(len(cover), -1)
     under = pd.DataFrame(shares @ layers.T * CELL_M**2, near.index[inside], Cover._fields, float)
-    return Footprints(ndimage.shift(cells, (down, across), order=0), under)
+    return Footprints(ndimage.shift(cells, (down, across), order=0), under, offset_m)
 
 
 def _offset(cells: Floats, cover: Cover) -> tuple[int, int]:
@@ -72,6 +74,12 @@ def _offset(cells: Floats, cover: Cover) -> tuple[int, int]:
     return best if fits[best] > 1.05 * fits[0, 0] else (0, 0)
 
 
+def collapse_chance(shares: Any, calibration: CoverCalibration) -> Any:
+    """Return the chance of a collapse, from an array or a series of shares of rubble."""
+    lean = np.log(np.maximum(shares, FAINTEST_SHARE) / calibration.collapsed_from)
+    return expit(calibration.collapsed_slope * lean)
+
+
 def grade_buildings(
     footprints: gpd.GeoDataFrame,
     under: pd.DataFrame,
@@ -86,8 +94,7 @@ def grade_buildings(
     areas = under.groupby(level=0).sum().reindex(footprints.index, fill_value=0)
     built_m2, least_m2 = areas.standing + areas.rubble, footprints.area / 2
     rubble = areas.debris / np.maximum(areas.seen, least_m2)
-    lean = np.log(rubble.clip(lower=FAINTEST_SHARE) / calibration.collapsed_from)
-    chance = expit(calibration.collapsed_slope * lean).round(3).where(areas.seen > 0)
+    chance = collapse_chance(rubble, calibration).round(3).where(areas.seen > 0)
     built = (built_m2 / areas.seen).where(areas.seen >= least_m2)
     roofed = built >= calibration.least_roof
     state = np.select(

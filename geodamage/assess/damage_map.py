@@ -93,6 +93,7 @@ class DamageMap:
     vanished_sites: gpd.GeoDataFrame | None = None  # from the second issue on
     scenes: gpd.GeoDataFrame | None = None  # in the results alone; see `assess.scenes`
     heaps: gpd.GeoDataFrame | None = None  # likewise; see `assess.access`
+    questions: gpd.GeoDataFrame | None = None  # once `review` has asked any
     estimate: Estimate | None = None  # once a sample is answered
 
     @property

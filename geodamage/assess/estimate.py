@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 FORMAT = 1
+FEWEST_ANSWERS = 20  # for a count, of the town or of a district
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ RUINS = ["collapses", STATES[COLLAPSED], STATES[POSSIBLY_COLLAPSED]]
 COLUMNS = [
     *("unit", "unit_km2", "assessed_km2", "assessed_share", "blocks", *BLOCK_CLASSES),
     *(*SLIGHT_KINDS, "verified_blocks", "review_blocks", *SITE_COUNTS, *COUNTED),
+    *("estimated_collapsed", "estimated_low", "estimated_high", "sample_answers"),
 ]
 
 

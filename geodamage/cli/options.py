@@ -104,6 +104,6 @@ labels = click.option(
     "--labels",
     multiple=True,
     metavar="FILE",
-    help="A colleague's damage.gpkg, graded polygons or points, or a CSV of block ids or "
-    "coordinates. Repeat for each.",
+    help="Answers from review.html, a colleague's damage.gpkg, graded polygons or points, or a "
+    "CSV of block ids or coordinates. Repeat for each.",
 )

@@ -14,9 +14,10 @@ from geodamage.cli import options
 @options.wording
 @options.assume_crs
 def command(folder: str, **arguments: Any) -> None:
-    """Rebuild the maps, report and exports in FOLDER with what you set in `verified`.
+    """Rebuild the maps, report and exports in FOLDER with your labels and answers.
 
-    Nothing is regraded. To let the model learn from your labels, use refit.
+    Answers to review's sample give estimate.json. Nothing is regraded.
+    To let the model learn from your labels, use refit.
     """
     from geodamage.outputs import terminal
     from geodamage.workflows import report

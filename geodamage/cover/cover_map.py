@@ -83,7 +83,25 @@ def read_cover(cover_map: CoverMap, calibration: CoverCalibration) -> Cover:
     chance = probabilities[RUBBLE] * built
     # A roof amid rubble has often come down whole, and one odd cell amid roofs is often clutter.
     around = ndimage.gaussian_filter(chance, calibration.spread_m / CELL_M, mode="nearest")
-    return Cover(seen, standing, rubble, (chance + around * seen) / 2)
+    cover = Cover(seen, standing, rubble, (chance + around * seen) / 2)
+    if not (calibration.learned and probabilities.any()):
+        return cover
+    shift, *weights = np.array(calibration.learned, np.float32)
+    shifts = shift + np.tensordot(weights, cover_map.features, 1)
+    return shifted(cover, np.maximum(shifts, lowest_shift(calibration)))
+
+
+def shifted(cover: Cover, shifts: Floats) -> Cover:
+    """Add to each cell's log-odds of rubble. What is seen and built stays as it is."""
+    odds, built = np.exp(shifts), cover.standing + cover.rubble
+    rubble = built * cover.rubble * odds / np.maximum(cover.standing + cover.rubble * odds, 1e-9)
+    debris = cover.debris * odds / (1 - cover.debris + cover.debris * odds)
+    return Cover(cover.seen, np.maximum(built - rubble, 0), rubble, debris)
+
+
+def lowest_shift(calibration: CoverCalibration) -> float:
+    """Return how far labels may lower a cell: from likely rubble to possible, and never away."""
+    return float(logit(calibration.possible_from) - logit(calibration.likely_from))
 
 
 def counted_shares(probabilities: Floats, calibration: CoverCalibration) -> Floats:

@@ -1,4 +1,4 @@
-"""Learning from a few labelled blocks, by nudging a head and never the encoder.
+"""Learning the classes of a few labelled blocks, by nudging a head and never the encoder.
 
 The nudge moves each tile along the damage scale: by one amount for the whole scene, and by one
 that depends on the tile's vector. Priors hold both near zero, so the start is the model's own
@@ -20,6 +20,8 @@ Numbers = NDArray[np.float64]
 COMPONENTS = 24
 SLIP = 0.1  # the chance that a label is wrong
 FEWEST_LABELS, FEWEST_A_SIDE = 6, 2
+TILE_SHIFT = 0.6  # of its cells' shift, as many of those are sure either way
+LEAST_SPREAD = 0.1  # tiles that are all alike tell nothing of the head's gain
 ALONG_THE_SCALE, MIDDLE = np.array([-1.0, 0, 1]), np.array([0, 1.0, 0])
 
 
@@ -42,6 +44,7 @@ class Evidence:
     features: Numbers  # (tiles, components), of total variance 1
     centre: Numbers
     axes: Numbers  # features = (vectors - centre) @ axes
+    gain: float  # how far along the scale the head moves a tile, as its rate's log-odds rise by 1
 
 
 def scene_evidence(tiles: pd.DataFrame, vectors: Floats, model: Model) -> Evidence:
@@ -57,7 +60,23 @@ def scene_evidence(tiles: pd.DataFrame, vectors: Floats, model: Model) -> Eviden
     axes = axes / variances**0.25 / np.sqrt(np.sqrt(variances).sum())
     logits = model.head.logits(vectors)[:, grade_rows(model)].astype(float)
     shares = scipy.sparse.csr_array((share, (block, np.arange(len(block)))))
-    return Evidence(ids, shares, logits, (vectors - centre) @ axes, centre, axes)
+    gain = _gain(tiles, logits)
+    return Evidence(ids, shares, logits, (vectors - centre) @ axes, centre, axes, gain)
+
+
+def _gain(tiles: pd.DataFrame, logits: Numbers) -> float:
+    """Fit a line, mostly to the tiles that are partly damaged, as only they can change class."""
+    rates = (tiles.damaged_m2 / tiles.building_m2).fillna(0).clip(0.01, 0.99).to_numpy()
+    along, weights = logits @ ALONG_THE_SCALE / 2, tiles.weight * rates * (1 - rates)
+    (spread, shared), _ = np.cov(scipy.special.logit(rates), along, aweights=weights, bias=True)
+    return max(float(shared / (spread + LEAST_SPREAD)), 0)
+
+
+def following(evidence: Evidence, cell_shift: float) -> Numbers:
+    """Return the nudge with which classes follow the rates, once their cells have been shifted."""
+    nudge = np.zeros(2 + evidence.features.shape[1])
+    nudge[0] = evidence.gain * TILE_SHIFT * cell_shift
+    return nudge
 
 
 def grade_rows(model: Model) -> list[int]:
@@ -76,19 +95,22 @@ def _tile_chances(logits: Numbers, features: Numbers, nudge: Numbers) -> Numbers
     return np.asarray(softmax(logits + along[:, None] * ALONG_THE_SCALE + nudge[1] * MIDDLE), float)
 
 
-def fit_nudge(evidence: Evidence, labels: pd.Series, priors: Priors) -> Numbers:
-    """Return the likeliest nudge given grades by block id: shift, middle, then the direction."""
+def fit_nudge(evidence: Evidence, labels: pd.Series, priors: Priors, start: Numbers) -> Numbers:
+    """Return the likeliest nudge given grades by block id: shift, middle, then the direction.
+
+    The priors are centred on `start`.
+    """
     spreads = np.r_[
         priors.shift, priors.middle, np.full(evidence.features.shape[1], priors.direction)
     ]
     if not enough(labels):
-        return np.asarray(np.zeros_like(spreads))
+        return start
     shares = evidence.shares[evidence.blocks.get_indexer(labels.index)].tocoo()
     logits, features = evidence.logits[shares.col], evidence.features[shares.col]
     truth = labels.map(GRADES.index).to_numpy(int)[shares.row]
 
     def cost(scaled: Numbers) -> tuple[float, Numbers]:
-        chances = _tile_chances(logits, features, scaled * spreads)
+        chances = _tile_chances(logits, features, start + scaled * spreads)
         right = (1 - SLIP) * shares.data * chances[np.arange(len(truth)), truth]
         likelihood = np.bincount(shares.row, right) + SLIP / len(GRADES)
         pull = (right / likelihood[shares.row])[:, None] * (np.eye(len(GRADES))[truth] - chances)
@@ -96,10 +118,8 @@ def fit_nudge(evidence: Evidence, labels: pd.Series, priors: Priors) -> Numbers:
         slope = np.r_[along.sum(), (pull @ MIDDLE).sum(), along @ features]
         return scaled @ scaled / 2 - np.log(likelihood).sum(), scaled - slope * spreads
 
-    return np.asarray(
-        scipy.optimize.minimize(cost, np.zeros_like(spreads), jac=True, method="L-BFGS-B").x
-        * spreads
-    )
+    fitted = scipy.optimize.minimize(cost, np.zeros_like(spreads), jac=True, method="L-BFGS-B")
+    return np.asarray(start + fitted.x * spreads)
 
 
 def nudged(model: Model, evidence: Evidence, nudge: Numbers) -> Model:

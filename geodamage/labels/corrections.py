@@ -23,7 +23,7 @@ from geodamage.labels.rule import Verdicts, as_areas, find_claims, resolve
 from geodamage.labels.site_ids import lasting_ids, registered
 from geodamage.labels.strays import flag_strays
 from geodamage.labels.subjects import BLOCK, BUILDING, LABEL_COLUMNS, OUTLINE, ROAD, SITE, Subject
-from geodamage.labels.surveys import with_surveyed_collapses
+from geodamage.labels.surveys import with_surveyed_collapses, with_unmarked_collapses
 from geodamage.layers.vectors import apart_from
 
 REDRAWN = 0.8  # a site with this much of it inside one that the analyst drew is that one
@@ -34,7 +34,8 @@ def corrected(
 ) -> tuple[DamageMap, gpd.GeoDataFrame]:
     """Return the map to show, and the register of sites with those that it shows."""
     image_id, blocks = results.about.image_id, apart_from(results.blocks, LABEL_COLUMNS)
-    given, log = log.labels, with_surveyed_collapses(log, results)
+    given = log.labels
+    log = with_unmarked_collapses(with_surveyed_collapses(log, results), results)
     layers: dict[str, gpd.GeoDataFrame] = {}
     fates = []
     for subject in (SITE, BUILDING, ROAD):

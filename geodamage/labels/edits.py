@@ -18,8 +18,8 @@ from geodamage.labels.log import (
     outline_ids,
 )
 from geodamage.labels.rule import find_claims
-from geodamage.labels.subjects import LABEL_COLUMNS, OUTLINE, SITE, Subject
-from geodamage.labels.surveys import surveyed_collapses
+from geodamage.labels.subjects import LABEL_COLUMNS, OUTLINE, SITE, STAMPS, Subject
+from geodamage.labels.surveys import collapses_in_squares, surveyed_collapses
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def find_edits(view: gpd.GeoDataFrame, subject: Subject) -> gpd.GeoDataFrame:
     never the milder label that is held back.
     """
     view = view[view.geometry.notna() & ~view.is_empty]
-    wanted = {*LABEL_COLUMNS, "drawn", subject.key, subject.answer or OUTLINE}
+    wanted = {*LABEL_COLUMNS, "drawn", subject.key, subject.answer, OUTLINE}
     view = view.reindex(columns=[*wanted, "geometry"])
     typed, before = (subject.understood(view[name]) for name in ("verified", "verified_before"))
     changed = typed.fillna("") != before.fillna("")
@@ -83,31 +83,48 @@ def as_typed_labels(
 ) -> gpd.GeoDataFrame:
     """Return edits as labels, given the labels that the editor could see."""
     edits = edits.reset_index(drop=True)
-    stamps = edits.reindex(columns=["edited_by", "edited_at"]).astype("str")
-    milliseconds = pd.to_numeric(stamps.edited_at, errors="coerce")
-    times = pd.to_datetime(milliseconds, errors="coerce", unit="ms", utc=True)
+    signed = signatures(edits, editor)
+    # QGIS can hold an edit unsaved while another image is mapped.
     labels = as_labels(
-        edits.assign(
-            subject=subject.name,
-            author=stamps.edited_by.where(stamps.edited_by != "").fillna(editor.name),
-            time=times,
-            source=TYPED,
-            copy=editor.copy,
-            # QGIS can hold an edit unsaved while another image is mapped.
-            **images_at(times, about),
-        )
+        edits.assign(subject=subject.name, **signed, **images_at(signed.time, about))
     )
-    # An edit must keep its id until it is logged, however often its file is read till then.
-    unstamped_ids = label_ids(labels, editor.copy, about.run, len(seen))
-    visible = pd.concat([seen, surveyed_collapses(seen, subject)], ignore_index=True)
-    under = find_claims(labels.geometry, subject, visible)
+    derived = surveyed_collapses(seen, subject), collapses_in_squares(seen)
+    under = find_claims(labels.geometry, subject, pd.concat([seen, *derived], ignore_index=True))
     over = labels.loc[under.feature].set_axis(under.index)
     under = under[(over.purpose == RULING) | (over.author == under.author)]
+    replaces = under.label_id.astype(object).groupby(under.feature).agg(list)
+    return logged(labels, replaces, seen, about, editor)
+
+
+def signatures(edits: pd.DataFrame, editor: Editor) -> pd.DataFrame:
+    """Return who made each edit, when and where, by the stamps that QGIS gave it."""
+    stamps = edits.reindex(columns=STAMPS).astype("str")
+    milliseconds = pd.to_numeric(stamps.edited_at, errors="coerce")
+    return pd.DataFrame(
+        {
+            "author": stamps.edited_by.where(stamps.edited_by != "").fillna(editor.name),
+            "time": pd.to_datetime(milliseconds, errors="coerce", unit="ms", utc=True),
+            "source": TYPED,
+            "copy": editor.copy,
+        }
+    )
+
+
+def logged(
+    labels: gpd.GeoDataFrame,
+    replaces: pd.Series,
+    seen: gpd.GeoDataFrame,
+    about: About,
+    editor: Editor,
+) -> gpd.GeoDataFrame:
+    """Give typed labels their ids, a time, and the ids of those that they were typed over."""
+    # An edit must keep its id until it is logged, however often its file is read till then.
+    unstamped_ids = label_ids(labels, editor.copy, about.run, len(seen))
     return as_labels(
         labels.assign(
             label_id=label_ids(labels).mask(labels.time.isna(), unstamped_ids),
             time=labels.time.fillna(_earliest_time(seen, about)),
-            replaces=under.label_id.astype(object).groupby(under.feature).agg(list),
+            replaces=replaces,
         )
     )
 

@@ -18,8 +18,10 @@ FITS_NOTHING = "on no feature: this map has none that they cover most of"
 NO_GRADE = "of a building that was not assessed"
 UNUSED = (SWAPPED, AT_ZERO, OFF_THE_MAP, FITS_NOTHING, NO_GRADE)
 COUNTED, NOT_COUNTED = "counted into its block", "in a block whose graded buildings settle no class"
+ANSWER = "an answer that marks nothing on the map"
 COLUMNS = ["subject", "verified", "status", "author", "time", "purpose", "source", "block_id"]
-COLUMNS += ["site_id", "image", "image_id", "longitude", "latitude", "label_id", "geometry"]
+COLUMNS += ["site_id", "question_id", "collapsed"]
+COLUMNS += ["image", "image_id", "longitude", "latitude", "label_id", "geometry"]
 NEAR_M = 20_000
 
 
@@ -37,6 +39,7 @@ def listing(
     for source, own in labels[surveyed].groupby("source"):
         counted[own.index] = _touches(own.geometry, of_blocks[of_blocks.source == source])
     reasons = {
+        ANSWER: labels.question_id.notna(),
         NO_GRADE: surveyed & (labels.verified == NOT_ASSESSED),
         COUNTED: counted,
         NOT_COUNTED: on_the_map & surveyed,

@@ -4,7 +4,7 @@ What the labels add up to is for `rule.py` to say.
 """
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import geopandas as gpd
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 import shapely
 
 from geodamage.labels.images import no_images
+from geodamage.labels.questions import joined, no_questions
 
 CORRECTION = "correction"  # of a feature of the map
 DRAWING = "drawing"  # of a feature that the map lacked
@@ -24,6 +25,8 @@ COLUMNS = {
     "subject": "str",
     "feature_id": "str",  # of the block or site at the time. The geometry is what counts
     "verified": "str",  # null takes a label back
+    "question_id": "str",  # that it answers
+    "collapsed": "Int64",  # the answer; null for "cannot tell"
     "mapped": "str",  # what the model said at the time
     "purpose": "str",
     "author": "str",
@@ -40,10 +43,11 @@ COLUMNS = {
 
 @dataclass(frozen=True)
 class Log:
-    """Labels, and the images that they were given for."""
+    """Labels, the images that they were given for, and the questions that they can answer."""
 
     labels: gpd.GeoDataFrame
     images: gpd.GeoDataFrame
+    questions: gpd.GeoDataFrame = field(default_factory=no_questions)
 
     @classmethod
     def empty(cls, crs: object) -> "Log":
@@ -52,7 +56,7 @@ class Log:
 
     def to_crs(self, crs: object) -> "Log":
         """Return the log in another map's CRS."""
-        return Log(self.labels.to_crs(crs), self.images.to_crs(crs))
+        return Log(self.labels.to_crs(crs), self.images.to_crs(crs), self.questions.to_crs(crs))
 
     def with_labels(self, labels: gpd.GeoDataFrame) -> "Log":
         """Append the labels that are not there yet, so that taking a file in twice does nothing.
@@ -64,17 +68,23 @@ class Log:
         known, undated = known.drop_duplicates("label_id"), labels[labels.label_id.isna()]
         new = as_labels(undated[~_repeats(known, undated)].assign(time=pd.Timestamp.now("UTC")))
         new = _for_their_first_images(new, known)
-        joined = pd.concat([known, new.assign(label_id=label_ids(new))], ignore_index=True)
-        return replace(self, labels=joined.drop_duplicates("label_id", ignore_index=True))
+        both = pd.concat([known, new.assign(label_id=label_ids(new))], ignore_index=True)
+        return replace(self, labels=both.drop_duplicates("label_id", ignore_index=True))
 
     def with_images(self, images: gpd.GeoDataFrame) -> "Log":
         """Append the images that are not there yet."""
         new = images[~images.image_id.isin(self.images.image_id)].to_crs(self.images.crs)
         return replace(self, images=pd.concat([self.images, new], ignore_index=True))
 
+    def with_questions(self, questions: gpd.GeoDataFrame) -> "Log":
+        """Append the questions that are not there yet."""
+        old, new = (table.to_crs(self.labels.crs) for table in (self.questions, questions))
+        return replace(self, questions=joined(old, new))
+
     def merged(self, other: "Log") -> "Log":
         """Return all that either log holds."""
-        return self.with_labels(other.labels).with_images(other.images)
+        log = self.with_labels(other.labels).with_images(other.images)
+        return log.with_questions(other.questions)
 
 
 def as_labels(rows: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
@@ -85,9 +95,21 @@ def as_labels(rows: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     return labels.assign(replaces=pd.Series(replaced, dtype=object)).astype(COLUMNS)
 
 
+def last_words(labels: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Return what each person last said of each outline. Time decides within one copy of a map."""
+    labels = labels[~labels.label_id.isin(labels.replaces.explode())]
+    latest = labels.time.groupby([voices(labels), labels["copy"].fillna("")]).transform("max")
+    return labels[~(labels.time < latest)]
+
+
+def last_answers(labels: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Return each person's last answer to each question."""
+    return last_words(labels[labels.question_id.notna()])
+
+
 def label_ids(labels: gpd.GeoDataFrame, *more: object) -> pd.Series:
     """Name labels by who said what of which ground, and when."""
-    said = zip(voices(labels), labels.verified, labels.time, strict=True)
+    said = zip(voices(labels), _words(labels), labels.time, strict=True)
     return pd.Series([digest(*parts, *more) for parts in said], labels.index, "str")
 
 
@@ -106,9 +128,16 @@ def outline_ids(shapes: gpd.GeoSeries) -> pd.Series:
 
 def voices(labels: gpd.GeoDataFrame) -> pd.Series:
     """Return a name for each pair of an author and the thing that they speak of."""
-    parts = labels.author, labels.subject, labels.longitude, labels.latitude
+    about = labels.question_id.fillna(labels.subject)
+    parts = labels.author, about, labels.longitude, labels.latitude
     pairs = zip(*parts, outline_ids(labels.geometry), strict=True)
     return pd.Series([digest(*pair) for pair in pairs], labels.index, "str")
+
+
+def _words(labels: gpd.GeoDataFrame) -> pd.Series:
+    """Return what each label says: its count if it is an answer, and else its class."""
+    counts = labels.collapsed.astype("str").fillna("cannot tell")
+    return labels.verified.mask(labels.question_id.notna(), counts)
 
 
 def _for_their_first_images(new: gpd.GeoDataFrame, old: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
@@ -116,7 +145,7 @@ def _for_their_first_images(new: gpd.GeoDataFrame, old: gpd.GeoDataFrame) -> gpd
 
     Files are renamed, moved and added to, and an old row in a new file is no new look.
     """
-    rows = new[new.source != TYPED]
+    rows = new[(new.source != TYPED) & new.question_id.isna()]  # a question knows its image
     if rows.empty or old.empty:
         return new
     old = old.sort_values("time", kind="stable", na_position="first")
@@ -139,7 +168,7 @@ def _repeats(old: gpd.GeoDataFrame, new: gpd.GeoDataFrame) -> pd.Series:
     old_voices, new_voices = voices(old), voices(new)
     last = old.time == old.time.groupby(old_voices).transform("max")
     said, says = (
-        {voice: set(words) for voice, words in labels.verified.groupby(names)}
+        {voice: set(words) for voice, words in _words(labels).groupby(names)}
         for labels, names in ((old[last], old_voices[last]), (new, new_voices))
     )
     return pd.Series([said.get(voice) == says[voice] for voice in new_voices], new.index, bool)

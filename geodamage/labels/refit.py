@@ -1,31 +1,60 @@
-"""Refitting: nudge a model by graded blocks, if that helps on the ones left out of the fit."""
+"""Refitting: adapt a model to labels, if that helps on the ones left out of the fit."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+import geopandas as gpd
 import numpy as np
 import pandas as pd
 
 from geodamage.assess.accuracy import figures
-from geodamage.assess.assessment import Assessment, Measurements, grade
+from geodamage.assess.assessment import Assessment, Measurements, grade, measure
+from geodamage.assess.blocks import unit_of
 from geodamage.assess.settings import Settings
+from geodamage.assess.tiles import with_damaged_area
 from geodamage.assess.vote import block_chances
 from geodamage.classes import GRADES
+from geodamage.cover.stored import StoredCover
 from geodamage.labels.adaptation import (
     SLIP,
     Evidence,
+    Numbers,
     Priors,
-    enough,
     fit_nudge,
+    following,
     nudged,
     scene_evidence,
     worth_labelling,
 )
-from geodamage.labels.learned import with_learned
+from geodamage.labels.cells import Cells, example_likelihoods, fit_lesson, gather_cells, taught
+from geodamage.labels.learned import knowing, with_learned
 from geodamage.models.folder import Model
 
-MOST_FOLDS = 20
+FOLDS = 10
+LEAST_GAIN = math.log(5)  # the labels must be five times as likely. Less is often chance
 SUGGESTIONS = 10
+BLOCK_SCORES = ("overall_accuracy", "kappa")
+ENOUGH_SEEN = 0.5  # of an example
+
+
+@dataclass(frozen=True)
+class Scores:
+    """How a model does on the labels. None where there are none of the kind."""
+
+    blocks: dict[str, Any] | None
+    example_f1: float | None
+    log_likelihood: float
+
+    def betters(self, other: "Scores") -> bool:
+        """Say whether the gain is clear, and none of the scores that are shown fell."""
+        fell = any(ours < theirs for ours, theirs in zip(self._shown, other._shown, strict=True))
+        return not fell and self.log_likelihood > other.log_likelihood + LEAST_GAIN
+
+    @property
+    def _shown(self) -> list[float]:
+        of_blocks = [(self.blocks or {}).get(name) for name in BLOCK_SCORES]
+        return [score or 0 for score in (self.example_f1, *of_blocks)]
 
 
 @dataclass(frozen=True)
@@ -35,69 +64,164 @@ class Learned:
     model: Model
     assessment: Assessment
     helps: bool  # False where the labels were too few, one-sided, or of no help
-    labels: int  # that could be used
-    before: dict[str, Any] | None  # on the labelled blocks, none by a fit that saw it
-    after: dict[str, Any] | None
+    blocks: int  # that could be used
+    examples: int
+    before: Scores
+    after: Scores  # none by a fit that saw it
     label_next: list[str]
 
 
-def learn(
-    measured: Measurements, model: Model, settings: Settings, labels: pd.Series, image: str
-) -> Learned:
-    """Learn from classes by block id, given for the named image.
+@dataclass(frozen=True)
+class _Teaching:
+    """A scene with its labels, from which fits are made quickly."""
 
-    Only a grade for a block that the model graded too can teach it.
+    model: Model
+    settings: Settings
+    evidence: Evidence
+    labelled: Measurements  # as much as it takes to grade the labelled blocks
+    grades: pd.Series  # by block id
+    collapsed: pd.Series  # by the example's number
+    blocks_of_examples: pd.Series
+    cells: Cells | None  # under the examples, and the tiles of `labelled`
+
+    def lesson(self, collapsed: pd.Series, grades: pd.Series) -> Numbers | None:
+        if self.cells is None:
+            return None
+        return fit_lesson(self.cells, collapsed, grades, self.labelled.tiles.block_id)
+
+    def head(self, lesson: Numbers | None, grades: pd.Series) -> Model:
+        """Return the model with a head that follows a lesson, and then the graded blocks."""
+        start = following(self.evidence, 0 if lesson is None else lesson[0])
+        return nudged(self.model, self.evidence, fit_nudge(self.evidence, grades, Priors(), start))
+
+    def verdicts(self, lesson: Numbers | None, model: Model, block_ids: pd.Index) -> pd.DataFrame:
+        """Return each block's `damage` and its chance of each grade, by its id."""
+        measured = self.labelled
+        if self.cells is not None and lesson is not None:
+            tiles = measured.tiles
+            rubble_m2 = tiles.building_m2 * self.cells.rubble_shares(lesson)
+            tiles = tiles.assign(rubble_m2=rubble_m2, standing_m2=tiles.building_m2 - rubble_m2)
+            tiles = with_damaged_area(tiles, self.cells.calibration.rubble_scale)
+            measured = replace(measured, tiles=tiles)
+        graded = grade(measured.of_blocks(block_ids), model, self.settings)
+        return graded.blocks.set_index("block_id")[["damage"]].join(block_chances(graded.tiles))
+
+    def chances(self, lesson: Numbers | None) -> pd.Series:
+        """Return each example's chance of a collapse."""
+        if self.cells is None:
+            return pd.Series(dtype=float)
+        lesson = np.zeros(self.cells.terms.shape[1]) if lesson is None else lesson
+        return pd.Series(self.cells.chances(lesson))[self.collapsed.index]
+
+
+def learn(
+    measured: Measurements,
+    stored: StoredCover | None,
+    model: Model,
+    settings: Settings,
+    labels: pd.Series,
+    examples: gpd.GeoDataFrame,
+    image: str,
+) -> Learned:
+    """Learn from classes by block id and from examples, given for the named image.
+
+    The cells learn from both, and the head follows them. Without `stored` cover maps, or where
+    that does not help, the head alone learns from the blocks.
     """
     assessment = grade(measured, model, settings)
-    evidence = scene_evidence(assessment.tiles, measured.vectors, model)
-    first = _verdicts(assessment)
-    grades = labels[labels.isin(GRADES) & labels.index.isin(first.index[first.damage.isin(GRADES)])]
-    tried = (
-        _cross_validate(measured, model, settings, evidence, grades) if enough(grades) else first
-    )
-    helps = _log_likelihood(tried, grades) > _log_likelihood(first, grades)
+    teaching = _teaching(measured, stored, assessment, model, settings, labels, examples)
+    grades, used = teaching.grades, examples.loc[teaching.collapsed.index]
+    verdicts = [teaching.verdicts(None, model, grades.index)] if len(grades) else []
+    before = _scores(teaching, verdicts, teaching.chances(None))
 
-    fresh = grades.drop(model.card.learned_blocks, errors="ignore")
-    before, after = (
-        figures(fresh, verdicts.damage[fresh.index]) if len(fresh) else None
-        for verdicts in (first, tried)
-    )
-    record = {"refit": {"image": image, "labels": len(grades) if helps else 0}}
+    after, with_cells = _cross_validate(teaching, with_cells=True), True
+    if not after.betters(before) and teaching.cells is not None and len(grades):
+        head_alone = _cross_validate(teaching, with_cells=False)
+        if head_alone.betters(before):
+            after, with_cells, used = head_alone, False, used[:0]
+    helps = after.betters(before)
+
+    record = {"refit": {"image": image, "labels": len(grades) + len(used) if helps else 0}}
     card = replace(model.card, training=model.card.training | record)
     if helps:
-        model = nudged(model, evidence, fit_nudge(evidence, grades, Priors()))
+        lesson = teaching.lesson(teaching.collapsed, grades) if with_cells else None
+        model, blocks = teaching.head(lesson, grades), measured.blocks
+        if stored and teaching.cells is not None and lesson is not None:
+            card = replace(card, cover=(calibration := taught(teaching.cells, lesson)))
+            measured = measure(stored.chunks(), stored.layout, calibration)
         assessment = grade(measured, model, settings)
+        ground = pd.concat([blocks[blocks.block_id.isin(grades.index)], used])
         card = replace(
-            with_learned(card, measured.blocks[measured.blocks.block_id.isin(grades.index)]),
+            knowing(with_learned(card, ground), blocks),
             name=f"{card.name} refitted",
-            accuracy={"cross_validated": after},
+            accuracy={"cross_validated": after.blocks, "example_f1": after.example_f1},
         )
-    blocks = assessment.blocks.set_index("block_id").drop(labels.index, errors="ignore")
-    label_next = worth_labelling(evidence, blocks.entropy.dropna(), SUGGESTIONS)
-    model = replace(model, card=card)
-    return Learned(model, assessment, helps, len(grades), before, after, label_next)
+    unlabelled = assessment.blocks.set_index("block_id").drop(labels.index, errors="ignore")
+    label_next = worth_labelling(teaching.evidence, unlabelled.entropy.dropna(), SUGGESTIONS)
+    counts = len(grades), len(teaching.collapsed)
+    return Learned(replace(model, card=card), assessment, helps, *counts, before, after, label_next)
 
 
-def _verdicts(assessment: Assessment) -> pd.DataFrame:
-    """Return each block's `damage` and its chance of each grade, by its id."""
-    classes = assessment.blocks.set_index("block_id")[["damage"]]
-    return classes.join(block_chances(assessment.tiles))
+def _teaching(
+    measured: Measurements,
+    stored: StoredCover | None,
+    assessment: Assessment,
+    model: Model,
+    settings: Settings,
+    labels: pd.Series,
+    examples: gpd.GeoDataFrame,
+) -> _Teaching:
+    """Only a grade for a block that the model graded too, or an example that it saw, can teach."""
+    blocks = assessment.blocks
+    graded = blocks.block_id[blocks.damage.isin(GRADES)]
+    grades = labels[labels.isin(GRADES) & labels.index.isin(graded)]
+    labelled = measured.of_blocks(grades.index)
+    cells, seen = None, examples[:0]
+    if stored:
+        cells = gather_cells(stored, examples, labelled.tiles.geometry.to_numpy())
+        seen = examples[cells.examples @ cells.cover.seen >= ENOUGH_SEEN]
+    block = unit_of(seen.geometry.to_numpy(), blocks.geometry.to_numpy())
+    its_block = pd.Series(blocks.block_id.array.take(block, allow_fill=True), seen.index)
+    evidence = scene_evidence(assessment.tiles, measured.vectors, model)
+    return _Teaching(model, settings, evidence, labelled, grades, seen.collapsed, its_block, cells)
 
 
-def _cross_validate(
-    measured: Measurements, model: Model, settings: Settings, evidence: Evidence, grades: pd.Series
-) -> pd.DataFrame:
-    """Return the verdict on each labelled block by a model that was not fitted to it."""
-    in_order = grades.sort_values(kind="stable")
-    verdicts = []
-    for _, held in in_order.groupby(np.arange(len(grades)) % MOST_FOLDS):
-        fitted = nudged(model, evidence, fit_nudge(evidence, grades.drop(held.index), Priors()))
-        verdicts.append(_verdicts(grade(measured.of_blocks(held.index), fitted, settings)))
-    return pd.concat(verdicts)
+def _cross_validate(teaching: _Teaching, with_cells: bool) -> Scores:
+    """Score each label by a model that was not fitted to it."""
+    grades, collapsed = teaching.grades, teaching.collapsed
+    block_folds = _folds(grades)
+    # A block's class can have been counted from its examples, so they are left out with it.
+    example_folds = teaching.blocks_of_examples.map(block_folds).fillna(_folds(collapsed))
+    verdicts, chances = [], teaching.chances(None)
+    for fold in sorted({*block_folds, *example_folds}):
+        held, shown = example_folds == fold, grades[block_folds != fold]
+        lesson = teaching.lesson(collapsed[~held], shown) if with_cells else None
+        chances = chances.mask(held, teaching.chances(lesson))
+        if len(held_blocks := grades.index[block_folds == fold]):
+            verdicts.append(teaching.verdicts(lesson, teaching.head(lesson, shown), held_blocks))
+    return _scores(teaching, verdicts, chances)
 
 
-def _log_likelihood(verdicts: pd.DataFrame, grades: pd.Series) -> float:
-    chances = verdicts.loc[grades.index, list(GRADES)].to_numpy()
-    right = chances[np.arange(len(grades)), grades.map(GRADES.index).to_numpy(int)]
-    # Under the paper's rules a nudge can leave a block with no voting tile, and so no chances.
-    return float(np.log((1 - SLIP) * np.nan_to_num(right) + SLIP / len(GRADES)).sum())
+def _folds(labels: pd.Series) -> pd.Series:
+    """Deal labels into folds, so that each has its share of every kind."""
+    in_order = labels.sort_values(kind="stable")
+    return pd.Series(np.arange(len(labels)) % FOLDS, in_order.index)[labels.index]
+
+
+def _scores(teaching: _Teaching, verdicts: list[pd.DataFrame], chances: pd.Series) -> Scores:
+    of_blocks, f1, likelihoods = None, None, []
+    if verdicts:
+        grades = teaching.grades
+        said = pd.concat(verdicts).loc[grades.index]
+        right = said[list(GRADES)].to_numpy()[np.arange(len(grades)), grades.map(GRADES.index)]
+        # Under the paper's rules a nudge can leave a block with no voting tile, and so no chances.
+        likelihoods.extend((1 - SLIP) * np.nan_to_num(right) + SLIP / len(GRADES))
+        fresh = grades.drop(teaching.model.card.learned_blocks, errors="ignore")
+        of_blocks = figures(fresh, said.damage[fresh.index]) if len(fresh) else None
+    if teaching.cells is not None and len(chances):
+        collapsed = teaching.collapsed.to_numpy(bool)
+        likelihoods.extend(example_likelihoods(chances.to_numpy(), collapsed))
+        marked = chances.to_numpy() >= teaching.cells.calibration.possibly_collapsed_from
+        either = marked.sum() + collapsed.sum()
+        f1 = round(float(2 * (marked & collapsed).sum() / either), 4) if either else None
+    return Scores(of_blocks, f1, float(np.log(likelihoods).sum()))

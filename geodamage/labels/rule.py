@@ -191,6 +191,7 @@ def _worst(claims: pd.DataFrame) -> pd.DataFrame:
 def _conflicts(counting: pd.DataFrame, clearing: pd.DataFrame, standing: pd.DataFrame) -> pd.Series:
     """Say who said what, for each feature where someone would have it other than it stands."""
     stands = counting.verified == counting.feature.map(standing.verified).astype("str")
+    clearing = clearing[clearing.question_id.isna()]  # "cannot tell" disputes nothing
     since = standing.time.reindex(clearing.feature).set_axis(clearing.index)
     objections = pd.concat([counting[~stands & counting.sound], clearing[clearing.time > since]])
     sides = pd.concat([counting[stands & counting.feature.isin(objections.feature)], objections])

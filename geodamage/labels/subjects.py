@@ -26,7 +26,8 @@ from geodamage.layers.wording import DESTROYED, INTACT, MEANINGS, fold
 
 OUTLINE = "outline_id"
 # What labelling adds to a layer. From the hidden ones, edits are found.
-HIDDEN = ["verified_before", "edited_by", "edited_at", OUTLINE]
+STAMPS = ["edited_by", "edited_at"]
+HIDDEN = ["verified_before", *STAMPS, OUTLINE]
 LABEL_COLUMNS = ["verified", "unconfirmed", "review", "review_reason", *HIDDEN]
 
 
@@ -37,7 +38,7 @@ class Subject:
     name: str
     layer: str
     key: str  # the column that names a feature in every run
-    answer: str | None  # the column of the model's own answer
+    answer: str  # the column of the model's own answer
     scale: tuple[str, ...]  # the model's answers and the analyst's, the most reassuring first
     choices: tuple[str, ...]  # the analyst's
     if_drawn: str | None = None  # what a feature is, that the analyst drew and said nothing of
@@ -45,8 +46,6 @@ class Subject:
 
     def answers(self, features: pd.DataFrame) -> pd.Series:
         """Return what the model says of each feature."""
-        if self.answer is None:
-            return pd.Series(NOT_ASSESSED, features.index, "str")
         return features[self.answer]
 
     def final(self, features: pd.DataFrame) -> pd.Series:

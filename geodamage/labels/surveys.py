@@ -1,4 +1,4 @@
-"""A building that a survey calls destroyed shows on the map, whatever its block's class."""
+"""A collapse that a survey or an answer reports shows on the map, whatever its block's class."""
 
 from dataclasses import replace
 
@@ -6,8 +6,11 @@ import geopandas as gpd
 import pandas as pd
 
 from geodamage.assess.damage_map import DamageMap
-from geodamage.labels.log import CORRECTION, SURVEY, Log, voices
-from geodamage.labels.rule import find_claims
+from geodamage.classes import COLLAPSED, CONFIRMED, FALSE
+from geodamage.labels.asking import marks
+from geodamage.labels.log import CORRECTION, SURVEY, Log, last_answers, voices
+from geodamage.labels.questions import SQUARE
+from geodamage.labels.rule import find_claims, resolve
 from geodamage.labels.subjects import BUILDING, SITE, Subject
 from geodamage.layers.wording import DESTROYED
 
@@ -39,3 +42,20 @@ def surveyed_collapses(labels: gpd.GeoDataFrame, subject: Subject) -> gpd.GeoDat
         shapes = rows.geometry
         rows = rows.set_geometry(shapes.where(shapes.area > 0, shapes.buffer(HOUSE_RADIUS_M, 4)))
     return rows.assign(subject=subject.name, verified=subject.scale[-1], purpose=CORRECTION)
+
+
+def with_unmarked_collapses(log: Log, results: DamageMap) -> Log:
+    """Read a square in which someone saw a collapse as a site, unless a true site marks it."""
+    found = collapses_in_squares(log.labels)
+    if found.empty:
+        return log
+    sites = results.collapses.assign(drawn=False)
+    verdicts = resolve(sites, SITE, log, results.about.image_id).features
+    found = found[marks(found.geometry, sites[verdicts.verified != FALSE]).isna()]
+    return replace(log, labels=pd.concat([log.labels.drop(found.index), found]).sort_index())
+
+
+def collapses_in_squares(labels: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Return the last answers that saw a collapse in a square, as labels of sites."""
+    answers = last_answers(labels[labels.subject == SQUARE])
+    return answers[answers.verified == COLLAPSED].assign(subject=SITE.name, verified=CONFIRMED)

@@ -71,7 +71,7 @@ def read_grades(
     # A point far off, or with its coordinates swapped, may have no place in the site's CRS.
     as_given = source if everywhere and isinstance(source, gpd.GeoDataFrame) else layer
     signed = _positions(as_given.geometry, site).assign(
-        author=_column(layer, AUTHOR), time=_column(layer, TIME)
+        author=one_line(layer, AUTHOR), time=one_line(layer, TIME)
     )
     # Volunteers miss collapses, so a building they did not mark must never outrank the model.
     typed = _labels(name, layer, wording, unmarked_stand=option == "--reference")
@@ -102,7 +102,8 @@ def _positions(shapes: gpd.GeoSeries, site: Site) -> pd.DataFrame:
     return pd.DataFrame({"longitude": degrees.x.round(7), "latitude": degrees.y.round(7)})
 
 
-def _column(layer: gpd.GeoDataFrame, pattern: str) -> pd.Series:
+def one_line(layer: pd.DataFrame, pattern: str) -> pd.Series:
+    """Return the column that a pattern names as tidy text, null where it is blank or absent."""
     name = find_column(layer, pattern)
     texts = mended(layer[name]) if name else pd.Series("", layer.index, "str")
     texts = texts.str.replace(r"[\x00-\x20]+", " ", regex=True).str.strip()  # one printable line

@@ -41,6 +41,8 @@ class CoverCalibration:
     collapsed_slope: float = 1.0  # how the log-odds grow with the logarithm of that share
     possibly_collapsed_from: float = 0.3  # a chance of collapse
     least_roof: float = 0.5  # the share that must be built on, for it to be standing
+    # What `refit` adds to a cell's log-odds of rubble: a shift, and a weight for each feature
+    learned: list[float] | None = None
     # An earlier image
     roof_from: float = 0.4  # a roof is lost where a cell had this much of one,
     gone_below: float = 0.45  # and neither it nor a neighbour now has this share of that,

@@ -1,7 +1,11 @@
 """What every output says of the check by a sample, in the same words."""
 
-from geodamage.assess.damage_map import NOTICE, About
-from geodamage.assess.estimate import Estimate
+import json
+from dataclasses import asdict
+
+from geodamage.assess.damage_map import NOTICE, About, DamageMap
+from geodamage.assess.estimate import FEWEST_ANSWERS, Estimate
+from geodamage.labels.questions import SAMPLE
 from geodamage.outputs.rendering import area, counted, number
 
 UNCHECKED = "Unchecked on this town: to check it, run geodamage review FOLDER."
@@ -74,3 +78,35 @@ def of_map(about: About, estimate: Estimate | None) -> dict[str, str]:
         "basis": basis(estimate),
         "performance": performance(about, estimate),
     }
+
+
+def estimate_json(about: About, estimate: Estimate) -> bytes:
+    """Return `estimate.json`: the figures, and the same in words."""
+    words = {"in_words": of_map(about, estimate), "image": about.provenance}
+    return json.dumps(asdict(estimate) | words, indent=2).encode()
+
+
+def columns(about: About, estimate: Estimate | None) -> dict[str, object]:
+    """Return what `summary.csv` says of the whole map, beside each district's own count."""
+    if estimate is None:
+        return {}
+    low, high = estimate.interval_95
+    return {
+        "whole_map_collapsed": estimate.collapsed_buildings,
+        "whole_map_low": low,
+        "whole_map_high": high,
+        "whole_map_in_words": " ".join(of_map(about, estimate).values()),
+    }
+
+
+def unfinished(damage_map: DamageMap) -> str:
+    """Say why the answers to a sample give no count, if they give none."""
+    questions = damage_map.questions
+    if questions is None or damage_map.estimate:
+        return ""
+    if not (answers := (questions.collapsed.notna() & (questions.purpose == SAMPLE)).sum()):
+        return ""
+    return (
+        f"{counted(answers, 'answer')} so far, but a count takes {FEWEST_ANSWERS} that could be "
+        "told, from the top of one sample of this image and ground. Run review for what is open."
+    )

@@ -2,6 +2,7 @@
 
 import getpass
 import socket
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +11,10 @@ import pandas as pd
 
 from geodamage.assess.damage_map import About, DamageMap
 from geodamage.errors import OutputError
+from geodamage.labels.answers import QUESTIONS, typed_answers
 from geodamage.labels.edits import Editor, as_typed_labels, find_edits, removed
 from geodamage.labels.log import digest
+from geodamage.labels.questions import no_questions
 from geodamage.labels.subjects import SUBJECTS
 from geodamage.outputs import format_1
 from geodamage.outputs.geopackage import LockedError, layer_names, read_about, read_layer, reading
@@ -53,7 +56,18 @@ def read_history(path: Path, editor: Editor) -> History:
             log = log.with_labels(
                 as_typed_labels(edits, subject, history.log.labels, about, editor)
             )
+    if QUESTIONS in about.layers and QUESTIONS in layer_names(path):
+        log = log.with_labels(
+            typed_answers(read_layer(path, QUESTIONS), history.log, about, editor)
+        )
     return replace(history, log=log)
+
+
+def read_questions(paths: Sequence[Path], crs: object) -> gpd.GeoDataFrame:
+    """Return the questions that some GeoPackages have drawn."""
+    drawn = [recorded_history(path).log.questions for path in paths if has_record(path)]
+    tables = [questions.to_crs(crs) for questions in (no_questions(), *drawn)]
+    return pd.concat(tables).drop_duplicates("question_id")
 
 
 def editable_layers(path: Path, about: About) -> list[str]:

@@ -65,7 +65,7 @@ def layer_styles(damage_map: DamageMap, existing: pd.DataFrame | None) -> pd.Dat
         aliases = {c: known.get(c) or c.replace("_", " ").capitalize() for c in columns}
         for style in (name, *OTHER_STYLES.get(name, [])):
             qml = render_xml(
-                "layer.qml",
+                "questions.qml" if name == "questions" else "layer.qml",
                 layer=name,
                 style=style,
                 aliases=aliases,

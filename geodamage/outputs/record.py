@@ -16,12 +16,13 @@ import pandas as pd
 
 from geodamage.assess.change import Issue
 from geodamage.assess.damage_map import LAYERS, About, DamageMap
-from geodamage.labels.log import Log
+from geodamage.labels.log import Log, as_labels
+from geodamage.labels.questions import no_questions
 from geodamage.labels.subjects import BUILDING, ROAD, SITE, Subject
 from geodamage.outputs.geopackage import reading, writing_layers
 
 TABLE = "geodamage_record"
-HISTORY = ("log", "images", "register", "drawings")
+HISTORY = ("log", "images", "register", "drawings", "asked")
 LAST_ISSUE = ("last_blocks", "last_sites")
 
 
@@ -54,7 +55,9 @@ def drawings_in(shown: DamageMap) -> gpd.GeoDataFrame | None:
 
 def write_record(path: Path, results: DamageMap, history: History, last: Issue | None) -> None:
     """Store the results, the history and the last issue, in place of any that the file holds."""
-    lasting = history.log.labels, history.log.images, history.register, history.drawings
+    log = history.log
+    questions = log.questions if len(log.questions) else None
+    lasting = log.labels, log.images, history.register, history.drawings, questions
     parts = results.layers | {
         name: part for name, part in zip(HISTORY, lasting, strict=True) if part is not None
     }
@@ -85,7 +88,8 @@ def recorded_history(path: Path) -> History:
     """Return the history as it was last written, without the edits made since."""
     with reading(path):
         parts = _read_parts(path, HISTORY)
-        return History(Log(parts["log"], parts["images"]), parts["register"], parts.get("drawings"))
+        log = Log(as_labels(parts["log"]), parts["images"], parts.get("asked", no_questions()))
+        return History(log, parts["register"], parts.get("drawings"))
 
 
 def recorded_issue(path: Path) -> Issue:

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from geodamage.assess.damage_map import DamageMap
+from geodamage.outputs import checking
 from geodamage.outputs.overview import records
 from geodamage.outputs.rendering import area, percent
 from geodamage.outputs.spreadsheet import as_csv
@@ -15,6 +16,7 @@ def summary_csv(damage_map: DamageMap) -> bytes:
     about, totals = damage_map.about, pd.DataFrame(damage_map.admin.drop(columns="geometry"))
     covers = [_cover(unit) for unit in records(totals)]
     totals.insert(1, "results_cover", covers, allow_duplicates=True)
+    totals = totals.assign(**checking.columns(about, damage_map.estimate))
     return as_csv(totals.assign(image=about.provenance, notice=about.notice))
 
 

@@ -15,6 +15,7 @@ from geodamage.labels.listing import NOT_COUNTED, UNUSED
 from geodamage.labels.rule import DISAGREE
 from geodamage.labels.subjects import SUBJECTS
 from geodamage.outputs import accuracy_words, palette, sentences
+from geodamage.outputs.checking import unfinished
 from geodamage.outputs.overview import overview, records
 from geodamage.outputs.rendering import counted, number, percent
 from geodamage.outputs.sentences import COVER_FIGURES
@@ -105,6 +106,8 @@ def show_map(damage_map: DamageMap, folder: str | Path) -> None:
             f"{number(about.unreadable_m2)} m² of the image was unreadable, and counts as not seen."
         )
     show_labels(damage_map)
+    if why := unfinished(damage_map):
+        say(why)
     say(f"{about.notice} ({about.provenance})")
     say(f"Outputs are in {folder}: open map.html in a browser, or damage.gpkg in QGIS.")
 

@@ -8,6 +8,16 @@ from geodamage.workflows.mapping import map_damage
 from geodamage.workflows.planning import plan_map
 from geodamage.workflows.refitting import refit
 from geodamage.workflows.request import Request
+from geodamage.workflows.reviewing import review
 from geodamage.workflows.revising import evaluate, report
 
-__all__ = ["Request", "build_dataset", "evaluate", "map_damage", "plan_map", "refit", "report"]
+__all__ = [
+    "Request",
+    "build_dataset",
+    "evaluate",
+    "map_damage",
+    "plan_map",
+    "refit",
+    "report",
+    "review",
+]

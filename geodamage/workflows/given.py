@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TypeAlias
 
 import geopandas as gpd
 import pandas as pd
@@ -13,6 +14,7 @@ from geodamage.assess.damage_map import DamageMap
 from geodamage.assess.reference import AS_A_WHOLE
 from geodamage.classes import NOT_ASSESSED
 from geodamage.errors import InputError
+from geodamage.labels.answers import as_answers
 from geodamage.labels.images import images_at, no_images
 from geodamage.labels.log import CORRECTION, SURVEY, Log, as_labels, label_ids
 from geodamage.labels.subjects import BLOCK, BUILDING
@@ -20,26 +22,36 @@ from geodamage.layers.references import Wording
 from geodamage.layers.roles import Site
 from geodamage.layers.vectors import Source, source_name
 from geodamage.layers.wording import BUILDING_STATES, POSSIBLE
-from geodamage.outputs.contents import has_log, read_history, someone_else
-from geodamage.workflows.labelled import checked_grades, settled_blocks
+from geodamage.outputs.contents import has_log, read_history, read_questions, someone_else
+from geodamage.workflows.answer_files import answer_table, read_answers
+from geodamage.workflows.labelled import checked_grades, gathered, settled
 
-Sources = Source | Sequence[Source] | None
+Given: TypeAlias = Source | pd.DataFrame  # a plain table can hold answers
+Sources: TypeAlias = Given | Sequence[Given] | None
 
 
-def read_given(sources: Sources, results: DamageMap, site: Site, wording: Wording) -> Log | None:
-    """Return the labels in some files, every row of them. One with no id is to be given now."""
-    listed = [sources] if isinstance(sources, Source) else list(sources or ())
-    logs = [
-        _of_a_colleague(Path(source)).to_crs(site.crs)
-        if isinstance(source, str | Path) and not wording.column and has_log(Path(source))
-        else Log(_rows(source, results, site, wording), no_images(site.crs))
-        for source in listed
-    ]
+def read_given(
+    sources: Sources, results: DamageMap, site: Site, wording: Wording, maps: Sequence[Path] = ()
+) -> Log | None:
+    """Return the labels in some files, every row of them. One with no id is to be given now.
+
+    Answers must be to questions that one of the GeoPackages in `maps` has drawn.
+    """
+
+    def read(source: Given) -> Log:
+        if isinstance(source, str | Path) and not wording.column and has_log(Path(source)):
+            return _of_a_colleague(Path(source)).to_crs(site.crs)
+        if (table := answer_table(source)) is not None:
+            answers = _answers(source, table, read_questions(maps, site.crs))
+            return Log(answers, no_images(site.crs))
+        return Log(_rows(source, results, site, wording), no_images(site.crs))
+
+    logs = list(map(read, [sources] if isinstance(sources, Given) else sources or ()))
     if not logs:
         return None
     given = Log.empty(site.crs)
     for log in logs:
-        given = given.with_images(log.images)
+        given = given.with_images(log.images).with_questions(log.questions)
     return replace(given, labels=pd.concat([log.labels for log in logs], ignore_index=True))
 
 
@@ -53,6 +65,15 @@ def _of_a_colleague(path: Path) -> Log:
     return replace(log, labels=log.labels.assign(label_id=log.labels.label_id.mask(unsigned)))
 
 
+def _answers(source: Given, table: pd.DataFrame, questions: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Return a label for each row of a table of answers."""
+    name = _name(source)
+    rows = read_answers(name, table, questions)
+    rows = rows.assign(**_dates(rows), author=rows.author.fillna(_nameless(source)), source=name)
+    labels = as_answers(rows, questions)
+    return labels.assign(label_id=label_ids(labels).where(labels.time.notna()))
+
+
 def _rows(source: Source, results: DamageMap, site: Site, wording: Wording) -> gpd.GeoDataFrame:
     """Return a label for each row, and one for each block that graded buildings settle."""
     name, blocks = source_name(source), results.blocks
@@ -61,31 +82,26 @@ def _rows(source: Source, results: DamageMap, site: Site, wording: Wording) -> g
     # `not_assessed` fits a block and a building alike, so the rest of the file decides.
     of_one_building |= (grades.meaning == NOT_ASSESSED) & of_one_building.any()
     surveyed = of_one_building | (grades.meaning == POSSIBLE)
-    dates = pd.Series(map(_time, grades.time.fillna("")), grades.index, "datetime64[us, UTC]")
-    # Unless every row has an author and a time, none is taken for a correction of another.
-    signed = dates.notna().all() and grades.author.notna().all()
     rows = grades.assign(
         subject=pd.Series(BLOCK.name, grades.index).mask(of_one_building, BUILDING.name),
         purpose=pd.Series(CORRECTION, grades.index).mask(surveyed, SURVEY),
         verified=grades.meaning.where(surveyed, grades.meaning.replace(AS_A_WHOLE)),
-        date=dates,
-        time=dates if signed else pd.Series(index=dates.index, dtype=dates.dtype),
+        **_dates(grades),
     )
     if (grades.meaning != NOT_ASSESSED).any():
-        totals = _totals(settled_blocks(name, grades, site, blocks), rows)
+        totals = _totals(settled(gathered(name, grades, site, blocks), blocks), rows)
         rows = pd.concat([rows, totals], ignore_index=True)
 
     block = unit_of(rows.geometry.to_numpy(), blocks.geometry.to_numpy())
     at = blocks.reset_index(drop=True).reindex(block).set_axis(rows.index)
     at = at.where(rows.subject == BLOCK.name)
     points_at_it = rows.whole.eq(False) & at.block_id.notna()
-    nameless = name if isinstance(source, gpd.GeoDataFrame) else someone_else(Path(source)).name
     labels = as_labels(
         rows.assign(
             geometry=rows.geometry.mask(points_at_it, at.geometry),
             feature_id=at.block_id,
             mapped=at.damage,
-            author=rows.author.fillna(nameless),
+            author=rows.author.fillna(_nameless(source)),
             source=name,
             **images_at(rows.date, results.about),
         )
@@ -93,9 +109,9 @@ def _rows(source: Source, results: DamageMap, site: Site, wording: Wording) -> g
     return labels.assign(label_id=label_ids(labels).where(labels.time.notna()))
 
 
-def _totals(settled: gpd.GeoDataFrame, rows: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+def _totals(classes: gpd.GeoDataFrame, rows: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """Return the blocks that were graded by their buildings, each as old as its oldest row."""
-    counted = settled[settled.graded_buildings.notna()].reset_index(drop=True)
+    counted = classes[classes.graded_buildings.notna()].reset_index(drop=True)
     block = unit_of(rows.geometry.to_numpy(), counted.geometry.to_numpy())
     return counted.assign(
         subject=BLOCK.name,
@@ -103,6 +119,26 @@ def _totals(settled: gpd.GeoDataFrame, rows: gpd.GeoDataFrame) -> gpd.GeoDataFra
         verified=counted.reference,
         date=rows.date.groupby(block).min().reindex(counted.index),
     )
+
+
+def _name(source: Given) -> str:
+    return "DataFrame" if type(source) is pd.DataFrame else source_name(source)
+
+
+def _nameless(source: Given) -> str:
+    """Return the author of the rows that name none."""
+    return _name(source) if isinstance(source, pd.DataFrame) else someone_else(Path(source)).name
+
+
+def _dates(rows: pd.DataFrame) -> dict[str, pd.Series]:
+    """Return each row's `date`, and the `time` by which it can correct another.
+
+    Unless every row has an author and a date, none is taken for a correction.
+    """
+    dates = pd.Series(map(_time, rows.time.fillna("")), rows.index, "datetime64[us, UTC]")
+    signed = dates.notna().all() and rows.author.notna().all()
+    undated = pd.Series(index=dates.index, dtype=dates.dtype)
+    return {"date": dates, "time": dates if signed else undated}
 
 
 def _time(typed: str) -> datetime | None:

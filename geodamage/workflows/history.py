@@ -57,4 +57,4 @@ def without_unused_images(history: History, about: About) -> History:
     labels, images = history.log.labels, history.log.images
     issued = [about.image_id, *(earlier["image_id"] for earlier in about.earlier_images)]
     used = images.image_id.isin([*issued, *labels.image_id])
-    return replace(history, log=Log(labels, images[used]))
+    return replace(history, log=replace(history.log, images=images[used]))

@@ -15,7 +15,7 @@ from geodamage.outputs.folder import OutputFolder
 from geodamage.outputs.geopackage import read_about
 from geodamage.outputs.record import History, recorded_issue
 
-KEPT = ("map.html", "report.html", "summary.csv")
+KEPT = ("map.html", "report.html", "summary.csv", "estimate.json")
 
 
 def numbered(about: About, last: Path | None, history: History) -> tuple[About, Issue | None]:

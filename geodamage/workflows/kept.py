@@ -20,7 +20,7 @@ from geodamage.outputs.folder import OutputFolder
 from geodamage.urls import is_remote
 from geodamage.workflows.request import Request
 
-MODEL, PICTURES, IMAGES = "model", "pictures.zip", "images.json"
+MODEL, PICTURES, IMAGES, EARLIER = "model", "pictures.zip", "images.json", "earlier.json"
 
 
 def keep_run(
@@ -45,6 +45,29 @@ def keep_run(
         "crs": imagery.crs,
     }
     _save_opening(folder, about, opening)
+
+
+def keep_earlier(folder: OutputFolder, about: About, request: Request, before: Imagery) -> None:
+    """Keep where the earlier image is, for sharp close-ups."""
+    opening = {
+        "paths": [scene.path for scene in before.scenes],
+        "bands": request.before_bands if request.before else request.bands,
+        "assume_crs": request.assume_crs,
+        "crs": before.crs,
+        "id": before.fingerprint,
+    }
+    _save_opening(folder, about, opening, EARLIER)
+
+
+def earlier_imagery(folder: OutputFolder, about: About) -> Imagery | None:
+    """Open the run's earlier image again, if it had one and that is still the same."""
+    if not (opening := _load_opening(folder, about, EARLIER)):
+        return None
+    try:
+        found = open_imagery(*(opening[name] for name in ("paths", "bands", "assume_crs", "crs")))
+    except InputError:
+        return None
+    return found if found.fingerprint == opening["id"] else None
 
 
 def forget_urls(folder: OutputFolder, about: About) -> None:
@@ -79,20 +102,22 @@ def run_imagery(folder: OutputFolder, about: About, paths: Sequence[str] = ()) -
     return imagery if named else None
 
 
-def _save_opening(folder: OutputFolder, about: About, opening: dict[str, Any]) -> None:
+def _save_opening(
+    folder: OutputFolder, about: About, opening: dict[str, Any], name: str = IMAGES
+) -> None:
     """Keep paths as seen from the folder, and no URL: any part of one can be a token."""
     paths = list(map(str, opening["paths"]))
     if any(map(is_remote, paths)):
         paths = []
     with suppress(ValueError):  # Windows has no path from one drive to another
         paths = [os.path.relpath(path, folder.path.resolve()) for path in paths]
-    with replacing(folder.run_file(about, IMAGES)) as partial:
+    with replacing(folder.run_file(about, name)) as partial:
         partial.write_text(json.dumps(opening | {"paths": paths}))
 
 
-def _load_opening(folder: OutputFolder, about: About) -> dict[str, Any] | None:
-    if not folder.run_file(about, IMAGES).exists():
+def _load_opening(folder: OutputFolder, about: About, name: str = IMAGES) -> dict[str, Any] | None:
+    if not folder.run_file(about, name).exists():
         return None
-    opening: dict[str, Any] = json.loads(folder.run_file(about, IMAGES).read_text())
+    opening: dict[str, Any] = json.loads(folder.run_file(about, name).read_text())
     paths = [path if is_remote(path) else str(folder.path / path) for path in opening["paths"]]
     return opening | {"paths": paths}

@@ -20,7 +20,7 @@ def read_reference(
 ) -> gpd.GeoDataFrame:
     """Return the graded polygons that a file gives on the image."""
     grades = checked_grades(source, option, site, blocks, wording)
-    return _gathered(source_name(source), grades, site, blocks)
+    return gathered(source_name(source), grades, site, blocks)
 
 
 def checked_grades(
@@ -41,9 +41,10 @@ def checked_grades(
     return grades
 
 
-def _gathered(
+def gathered(
     name: str, grades: gpd.GeoDataFrame, site: Site, blocks: gpd.GeoDataFrame
 ) -> gpd.GeoDataFrame:
+    """Return a file's grades as graded polygons on the image."""
     reference = reference_blocks(grades, blocks)
     reference = reference[reference.intersects(site.area)].reset_index(drop=True)
     if reference.empty:
@@ -65,21 +66,25 @@ def _grades_houses(classes: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> bool:
 def settled_blocks(
     name: str, grades: gpd.GeoDataFrame, site: Site, blocks: gpd.GeoDataFrame
 ) -> gpd.GeoDataFrame:
-    """Return the polygons whose class a file's grades settle."""
-    labels = _gathered(name, grades, site, blocks)
+    """Return the polygons whose class a file's grades settle, and refuse it if they settle none."""
+    labels = gathered(name, grades, site, blocks)
     if not labels.reference.isin(BLOCK_CLASSES).all():
         raise InputError(
             f"{name}: lists damaged buildings only, which gives no share of a "
             "block. Add the undamaged ones, or label blocks."
         )
-    # One standing house does not make its block slight.
-    known = blocks.get("buildings", pd.Series(0, blocks.index)).iloc[
-        unit_of(labels.geometry.to_numpy(), blocks.geometry.to_numpy())
-    ]
-    thin = labels.graded_buildings < np.maximum(FEWEST_GRADED, known.to_numpy(float) / 2)
-    if (labels.doubtful | thin).all():
+    if (found := settled(labels, blocks)).empty:
         raise InputError(
             f"{name}: no block has {FEWEST_GRADED} or more graded buildings that "
             "settle its class. Grade more of them, or label blocks."
         )
-    return labels[~(labels.doubtful | thin)]
+    return found
+
+
+def settled(labels: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Keep the gathered polygons whose class is sure. One standing house makes no block slight."""
+    known = blocks.get("buildings", pd.Series(0, blocks.index)).iloc[
+        unit_of(labels.geometry.to_numpy(), blocks.geometry.to_numpy())
+    ]
+    thin = labels.graded_buildings < np.maximum(FEWEST_GRADED, known.to_numpy(float) / 2)
+    return labels[labels.reference.isin(BLOCK_CLASSES) & ~(labels.doubtful | thin)]

@@ -32,7 +32,7 @@ from geodamage.outputs.basemap import tile_url
 from geodamage.outputs.folder import locked
 from geodamage.outputs.geopackage import read_about
 from geodamage.workflows.footprints import on_their_roofs
-from geodamage.workflows.kept import keep_run
+from geodamage.workflows.kept import keep_earlier, keep_run
 from geodamage.workflows.measured import keep_for_refit
 from geodamage.workflows.publishing import publish
 from geodamage.workflows.request import Request
@@ -60,6 +60,8 @@ def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
         damage_map = _grade(town, folder.chunks, model, request.settings, about)  # classes, vote
         damage_map = replace(damage_map, scenes=graded_scenes(town, encoding))
         keep_run(folder, about, model, encoding.pictures, request, town.imagery)
+        if town.before:
+            keep_earlier(folder, about, request, town.before)
         keep_for_refit(folder, about, town.layout, cover_of(model))
         return publish(folder, damage_map, request.export, town.imagery)
 

@@ -14,6 +14,7 @@ from geodamage.assess.tiles import WINDOW, with_damaged_area
 from geodamage.assess.vote import count_on_blocks
 from geodamage.cover.layout import Layout, load_layout, save_layout
 from geodamage.cover.store import ChunkStore
+from geodamage.cover.stored import StoredCover
 from geodamage.errors import OutputError
 from geodamage.models.card import CoverCalibration
 from geodamage.models.folder import Model, load_model
@@ -37,23 +38,35 @@ def keep_for_refit(
 
 def measure_again(folder: OutputFolder, damage_map: DamageMap) -> tuple[Model, Measurements]:
     """Return the model that a map was first made with, and what its cover maps show."""
-    about, store = damage_map.about, folder.chunks
-    gone = OutputError(
-        f"{folder.work}: the features kept by `map` are gone. Run map again; it keeps your labels."
-    )
+    about = damage_map.about
     if not folder.run_file(about, MODEL).exists():
-        raise gone
+        raise _gone(folder)
     model = load_model(folder.run_file(about, MODEL))
-    if store.format_of(about.chunks[0]) == 1:
-        return model, _from_format_1(store, damage_map)
+    if not has_cover(folder, about):
+        return model, _from_format_1(folder.chunks, damage_map)
+    kept = kept_cover(folder, about)
+    return model, measure(kept.chunks(), kept.layout, kept.calibration)
+
+
+def has_cover(folder: OutputFolder, about: About) -> bool:
+    """Say whether a run's chunks hold cover maps, which those of format 1 do not."""
+    return folder.chunks.format_of(about.chunks[0]) > 1
+
+
+def kept_cover(folder: OutputFolder, about: About) -> StoredCover:
+    """Return a run's cover maps, with what it takes to read them."""
     try:
         layout = load_layout(folder.run_file(about, LAYOUT))
-        calibration = CoverCalibration(
-            **json.loads(folder.run_file(about, CALIBRATION).read_text())
-        )
+        calibration = json.loads(folder.run_file(about, CALIBRATION).read_text())
     except (OSError, ValueError, KeyError) as error:
-        raise gone from error
-    return model, measure(map(store.load, about.chunks), layout, calibration)
+        raise _gone(folder) from error
+    return StoredCover(folder.chunks, about.chunks, layout, CoverCalibration(**calibration))
+
+
+def _gone(folder: OutputFolder) -> OutputError:
+    return OutputError(
+        f"{folder.work}: the features kept by `map` are gone. Run map again; it keeps your labels."
+    )
 
 
 def _from_format_1(store: ChunkStore, damage_map: DamageMap) -> Measurements:

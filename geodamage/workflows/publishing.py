@@ -16,12 +16,13 @@ from geodamage.files import replacing
 from geodamage.imagery.pictures import Picture, load_pictures
 from geodamage.imagery.reader import Imagery
 from geodamage.labels.corrections import corrected
+from geodamage.labels.estimating import with_estimate
 from geodamage.labels.images import same_image
 from geodamage.labels.log import Log
 from geodamage.labels.subjects import SUBJECTS
 from geodamage.options import Export
 from geodamage.outputs.briefing import briefing
-from geodamage.outputs.checking import notice
+from geodamage.outputs.checking import estimate_json, notice
 from geodamage.outputs.close_ups import close_ups, wanted_close_ups
 from geodamage.outputs.exports import export_files, file_names
 from geodamage.outputs.folder import OutputFolder
@@ -46,7 +47,7 @@ from geodamage.workflows.history import gather_history, without_unused_images
 from geodamage.workflows.issues import keep_issue, numbered
 from geodamage.workflows.kept import PICTURES, forget_urls
 
-ACCURACY, WEB_MAP = "accuracy.json", "map.html"
+ACCURACY, ESTIMATE, WEB_MAP = "accuracy.json", "estimate.json", "map.html"
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,8 @@ def _attempt(edition: _Edition, staged: Path) -> DamageMap | None:
         spent = [path for path in spent if not watched[path].changed]
     # A write-ahead log that is still there belongs to a program that has the file open.
     stale = [path for path in spent if not path.with_suffix(".gpkg-wal").exists()]
-    optional = [ACCURACY, *(name for kind in shown.about.exports for name in file_names(kind))]
+    exported = [name for kind in shown.about.exports for name in file_names(kind)]
+    optional = [ACCURACY, ESTIMATE, *exported]
     stale += [folder.path / name for name in optional if name not in documents]
     with ExitStack() as moves:  # each is tried, even if Excel holds one of them open
         for name in documents:
@@ -154,7 +156,7 @@ def _write_geopackage(edition: _Edition, path: Path, earlier: Sequence[Path]) ->
     dated_results = _with_dates(replace(results, about=about))
     about = dated_results.about
     shown, register = corrected(dated_results, history.log, history.register)
-    shown = with_changes(shown, last)
+    shown = with_estimate(with_changes(shown, last), dated_results, history.log)
     ours = {
         name: layer.columns.tolist() for name, layer in shown.layers.items() if name in SUBJECTS
     }
@@ -211,6 +213,8 @@ def _documents(edition: _Edition, shown: DamageMap) -> dict[str, bytes]:
     if summary.accuracy:
         stamped = summary.accuracy | {"image": shown.about.provenance}
         documents[ACCURACY] = json.dumps(stamped, indent=2).encode()
+    if shown.estimate:
+        documents[ESTIMATE] = estimate_json(shown.about, shown.estimate)
     for kind in shown.about.exports:
         documents |= export_files(kind, summary, pictures)
     return documents

@@ -14,8 +14,10 @@ from geodamage.assess.damage_map import DamageMap
 from geodamage.assess.reference import compare
 from geodamage.assess.settings import Settings
 from geodamage.classes import GRADES
+from geodamage.cover.stored import StoredCover
 from geodamage.errors import InputError
 from geodamage.files import replacing
+from geodamage.labels.examples import examples
 from geodamage.labels.log import Log
 from geodamage.labels.refit import learn
 from geodamage.labels.rule import ANOTHER_OUTLINE, NOT_A_CLASS, resolve
@@ -26,9 +28,11 @@ from geodamage.outputs.folder import OutputFolder
 from geodamage.workflows.given import Sources, read_given
 from geodamage.workflows.history import gather_history
 from geodamage.workflows.kept import MODEL, run_imagery
-from geodamage.workflows.measured import measure_again
+from geodamage.workflows.measured import has_cover, kept_cover, measure_again
 from geodamage.workflows.publishing import publish
 from geodamage.workflows.revising import reopened, site_of
+
+FACTS = ("learned", "labels", "before", "after", "label_next", "examples", "f1_before", "f1_after")
 
 
 @dataclass(frozen=True)
@@ -38,10 +42,13 @@ class Refit:
     damage_map: DamageMap
     model: Model
     learned: bool  # False where the labels were too few, one-sided, or of no help
-    labels: int
+    labels: int  # that could be used: blocks, and `examples`
     before: dict[str, Any] | None  # on the labelled blocks, none by a fit that saw it
     after: dict[str, Any] | None
     label_next: list[str]
+    examples: int  # buildings, sites and squares
+    f1_before: float | None  # on those, none by a fit that saw it
+    f1_after: float | None
     model_folder: Path | None = None
 
 
@@ -56,16 +63,19 @@ def refit(
     """Regrade a finished map from its labels, and save the adapted model in its `model` folder."""
     with reopened(folder) as (output, results):
         wording, imagery = Wording(label_column, words or {}), run_imagery(output, results.about)
-        given = read_given(labels, results, site_of(results, assume_crs, allow_ballpark), wording)
+        given = read_given(
+            labels,
+            results,
+            site_of(results, assume_crs, allow_ballpark),
+            wording,
+            output.geopackages,
+        )
         log = gather_history(output, output.geopackages, results, imagery, given).log
-        found = regrade(results, *measure_again(output, results), block_labels(results, log))
+        found = regrade(results, log, *kept_for_refit(output, results))
         _replace_model(output, found.model)
         published = publish(output, found.damage_map, (), imagery, given)
         with replacing(output.path / "refit.json") as partial:
-            facts = {
-                name: getattr(found, name)
-                for name in ("learned", "labels", "before", "after", "label_next")
-            }
+            facts = {name: getattr(found, name) for name in FACTS}
             partial.write_text(json.dumps(facts, indent=2))
     return replace(found, damage_map=published, model_folder=output.path / MODEL)
 
@@ -99,35 +109,60 @@ def block_labels(results: DamageMap, log: Log) -> pd.Series:
             f"damage.gpkg: block {misspelt.index[0]} is verified as {misspelt.iloc[0]!r}. Choose "
             f"{', '.join(GRADES)} or no_buildings."
         )
-    if said.isna().all():
-        raise InputError(
-            "damage.gpkg: no block has a label. Fill `verified` in QGIS and save, or give --labels."
-        )
     return verdicts.verified[verdicts.doubt.isin(["", ANOTHER_OUTLINE])].dropna()
 
 
+def kept_for_refit(
+    output: OutputFolder, results: DamageMap
+) -> tuple[Model, Measurements, StoredCover | None]:
+    """Return a map's first model and what it measured, with its cover maps if they can be taught.
+
+    A model that borrows its cover map could not keep the lesson, as the lender may change.
+    """
+    model, measured = measure_again(output, results)
+    teachable = model.card.cover and has_cover(output, results.about)
+    return model, measured, kept_cover(output, results.about) if teachable else None
+
+
 def regrade(
-    damage_map: DamageMap, model: Model, measured: Measurements, labels: pd.Series
+    damage_map: DamageMap,
+    log: Log,
+    model: Model,
+    measured: Measurements,
+    stored: StoredCover | None,
 ) -> Refit:
-    """Learn from classes by block id. Starting from the first model, twice is the same as once."""
-    about, settings = damage_map.about, Settings(**damage_map.about.settings)
-    found = learn(measured, model, settings, labels, about.inputs["image"])
-    if not found.labels:
+    """Learn from a log. Starting from the first model, twice is the same as once."""
+    if log.labels.empty:
         raise InputError(
-            "damage.gpkg: no label is a grade for this image on a block that was graded. Label "
-            "some."
+            "damage.gpkg: no block has a label, and no question an answer. Run review, fill "
+            "`verified` in QGIS and save, or give --labels."
+        )
+    about, settings = damage_map.about, Settings(**damage_map.about.settings)
+    labels, seen = block_labels(damage_map, log), examples(damage_map, log)
+    found = learn(measured, stored, model, settings, labels, seen, about.inputs["image"])
+    if len(seen) and not (stored or found.blocks):
+        raise InputError(
+            f"damage.gpkg: was mapped by {model.card.name} with no cover map of its own, so only "
+            "labelled blocks can teach it. Label some, or map again with the default model."
+        )
+    if not found.blocks + found.examples:
+        raise InputError(
+            "damage.gpkg: no label is a grade for this image on ground that was seen. Label some "
+            "blocks, or run review."
         )
     card, reference = found.model.card, damage_map.reference
     if reference is not None:
         reference = compare(reference, found.assessment.blocks, card.learned_blocks)
     about = replace(about, model=card.name, learned_blocks=card.learned_blocks)
-    regraded = replace(damage_map, about=about, reference=reference, **vars(found.assessment))
     return Refit(
-        regraded,
-        found.model,
-        found.helps,
-        found.labels,
-        found.before,
-        found.after,
-        found.label_next,
+        damage_map=replace(damage_map, about=about, reference=reference, **vars(found.assessment)),
+        model=found.model,
+        learned=found.helps,
+        labels=found.blocks + found.examples,
+        before=found.before.blocks,
+        after=found.after.blocks,
+        label_next=found.label_next,
+        examples=found.examples,
+        f1_before=found.before.example_f1,
+        f1_after=found.after.example_f1,
     )

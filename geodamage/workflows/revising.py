@@ -56,7 +56,13 @@ def report(
     """
     with reopened(folder) as (output, results):
         about, wording = results.about, Wording(label_column, words or {})
-        given = read_given(labels, results, site_of(results, assume_crs, allow_ballpark), wording)
+        given = read_given(
+            labels,
+            results,
+            site_of(results, assume_crs, allow_ballpark),
+            wording,
+            output.geopackages,
+        )
         check_dates(dates := listed(acquired), about.images, about.event_date)
         about = replace(about, dates=dates or about.dates, credit=credit or about.credit)
         about = replace(about, title=title or about.title, basemap=tile_url(basemap))

@@ -1,0 +1,191 @@
+"""Learning at the level of cells: a lesson moves each cell's log-odds of rubble.
+
+It moves them by one amount for the scene, and by one that depends on the cell's features. Sites,
+buildings and rates all follow, as they are read from those cells. Priors hold the lesson near
+zero, so few labels move it little.
+"""
+
+from dataclasses import dataclass, replace
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import scipy
+import shapely
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.special import expit, logit
+
+from geodamage.assess.buildings import FAINTEST_SHARE, collapse_chance, measure_footprints
+from geodamage.assess.earlier import compare_with_earlier, with_lost_roofs
+from geodamage.classes import CELL_M, GRADES, MODERATE_FROM, SEVERE_ABOVE
+from geodamage.cover.cover_map import Cover, lowest_shift, read_cover, shifted
+from geodamage.cover.store import EncodedChunk
+from geodamage.cover.stored import StoredCover
+from geodamage.cover.windows import own_cells
+from geodamage.geometry import Shapes, cell_shares
+from geodamage.labels.adaptation import FEWEST_A_SIDE, FEWEST_LABELS, SLIP, Numbers, enough
+from geodamage.models.card import CoverCalibration
+
+SHIFT_PRIOR, FEATURE_PRIOR = 1.0, 0.2  # standard deviations, in logits
+CUTS = np.array([-np.inf, logit(MODERATE_FROM), logit(SEVERE_ABOVE), np.inf])  # between grades
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The cells under some examples and tiles, one a row."""
+
+    cover: Cover
+    lost: Numbers  # the debris that an earlier image proves, which no lesson takes away
+    terms: Numbers  # (cells, 1 + features): 1, and the features less their `centre`
+    centre: Numbers  # of the features of all that is built in the scene
+    examples: sparse.csr_array  # (examples, cells): the part of its seen ground that each is
+    tiles: sparse.csr_array  # (tiles, cells): the square metres of each
+    calibration: CoverCalibration
+
+    def after(self, lesson: Numbers) -> Cover:
+        """Return the cells as a lesson would have them."""
+        cover = shifted(self.cover, np.maximum(self.terms @ lesson, lowest_shift(self.calibration)))
+        return cover._replace(debris=np.maximum(cover.debris, self.lost))
+
+    def chances(self, lesson: Numbers) -> Numbers:
+        """Return each example's chance of a collapse."""
+        return np.asarray(
+            collapse_chance(self.examples @ self.after(lesson).debris, self.calibration)
+        )
+
+    def rubble_shares(self, lesson: Numbers) -> Numbers:
+        """Return the share of what is built in each tile that is rubble."""
+        cover = self.after(lesson)
+        built = self.tiles @ (cover.standing + cover.rubble)
+        return np.asarray(self.tiles @ cover.rubble / np.maximum(built, 1e-9))
+
+
+def gather_cells(stored: StoredCover, examples: gpd.GeoDataFrame, tiles: Shapes) -> Cells:
+    """Read the cells under some examples and tiles, a chunk at a time."""
+    shapes = np.concatenate([examples.geometry.to_numpy(), tiles])
+    footprint = np.r_[examples.footprint, np.zeros(len(tiles), bool)]
+    given = stored.layout.footprints
+    outlines = gpd.GeoSeries() if given is None else given.geometry
+    layers, features, shares, sums = [], [], [], []
+    for chunk in stored.chunks():
+        if not chunk.cover.probabilities.any():  # no window was run, so it has no features
+            continue
+        cover = read_cover(chunk.cover, stored.calibration)
+        earlier = compare_with_earlier(cover, chunk.before, stored.calibration)
+        with_lost = with_lost_roofs(cover, earlier)
+        offset_m = measure_footprints(outlines, chunk, with_lost).offset_m
+        moved = shapes.copy()
+        moved[footprint] = shapely.transform(shapes[footprint], lambda xy, by=offset_m: xy + by)
+        under = _shares(moved, chunk)
+        used = np.unique(under.indices)
+        shares.append(under[:, used])
+        stack = np.stack([*cover, with_lost.debris * (earlier.lost > 0), chunk.plots])
+        layers.append(stack.reshape(len(stack), -1)[:, used])
+        terms = np.concatenate([np.ones_like(stack[:1]), chunk.cover.features])
+        features.append(terms.reshape(len(terms), -1)[:, used])
+        sums.append((terms * (cover.standing + cover.rubble)).sum((1, 2), dtype=float))
+
+    *kinds, lost, plots = np.concatenate(layers, axis=1, dtype=float)
+    cover, under_m2 = Cover(*kinds), sparse.hstack(shares, "csr") * CELL_M**2
+    built, *feature_sums = np.sum(sums, axis=0)
+    centre = np.array(feature_sums) / max(built, 1)
+    of_examples, of_tiles = under_m2[: len(examples)], under_m2[len(examples) :]
+    seen_m2 = np.maximum(of_examples @ cover.seen, examples.area.to_numpy() / 2)
+    return Cells(
+        cover=cover,
+        lost=lost,
+        terms=np.concatenate(features, axis=1).T - np.r_[0, centre],
+        centre=centre,
+        examples=sparse.csr_array(of_examples / seen_m2[:, None]),
+        tiles=sparse.csr_array(of_tiles * plots),
+        calibration=stored.calibration,
+    )
+
+
+def _shares(shapes: Shapes, chunk: EncodedChunk) -> sparse.csr_array:
+    """Return the share of each of a chunk's own cells that each shape covers."""
+    cover_map = chunk.cover
+    parts = shapely.intersection(shapes, shapely.box(*cover_map.bounds))
+    inside = np.flatnonzero(shapely.area(parts) > 0)
+    shares = cell_shares(parts[inside], cover_map.west, cover_map.north, cover_map.size).tocoo()
+    values = shares.data * own_cells(chunk.stride).ravel()[shares.col]
+    return sparse.csr_array(
+        (values, (inside[shares.row], shares.col)), (len(shapes), shares.shape[1])
+    )
+
+
+def two_sided(collapsed: pd.Series) -> bool:
+    """Examples that are all of one kind would only push every cell to that side."""
+    fallen = int(collapsed.sum())
+    return len(collapsed) >= FEWEST_LABELS and min(fallen, len(collapsed) - fallen) >= FEWEST_A_SIDE
+
+
+def example_likelihoods(chances: Numbers, collapsed: NDArray[np.bool_]) -> Numbers:
+    """Return the chance of each example's label, which may be a slip."""
+    return (1 - SLIP) * np.where(collapsed, chances, 1 - chances) + SLIP / 2
+
+
+def fit_lesson(
+    cells: Cells, collapsed: pd.Series, grades: pd.Series, block_ids: pd.Series
+) -> Numbers:
+    """Return the likeliest lesson: the shift, and then a weight for each feature.
+
+    `collapsed` is by the example's number, `grades` by block id, and `block_ids` are the tiles'.
+    """
+    spreads = np.r_[SHIFT_PRIOR, np.full(len(cells.centre), FEATURE_PRIOR)]
+    collapsed = collapsed if two_sided(collapsed) else collapsed[:0]
+    grades = grades if enough(grades) else grades[:0]
+    examples = cells.examples[collapsed.index.to_numpy(int)]
+    block = grades.index.get_indexer(block_ids)
+    (tile,) = np.nonzero(block >= 0)
+    joining = sparse.csr_array((np.ones(len(tile)), (block[tile], tile)), (len(grades), len(block)))
+    blocks, truth = joining @ cells.tiles, grades.map(GRADES.index).to_numpy(int)
+
+    def cost(scaled: Numbers) -> tuple[float, Numbers]:
+        lesson = scaled * spreads
+        cover = cells.after(lesson)
+        of_examples, example_pull = _examples_fit(cells, cover, examples, collapsed.to_numpy(bool))
+        of_blocks, block_pull = _blocks_fit(cells, cover, blocks, truth)
+        free = cells.terms @ lesson > lowest_shift(cells.calibration)
+        slope = ((example_pull + block_pull) * free) @ cells.terms
+        return scaled @ scaled / 2 - of_examples - of_blocks, scaled - slope * spreads
+
+    fitted = scipy.optimize.minimize(cost, np.zeros_like(spreads), jac=True, method="L-BFGS-B")
+    return np.asarray(fitted.x * spreads)
+
+
+def _examples_fit(
+    cells: Cells, cover: Cover, examples: sparse.csr_array, collapsed: NDArray[np.bool_]
+) -> tuple[float, Numbers]:
+    """Return the examples' log-likelihood, and how it grows with each cell's shift."""
+    shares = examples @ cover.debris + FAINTEST_SHARE
+    chances = collapse_chance(shares, cells.calibration)
+    likelihoods = example_likelihoods(chances, collapsed)
+    by_chance = (1 - SLIP) * np.where(collapsed, 1, -1) / likelihoods
+    by_share = by_chance * chances * (1 - chances) * cells.calibration.collapsed_slope / shares
+    moving = cover.debris * (1 - cover.debris) * (cover.debris > cells.lost)
+    return float(np.log(likelihoods).sum()), (examples.T @ by_share) * moving
+
+
+def _blocks_fit(
+    cells: Cells, cover: Cover, blocks: sparse.csr_array, truth: NDArray[np.int64]
+) -> tuple[float, Numbers]:
+    """The same for graded blocks. The log-odds of a block's rate give its grade, loosely."""
+    scale = cells.calibration.rubble_scale
+    damaged_m2 = blocks @ (scale * cover.rubble + cells.lost) + 1
+    standing_m2 = blocks @ cover.standing + 1
+    lean = np.log(damaged_m2 / standing_m2)
+    reached, passed = expit(lean - CUTS[truth]), expit(lean - CUTS[truth + 1])
+    likelihoods = (1 - SLIP) * (reached - passed) + SLIP / len(GRADES)
+    by_lean = (1 - SLIP) * (reached * (1 - reached) - passed * (1 - passed)) / likelihoods
+    by_rubble = by_lean * (scale / damaged_m2 + 1 / standing_m2)
+    moving = cover.rubble * cover.standing / np.maximum(cover.rubble + cover.standing, 1e-9)
+    return float(np.log(likelihoods).sum()), (blocks.T @ by_rubble) * moving
+
+
+def taught(cells: Cells, lesson: Numbers) -> CoverCalibration:
+    """Return the calibration with a lesson added to any that it has learned before."""
+    weights = np.r_[lesson[0] - cells.centre @ lesson[1:], lesson[1:]]
+    weights += cells.calibration.learned or 0
+    return replace(cells.calibration, learned=weights.round(5).tolist())

@@ -1,0 +1,118 @@
+"""`review`: draw questions on a finished map, and write the page that asks them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+
+from geodamage.assess.damage_map import DamageMap
+from geodamage.assess.estimate import FEWEST_ANSWERS
+from geodamage.assess.sampling import clipped, footprint_frame, seen_ground, square_frame
+from geodamage.assess.scenes import as_graded
+from geodamage.errors import InputError
+from geodamage.files import replacing
+from geodamage.imagery.pictures import load_pictures
+from geodamage.imagery.reader import Imagery
+from geodamage.labels.answers import with_answers
+from geodamage.labels.asking import draw_sample, sample_questions, samples_of, site_questions
+from geodamage.labels.corrections import corrected
+from geodamage.labels.log import Log
+from geodamage.labels.questions import SAMPLE, SQUARE
+from geodamage.limits import SAMPLE_SIZE
+from geodamage.outputs.folder import OutputFolder
+from geodamage.outputs.review_page import Source, review_page
+from geodamage.workflows.history import gather_history
+from geodamage.workflows.kept import PICTURES, earlier_imagery, run_imagery
+from geodamage.workflows.measured import kept_cover
+from geodamage.workflows.publishing import publish
+from geodamage.workflows.revising import reopened
+
+PAGE = "review.html"
+COARSEST_PICTURE_M = 1.0  # on which a collapse can still be told
+
+
+@dataclass(frozen=True)
+class Review:
+    """What `review` asks."""
+
+    damage_map: DamageMap
+    page: Path
+    sample: int  # questions in the random sample
+    sites: int
+    answered: int  # of both, by anyone so far
+
+
+def review(
+    folder: str | Path,
+    sample: int = 100,
+    seed: int | None = None,
+    images: Sequence[str] = (),
+) -> Review:
+    """Write `review.html` and layer `questions`: a random sample, and then the possible sites.
+
+    The map's sample is kept, and extended if `sample` is larger. Only another `seed` draws a new
+    one. `images` say where the map's image is, if it has moved or was a URL.
+    """
+    if not FEWEST_ANSWERS <= sample <= SAMPLE_SIZE:
+        raise InputError(f"--sample {sample}: give {FEWEST_ANSWERS} to {SAMPLE_SIZE}, such as 100.")
+    if seed is not None and not 0 <= seed < 2**63:
+        raise InputError(f"--seed {seed}: give a whole number from 0, such as 1.")
+    with reopened(folder) as (output, results):
+        imagery = run_imagery(output, results.about, images)
+        after, before = _sources(output, results, imagery)
+        history = gather_history(output, output.geopackages, results, imagery, None)
+        drawn = _sample(output, results, history.log, seed)
+        drawn = drawn.assign(asked=drawn.asked | (np.arange(len(drawn)) < sample))
+        sites = site_questions(corrected(results, history.log, history.register)[0])
+
+        questions = pd.concat([drawn, sites], ignore_index=True)
+        asked = with_answers(questions[questions.asked], history.log.labels)
+        page = review_page(asked, results.about, after, before)
+        given = Log.empty(results.blocks.crs).with_questions(questions)
+        shown = publish(output, results, (), imagery, given)
+        with replacing(output.path / PAGE) as partial:
+            partial.write_bytes(page.encode())
+    in_sample = int((asked.purpose == SAMPLE).sum())
+    return Review(shown, output.path / PAGE, in_sample, len(sites), int(asked.answered.sum()))
+
+
+def _sample(
+    output: OutputFolder, results: DamageMap, log: Log, seed: int | None
+) -> gpd.GeoDataFrame:
+    """Return the map's latest sample with this seed, or else draw one."""
+    of_squares = results.buildings is None
+    for known in samples_of(results, log):
+        if seed in (None, known.seed.iloc[0]) and (known.subject.iloc[0] == SQUARE) == of_squares:
+            return known
+    if results.buildings is not None:
+        drawn = draw_sample(_checked(footprint_frame(results.buildings), "footprint"), seed or 0)
+    else:
+        kept, ground = kept_cover(output, results.about), seen_ground(results)
+        frame = _checked(square_frame(ground, kept.chunks(), kept.calibration), "ground")
+        drawn = clipped(draw_sample(frame, seed or 0), ground)
+    return sample_questions(drawn, results)
+
+
+def _checked(frame: gpd.GeoDataFrame, what: str) -> gpd.GeoDataFrame:
+    if frame.empty:
+        raise InputError(f"damage.gpkg: no {what} was seen, so none can be asked about.")
+    return frame
+
+
+def _sources(
+    output: OutputFolder, results: DamageMap, imagery: Imagery | None
+) -> tuple[Source, Source]:
+    """Return what to take the close-ups from, after the earthquake and before it."""
+    about = results.about
+    pictures = load_pictures(output.run_file(about, PICTURES))
+    if not imagery and not (pictures and pictures[0].pixel_m <= COARSEST_PICTURE_M):
+        raise InputError(
+            f"{about.image_name}: has moved or changed since the map was made, or was a URL. "
+            "Give it with --image, or run map again."
+        )
+    earlier = [item._replace(when="after") for item in pictures if item.when == "before"]
+    after = as_graded(imagery, results.scenes) if imagery else pictures
+    return after, earlier_imagery(output, about) or earlier
