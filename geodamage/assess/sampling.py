@@ -21,7 +21,7 @@ from geodamage.cover.windows import HAIR_M, own_cells
 from geodamage.geometry import diced, multipolygons, unions
 from geodamage.models.card import CoverCalibration
 
-STRATA = 4
+STRATA = 5
 LEAST_CHANCE = 0.05  # that is allowed for where the model sees no collapse
 SQUARE_M = 24  # holds a few houses, which can be counted at a glance
 SLIVER_M = 1  # a square with less of its width on the mapped ground has nothing to show
