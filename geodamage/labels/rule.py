@@ -48,6 +48,8 @@ class Verdicts:
 def resolve(features: gpd.GeoDataFrame, subject: Subject, log: Log, image_id: str) -> Verdicts:
     """Apply the rule to features that were mapped from an image."""
     claims = find_claims(features.geometry, subject, log.labels)
+    if claims.empty:  # as in every new map, where the steps below would only take time
+        return Verdicts(_for_every_feature(pd.DataFrame(), features), pd.Series(dtype="str"))
     claims["rank"] = subject.rank(claims.verified)
     claims = claims[~_dismisses_a_drawing(claims, features, subject)].reset_index(drop=True)
     claims["model"] = subject.rank(subject.answers(features)).reindex(claims.feature).to_numpy()
@@ -74,7 +76,6 @@ def resolve(features: gpd.GeoDataFrame, subject: Subject, log: Log, image_id: st
             "reason": reason,
         }
     )
-    verdicts = verdicts.reindex(features.index).astype("str").fillna({"doubt": "", "reason": ""})
 
     stands = claims.verified == claims.feature.map(standing.verified).astype("str")
     fates = np.select(
@@ -82,7 +83,15 @@ def resolve(features: gpd.GeoDataFrame, subject: Subject, log: Log, image_id: st
     )
     # A label that speaks of several features is in use if it is so for any of them.
     in_use_last = claims.assign(fate=fates).sort_values("fate", key=lambda fate: fate == STANDS)
-    return Verdicts(verdicts, in_use_last.groupby("label").fate.last())
+    return Verdicts(
+        _for_every_feature(verdicts, features), in_use_last.groupby("label").fate.last()
+    )
+
+
+def _for_every_feature(verdicts: pd.DataFrame, features: pd.DataFrame) -> pd.DataFrame:
+    columns = ["verified", "unconfirmed", "doubt", "reason"]
+    filled = verdicts.reindex(index=features.index, columns=columns).astype("str")
+    return filled.fillna({"doubt": "", "reason": ""})
 
 
 def find_claims(shapes: gpd.GeoSeries, subject: Subject, labels: gpd.GeoDataFrame) -> pd.DataFrame:

@@ -20,7 +20,7 @@ from geodamage.outputs.close_ups import mosaic
 from geodamage.outputs.rendering import data_url, render
 
 Source = Imagery | Sequence[Picture]  # the image, or where that is gone the pictures kept of it
-CLOSE_M, WIDE_M = 44, 100  # the least side of each view
+CLOSE_M, WIDE_M = 56, 120  # the least side of each view
 MARGIN_M = 10  # around an outline, in the close view
 FINEST_M, LARGEST_PX = 0.3, 480  # of a picture, so that the page can be mailed
 QUALITY = 80

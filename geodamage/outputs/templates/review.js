@@ -123,7 +123,7 @@ for (const id of ["hide", "wider"]) {
 $("undo").onclick = undo;
 $("save").onclick = save;
 $("forget").onclick = forget;
-$("help").onclick = () => $("guide").toggleAttribute("open");
+$("help").onclick = $("close").onclick = () => $("guide").toggleAttribute("open");
 $("second").onclick = () => {
   secondOpinion = true;
   show();
