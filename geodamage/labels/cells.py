@@ -149,7 +149,7 @@ def fit_lesson(
         of_blocks, block_pull = _blocks_fit(cells, cover, blocks, truth)
         free = cells.terms @ lesson > lowest_shift(cells.calibration)
         slope = ((example_pull + block_pull) * free) @ cells.terms
-        return scaled @ scaled / 2 - of_examples - of_blocks, scaled - slope * spreads
+        return float(scaled @ scaled) / 2 - of_examples - of_blocks, scaled - slope * spreads
 
     fitted = scipy.optimize.minimize(cost, np.zeros_like(spreads), jac=True, method="L-BFGS-B")
     return np.asarray(fitted.x * spreads)
