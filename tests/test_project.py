@@ -1,13 +1,21 @@
 """The examples, the wheel, the layering of the package, and files from earlier releases."""
 
 import ast
+import json
+import logging
 import os
+import re
 import subprocess
 import sys
+import tomllib
 import zipfile
+from importlib.metadata import packages_distributions
 
 import pytest
-from helpers import COMMAND, ORTHO, ROOT, TOWN, layer
+from helpers import COMMAND, ORTHO, REFERENCE, ROOT, TOWN, layer
+
+from geodamage.cli import TRAINING_MODULES
+from geodamage.imagery.jpeg import sound_jpeg
 
 LAYERS = [
     "layers",
@@ -33,25 +41,71 @@ def test_examples(tmp_path, name, said):
     )
 
 
-def test_the_wheel_maps_by_itself(clean, tmp_path):
-    subprocess.run(
-        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
-        cwd=ROOT,
-        check=True,
-    )
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site := tmp_path / "site")
-    assert max(path.stat().st_size for path in site.rglob("*")) < 15e6
+@pytest.fixture(scope="module")
+def plain_install(tmp_path_factory):
+    """Run Python on the unpacked wheel, with none of the train extra."""
+    folder = tmp_path_factory.mktemp("wheel")
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
+    subprocess.run(build, cwd=ROOT, check=True)
+    zipfile.ZipFile(next(folder.glob("*.whl"))).extractall(site := folder / "site")
+    for name in TRAINING_MODULES:
+        (site / f"{name}.py").write_text("raise ModuleNotFoundError(name=__name__)")
     # A wrong PROJ folder is what QGIS's own shell hands down.
-    options = {
-        "cwd": tmp_path,
-        "env": os.environ | {"PYTHONPATH": str(site), "PROJ_DATA": str(tmp_path)},
-        "text": True,
-    }
-    assert str(site) in subprocess.check_output(
-        [sys.executable, "-c", "import geodamage; print(geodamage)"], **options
+    environment = os.environ | {"PYTHONPATH": str(site), "PROJ_DATA": str(folder)}
+
+    def python(*arguments):
+        command = [sys.executable, *map(str, arguments)]
+        return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+    return folder, python
+
+
+def test_the_wheel_maps_by_itself(plain_install, clean):
+    folder, python = plain_install
+    assert max(path.stat().st_size for path in folder.glob("site/**/*")) < 15e6
+    assert list(folder.glob("site/*.dist-info/**/NOTICE"))
+    assert str(folder / "site") in python("-c", "import geodamage; print(geodamage)").stdout
+    mapped = python(*COMMAND[1:], "map", *TOWN, "--device", "cuda")
+    assert mapped.returncode == 0 and "torch is not installed" in mapped.stdout
+    assert layer(folder / "ortho_damage").damage.equals(clean.damage)
+
+
+def test_only_training_needs_the_extra_and_it_says_so(plain_install, folder, scheduler):
+    home, python = plain_install
+    commands = [
+        ["review", folder, "--sample", 20],
+        ["refit", folder, "--labels", REFERENCE],
+        ["dataset", ORTHO, "--labels", REFERENCE, "--scheduler", scheduler, "-o", "set"],
+        ["plugin"],
+        ["train", "set", "-o", "model"],
+    ]
+    in_turn = (
+        "import json, sys; from geodamage.cli import main\n"
+        "*first, last = json.loads(sys.argv[1])\n"
+        "for words in first: main(words, standalone_mode=False)\n"
+        "main(last)"
     )
-    subprocess.check_output([sys.executable, "-m", "geodamage", "map", *TOWN], **options)
-    assert layer(tmp_path / "ortho_damage").damage.equals(clean.damage)
+    ran = python("-c", in_turn, json.dumps([list(map(str, words)) for words in commands]))
+    assert "Traceback" not in ran.stderr and (home / "set/dataset.json").exists()
+    assert ran.returncode == 1 and re.search(r'Error: .*"\.\[train\]".*whl/cpu\n$', ran.stderr)
+
+
+def test_the_modules_of_the_train_extra_are_known_by_name():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    owners = packages_distributions()
+    known = {owner for name in TRAINING_MODULES for owner in owners[name]}
+    assert known == {
+        re.split("[<>=]", line)[0] for line in project["optional-dependencies"]["train"]
+    }
+    assert not [line for line in project["dependencies"] if re.split("[<>=]", line)[0] in known]
+
+
+def test_reading_an_image_leaves_logging_as_it_was():
+    with sound_jpeg():
+        assert logging.getLogger("rasterio._err").handlers
+    for name in ("rasterio", "rasterio._err"):
+        log = logging.getLogger(name)
+        assert not log.level and all(isinstance(one, logging.NullHandler) for one in log.handlers)
 
 
 @pytest.mark.parametrize("package", LAYERS)

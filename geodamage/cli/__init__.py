@@ -10,7 +10,18 @@ from typing import Any
 import click
 
 from geodamage import __version__
-from geodamage.cli import dataset, evaluate, explain, mapping, refit, report, review, run, train
+from geodamage.cli import (
+    dataset,
+    evaluate,
+    explain,
+    mapping,
+    plugin,
+    refit,
+    report,
+    review,
+    run,
+    train,
+)
 from geodamage.errors import GeodamageError
 from geodamage.notes import LOGGER
 from geodamage.urls import without_urls
@@ -69,5 +80,5 @@ def main() -> None:
             del os.environ[name]
 
 
-for module in (mapping, review, report, refit, evaluate, dataset, train, explain, run):
+for module in (mapping, review, report, refit, evaluate, dataset, train, explain, run, plugin):
     main.add_command(module.command)

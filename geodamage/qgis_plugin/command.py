@@ -1,0 +1,90 @@
+"""Finding the geodamage command and running it, clear of QGIS's own settings."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+from processing.core.ProcessingConfig import ProcessingConfig
+from qgis.core import QgsProcessingException, QgsProcessingFeedback
+from qgis.PyQt.QtCore import QProcess, QProcessEnvironment
+
+COMMAND_SETTING = "GEODAMAGE_COMMAND"
+# Of the geodamage that made the zip: its command's path, and the exports that it knows.
+MAKER = json.loads(Path(__file__).with_name("maker.json").read_text("utf-8"))
+# These point at QGIS's Python, libraries and data, none of which fit the command's.
+QGIS_SETTINGS = (
+    r"PYTHON.*|__PYVENV_LAUNCHER__|(DY)?LD_.*|PROJ_(LIB|DATA)|GDAL_(DATA|DRIVER_PATH)|FORCE_COLOR"
+)
+OUR_SETTINGS = {"PYTHONIOENCODING": "utf-8", "PYTHONUNBUFFERED": "1", "COLUMNS": "120"}
+PROGRESS = re.compile(r"(\w+) (\d+)/(\d+)")
+ERROR = "Error: "
+
+
+def find_command() -> str:
+    """Return the user's choice, else the command that made this plugin, else one on the PATH."""
+    chosen = ProcessingConfig.getSetting(COMMAND_SETTING)
+    for candidate in [chosen] if chosen else [MAKER["command"], "geodamage"]:
+        found = shutil.which(candidate)
+        if found:
+            return found
+    raise QgsProcessingException(
+        "The geodamage command is not found. Install it as its README says, in a Python "
+        "environment apart from QGIS's. Then run `geodamage plugin` there and install that zip, or "
+        "name the command in Settings, Options, Processing, Providers, geodamage."
+    )
+
+
+def split_words(text: str) -> list[str]:
+    """Split typed options as Windows does: only double quotes group, and backslashes stay."""
+    return [word.replace('"', "") for word in re.findall(r'(?:"[^"]*"|\S)+', text)]
+
+
+def run_command(command: str, arguments: list[str], feedback: QgsProcessingFeedback) -> None:
+    """Run it to its end, with its lines in the log. A failure raises the command's own error."""
+    feedback.pushCommandInfo(f"geodamage {arguments[0]}")  # the rest can hold a URL's token
+    process = QProcess()
+    process.setProcessEnvironment(_environment())
+    process.setProcessChannelMode(QProcess.ProcessChannelMode.MergedChannels)
+    process.start(command, arguments)
+    if not process.waitForStarted(-1):
+        raise QgsProcessingException(f"{command} does not start: {process.errorString()}")
+
+    failure = f"{command} stopped early. The log has what it said."
+    running = True
+    while running:
+        if feedback.isCanceled():
+            process.kill()  # its outputs stay whole, and its workers end with it
+            process.waitForFinished()
+            raise QgsProcessingException("Cancelled. Run it again to go on.")
+        process.waitForReadyRead(200)
+        running = process.state() != QProcess.ProcessState.NotRunning
+        while process.canReadLine():
+            line = bytes(process.readLine()).decode("utf-8", "replace").rstrip()
+            if line.startswith(ERROR):
+                failure = line[len(ERROR) :]
+            else:
+                _show(line, feedback)
+    if process.exitStatus() != QProcess.ExitStatus.NormalExit or process.exitCode():
+        raise QgsProcessingException(failure)
+
+
+def _environment() -> QProcessEnvironment:
+    environment = QProcessEnvironment.systemEnvironment()
+    names = environment.keys()
+    for name in names:
+        if re.fullmatch(QGIS_SETTINGS, name, re.IGNORECASE):
+            environment.remove(name)
+    for name, value in OUR_SETTINGS.items():
+        environment.insert(name, value)
+    return environment
+
+
+def _show(line: str, feedback: QgsProcessingFeedback) -> None:
+    progress = PROGRESS.fullmatch(line)
+    if progress:
+        feedback.setProgress(100 * int(progress[2]) / int(progress[3]))
+    else:
+        feedback.pushConsoleInfo(line)
