@@ -1,5 +1,6 @@
 """Starting Dask on this machine or joining a scheduler, and noticing when it cannot do the work."""
 
+import asyncio
 import ctypes
 import logging
 import os
@@ -7,6 +8,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -15,7 +17,7 @@ from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Security, rpc
 from distributed.system import MEMORY_LIMIT
 from distributed.versions import VersionMismatchWarning
 
@@ -123,10 +125,15 @@ def _children_ignoring_ctrl_c() -> Iterator[None]:
 
 @contextmanager
 def _join(scheduler: str) -> Iterator[Client]:
-    with _client_of(scheduler) as client:
-        _check_dask(client)
+    _check_dask("The scheduler", _versions_at(scheduler))
+    # Dask's warning is a table of every library, and most of them may differ.
+    with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
+        client = Client(scheduler, timeout=CONNECT_WAIT_S, set_as_default=False)
+    with client:
         await_threads(client)
-        _check_dask(client)  # of a worker that has only now come
+        everyone: Any = client.get_versions()
+        for worker, versions in everyone["workers"].items():
+            _check_dask(f"Worker {worker}", versions)
         for worker, found in client.run(version, "geodamage", on_error="return").items():
             if found != __version__:
                 raise ClusterError(
@@ -135,37 +142,34 @@ def _join(scheduler: str) -> Iterator[Client]:
         yield client
 
 
-def _client_of(scheduler: str) -> Client:
+def _versions_at(scheduler: str) -> Any:
+    """Ask without a Client, which can neither start nor close on another version of Dask."""
+
+    async def ask() -> Any:
+        security = Security().get_connection_args("client")
+        async with rpc(scheduler, timeout=CONNECT_WAIT_S, connection_args=security) as remote:
+            return await remote.versions()
+
     try:
-        # Dask's warning is a table of every library, and most of them may differ.
-        with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
-            return Client(scheduler, timeout=CONNECT_WAIT_S, set_as_default=False)
+        with ThreadPoolExecutor(1) as thread:  # in a notebook, ours runs a loop already
+            return thread.submit(asyncio.run, ask()).result()
     except (OSError, ValueError) as error:
         raise ClusterError(
             f"--scheduler {scheduler}: no Dask scheduler answers there. Start `dask scheduler`, "
             "and give the address that it prints."
         ) from error
-    except TypeError as error:
-        if "ssl_context" in str(error):
-            raise ClusterError(
-                f"--scheduler {scheduler}: TLS needs certificates. Name them under "
-                "distributed.comm.tls in Dask's configuration."
-            ) from error
-        raise _other_dask("The scheduler runs another Dask") from error  # it knows other arguments
+    except TypeError as error:  # of tls:// without an SSL context
+        raise ClusterError(
+            f"--scheduler {scheduler}: TLS needs certificates. Name them under "
+            "distributed.comm.tls in Dask's configuration."
+        ) from error
 
 
-def _check_dask(client: Client) -> None:
+def _check_dask(name: str, versions: Any) -> None:
     """Refuse another version of Dask, whose messages can be dropped without a word."""
-    found: Any = client.get_versions()
-    workers = {f"Worker {address}": its for address, its in found["workers"].items()}
-    for name, its in ({"The scheduler": found["scheduler"]} | workers).items():
-        if (theirs := its["packages"]["distributed"]) != version("distributed"):
-            raise _other_dask(f"{name} runs Dask {theirs}")
-
-
-def _other_dask(finding: str) -> ClusterError:
-    ours = version("distributed")
-    return ClusterError(
-        f"{finding}, and this machine {ours}. On every machine, run: "
-        f'pip install "dask[distributed]=={ours}"'
-    )
+    theirs, ours = versions["packages"]["distributed"], version("distributed")
+    if theirs != ours:
+        raise ClusterError(
+            f"{name} runs Dask {theirs}, and this machine {ours}. On every machine, run: "
+            f'pip install "dask[distributed]=={ours}"'
+        )
