@@ -87,4 +87,5 @@ def _show(line: str, feedback: QgsProcessingFeedback) -> None:
     if progress:
         feedback.setProgress(100 * int(progress[2]) / int(progress[3]))
     else:
-        feedback.pushConsoleInfo(line)
+        # The log is HTML, which would close up the columns of a table.
+        feedback.pushConsoleInfo(line.replace("  ", "\N{NO-BREAK SPACE} "))

@@ -12,10 +12,12 @@ from qgis.core import (
     QgsProcessingFeedback,
     QgsProcessingUtils,
     QgsRasterLayer,
+    QgsUnitTypes,
     QgsVectorFileWriter,
 )
 
-MARGIN = 1.2  # features are taken from an extent this many times as wide as the images'
+# Map reads features up to 1 km off the image. This leaves room for degrees and Web Mercator.
+MARGIN_M = 10_000
 
 
 def image_path(layer: QgsRasterLayer) -> str:
@@ -32,7 +34,8 @@ def near_images(
 ) -> QgsFeatureRequest:
     """Ask for the features around the images alone, as a layer can span a whole country."""
     extent = QgsProcessingUtils.combineLayerExtents(images, source.sourceCrs(), context)
-    extent.scale(MARGIN)
+    metres, units = QgsUnitTypes.DistanceUnit.DistanceMeters, source.sourceCrs().mapUnits()
+    extent.grow(MARGIN_M * QgsUnitTypes.fromUnitToUnitFactor(metres, units))
     return QgsFeatureRequest().setFilterRect(extent)
 
 
@@ -60,6 +63,6 @@ def save_features(
     del writer  # closes the file
     if not count and not feedback.isCanceled():
         raise QgsProcessingException(
-            f"{name}: has no feature on the image. Check its selection, filter and CRS."
+            f"{name}: has no feature near the image. Check its selection, filter and CRS."
         )
     return path
