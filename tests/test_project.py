@@ -10,12 +10,14 @@ import sys
 import tomllib
 import zipfile
 from importlib.metadata import packages_distributions
+from typing import get_args
 
 import pytest
 from helpers import COMMAND, ORTHO, REFERENCE, ROOT, TOWN, layer
 
 from geodamage.cli import TRAINING_MODULES
 from geodamage.imagery.jpeg import sound_jpeg
+from geodamage.options import Export
 
 LAYERS = [
     "layers",
@@ -74,6 +76,7 @@ def test_only_training_needs_the_extra_and_it_says_so(plain_install, folder, sch
     home, python = plain_install
     commands = [
         ["review", folder, "--sample", 20],
+        ["report", folder, *(f"--export={kind}" for kind in get_args(Export))],
         ["refit", folder, "--labels", REFERENCE],
         ["dataset", ORTHO, "--labels", REFERENCE, "--scheduler", scheduler, "-o", "set"],
         ["plugin"],

@@ -13,7 +13,7 @@ defaults:
     shell: bash
 
 jobs:
-  # Lint, types and every test that needs no real data, with QGIS and Chromium.
+  # Lint, types and every test that needs no real data, with QGIS and the browsers.
   everything:
     runs-on: ubuntu-latest
     container: python:3.11-bookworm
@@ -43,7 +43,7 @@ jobs:
           town=data/sample
           geodamage map $town/ortho.tif --roads $town/roads.geojson -o "şehir damage"
           geodamage review "şehir damage"
-          geodamage report "şehir damage" --export kml
+          geodamage report "şehir damage" --export kml --export shp --export pdf
           geodamage refit "şehir damage" --labels $town/reference.geojson
           geodamage evaluate "şehir damage" --reference $town/buildings.geojson
           geodamage dataset $town/ortho.tif --labels $town/reference.geojson -o dataset

@@ -28,9 +28,10 @@ from geodamage.urls import without_urls
 
 # QGIS's shell points these at its own data, which does not fit the libraries installed here.
 FOREIGN_SETTINGS = ("PROJ_LIB", "PROJ_DATA", "GDAL_DATA", "GDAL_DRIVER_PATH")
-TRAINING_MODULES = ("matplotlib", "onnx", "onnxscript", "sklearn", "torch")
+TRAINING_MODULES = ("onnx", "onnxscript", "sklearn", "torch")
 HOW_TO_TRAIN = (
-    'Install geodamage again with its train extra; in a clone that is: pip install ".[train]". '
+    "This needs the train extra, which brings torch. Install geodamage again with it; "
+    'in a clone that is: pip install ".[train]". '
     "On Linux without a GPU, save 3 GB by first running: "
     "pip install torch --index-url https://download.pytorch.org/whl/cpu"
 )
@@ -52,7 +53,7 @@ class Commands(click.Group):
         except ModuleNotFoundError as error:
             if (error.name or "").partition(".")[0] not in TRAINING_MODULES:
                 raise
-            raise click.ClickException(f"This needs {error.name}. {HOW_TO_TRAIN}") from error
+            raise click.ClickException(HOW_TO_TRAIN) from error
         except KeyboardInterrupt:
             logging.disable()  # Dask has much to say of a cluster that is closed halfway
             click.echo("Stopped. Run the same command to go on.", err=True)
