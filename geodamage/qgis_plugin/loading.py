@@ -60,6 +60,7 @@ def show_map(project: QgsProject, folder: Path) -> None:
 
 def _read_again(layer: QgsVectorLayer) -> None:
     layer.dataProvider().reloadData()
+    layer.setCrs(layer.dataProvider().crs())  # another image can have brought another
     layer.updateFields()
     layer.updateExtents()
     layer.triggerRepaint()
