@@ -35,7 +35,8 @@ def test_layers_a_selection_and_an_extent_make_a_styled_group_over_the_image(ses
 
     blocks, north = layer(output), clean.total_bounds[[1, 3]].mean()
     expected = clean[(clean.unit == "Old Town") & (clean.bounds.miny > north + 10)]
-    assert set(blocks.unit) == {"Old Town"} and blocks.bounds.miny.min() > north - 1
+    assert set(blocks.unit) == {"Old Town"} and blocks.bounds.maxy.min() > north
+    assert clean[clean.unit == "Old Town"].bounds.maxy.min() < north  # so some were left out
     assert len(expected) > 5 and blocks.damage[expected.index].equals(expected.damage)
 
 
