@@ -2,11 +2,13 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 from helpers import (
     BUILDINGS,
     ORTHO,
@@ -19,6 +21,9 @@ from helpers import (
     run,
     write_image,
 )
+
+from geodamage.assess.sampling import seen_ground
+from geodamage.outputs.contents import read_results
 
 HOUSES = gpd.read_file(BUILDINGS)
 WEST = "--bbox", "500080,3899616,500400,3900064"
@@ -118,6 +123,17 @@ def test_doubts_widen_the_interval_and_a_later_answer_settles_them(asked):
     later = {"time": "2023-02-08T11:00Z"}
     take_in(asked, a=answers.assign(**later), b=other.assign(collapsed=0, **later), old=other)
     assert (estimate(asked)["cannot_tell"], estimate(asked)["disputed"]) == (0, 0)
+
+
+def test_squares_hold_all_seen_ground_and_no_other(sample):
+    results = read_results(sample / "damage.gpkg")
+    blocks = results.blocks.set_geometry(results.blocks.rotate(17, results.blocks.centroid[0]))
+    west, south, east, north = blocks.total_bounds
+    half = shapely.box(west, south, (west + east) / 2, north)
+    unseen = gpd.GeoDataFrame(geometry=[blocks.union_all() & half], crs=blocks.crs)
+    ground = seen_ground(replace(results, blocks=blocks, unseen=unseen))
+    assert ground.area.sum() == pytest.approx(blocks.area.sum() - unseen.area.sum(), rel=1e-3)
+    assert not ground.intersects(half.buffer(-1)).any()
 
 
 def test_a_collapse_seen_in_an_unmarked_square_becomes_a_site(asked):

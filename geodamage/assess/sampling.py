@@ -41,7 +41,8 @@ def seen_ground(results: DamageMap) -> gpd.GeoSeries:
     hidden = results.unseen.geometry[results.unseen.area >= SQUARE_M**2 / 4]
     ground = results.blocks.union_all(grid_size=HAIR_M).difference(hidden.union_all())
     pieces, _ = diced(np.array([ground]), 20 * SQUARE_M)
-    return gpd.GeoSeries(pieces, crs=results.blocks.crs)
+    # Where a block's edge is unseen too, rounding leaves a hair of it.
+    return gpd.GeoSeries(pieces, crs=results.blocks.crs).buffer(-2 * HAIR_M, join_style="mitre")
 
 
 def square_frame(

@@ -2,16 +2,14 @@
 
 import io
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import shapely
 from PIL import Image
 
 from geodamage.assess.damage_map import About
-from geodamage.classes import PIXEL_M
 from geodamage.geometry import strokes
 from geodamage.imagery.pictures import Picture
 from geodamage.imagery.raster import Bounds
@@ -22,8 +20,9 @@ from geodamage.outputs.rendering import data_url, render
 Source = Imagery | Sequence[Picture]  # the image, or where that is gone the pictures kept of it
 CLOSE_M, WIDE_M = 56, 120  # the least side of each view
 MARGIN_M = 10  # around an outline, in the close view
-FINEST_M, LARGEST_PX = 0.3, 480  # of a picture, so that the page can be mailed
-QUALITY = 80
+NEIGHBOURS_M = 448  # each read levels the ground around it, so views this near are read as one
+FINE_M = 0.4  # imagery with smaller pixels is shown at three to a metre, and else at two
+LARGEST_PX, QUALITY = 480, 80  # of a picture, so that the page can be mailed
 
 
 def review_page(questions: gpd.GeoDataFrame, about: About, after: Source, before: Source) -> str:
@@ -31,28 +30,23 @@ def review_page(questions: gpd.GeoDataFrame, about: About, after: Source, before
 
     Questions that are `answered` come last, for a second opinion.
     """
-
-    def card(question: Any) -> dict[str, Any]:
-        west, south, east, north = question.geometry.bounds
-        close_m = max(CLOSE_M, max(east - west, north - south) + 2 * MARGIN_M)
-        reach = np.ceil(max(WIDE_M, 1.5 * close_m) / 2)
-        centre = np.round([(west + east) / 2, (south + north) / 2])
-        bounds = tuple(np.r_[centre - reach, centre + reach].tolist())
-        return {
-            "id": question.question_id,
-            "subject": question.subject,
-            "answered": question.answered,
-            "outline": _path(question.geometry, centre),
-            "close": round(close_m),
-            "wide": 2 * reach,
-            "after": _close_up(after, bounds),
-            "before": _close_up(before, bounds),
-        }
-
-    with ThreadPoolExecutor(2) as pool:
-        in_order = questions.sort_values("answered", kind="stable")
-        cards = list(pool.map(card, in_order.itertuples()))
-    return render("review.html", about=about, questions=cards)
+    questions = questions.sort_values("answered", kind="stable", ignore_index=True)
+    corners = questions.bounds.to_numpy().reshape(-1, 2, 2)
+    centres = corners.mean(1).round()
+    close_m = np.maximum(np.ptp(corners, axis=1).max(1) + 2 * MARGIN_M, CLOSE_M).round()
+    reach_m = np.ceil(np.maximum(1.5 * close_m, WIDE_M) / 2)[:, None]
+    views = pd.DataFrame(np.c_[centres - reach_m, centres + reach_m])
+    cards = {
+        "id": questions.question_id,
+        "subject": questions.subject,
+        "answered": questions.answered,
+        "outline": list(map(_path, questions.geometry, centres)),
+        "close": close_m,
+        "wide": 2 * reach_m.ravel(),
+        "after": _close_ups(after, views),
+        "before": _close_ups(before, views),
+    }
+    return render("review.html", about=about, questions=pd.DataFrame(cards).to_dict("records"))
 
 
 def _path(outline: shapely.Geometry, centre: np.ndarray) -> str:
@@ -62,16 +56,29 @@ def _path(outline: shapely.Geometry, centre: np.ndarray) -> str:
     return "".join("M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in ring) + "Z" for ring in rings)
 
 
-def _close_up(source: Source, bounds: Bounds) -> str | None:
-    """Return a square of ground as a data URL, or None where the source shows none of it."""
-    side_m = bounds[2] - bounds[0]
-    if isinstance(source, Imagery):
-        finest_m = np.clip(min(scene.pixel_m for scene in source.scenes), FINEST_M, PIXEL_M)
-        pixels = read_pixels(source, bounds, side_m / min(round(side_m / finest_m), LARGEST_PX))
-        image = Image.fromarray(np.dstack([pixels.rgb, pixels.valid * np.uint8(255)]))
-    else:
-        image = mosaic(source, bounds, max(PIXEL_M, side_m / LARGEST_PX))
-    if image.getbbox() is None:
-        return None
-    image.save(file := io.BytesIO(), "WEBP", quality=QUALITY, method=0)
+def _close_ups(source: Source, views: pd.DataFrame) -> list[str]:
+    """Return each view's bounds as a data URL, or "" where the source shows none of it."""
+    found = {}
+    for _, near in views.groupby([views[0] // NEIGHBOURS_M, views[1] // NEIGHBOURS_M]):
+        west, south, east, north = near[0].min(), near[1].min(), near[2].max(), near[3].max()
+        sheet = _sheet(source, (west, south, east, north))
+        for number, left, bottom, right, top in near.itertuples():
+            box_m = np.array([left - west, north - top, right - west, north - bottom])
+            view = sheet.crop(tuple((box_m * sheet.width / (east - west)).round()))
+            found[number] = _compressed(view) if view.getbbox() else ""
+    return [found[number] for number in views.index]
+
+
+def _sheet(source: Source, bounds: Bounds) -> Image.Image:
+    """Return some ground as a picture that is clear where the source shows nothing."""
+    if not isinstance(source, Imagery):
+        return mosaic(source, bounds, 1 / 2)
+    fine = min(scene.pixel_m for scene in source.scenes) < FINE_M
+    pixels = read_pixels(source, bounds, 1 / 3 if fine else 1 / 2)
+    return Image.fromarray(np.dstack([pixels.rgb, pixels.valid * np.uint8(255)]))
+
+
+def _compressed(view: Image.Image) -> str:
+    view.thumbnail((LARGEST_PX, LARGEST_PX))
+    view.save(file := io.BytesIO(), "WEBP", quality=QUALITY, method=0)
     return data_url(file.getvalue())

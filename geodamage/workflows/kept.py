@@ -50,7 +50,7 @@ def keep_run(
 def keep_earlier(folder: OutputFolder, about: About, request: Request, before: Imagery) -> None:
     """Keep where the earlier image is, for sharp close-ups."""
     opening = {
-        "paths": [scene.path for scene in before.scenes],
+        "paths": [path for scene in before.scenes for path in scene.source.files],
         "bands": request.before_bands if request.before else request.bands,
         "assume_crs": request.assume_crs,
         "crs": before.crs,

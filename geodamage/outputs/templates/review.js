@@ -63,7 +63,7 @@ function draw(question) {
   for (const when of ["after", "before"]) {
     const figure = $(when);
     const place = { x: -question.wide / 2, y: -question.wide / 2, width: question.wide, height: question.wide };
-    for (const [name, value] of Object.entries({ ...place, href: question[when] ?? "" })) {
+    for (const [name, value] of Object.entries({ ...place, href: question[when] })) {
       figure.querySelector("image").setAttribute(name, value);
     }
     figure.querySelector("svg").setAttribute("viewBox", [-side / 2, -side / 2, side, side].join(" "));
