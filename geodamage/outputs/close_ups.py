@@ -19,7 +19,7 @@ from geodamage.outputs.overview import Overview
 # All of them stay within a few megabytes.
 MARGIN_M, NARROWEST_M, WIDEST_M = 12, 80, 260
 NUMBERED = 12  # the sites that the briefing shows
-MOST_SITES, MOST_BLOCKS = 100, 40  # of each list in the web map
+MOST_SITES, MOST_BLOCKS = 100, 20  # of each list in the web map
 
 
 def wanted_close_ups(summary: Overview, sharp: bool) -> dict[str, Bounds]:

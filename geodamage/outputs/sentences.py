@@ -136,7 +136,7 @@ def where(summary: Overview, areas: Sequence[Area]) -> str:
     if len(areas) > 1:
         text += f" in {len(areas)} separate areas, the most damaged"
     middle = position(*areas[0].blocks[["latitude", "longitude"]].quantile(interpolation="lower"))
-    return f"{text}, around {middle}. Nothing is known of the ground beyond."
+    return f"{text}, around {middle}. The ground beyond was not graded."
 
 
 def worst_part(part: Part) -> str:

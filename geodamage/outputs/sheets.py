@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import geopandas as gpd
@@ -16,7 +16,7 @@ from geodamage.geometry import strokes
 from geodamage.imagery.pictures import Picture
 from geodamage.imagery.raster import Bounds
 from geodamage.outputs.areas import Area, Part
-from geodamage.outputs.callouts import place_labels
+from geodamage.outputs.callouts import Points, place_labels
 from geodamage.outputs.close_ups import NUMBERED, mosaic
 from geodamage.outputs.overview import Overview
 
@@ -64,13 +64,13 @@ class Frame(NamedTuple):
         """Return the features that reach into the frame."""
         return layer.iloc[layer.sindex.query(shapely.box(*self.bounds), sort=True)]
 
-    def placed(self, points: Any) -> list[list[int]]:
+    def placed(self, points: Points) -> list[list[int]]:
         """Return map coordinates as the SVG's."""
         corner = self.bounds[0], self.bounds[3]
         found: list[list[int]] = ((points - corner) * (1, -1)).round().astype(int).tolist()
         return found
 
-    def path(self, shapes: Any) -> str:
+    def path(self, shapes: Iterable[shapely.Geometry]) -> str:
         """Return the outlines of some shapes as one SVG path."""
         lines, _ = strokes(shapely.simplify(np.asarray(shapes), self.mm / 20))
         points, ring = shapely.get_coordinates(lines, return_index=True)
@@ -130,8 +130,8 @@ def _sheet(
     }
 
 
-def _spots(sites: gpd.GeoDataFrame) -> Any:
-    return shapely.get_coordinates(sites.representative_point().to_numpy())
+def _spots(sites: gpd.GeoDataFrame) -> Points:
+    return np.asarray(shapely.get_coordinates(sites.representative_point().to_numpy()))
 
 
 def _callouts(

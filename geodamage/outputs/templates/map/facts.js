@@ -40,7 +40,7 @@ function blockFacts(block) {
   return [SHADES[block.shade][1], {
     Streets: block.streets,
     District: block.district,
-    "Block's middle": position(block),
+    Middle: position(block),
     Damaged: block.damage_rate !== null
       && `${percent(block.damage_rate)} of the ${area(block.building_m2)} of building seen`,
     "Why this class": whyThisClass(block),
@@ -68,7 +68,7 @@ function pointFacts(place) {
   const away = (site) => here.distanceTo(spotOf(site));
   const nearest = holding(sites.values(), here) ?? [...sites.values()].sort((a, b) => away(a) - away(b))[0];
   return [position(place), {
-    Block: block ? link(block, SHADES[block.shade][1]) : "Outside the mapped blocks, so nothing is known of it",
+    Block: block ? link(block, SHADES[block.shade][1]) : "Outside the mapped blocks, so it was not graded",
     Streets: block?.streets,
     "Nearest site": nearest && link(nearest, `${nearest.id}, ${number(away(nearest))} m to its middle`),
   }];

@@ -1,5 +1,5 @@
 // What is drawn on the image, and how the panel's controls and the zoom change it.
-const FAR_ZOOM = 14.5, NEAR_ZOOM = 17, NO_DOTS_ZOOM = 18;
+const FAR_ZOOM = 15.5, NEAR_ZOOM = 17, NO_DOTS_ZOOM = 18;
 
 const hatch = element("canvas", { width: 8, height: 8 }).getContext("2d");
 hatch.fillStyle = "rgba(255, 255, 255, 0.5)";
@@ -57,7 +57,7 @@ const layers = {
   blocks: drawn(blocks.values(), polygon(blockPane, () => ({}))),
   unseen: outlines(data.unseen, blockPane, { stroke: false, fillColor: hatching, fillOpacity: 0.9 }),
   buildings: drawn(features(data.buildings), polygon(buildingPane, ({ final }) =>
-    ({ color: BUILDINGS[final][0], weight: 1, fillOpacity: BUILDINGS[final][2] * 0.4 }))),
+    ({ color: BUILDINGS[final][0], weight: 1, fillOpacity: BUILDINGS[final][2] * 0.2 }))),
   roads: L.featureGroup([
     ...roads.filter(({ final }) => final !== "rubble").map(line(({ final }) =>
       ({ color: ROADS[final][0], weight: 1.5, dashArray: final === "not_assessed" ? "3 4" : null }))),
