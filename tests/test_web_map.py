@@ -177,13 +177,13 @@ def test_a_base_map_is_the_users_own_and_stays_until_it_is_taken_out(visit, fold
 
 def test_a_class_that_its_share_contradicts_says_why(visit, folder, clean):
     cases = {
-        ("severe", 0.41): "41% of the",
-        ("slight", 0.62): "look milder than the measured share",
-        ("moderate", 0.3): "look worse than the measured share",
-        ("slight", 0.497): "49.7% of the",
+        ("severe", 0.41): "look worse than the measured share",
+        ("moderate", 0.9): "look milder than the measured share",
+        ("slight", 0.42): "measured some damage, but no site is marked",
+        ("moderate", 0.697): "69.7% of the",
         ("severe", 0.703): "70.3% of the",
     }
-    ids = clean.index[clean.damage == "slight"][: len(cases)]
+    ids = clean.index[(clean.damage == "slight") & (clean.collapses == 0)][: len(cases)]
 
     def regraded(results):
         blocks = results.blocks.set_index("block_id")
@@ -191,6 +191,7 @@ def test_a_class_that_its_share_contradicts_says_why(visit, folder, clean):
         return {"blocks": blocks.reset_index()}
 
     set_results(folder, regraded)
+    assert "much of it looks damaged" in layer(folder).review_reason[ids[2]]
     page = visit(folder / "map.html")
     for block_id, words, contradicted in zip(ids, cases.values(), [1, 1, 1, 0, 0], strict=True):
         page.evaluate(f"location.hash = 'block={block_id}'")

@@ -18,6 +18,8 @@ from geodamage.classes import (
     SLIGHT,
 )
 
+MUCH_DAMAGE = MODERATE_FROM / 2
+
 
 def review(
     blocks: gpd.GeoDataFrame,
@@ -47,6 +49,7 @@ def review(
         blocks.damage == NOT_ASSESSED,
     )
     votes = np.sort(blocks[[f"votes_{name}" for name in GRADES]].to_numpy(), axis=1)
+    siteless = ~(collapse | possible | blocks.block_id.isin(sites.block_id))
     close_vote = votes[:, -1] - votes[:, -2] < 0.2 * votes.sum(1)
     rubble = (blocks.damaged_m2 / 1000).clip(upper=1)
     unseen_share = (
@@ -64,6 +67,10 @@ def review(
         ),
         # It matters most where the block's class would send nobody there.
         "a possible collapse": (possible, np.where(graded & ~slight, 0.2, 0.9)),
+        "much of it looks damaged, though no site was found": (
+            slight & (blocks.damage_rate >= MUCH_DAMAGE) & siteless,
+            0.9,
+        ),
         "half or more looks damaged, though most of its parts look slight": (
             slight & (blocks.damage_rate >= MODERATE_FROM),
             1,
