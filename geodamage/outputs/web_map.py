@@ -19,7 +19,7 @@ from pyproj import CRS, Transformer
 from geodamage.assess.access import REACH_RULE
 from geodamage.assess.damage_map import DamageMap
 from geodamage.assess.site_list import RANK_RULE
-from geodamage.classes import COLLAPSED, NO_RUBBLE_SEEN, POSSIBLY_COLLAPSED
+from geodamage.classes import COLLAPSED, POSSIBLY_COLLAPSED
 from geodamage.geometry import strokes
 from geodamage.imagery.pictures import Picture
 from geodamage.layers.antimeridian import unbroken_degrees
@@ -28,8 +28,7 @@ from geodamage.outputs.areas import Area, separate_areas
 from geodamage.outputs.overview import Overview, plain_rows
 from geodamage.outputs.rendering import data_url, render
 
-# Beyond these, the page leaves out standing buildings and nameless clear roads, to stay small.
-MOST_BUILDINGS = MOST_ROADS = 30_000
+MOST_BUILDINGS = 30_000  # beyond which only the ruins are drawn, to keep the page small
 BLOCK_FACTS = [
     *("block_id", "shade", "final", "damage", "verified", "damage_rate", "building_m2"),
     *("damaged_m2", "lost_m2", "seen_share", "confidence", "collapses", "buildings"),
@@ -113,18 +112,16 @@ def web_map(
 
 def _layers(summary: Overview, reference: gpd.GeoDataFrame | None, degrees: CRS) -> dict[str, Any]:
     """Return all that the page draws and lists."""
-    blocks, buildings, roads = summary.blocks, summary.buildings, summary.roads
+    blocks, buildings = summary.blocks, summary.buildings
     if len(buildings) > MOST_BUILDINGS:
         buildings = buildings[buildings.final.isin([COLLAPSED, POSSIBLY_COLLAPSED])]
-    if len(roads) > MOST_ROADS:
-        roads = roads[(roads.final != NO_RUBBLE_SEEN) | roads.street.notna()]
     wrong = blocks[:0] if reference is None else reference[~reference.agrees & ~reference.learned]
     facts = {
         "blocks": (blocks.round({"building_m2": 0, "damaged_m2": 0}), BLOCK_FACTS),
         "sites": (summary.sites, SITE_FACTS),
         "changedSites": (summary.changed_sites, ["change", "latitude", "longitude"]),
         "buildings": (buildings, ["final", "verified", "p_collapsed"]),
-        "roads": (_by_street(roads), ["final", "street"]),
+        "roads": (_by_street(summary.roads), ["final", "street"]),
     }
     shapes = {"unseen": summary.unseen, "borders": summary.borders, "wrong": wrong}
     return {

@@ -31,14 +31,16 @@ function blockSwatch(block, colour) {
   return byRate ? RATES.find(([end]) => block.damage_rate < end)[1] : SHADES[block.shade];
 }
 
-// From near, the colour moves from a block's fill to its edge, so that the rubble shows.
+// A fill is strong from afar, and fades as the map comes near, so that the rubble shows.
+const fillStrength = (zoom) => (zoom < FAR_ZOOM ? 1.5 : Math.max(0.35, Math.min(1, 1 - 0.35 * (zoom - CLOSE_ZOOM))));
+
 function blockStyle(block, view) {
   const [colour, , opacity] = blockSwatch(block, view.colour);
   const edged = view.near && colour !== hatching;
   const flagged = view.review && block.review_reason !== null;
   return {
     fillColor: colour,
-    fillOpacity: Math.min(1, opacity * view.opacity * (edged ? 0.3 : view.far ? 1.5 : 1)),
+    fillOpacity: Math.min(1, opacity * view.opacity),
     color: flagged ? REVIEW : edged ? colour : "#222",
     weight: flagged ? 2.5 : edged ? 1.5 : view.far ? 0.2 : 0.7,
   };
@@ -78,7 +80,7 @@ function refresh() {
   const zoom = map.getZoom(), ticked = (id) => byId(id)?.checked;
   const view = {
     colour: document.querySelector("[name=colour]:checked").value,
-    opacity: +byId("opacity").value,
+    opacity: byId("opacity").value * fillStrength(zoom),
     review: ticked("show-review"),
     far: zoom < FAR_ZOOM,
     near: zoom >= NEAR_ZOOM,
