@@ -40,7 +40,7 @@ function blockStyle(block, view) {
   const flagged = view.review && block.review_reason !== null;
   return {
     fillColor: colour,
-    fillOpacity: Math.min(1, opacity * view.opacity),
+    fillOpacity: Math.min(1, opacity * view.opacity * (colour === hatching ? 1 : view.strength)),
     color: flagged ? REVIEW : edged ? colour : "#222",
     weight: flagged ? 2.5 : edged ? 1.5 : view.far ? 0.2 : 0.7,
   };
@@ -80,7 +80,8 @@ function refresh() {
   const zoom = map.getZoom(), ticked = (id) => byId(id)?.checked;
   const view = {
     colour: document.querySelector("[name=colour]:checked").value,
-    opacity: byId("opacity").value * fillStrength(zoom),
+    opacity: +byId("opacity").value,
+    strength: fillStrength(zoom),
     review: ticked("show-review"),
     far: zoom < FAR_ZOOM,
     near: zoom >= NEAR_ZOOM,
