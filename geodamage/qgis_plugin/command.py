@@ -88,4 +88,4 @@ def _show(line: str, feedback: QgsProcessingFeedback) -> None:
         feedback.setProgress(100 * int(progress[2]) / int(progress[3]))
     else:
         # The log is HTML, which would close up the columns of a table.
-        feedback.pushConsoleInfo(line.replace("  ", "\N{NO-BREAK SPACE} "))
+        feedback.pushConsoleInfo(re.sub(" (?= )", "\N{NO-BREAK SPACE}", line))
