@@ -19,12 +19,17 @@ from helpers import (
     run,
     write_image,
 )
-from pyproj import Transformer
+from pyproj import CRS, Transformer
 from rasterio.transform import Affine
 
 from geodamage.assess.blocks import named_blocks
+from geodamage.assess.footprint_shift import Verdict, footprint_shift
+from geodamage.cover.cover_map import Cover
+from geodamage.errors import InputError
+from geodamage.geometry import burn, cell_means
 from geodamage.labels.learned import knowing, with_learned
 from geodamage.layers.antimeridian import EASTWARD, in_degrees
+from geodamage.layers.crs import check_datum
 from geodamage.models.folder import load_model
 from geodamage.workflows import Request
 from geodamage.workflows.survey import survey
@@ -58,6 +63,28 @@ def test_a_datum_with_only_a_ballpark_shift_is_refused_until_allowed(folder, tmp
 def test_a_datum_whose_shift_is_known_or_needless(clean, tmp_path, crs):
     gpd.read_file(ROADS).to_crs(crs).to_file(roads := tmp_path / "roads.gpkg")
     assert block_ids(roads=roads, admin=DISTRICTS) == clean.index.tolist()
+
+
+def test_a_datum_on_gpss_ellipsoid_can_need_a_shift_too():
+    def is_refused(own, onto, longitude, latitude):
+        place = gpd.GeoSeries.from_xy([longitude], [latitude], crs=4326).to_crs(3857)
+        try:
+            check_datum("a.shp", own, onto, place, allowed=False)
+        except InputError:
+            return True
+        return False
+
+    greek = CRS("+proj=tmerc +lon_0=24 +k=0.9996 +x_0=500000 +ellps=GRS80")  # with no datum
+    israeli = (
+        "+proj=tmerc +lat_0=31.7343936111111 +lon_0=35.2045169444444 +k=1.0000067 "
+        "+x_0=219529.584 +y_0=626907.39 +ellps=GRS80"
+    )
+    assert is_refused(greek.to_wkt("WKT1_ESRI"), 32634, 23.7, 38)
+    assert is_refused(israeli, 32636, 35, 32)
+    assert is_refused(2100, "+proj=utm +zone=34 +ellps=GRS80", 23.7, 38)
+    assert is_refused("+proj=longlat +ellps=evrst30", 4326, 85, 27.7)
+    assert not is_refused(greek, 32635, 24, 57)  # in Latvia it is a grid that needs none
+    assert not is_refused(2039, 32636, 35, 32) and not is_refused(4490, 4326, 103, 27)
 
 
 @pytest.fixture(scope="module")
@@ -123,6 +150,7 @@ def test_footprints_far_off_are_moved_onto_their_roofs_or_refused(scheduler, tmp
     command = "map", ORTHO, "--scheduler", scheduler, "-o", tmp_path, "--footprints"
     buildings.set_geometry(buildings.translate(20, -44)).to_file(shifted := tmp_path / "a.gpkg")
     assert "--footprint-shift -20,44" in run(*command, shifted)
+    assert "--footprint-shift -20,44" in (tmp_path / "report.html").read_text("utf-8")
     found = layer(tmp_path, "buildings")
     assert found.total_bounds == pytest.approx(buildings.total_bounds, abs=0.001)
     assert ((found.state == "collapsed") == (found.damage == "destroyed")).mean() > 0.9
@@ -131,3 +159,32 @@ def test_footprints_far_off_are_moved_onto_their_roofs_or_refused(scheduler, tmp
     buildings.set_geometry(turned).to_file(wrong := tmp_path / "b.gpkg")
     assert "nowhere within 300 m" in refusal(*command, wrong)
     assert "moved" not in run(*command, wrong, "--footprint-shift", "0,0")
+
+
+def houses(count, seed=0):
+    """Return houses of 12 m, strewn over a square with 600 m² for each."""
+    corners = np.random.default_rng(seed).uniform(0, (600 * count) ** 0.5, (2, count)) + 100
+    return gpd.GeoSeries(shapely.box(*corners, *(corners + 12)))
+
+
+def judged(footprints, roofs, rubble=()):
+    def cells(shapes):
+        drawn = np.array([shapely.box(0, 0, 1, 1), *shapes])
+        return cell_means(burn(drawn, 0, 800, 800), 4).astype(np.float32)
+
+    cover = Cover(*np.zeros((len(Cover._fields), 200, 200), np.float32))
+    cover = cover._replace(standing=cells(roofs), rubble=cells(rubble), seen=cover.seen + 1)
+    return footprint_shift(footprints, [(shapely.box(0, 0, 800, 800), cover)])
+
+
+def test_footprints_are_moved_or_refused_only_on_evidence():
+    estate, hamlet, twin = houses(120), houses(45), houses(120).translate(280, 0)
+    whole = [estate.union_all().envelope.buffer(30)]
+    assert judged(estate, [*estate, *twin])[0] is Verdict.RIGHT
+    assert judged(hamlet.translate(20, -8), hamlet) == (Verdict.SHIFTED, (-20, 8))
+    assert judged(estate, houses(120, seed=1))[0] is Verdict.WRONG
+    for rubble in ([], whole):  # swept away, or fallen, beside an estate that is built alike
+        assert judged(estate, twin, rubble) == (Verdict.SHIFTED_OR_RAZED, (280, 0))
+        assert judged(estate, houses(120, seed=1).translate(280, 0), rubble)[0] is Verdict.UNKNOWN
+    assert judged(estate, whole)[0] is Verdict.UNKNOWN  # roofs with no gaps
+    assert judged(hamlet[:9].translate(20, 0), hamlet)[0] is Verdict.UNKNOWN

@@ -128,6 +128,24 @@ def test_hots_exports_mix_kinds_of_feature(caplog):
     assert len(read_footprints(areas, SITE)) == len(buildings)
 
 
+def test_other_mixtures_of_kinds():
+    river = with_rows(roads.assign(highway="['track', 'path']"), [DIAGONAL], waterway=["river"])
+    untagged = with_rows(roads.assign(osm_id=1, highway="trunk"), [DIAGONAL], osm_id=[2])
+    assert street_m(river) == street_m(untagged) == street_m(ROADS)
+    houses = buildings.assign(building="yes")
+    for key in ("building:part", "is_underground"):
+        mixed = with_rows(houses, districts.geometry, **{key: [True, True]})
+        assert len(read_footprints(mixed, SITE)) == len(buildings)
+    units = pd.concat([districts.assign(boundary="administrative"), houses])
+    assert read_districts(units, SITE).name.tolist() == districts.name.tolist()
+    for read, wrong in (
+        (read_roads, roads.assign(osm_id=1, waterway="drain")),
+        (read_footprints, districts.assign(osm_id=1, code=7203, fclass="residential")),
+    ):
+        with pytest.raises(InputError, match=r"holds no \w+ here"):
+            read(wrong, SITE)
+
+
 def test_a_users_own_column_is_no_tag():
     assert len(read_roads(roads.assign(highway="no", route="D400"), SITE)) == len(roads)
     numbered = buildings.assign(building=range(len(buildings)), landuse="housing")
@@ -145,6 +163,27 @@ def test_openstreetmap_keeps_its_collapsed_buildings(tmp_path):
     assert grades_in(town, "--labels") == ["destroyed"] * fallen.sum()
 
 
+def test_ruins_are_footprints_but_graded_only_if_they_are_the_earthquakes(tmp_path, caplog):
+    text = osm_file(path := tmp_path / "town.osm").read_text()
+    text = text.replace('"destroyed:building" v="yes"', '"demolished:building" v="yes"')
+    dated = '"ruins:building" v="yes"/><tag k="damage:event" v="quake"'
+    text = text.replace('"destroyed:building" v="house"', dated)
+    path.write_text(text.replace(' id="', ' id="-').replace('ref="', 'ref="-'))  # as JOSM saves it
+    old = text.count("demolished")
+    assert len(read_footprints(path, SITE)) == len(buildings)
+    assert grades_in(path).count("destroyed") == fallen.sum() - old
+    assert f"{old} ruined or demolished buildings have no grade" in caplog.text
+    told = Wording(words={"ruins": "destroyed"})
+    assert sorted(read_grades(path, "--reference", SITE, None, told).meaning) == sorted(GRADES)
+
+    both = {"damage": words.mask(fallen), "destroyed:building": np.where(fallen, "yes", None)}
+    assert grades_in(buildings.assign(**both)) == GRADES
+    first, *rest, last = text.splitlines()
+    path.write_text("\n".join([first, *rest[::-1], last]))
+    with pytest.raises(InputError, match="nodes do not all come before its ways"):
+        read_footprints(path, SITE)
+
+
 def test_footprints_as_downloaded(tmp_path):
     google = pd.DataFrame(
         {"latitude": spots.y, "longitude": spots.x, "area": 99, "confidence": 0.8}
@@ -154,6 +193,11 @@ def test_footprints_as_downloaded(tmp_path):
     google.to_csv(tmp_path / "headless.csv.gz", index=False, header=False)
     google.to_parquet(tmp_path / "wkt.parquet")
     google.assign(geometry=buildings.geometry.to_wkb()).to_parquet(tmp_path / "wkb.parquet")
+    (parts := tmp_path / "type=building").mkdir()
+    for start in (0, 250):
+        buildings[start : start + 250].to_parquet(parts / f"part-{start:05}.zstd.parquet")
+    engine = pd.DataFrame({"system:index": 1, ".geo": shapely.to_geojson(buildings.geometry)})
+    engine.to_csv(tmp_path / "earth_engine.csv", index=False)
     lines = "\n".join(map(json.dumps, buildings.iterfeatures(drop_id=True))).encode()
     (tmp_path / "microsoft.csv").write_bytes(lines)
     for name in ("microsoft.csv.gz", "microsoft.geojsonl.gz"):
@@ -167,13 +211,14 @@ def test_footprints_as_downloaded(tmp_path):
         assert found.geom_equals_exact(buildings, 1e-8).all(), path.name
 
 
-def test_a_large_file_is_read_only_near_the_image(tmp_path, monkeypatch):
+def test_a_large_file_is_read_only_near_the_image(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("geodamage.layers.vector_files.SMALL_FILE_BYTES", 0)
     monkeypatch.setattr("geodamage.layers.sizes.VERTICES", 3000)
-    country = with_rows(buildings, buildings.translate(1, 0))
+    country = with_rows(buildings, [*buildings.translate(1, 0), None, shapely.Polygon()])
     country.to_wkt().to_csv(tmp_path / "a.csv.gz")
     for path in (tmp_path / "a.csv.gz", saved(country, tmp_path / "a.gpkg")):
         assert len(read_footprints(path, SITE)) == len(buildings)
+        assert f"{path.name}: 2 of 866 features left out, for a missing geometry" in caplog.text
 
 
 def test_broken_geometries_are_counted(tmp_path, caplog):
@@ -196,6 +241,7 @@ def test_surveys_from_apps(tmp_path, caplog):
     forms = {
         "kobo": kobo,
         "central": {"site-gps-Latitude": spots.y, "site-gps-Longitude": spots.x},
+        "survey123": {"x": spots.x, "y": spots.y},
         "odk": {"group/location": geopoint},
         "qgis": {"WKT": buildings.geometry.to_wkt(rounding_precision=-1)},
     }
@@ -231,6 +277,8 @@ def test_arcgis_kmz_holds_its_table_in_the_description(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.kmz", "w") as archive:
         archive.writestr("doc.kml", f"<kml><Document>{''.join(placemarks)}</Document></kml>")
     assert grades_in(tmp_path / "a.kmz") == GRADES
+    lines = gpd.GeoDataFrame({"description": "No: 3<br>Hasar: " + words}, geometry=spots)
+    assert grades_in(saved(lines, tmp_path / "a.kml", driver="KML")) == GRADES
 
 
 def test_codes_are_read_by_the_files_own_list(tmp_path):
@@ -258,6 +306,7 @@ def test_each_of_unosats_sites_has_its_latest_grade(tmp_path, suffix):
         "Main_Damage_Site_Class": words.where(third == 0, "Possible Damage"),
         "Main_Damage_Site_Class_2": words.where(third == 1, "Moderate Damage").mask(third == 0),
         "Main_Damage_Site_Class_3": words.where(third == 2, " "),
+        "Main_Damage_Site_Class_4": "Not Analysed",  # under cloud
     }
     sites = gpd.GeoDataFrame(dates, geometry=spots)
     assert grades_in(saved(sites, tmp_path / f"sites.{suffix}")) == GRADES
@@ -273,6 +322,9 @@ def test_each_of_unosats_sites_has_its_latest_grade(tmp_path, suffix):
         "COUNTRY_NAME PROVINCE_NAME DISTRICT_NAME*",
         "name shapeName*",
         "ulke ilçe*",
+        "il_adi ilce_adi*",
+        "ADMIN0 ADMIN1 ADMIN2*",
+        "admin0name admin1name admin2na_1*",
     ],
 )
 def test_districts_are_named_by_their_own_level(columns):

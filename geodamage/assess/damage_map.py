@@ -43,6 +43,7 @@ class About:
     acquired: str | None = None  # in words, for the whole map
     event_date: str | None = None
     predating: str | None = None  # the names of the images that were too early to grade
+    notes: list[str] = field(default_factory=list)  # on what was left out of the inputs, or moved
     issue: int = 1  # counts the folder's maps of different imagery
     last_issue: str | None = None  # its images and their dates, in words
     # Of each earlier issue: its `image` and `image_id`, and `until` when the folder showed it.

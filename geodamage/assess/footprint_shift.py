@@ -5,6 +5,7 @@ then take their neighbours' rubble, and lose their own. `buildings` makes up the
 """
 
 from collections.abc import Iterable
+from enum import Enum, auto
 from typing import NamedTuple
 
 import geopandas as gpd
@@ -13,76 +14,97 @@ import shapely
 from numpy.typing import NDArray
 from scipy import ndimage, signal
 
-from geodamage.assess.buildings import LARGEST_OFFSET_CELLS
-from geodamage.assess.earlier import compare_with_earlier, with_lost_roofs
+from geodamage.assess.buildings import A_TRACE, FEWEST_TO_MOVE, LARGEST_OFFSET_CELLS
 from geodamage.classes import CELL_M
-from geodamage.cover.cover_map import read_cover
-from geodamage.cover.store import EncodedChunk
+from geodamage.cover.cover_map import Cover
 from geodamage.geometry import burn, cell_means
-from geodamage.models.card import CoverCalibration
 from geodamage.models.head import Floats
 
 REACH_M = 300
 REACH_CELLS = int(REACH_M / CELL_M)
+IN_PLACE = REACH_CELLS, REACH_CELLS
 DETAIL_CELLS = 7  # the pattern of houses and gaps is matched, and not where the town is densest
-FEWEST_FOOTPRINTS, ENOUGH_FOOTPRINTS = 100, 5000  # fewer fit somewhere by chance
+AMONG_CELLS = 9  # the width of the ground that is taken to lie around a footprint's cell
+ENOUGH_FOOTPRINTS = 5000
+FEW_FOOTPRINTS, SHORT_MOVE_CELLS = 100, 10  # so few can fit somewhere farther off by chance
 FAIR_FIT, CLEAR_FIT = 4, 7  # in standard deviations of the fits of all shifts
-AS_GOOD, CLEARLY_BETTER = 0.9, 1.3  # one fit over another
+AS_GOOD, CLEARLY_BETTER = 0.9, 1.4  # one shift's figure over another's
+MUCH = 0.25  # of the footprints' area
+
+
+class Verdict(Enum):
+    RIGHT = auto()
+    SHIFTED = auto()
+    SHIFTED_OR_RAZED = auto()  # they fit roofs elsewhere, but their own may be gone
+    WRONG = auto()
+    UNKNOWN = auto()  # too few of them, few roofs left, or roofs with no gaps between them
 
 
 class Match(NamedTuple):
-    """Footprints laid on the cover maps."""
+    """Footprints laid on the cover maps. Arrays hold every shift, with none in the middle."""
 
-    fits: Floats  # of each shift, from the north-west, with no shift in the middle
+    fits: Floats
+    roofs: Floats  # cells of standing roof among the footprints
     footprints: int  # on seen ground
     drawn: float  # seen cells under a footprint
-    roofs: float  # cells of standing roof
+    bare: float  # those with nothing built on them
 
 
 def footprint_shift(
-    footprints: gpd.GeoSeries, chunks: Iterable[EncodedChunk], calibration: CoverCalibration
-) -> tuple[float, float] | None:
-    """Return the metres east and north to move footprints by, or None if they fit nowhere.
+    footprints: gpd.GeoSeries, covers: Iterable[tuple[shapely.Polygon, Cover]]
+) -> tuple[Verdict, tuple[float, float]]:
+    """Judge the footprints by squares of cover. Also return the best move: metres east, north."""
+    match = _match(footprints, covers)
+    if match.footprints < FEWEST_TO_MOVE or not match.fits.any():
+        return Verdict.UNKNOWN, (0, 0)
+    row, column = map(int, np.unravel_index(match.fits.argmax(), match.fits.shape))
+    move = (REACH_CELLS - column) * CELL_M, (row - REACH_CELLS) * CELL_M
+    return _verdict(match, (row, column)), move
 
-    They stay where there is too little to judge by: few of them, or few roofs left standing.
-    """
-    match = _match(footprints, chunks, calibration)
-    if match.footprints < FEWEST_FOOTPRINTS or not match.fits.any():
-        return 0, 0
+
+def _verdict(match: Match, best: tuple[int, int]) -> Verdict:
     fits = match.fits / match.fits.std()
-    row, column = map(int, np.unravel_index(fits.argmax(), fits.shape))
-    in_place = fits[_around(fits, REACH_CELLS, REACH_CELLS, LARGEST_OFFSET_CELLS)].max()
-    runner_up = fits[~_around(fits, row, column, LARGEST_OFFSET_CELLS + 1)].max()
-    if in_place >= max(FAIR_FIT, AS_GOOD * fits.max()):
-        return 0, 0
-    if fits.max() >= max(CLEAR_FIT, CLEARLY_BETTER * runner_up):
-        return (REACH_CELLS - column) * CELL_M, (row - REACH_CELLS) * CELL_M
-    return None if match.roofs > match.drawn / 2 else (0, 0)
+    in_place = fits[_around(fits, IN_PLACE, LARGEST_OFFSET_CELLS)].max()
+    runner_up = fits[~_around(fits, best, LARGEST_OFFSET_CELLS + 1)].max()
+    if in_place >= max(FAIR_FIT, AS_GOOD * fits[best]):
+        return Verdict.RIGHT
+    is_short = _around(fits, IN_PLACE, SHORT_MOVE_CELLS)[best]
+    is_clear = fits[best] >= max(CLEAR_FIT, CLEARLY_BETTER * runner_up)
+    if is_clear and (is_short or match.footprints >= FEW_FOOTPRINTS):
+        # Estates are built alike, so a razed quarter's footprints can fit the next one's roofs.
+        gains_roofs = match.roofs[best] > CLEARLY_BETTER * match.roofs[IN_PLACE]
+        return Verdict.SHIFTED_OR_RAZED if gains_roofs else Verdict.SHIFTED
+    # A poor fit proves nothing, unless they lie on bare ground with roofs standing between them.
+    miss_roofs = min(match.bare, match.roofs[IN_PLACE]) > MUCH * match.drawn
+    return Verdict.WRONG if in_place < FAIR_FIT and miss_roofs else Verdict.UNKNOWN
 
 
-def _match(
-    footprints: gpd.GeoSeries, chunks: Iterable[EncodedChunk], calibration: CoverCalibration
-) -> Match:
-    fits = np.zeros((2 * REACH_CELLS + 1, 2 * REACH_CELLS + 1), np.float32)
-    count, drawn_cells, roof_cells = 0, 0.0, 0.0
-    for chunk in chunks:
-        around = shapely.box(*chunk.cover.bounds).buffer(REACH_M, join_style="mitre")
+def _match(footprints: gpd.GeoSeries, covers: Iterable[tuple[shapely.Polygon, Cover]]) -> Match:
+    fits, roofs = np.zeros((2, 2 * REACH_CELLS + 1, 2 * REACH_CELLS + 1), np.float32)
+    count = drawn_cells = bare_cells = 0.0
+    for square, cover in covers:
+        around = square.buffer(REACH_M, join_style="mitre")
         near = footprints.iloc[footprints.sindex.query(around)]
         if near.empty:
             continue
-        cover = read_cover(chunk.cover, calibration)
-        cover = with_lost_roofs(cover, compare_with_earlier(cover, chunk.before, calibration))
         west, _, east, north = around.bounds
         drawn = cell_means(burn(near.to_numpy(), west, north, round(east - west)), int(CELL_M))
-        built = _detail(cover.standing + cover.rubble, cover.seen)
-        fits += signal.correlate(_detail(drawn, np.ones_like(drawn)), built, "valid", "fft")
+        built = cover.standing + cover.rubble
+        fits += _overlaps(_detail(drawn, np.ones_like(drawn)), _detail(built, cover.seen))
+        roofs += _overlaps(ndimage.maximum_filter(drawn, AMONG_CELLS), cover.standing)
 
-        seen_cells = (drawn[REACH_CELLS:-REACH_CELLS, REACH_CELLS:-REACH_CELLS] * cover.seen).sum()
-        count += round(seen_cells * CELL_M**2 / near.area.mean())
-        drawn_cells, roof_cells = drawn_cells + seen_cells, roof_cells + cover.standing.sum()
+        seen = drawn[REACH_CELLS:-REACH_CELLS, REACH_CELLS:-REACH_CELLS] * cover.seen
+        drawn_cells += seen.sum()
+        bare_cells += seen[built < A_TRACE].sum()
+        count += seen.sum() * CELL_M**2 / near.area.mean()
         if count >= ENOUGH_FOOTPRINTS:
             break
-    return Match(fits, count, drawn_cells, roof_cells)
+    return Match(fits, roofs, round(count), drawn_cells, bare_cells)
+
+
+def _overlaps(wide: Floats, cells: Floats) -> Floats:
+    """Return the sum of their products, for each place of the cells within the wider array."""
+    return np.asarray(signal.correlate(wide, cells, "valid", "fft"))
 
 
 def _detail(shares: Floats, seen: Floats) -> Floats:
@@ -91,6 +113,6 @@ def _detail(shares: Floats, seen: Floats) -> Floats:
     return np.asarray(shares - seen * around / np.maximum(seen_around, 1e-3))
 
 
-def _around(fits: Floats, row: int, column: int, cells: int) -> NDArray[np.bool_]:
+def _around(fits: Floats, shift: tuple[int, int], cells: int) -> NDArray[np.bool_]:
     rows, columns = np.indices(fits.shape)
-    return np.asarray(np.maximum(abs(rows - row), abs(columns - column)) <= cells)
+    return np.asarray(np.maximum(abs(rows - shift[0]), abs(columns - shift[1])) <= cells)

@@ -19,7 +19,7 @@ from geodamage.cli import options
 @options.declared("roads", help="Roads, to gather graded points or footprints into blocks.")
 @options.declared("admin", help="Districts, as given to map.")
 @options.declared("footprints", help="Building outlines, which sharpen the building-area rule.")
-@options.declared("stride", "threshold")
+@options.declared("footprint_shift", "stride", "threshold")
 @click.option("--balance", is_flag=True, help="Keep equally many training samples of each class.")
 @click.option(
     "--seed",

@@ -13,6 +13,7 @@ from geodamage.notes import note
 
 CELL = r"<t[dh]\b[^>]*>((?:(?!</?t[dhr]\b).)*)</t[dh]>\s*"
 TABLE_ROW = re.compile(rf"<tr\b[^>]*>\s*{CELL}{CELL}</tr>", re.I | re.S)
+LINE = re.compile(r"([^:]{1,60}):\s+(.*)", re.S)  # between two <br>
 
 
 def storable(column: pd.Series) -> pd.Series:
@@ -62,16 +63,21 @@ def with_utf8(name: str, frame: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
 
 
 def with_balloon_tables(frame: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
-    """Add the attributes that ArcGIS writes into a KML as a table in each description."""
+    """Add the attributes that a KML holds in each description, as a table or a line for each."""
 
     def plain(markup: str) -> str | None:
         text = html.unescape(re.sub("<[^>]*>", "", markup)).strip()
         return None if text in ("", "<Null>") else text
 
+    def pairs(text: str) -> list[tuple[str, ...]]:
+        lines = (LINE.fullmatch(plain(line) or "") for line in re.split(r"(?i)<br ?/?>", text))
+        return TABLE_ROW.findall(text) or [line.groups() for line in lines if line]
+
     descriptions = frame.filter(regex="(?i)^description$").astype("str").fillna("").sum(axis=1)
     rows = [
-        {key: plain(value) for cell, value in TABLE_ROW.findall(str(text)) if (key := plain(cell))}
+        {key: plain(value) for cell, value in pairs(str(text)) if (key := plain(cell))}
         for text in descriptions
     ]
     table = pd.DataFrame(rows, frame.index, dtype="str")
-    return frame.assign(**table.drop(columns="geometry", errors="ignore"))
+    filled = frame.columns[frame.notna().any()]
+    return frame.assign(**table.drop(columns=filled, errors="ignore"))

@@ -29,7 +29,7 @@ IN_ARCHIVES = (
 TABLES = r"\.[ct]sv(\.gz)?$"
 TABLE_OPTIONS = {
     # Some of Google's files have no header, and their shapes in the fifth column.
-    "GEOM_POSSIBLE_NAMES": "geometry,geom,the_geom,shape,*wkt*,field_5",
+    "GEOM_POSSIBLE_NAMES": "geometry,geom,.geo,the_geom,shape,*wkt*,field_5",
     "KEEP_GEOM_COLUMNS": "NO",
     "EMPTY_STRING_AS_NULL": "YES",
 }

@@ -1,9 +1,11 @@
 """Coordinate systems: the one a file states, its datum, and the metric one for the work."""
 
+import warnings
 from collections.abc import Sequence
 
 import geopandas as gpd
 import numpy as np
+import shapely
 from pyproj import CRS, Proj, Transformer
 from pyproj.exceptions import CRSError
 
@@ -13,6 +15,7 @@ from geodamage.notes import note
 SCALE_TOLERANCE = 0.005
 WGS84 = CRS("EPSG:4326")
 GPS_AXES_M = 6_378_137, 6_356_752.314
+NEGLIGIBLE_DEGREES = 5e-5  # about 5 m
 
 
 def stated_crs(name: str, crs: object, assume: str | None, bounds: Sequence[float]) -> str:
@@ -54,11 +57,10 @@ def check_datum(name: str, own: str, onto: object, place: gpd.GeoSeries, allowed
     PROJ then makes a "ballpark" shift, which is none at all, and says nothing.
     """
     source, target = CRS(own), CRS(onto)
-    if _is_like_gps(source) and _is_like_gps(target):
+    centre = place.centroid
+    if not _is_ballpark(source, target, centre):
         return
-    transformer = Transformer.from_crs(source, target, always_xy=True)
-    transformer.transform(*place.centroid.to_crs(source).get_coordinates().iloc[0])
-    if "ballpark" not in transformer.get_last_used_operation().description.lower():
+    if _is_like_gps(source, centre) and _is_like_gps(target, centre):
         return
     assert source.datum and target.datum
     cause = (
@@ -73,11 +75,32 @@ def check_datum(name: str, own: str, onto: object, place: gpd.GeoSeries, allowed
     note(name, cause)
 
 
-def _is_like_gps(crs: CRS) -> bool:
-    """Datums on GPS's ellipsoid agree to a metre or two, and a sphere's degrees are GPS's too."""
+def _is_ballpark(source: CRS, target: CRS, point: gpd.GeoSeries) -> bool:
+    operation = Transformer.from_crs(source, target, always_xy=True)
+    if "unavailable" in operation.description:  # PROJ has several, and chooses one at each place
+        operation.transform(*point.to_crs(source).get_coordinates().iloc[0])
+        operation = operation.get_last_used_operation()
+    return "ballpark" in operation.description.lower()
+
+
+def _is_like_gps(crs: CRS, point: gpd.GeoSeries) -> bool:
+    """Say whether a datum needs no shift: any on a sphere, and most on GPS's ellipsoid."""
     shape = crs.get_geod()
     assert shape
-    return bool(shape.a == shape.b or np.allclose([shape.a, shape.b], GPS_AXES_M, 0, atol=0.01))
+    if not np.allclose([shape.a, shape.b], GPS_AXES_M, 0, atol=0.01):
+        return bool(shape.a == shape.b)
+    gps = point.to_crs(WGS84).item()
+    grids = [crs] if crs.to_epsg(min_confidence=90) else [crs, *_grids_like(crs, gps)]
+    shifts = (point.to_crs(grid.geodetic_crs).item().distance(gps) for grid in grids)
+    return bool(max(shifts) < NEGLIGIBLE_DEGREES)
+
+
+def _grids_like(crs: CRS, place: shapely.Point) -> list[CRS]:
+    """Return the local grids that a CRS could be. Greek files often lose their datum."""
+    with warnings.catch_warnings(action="ignore"):  # that the datum is lost, which is the aim
+        matches = CRS(crs.to_proj4()).list_authority("EPSG", min_confidence=70)
+    grids = [CRS.from_epsg(match.code) for match in matches]
+    return [g for g in grids if g.area_of_use and place.within(shapely.box(*g.area_of_use.bounds))]
 
 
 def metric_crs(name: str, place: gpd.GeoSeries) -> str:

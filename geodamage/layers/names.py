@@ -18,11 +18,13 @@ UNIT_NAMES = (
         for level in range(5, 0, -1)
         for pattern in (
             "(adm(in)?|gaul)_?{level}_?(name|en|name_en)|name_{level}",
-            "adm(in)?_?{level}_?(name.*|(?!id)[a-z][a-z])",
+            "adm(in)?_?{level}_?(na.*|(?!id)[a-z][a-z])",
         )
     ),
     "nam|ad|adi|nombre|nome?",
-    "(?!.*(country|nation|0|file|alt)).*name.*|district|ward|village|commune|ilce|mahalle",
+    "(?!.*(country|cntr|nation|0|file|alt)).*name.*|district|ward|village|commune",
+    *("mahalle(_?adi?)?", "il[cç]e(_?adi?)?"),
+    *(f"adm(in)?_?{level}" for level in range(5, 0, -1)),
 )
 
 

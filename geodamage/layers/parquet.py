@@ -21,17 +21,27 @@ SHAPE_COLUMN = r"(the_|wkb_)?geom(etry)?(_wk[bt])?|wk[bt]|shape"
 EXACT_INTEGERS = {"integer_object_nulls": True}  # a gap would make floats of ids
 
 
-def read_parquet(path: Path, role: Role, site: Site) -> gpd.GeoDataFrame:
-    """Read a part at a time, as the file may hold a whole country."""
+def parquet_files(path: Path) -> list[Path]:
+    """Return the file if it is Parquet, or a folder's parts, as Overture and Spark write them."""
+    if path.is_dir():
+        return sorted(path.glob("part-*.parquet"))
+    with path.open("rb") as file:
+        is_parquet = file.read(4) == b"PAR1" or path.suffix.lower().endswith("parquet")
+    return [path] if is_parquet else []
+
+
+def read_parquet(name: str, files: list[Path], role: Role, site: Site) -> gpd.GeoDataFrame:
+    """Read a part at a time, as a file may hold a whole country."""
     frames, vertices = [], 0
-    with parquet.ParquetFile(path) as file:
-        for batches in _parts(file.iter_batches(BATCH_ROWS)):
-            frame = _with_shapes(path.name, pa.Table.from_batches(batches), role, site)
-            frames.append(near_site(path.name, frame, role, site))
-            vertices += frames[-1].count_coordinates().sum()
-            check_vertices(path.name, vertices)
+    for path in files:
+        with parquet.ParquetFile(path) as file:
+            for batches in _parts(file.iter_batches(BATCH_ROWS)):
+                frame = _with_shapes(name, pa.Table.from_batches(batches), role, site)
+                frames.append(near_site(name, frame, role, site))
+                vertices += frames[-1].count_coordinates().sum()
+                check_vertices(name, vertices)
     if not frames:
-        raise role.lacking(path.name)
+        raise role.lacking(name)
     return pd.concat(frames, ignore_index=True)
 
 

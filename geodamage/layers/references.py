@@ -9,14 +9,22 @@ import geopandas as gpd
 import pandas as pd
 import shapely
 
-from geodamage.classes import GRADES, NO_BUILDINGS
+from geodamage.classes import GRADES, NO_BUILDINGS, NOT_ASSESSED
 from geodamage.errors import InputError
 from geodamage.layers.names import mended
 from geodamage.layers.roles import POINT, POLYGON, Role, Site
 from geodamage.layers.spreadsheet import BLOCK_ID, SUFFIXES, read_spreadsheet
-from geodamage.layers.tags import DESTROYED_KEY, building_states, has_tag, tag
+from geodamage.layers.tags import DESTROYED_KEY, RUINS, building_states, has_tag
 from geodamage.layers.vectors import Source, find_column, note_left_out, read_layer, source_name
-from geodamage.layers.wording import BUILDING_STATES, DESTROYED, INTACT, OF_A_BLOCK, fold, meanings
+from geodamage.layers.wording import (
+    BUILDING_STATES,
+    DESTROYED,
+    INTACT,
+    MEANINGS,
+    OF_A_BLOCK,
+    fold,
+    meanings,
+)
 from geodamage.notes import note
 
 LARGEST_FOOTPRINT_M2 = 1500
@@ -29,7 +37,7 @@ LAYER_NAMES = (
     "building|multipolygons",
 )
 # UNOSAT's later dates add a number, which a shapefile's short names count from 1.
-UNOSAT_FIELD = r"(?:main_damage_site_class|main_dam(?:ag)?|main_dmg|dmgcls)(?:_(\d+))?"
+UNOSAT_FIELD = r"(?:main_damage_[a-z_]*class|main_da(?:m|mag)?|main_dmg|dmgcls|damage_class)_?(\d*)"
 FIELDS = ("damage_gra", "grading", "damage")
 AUTHOR, TIME = "author|analyst|surveyor", "time|timestamp|datetime|date"
 
@@ -153,25 +161,34 @@ def _labels(
     # In our own files `damage` is the model's answer, which must never pass for a label.
     if column := columns.get((wording.column or "verified").lower()):
         return table[column]
-    if not wording.column:
-        if find_column(table, UNOSAT_FIELD):
-            return _latest(name, table)
-        if column := find_column(table, *FIELDS):
-            return table[column]
-        if (states := building_states(table)).notna().any():
-            return (_with_unmarked(name, table, states) if unmarked_stand else states).rename(
-                "tags"
-            )
-        if column := find_column(table, "label|class|grade|subtype"):
-            return table[column]
-        known = meanings(wording.words)
-        fitting = [values for _, values in table.items() if _holds_labels(values, known)]
-        if len(fitting) == 1:
-            return fitting[0]
-    raise InputError(
-        f"{name}: which column holds the damage labels? Give --label-column one of: "
-        f"{', '.join(columns.values()) or 'it has none'}."
-    )
+    labels = None if wording.column else _found_labels(name, table, wording, unmarked_stand)
+    if labels is None:
+        raise InputError(
+            f"{name}: which column holds the damage labels? Give --label-column one of: "
+            f"{', '.join(columns.values()) or 'it has none'}."
+        )
+    return labels
+
+
+def _found_labels(
+    name: str, table: pd.DataFrame, wording: Wording, unmarked_stand: bool
+) -> pd.Series | None:
+    """Try the publishers' columns, OpenStreetMap's tags, and then any column of known words."""
+    if find_column(table, UNOSAT_FIELD):
+        return _latest(name, table)
+    states = building_states(table).rename("tags")
+    if column := find_column(table, *FIELDS):  # OpenStreetMap has that tag too, beside its others
+        return table[column].astype(object).fillna(states.where(states != RUINS))
+    if states.isin(BUILDING_STATES).any() or (states.notna().any() and _grades_ruins(wording)):
+        states = _with_unmarked(name, table, states) if unmarked_stand else states
+        return states if _grades_ruins(wording) else _without_ruins(name, states)
+    if column := find_column(table, "label|class|grade|subtype"):
+        return table[column]
+    known = meanings(wording.words)
+    fitting = [values for _, values in table.items() if _holds_labels(values, known)]
+    if len(fitting) == 1:
+        return fitting[0]
+    return states if states.notna().any() else None  # ruins alone, whose meaning is then asked
 
 
 def _latest(name: str, table: pd.DataFrame) -> pd.Series:
@@ -182,12 +199,30 @@ def _latest(name: str, table: pd.DataFrame) -> pd.Series:
     grades = grades.replace(r"^\s*(<Null>)?$", None, regex=True).dropna(axis=1, how="all")
     if len(grades.columns) > 1:
         note(name, f"each site's latest grade is taken, from {', '.join(grades.columns)}.")
-    return grades.reindex(columns=by_date).astype("str").ffill(axis=1)[by_date[-1]]
+    grades = grades.reindex(columns=by_date).astype("str")
+    # A site that was under cloud on the last date keeps the grade that it had before.
+    is_unseen = grades.map(lambda word: MEANINGS.get(fold(word)) == NOT_ASSESSED)
+    seen, last = (dates.ffill(axis=1)[by_date[-1]] for dates in (grades.mask(is_unseen), grades))
+    return seen.fillna(last)
+
+
+def _grades_ruins(wording: Wording) -> bool:
+    return RUINS in map(fold, wording.words)
+
+
+def _without_ruins(name: str, states: pd.Series) -> pd.Series:
+    if (ruins := states == RUINS).any():
+        note(
+            name,
+            f"{ruins.sum():,} ruined or demolished buildings have no grade, as they may be older "
+            f"than the earthquake. To count them, give --word {RUINS}=destroyed.",
+        )
+    return states.mask(ruins)
 
 
 def _with_unmarked(name: str, table: pd.DataFrame, states: pd.Series) -> pd.Series:
     """Count OpenStreetMap's other buildings as intact, unless the layer is a list of ruins."""
-    unmarked = states.isna() & has_tag(table, "building") & (tag(table, "building") != "ruins")
+    unmarked = states.isna() & has_tag(table, "building")
     if unmarked.sum() < FEWEST_UNMARKED * states.count():
         return states
     note(name, f"{unmarked.sum():,} buildings with no tag of damage count as intact.")
@@ -196,4 +231,4 @@ def _with_unmarked(name: str, table: pd.DataFrame, states: pd.Series) -> pd.Seri
 
 def _holds_labels(values: pd.Series, known: Mapping[str, str]) -> bool:
     words = mended(values.dropna().drop_duplicates()[:50].map(_text))
-    return any(known.get(fold(word), "not_assessed") != "not_assessed" for word in words)
+    return any(known.get(fold(word), NOT_ASSESSED) != NOT_ASSESSED for word in words)

@@ -28,6 +28,7 @@ CLASS_COLUMNS = ("highway", "fclass", "info", "class", "subtype", "type")  # tri
 # OpenStreetMap, Geofabrik, Overture and Copernicus classes that run through a block, not around it.
 NOT_STREETS = (
     r"footway|footpath|^path$|steps|cycleway|bridleway|corridor|platform|proposed|sidewalk|"
+    r"planned|abandoned|razed|dismantled|via_ferrata|"
     r"elevator|rail|tunnel|subway|trail|funicular|_gauge|^(tram|ferry|river|stream|canal|drain)$"
 )
 TUNNEL = r"y(es)?|t(rue)?|-?1(\.0)?|tunnel|building_passage|avalanche_protector|evet|s[ií]|oui|ja"

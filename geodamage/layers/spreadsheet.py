@@ -15,7 +15,7 @@ from ftfy import guess_bytes
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from geodamage.errors import InputError
-from geodamage.layers.crs import WGS84, stated_crs, table_crs
+from geodamage.layers.crs import WGS84, table_crs
 from geodamage.layers.unreadable import check_file, unreadable
 from geodamage.layers.vectors import find_column
 from geodamage.notes import note
@@ -96,13 +96,14 @@ def _of_coordinates(
         read = numbers.where(numbers.abs() < 1e8)[given] if given.any() else numbers * float("nan")
         _refuse_gaps(path, typed, read, f"is not a coordinate. Write {typed.name} as 36.927")
     points = gpd.GeoSeries.from_xy(x[given], y[given])
-    named = WGS84 if "lat" in str(north.name).lower() else None
-    return points.set_crs(stated_crs(path.name, named, assume_crs, points.total_bounds))
+    if "lat" in str(north.name).lower():
+        return points.set_crs(WGS84)
+    return points.set_crs(table_crs(path.name, assume_crs, points.total_bounds))
 
 
 def _of_one_cell(path: Path, typed: pd.Series, assume_crs: str | None) -> gpd.GeoSeries:
     """Read WKT, or ODK's "latitude longitude height accuracy"."""
-    typed = typed.dropna()
+    typed = typed[typed.str.contains(r"\d")]
     text = typed.str.replace(GEOPOINT, r"POINT (\2 \1)", regex=True).to_numpy(object)
     shapes = gpd.GeoSeries(shapely.from_wkt(text, on_invalid="fix"), typed.index)
     _refuse_gaps(path, typed, shapes, "is not a position. Give columns longitude and latitude")

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import mmap
 import re
 import zipfile
 from pathlib import Path
@@ -18,6 +19,7 @@ IMPOSTORS = {
     rb"version https://git-lfs": "it is only a Git LFS pointer. Fetch the file itself",
     rb"II[*+]\0|MM\0[*+]|\xff\xd8\xff|\x89PNG|%PDF": "it is a picture. Give a vector file",
     rb"Rar!|7z\xbc\xaf": "it is a RAR or 7z archive. Unpack it",
+    rb"BZh|\xfd7zXZ|\x28\xb5\x2f\xfd": "it is packed with bzip2, xz or zstd. Unpack it",
 }
 NOT_DATA = (".qgz", ".qgs", ".qml", ".qlr", ".lyr", ".lyrx", ".mxd", ".aprx", ".prj", ".cpg")
 
@@ -43,6 +45,19 @@ def check_whole(path: Path) -> None:
     if path.suffix.lower() == ".gz":
         with gzip.open(path) as unpacked:
             unpacked.seek(0, io.SEEK_END)
+
+
+def check_order(path: Path) -> None:
+    """GDAL loses the ways of an OpenStreetMap file that come before their nodes."""
+    if path.suffix.lower() != ".osm":
+        return
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        first_way, last_node = text.find(b"<way "), text.rfind(b"<node ")
+    if first_way >= 0 and not 0 <= last_node < first_way:
+        raise InputError(
+            f"{path.name}: its nodes do not all come before its ways, which GDAL needs. Export it "
+            'from Overpass as GeoJSON, or end the query with "(._;>;); out;".'
+        )
 
 
 def unreadable(source: str, error: Exception) -> InputError:

@@ -18,28 +18,33 @@ from geodamage.errors import InputError
 from geodamage.layers.attributes import with_balloon_tables, with_declared_types, with_utf8
 from geodamage.layers.catalogue import Layer, choose_layers
 from geodamage.layers.crs import stated_crs, table_crs
-from geodamage.layers.parquet import read_parquet
+from geodamage.layers.parquet import parquet_files, read_parquet
 from geodamage.layers.roles import Role, Site
 from geodamage.layers.sizes import BATCH_ROWS, check_vertices
-from geodamage.layers.unreadable import check_file, check_whole
+from geodamage.layers.unreadable import check_file, check_order, check_whole
+from geodamage.notes import note
 
 VERTEX_BYTES = 16
 SMALL_FILE_BYTES = 20_000_000
+INSPECTED_BATCHES = 500  # a few seconds of a country's file
+EMPTY_WKB_BYTES = 9
 GDAL_SETTINGS = {
     "GDAL_HTTP_TIMEOUT": "10",  # a VRT can name a server, and GDAL would wait for it for ever
     "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",  # leave nothing beside the user's files
 }
+XML_SETTINGS = {"OSM_USE_CUSTOM_INDEXING": "NO"}  # JOSM's nodes have negative ids, in any order
 
 
 def read_file(source: str, role: Role, site: Site) -> gpd.GeoDataFrame:
     """Read a file, or `file::layer`, in its own CRS. Features far from the site may be missing."""
     file, _, asked = source.partition("::")
     path = check_file(file)
-    if path.suffix.lower() in (".parquet", ".geoparquet"):
-        return read_parquet(path, role, site)
+    if parts := parquet_files(path):
+        return read_parquet(path.name, parts, role, site)
     check_path(path)
     check_whole(path)
-    with _gdal_settings():
+    check_order(path)
+    with _gdal_settings(GDAL_SETTINGS | (XML_SETTINGS if path.suffix.lower() == ".osm" else {})):
         frames = [_read_layer(path, at, role, site) for at in choose_layers(path, asked, role)]
     return pd.concat(frames, ignore_index=True)
 
@@ -51,9 +56,9 @@ def check_path(path: Path) -> None:
 
 
 @contextmanager
-def _gdal_settings() -> Iterator[None]:
-    unset = [name for name in GDAL_SETTINGS if pyogrio.get_gdal_config_option(name) is None]
-    pyogrio.set_gdal_config_options({name: GDAL_SETTINGS[name] for name in unset})
+def _gdal_settings(settings: dict[str, str]) -> Iterator[None]:
+    unset = [name for name in settings if pyogrio.get_gdal_config_option(name) is None]
+    pyogrio.set_gdal_config_options({name: settings[name] for name in unset})
     try:
         yield
     finally:
@@ -76,6 +81,8 @@ def _read_layer(path: Path, layer: Layer, role: Role, site: Site) -> gpd.GeoData
         with _batches(layer, bbox=bbox, columns=[]) as batches:
             for size in accumulate(batch.nbytes for batch in batches):
                 check_vertices(path.name, size // VERTEX_BYTES)
+        if bbox:
+            _count_shapeless(path.name, layer)
 
     frame = pyogrio.read_dataframe(layer.dataset, bbox=bbox, on_invalid="fix", **layer.opening)
     frame = with_declared_types(frame, dict(zip(info["fields"], info["dtypes"], strict=True)))
@@ -88,6 +95,18 @@ def _read_layer(path: Path, layer: Layer, role: Role, site: Site) -> gpd.GeoData
     if layer.name == "multipolygons" and "other_tags" in frame:
         frame = pd.concat([frame, _fallen_ways(layer, bbox).filter(frame.columns)])
     return frame.set_crs(crs, allow_override=True)
+
+
+def _count_shapeless(name: str, layer: Layer) -> None:
+    """Say how many features GDAL's filter drops for having no shape. They could be anywhere."""
+    rows = shapeless = 0
+    with _batches(layer, columns=[]) as batches:
+        for batch in islice(batches, INSPECTED_BATCHES):
+            rows += len(batch)
+            shapeless += sum(len(wkb or b"") <= EMPTY_WKB_BYTES for wkb in batch[-1].to_pylist())
+    if shapeless:
+        of = "of the first" if rows == INSPECTED_BATCHES * BATCH_ROWS else "of"
+        note(name, f"{shapeless:,} {of} {rows:,} features left out, for a missing geometry.")
 
 
 def _crs(name: str, layer: Layer, info: dict[str, Any], site: Site) -> str:
@@ -130,7 +149,8 @@ def _fallen_ways(areas: Layer, bbox: tuple[float, ...] | None) -> gpd.GeoDataFra
     """Return OpenStreetMap's buildings that GDAL files under `lines`, as they lost that tag."""
     if "lines" not in pyogrio.list_layers(areas.dataset)[:, 0]:
         return gpd.GeoDataFrame()
-    tagged = "other_tags LIKE '%ed_building\"=>%'"  # destroyed:building, damaged_building...
+    # destroyed:building, damaged_building, ruins:building...
+    tagged = "other_tags LIKE '%ed_building\"=>%' OR other_tags LIKE '%ruins_building\"=>%'"
     ways = pyogrio.read_dataframe(areas.dataset, layer="lines", bbox=bbox, where=tagged)
     outlines = shapely.build_area(ways.geometry.to_numpy())
     return ways.set_geometry(outlines, crs=ways.crs).rename(columns={"osm_id": "osm_way_id"})

@@ -31,6 +31,7 @@ from geodamage.training.data.grounds import FALLEN
 from geodamage.training.data.splitting import SPLITS, split_together
 from geodamage.training.data.tile_samples import choose_samples, filed, no_samples, write_samples
 from geodamage.workflows.dataset_labels import read_dataset_labels
+from geodamage.workflows.footprints import on_their_roofs
 from geodamage.workflows.mapping import Progress, encode_survey, graded_scenes, silent
 from geodamage.workflows.request import Request
 from geodamage.workflows.survey import Survey, survey
@@ -90,6 +91,7 @@ def _block_samples(
     town = replace(town, layout=replace(town.layout, blocks=blocks, area=blocks.union_all()))
     # The default model's cover map says where the building area is.
     encoding = encode_survey(town, model, request, store, progress)
+    town = on_their_roofs(town, request, map(store.load, encoding.keys), model)
     tiles = assess(map(store.load, encoding.keys), town.layout, model, request.settings).tiles
     imagery = as_graded(town.imagery, graded_scenes(town, encoding))
     return choose_samples(tiles, blocks, seed), imagery

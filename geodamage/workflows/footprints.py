@@ -1,15 +1,24 @@
 """Moving a survey's footprints onto their roofs, once the image has been looked at."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from geodamage.assess.footprint_shift import REACH_M, footprint_shift
+import shapely
+
+from geodamage.assess.earlier import compare_with_earlier, with_lost_roofs
+from geodamage.assess.footprint_shift import REACH_M, Verdict, footprint_shift
+from geodamage.cover.cover_map import Cover, read_cover
 from geodamage.cover.store import EncodedChunk
 from geodamage.errors import InputError
 from geodamage.models.folder import Model, cover_of
 from geodamage.notes import note
 from geodamage.workflows.request import Request
 from geodamage.workflows.survey import Survey
+
+DOUBTS = {
+    Verdict.WRONG: f"fits the image's roofs nowhere within {REACH_M} m",
+    Verdict.SHIFTED_OR_RAZED: "would fit roofs if moved by {:g},{:g}, but may be of a razed place",
+}
 
 
 def on_their_roofs(
@@ -20,16 +29,31 @@ def on_their_roofs(
     if footprints is None:
         return town
     name = request.names["footprints"]
-    shift = request.footprint_shift or footprint_shift(footprints.geometry, chunks, cover_of(model))
-    if shift is None:
+    if request.footprint_shift:
+        shift = request.footprint_shift
+        verdict = Verdict.SHIFTED if any(shift) else Verdict.RIGHT
+    else:
+        verdict, shift = footprint_shift(footprints.geometry, _covers(chunks, model))
+    if verdict in DOUBTS:
         raise InputError(
-            f"{name}: fits the image's roofs nowhere within {REACH_M} m. Compare the two in QGIS, "
-            "and give --footprint-shift EAST,NORTH in metres, or 0,0 if it is right. The work done "
-            "is kept."
+            f"{name}: {DOUBTS[verdict].format(*shift)}. Compare it with the image in QGIS, and "
+            "give --footprint-shift EAST,NORTH in metres, or 0,0 if it is right."
         )
-    east, north = shift
-    if not (east or north):
+    if verdict is Verdict.UNKNOWN:
+        note(name, "the image cannot confirm that it lies on its roofs. Check that in QGIS.")
+    if verdict is not Verdict.SHIFTED:
         return town
+    east, north = shift
     note(name, f"moved onto its roofs, as by --footprint-shift {east:g},{north:g} (m east, north).")
     moved = footprints.set_geometry(footprints.translate(east, north))
     return replace(town, layout=replace(town.layout, footprints=moved))
+
+
+def _covers(
+    chunks: Iterable[EncodedChunk], model: Model
+) -> Iterator[tuple[shapely.Polygon, Cover]]:
+    calibration = cover_of(model)
+    for chunk in chunks:
+        cover = read_cover(chunk.cover, calibration)
+        change = compare_with_earlier(cover, chunk.before, calibration)
+        yield shapely.box(*chunk.cover.bounds), with_lost_roofs(cover, change)

@@ -27,6 +27,7 @@ from geodamage.errors import InputError
 from geodamage.imagery.folders import in_short
 from geodamage.labels.learned import knowing
 from geodamage.models.folder import Model, cover_of, load_damage_model, with_cover
+from geodamage.notes import kept_notes
 from geodamage.options import listed
 from geodamage.outputs.basemap import tile_url
 from geodamage.outputs.folder import locked
@@ -49,14 +50,16 @@ def silent(done: int, total: int) -> None:
 def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
     """Grade the blocks, write every output into the request's folder, and return the map."""
     model = load_damage_model(request.model)
-    town = survey(request)  # imagery, and blocks from roads and borders
+    with kept_notes() as notes:
+        town = survey(request)  # imagery, and blocks from roads and borders
     model = replace(model, card=knowing(model.card, town.layout.blocks))
     with locked(request.folder) as folder:
         if folder.geopackage.exists():
             read_about(folder.geopackage)  # refuses now what could not be rewritten later
         encoding = encode_survey(town, model, request, folder.chunks, progress)  # windows, tiles
-        town = on_their_roofs(town, request, map(folder.chunks.load, encoding.keys), model)
-        about = _about(request, town, model, encoding)
+        with kept_notes() as moves:
+            town = on_their_roofs(town, request, map(folder.chunks.load, encoding.keys), model)
+        about = replace(_about(request, town, model, encoding), notes=notes + moves)
         damage_map = _grade(town, folder.chunks, model, request.settings, about)  # classes, vote
         damage_map = replace(damage_map, scenes=graded_scenes(town, encoding))
         keep_run(folder, about, model, encoding.pictures, request, town.imagery)
