@@ -3,7 +3,6 @@
 import io
 import math
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import shapely
@@ -11,9 +10,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from geodamage.classes import PIXEL_M
+from geodamage.imagery.neighbours import read_views
 from geodamage.imagery.pictures import Picture, picture
 from geodamage.imagery.raster import Bounds
-from geodamage.imagery.reader import Imagery, Pixels, read_pixels
+from geodamage.imagery.reader import Imagery, Pixels
 from geodamage.outputs.overview import Overview
 
 # All of them stay within a few megabytes.
@@ -36,20 +36,27 @@ def close_ups(
     wanted: Mapping[str, Bounds], source: Imagery | Sequence[Picture]
 ) -> dict[str, Picture]:
     """Return a square picture of each place, from the image or else from those kept of it."""
+    views = {name: _view(place) for name, place in wanted.items()}
+    taken = {}
+    for pixel_m in set(map(_pixel_m, views.values())):
+        names = [name for name, view in views.items() if _pixel_m(view) == pixel_m]
+        if isinstance(source, Imagery):
+            for number, pixels in read_views(source, [views[name] for name in names], pixel_m):
+                taken[names[number]] = picture("after", pixels, views[names[number]])
+        else:
+            taken |= {name: _from_pictures(source, views[name], pixel_m) for name in names}
+    return {name: item for name in wanted if (item := taken[name])}
 
-    def take(place: Bounds) -> Picture | None:
-        centre = np.add(place[:2], place[2:]) // 2
-        reach = np.ceil(max(np.subtract(place[2:], place[:2])) / 2) + MARGIN_M
-        reach = max(reach, NARROWEST_M / 2)
-        bounds = tuple(np.r_[centre - reach, centre + reach].tolist())
-        pixel_m = PIXEL_M * max(1, 2 * reach / WIDEST_M)
-        if not isinstance(source, Imagery):
-            return _from_pictures(source, bounds, pixel_m)
-        return picture("after", read_pixels(source, bounds, pixel_m), bounds)
 
-    with ThreadPoolExecutor(2) as pool:
-        taken = pool.map(take, wanted.values())
-    return {name: item for name, item in zip(wanted, taken, strict=True) if item}
+def _view(place: Bounds) -> Bounds:
+    centre = np.add(place[:2], place[2:]) // 2
+    reach = np.ceil(max(np.subtract(place[2:], place[:2])) / 2) + MARGIN_M
+    reach = max(reach, NARROWEST_M / 2)
+    return tuple(np.r_[centre - reach, centre + reach].tolist())
+
+
+def _pixel_m(view: Bounds) -> float:
+    return PIXEL_M * max(1, (view[2] - view[0]) / WIDEST_M)
 
 
 def _from_pictures(pictures: Sequence[Picture], bounds: Bounds, pixel_m: float) -> Picture | None:
