@@ -16,7 +16,7 @@ from PIL import Image
 from geodamage.classes import BUILDING, GROUND, RUBBLE, UNSEEN
 from geodamage.models.card import CoverCalibration
 from geodamage.models.encoder import Encoded
-from geodamage.models.folder import load_model
+from geodamage.models.folder import load_model, save_model
 from geodamage.training.cover_scores import harm, score_cover
 from geodamage.training.data.class_folders import read_datasets
 from geodamage.training.data.cover_targets import CoverWindow, draw_sample, read_window
@@ -35,6 +35,14 @@ def answering(cover):
         return [Encoded(None, np.moveaxis(np.eye(4, dtype="float32")[said], -1, 0))]
 
     return encode
+
+
+def refitted(folder):
+    """Save and return the bundled model, with a lesson such as `refit` leaves in its card."""
+    card = (model := load_model()).card
+    cover = replace(card.cover, learned=[0.1] * (1 + card.settings["cell_features"]))
+    save_model(replace(model, card=replace(card, cover=cover)), folder)
+    return load_model(folder)
 
 
 def stored(path, claims, rgb=None):
@@ -62,7 +70,8 @@ def test_footprints_teach_a_model_that_maps(
     gpd.read_file(BUILDINGS).assign(damage="destroyed").to_file(tmp_path / "all.gpkg")
     roofs, folder = tmp_path / "set", tmp_path / "model"
     run("dataset", ORTHO, "--labels", tmp_path / "all.gpkg", "--scheduler", scheduler, "-o", roofs)
-    said = run("train", roofs, dataset, "--init", "cct", "--epochs", 2, "-o", folder)
+    refitted(first := tmp_path / "first")  # its lesson is about features that are now to change
+    said = run("train", roofs, dataset, "--init", first, "--epochs", 2, "-o", folder)
     assert "The new cover map is kept" in said and "before training" in said
     found = json.loads((folder / "metrics.json").read_text())["cover"]
     assert found["after"]["rubble_found"] > found["before"]["rubble_found"] + 0.1
@@ -94,11 +103,12 @@ def test_a_worse_cover_map_is_not_kept(ruins, tmp_path, monkeypatch):
     for path in [*dataset.glob("cover/train/*.npy"), *dataset.glob("cover/validation/*.npy")]:
         np.save(path, np.load(path)[..., [1, 0, 2]])
     (tmp_path / "fast.toml").write_text("[train.fit]\nlearning_rate = 1e-2\nbatch = 4\n")
-    options = "--init", "cct", "--recipe", tmp_path / "fast.toml", "--epochs", 1
+    first = refitted(tmp_path / "first")
+    options = "--init", tmp_path / "first", "--recipe", tmp_path / "fast.toml", "--epochs", 1
     said = run("train", dataset, *options, "-o", tmp_path / "model")
     assert "The old cover map is kept" in said and "No block classes" in said
     assert "old cover map is kept" in (tmp_path / "model/report.html").read_text("utf-8")
-    model, first = load_model(tmp_path / "model"), load_model()
+    model = load_model(tmp_path / "model")
     assert (model.onnx, model.card.cover) == (first.onnx, first.card.cover)
     assert model.card.learned_ground is None
 

@@ -129,7 +129,9 @@ def _train_cover(job: Training, first: Model, progress: Progress) -> Trained:
     """Fine-tune the cover map, and keep the old one unless the new does better on test windows."""
     torch.manual_seed(job.fit.seed)
     network, card = _continued(job, first, first.card.classes)
-    calibration, encode = cover_of(first), onnx_encoder(first, torch.get_num_threads())
+    # What `refit` learned is weights on the cells' features, which training changes.
+    calibration = replace(cover_of(first), learned=None)
+    encode = onnx_encoder(first, torch.get_num_threads())
     learned = _with_learned(card, job, COVER_FOLDER)
     windows, validation, test = (
         [read_window(path, encode, calibration) for path in list_windows(job.datasets, split)]
@@ -148,6 +150,7 @@ def _train_cover(job: Training, first: Model, progress: Progress) -> Trained:
     after = score_cover(test, onnx_encoder(model, torch.get_num_threads()), calibration)
     if refused := harm(before, after):
         model = replace(first, card=replace(card, confidence=first.card.confidence))
+        calibration = cover_of(first)
     training = card.training | _provenance(job, schedule)
     model = replace(model, card=replace(model.card, cover=calibration, training=training))
     cover = {"windows": len(test), "epochs": len(history), "refused": refused}
