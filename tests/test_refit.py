@@ -8,9 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import BUILDINGS, TOWN, about, layer, refusal, run, verify
+from hypothesis import given
+from hypothesis import strategies as st
 
-from geodamage.cover.cover_map import lowest_shift
+from geodamage.assess.buildings import collapse_chance
+from geodamage.cover.cover_map import Cover, lowest_shift, shifted
 from geodamage.labels.refit import Scores
+from geodamage.models.card import CoverCalibration
 from geodamage.models.folder import load_model, save_model
 
 
@@ -75,7 +79,7 @@ def test_a_file_of_labels_never_lowers_a_typed_one(folder, harsh, tmp_path):
     assert layer(folder).verified.dropna().to_dict() == harsh.to_dict() | typed
 
 
-def test_mild_labels_hide_no_ruined_block_and_lower_no_score(folder, clean):
+def test_mild_labels_hide_no_ruined_block_here_or_in_the_next_scene(map_town, folder, clean):
     graded = clean[clean.damage.isin(["slight", "moderate", "severe"])]
     worst = graded.damage_rate.nlargest(2).index
     verify(folder, pd.Series("slight", graded.index).mask(graded.index.isin(worst), "moderate"))
@@ -84,8 +88,18 @@ def test_mild_labels_hide_no_ruined_block_and_lower_no_score(folder, clean):
     fell = any(found["after"][s] < found["before"][s] for s in ("kappa", "overall_accuracy"))
     assert not (fell and found["learned"])
     assert blocks.damage_rate.equals(clean.damage_rate) or found["learned"]
-    assert "slight" not in set(blocks.damage[graded.index[graded.damage_rate > 0.7]])
-    assert "slight" not in set(blocks.damage[blocks.damage_rate >= 0.5])
+    for one in blocks, layer(map_town(*TOWN, "--model", folder / "model", name="next")):
+        assert "slight" not in set(one.damage[graded.index[graded.damage_rate > 0.7]])
+        assert "slight" not in set(one.damage[one.damage_rate >= 0.5])
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=9), st.floats(0.1, 0.4), st.floats(0.7, 3))
+def test_no_lesson_makes_a_collapsed_footprint_stand(cells, even, slope):
+    rule = CoverCalibration(collapsed_from=even, collapsed_slope=slope)
+    debris = np.array(cells)
+    lowered = shifted(Cover(1, 1 - debris, debris, debris), lowest_shift(rule)).debris
+    if collapse_chance(debris.mean(), rule) >= 0.5:
+        assert collapse_chance(lowered.mean(), rule).round(3) >= rule.possibly_collapsed_from
 
 
 def test_a_refit_that_learns_nothing_leaves_every_result(map_town):
@@ -108,8 +122,9 @@ def test_a_few_graded_buildings_move_sites_rates_buildings_and_classes(map_town,
         return np.array([column.sum() for column in columns])
 
     card = (model := load_model()).card
-    timid = [lowest_shift(card.cover), *[0] * card.settings["cell_features"]]
-    card = replace(card, cover=replace(card.cover, learned=timid))
+    strict = replace(card.cover, collapsed_from=0.7)  # too high for any ground
+    timid = [lowest_shift(strict), *[0] * card.settings["cell_features"]]
+    card = replace(card, cover=replace(strict, learned=timid))
     save_model(replace(model, card=card), tmp_path / "timid")
     likely = layer(folder, "collapses").query("certainty == 'likely'")
     map_town(*TOWN, "--footprints", BUILDINGS, "--model", tmp_path / "timid")
@@ -134,3 +149,10 @@ def test_no_gain_in_likelihood_excuses_a_score_that_fell():
     assert not Scores(blocks, 0.69, -10).betters(before)
     for name in blocks:
         assert not Scores(blocks | {name: 0.4}, 0.9, -10).betters(before)
+
+
+def test_fewer_false_alarms_excuse_no_rise_in_missed_collapses():
+    before = Scores(None, 0.33, -30, example_f2=0.56)
+    assert not Scores(None, 0.5, -10, example_f2=0.5).betters(before)
+    assert Scores(None, 0.4, -29.9, example_f2=0.6).betters(before)
+    assert not Scores(None, 0.4, -31, example_f2=0.6).betters(before)

@@ -100,8 +100,12 @@ def shifted(cover: Cover, shifts: Floats) -> Cover:
 
 
 def lowest_shift(calibration: CoverCalibration) -> float:
-    """Return how far labels may lower a cell: from likely rubble to possible, and never away."""
-    return float(logit(calibration.possible_from) - logit(calibration.likely_from))
+    """Return how far labels may lower a cell: a sure site or collapse stays a possible one."""
+    of_a_site = logit(calibration.possible_from) - logit(calibration.likely_from)
+    lean = logit(calibration.possibly_collapsed_from) / calibration.collapsed_slope
+    possible_share = calibration.collapsed_from * np.exp(lean)
+    of_a_footprint = logit(possible_share) - logit(calibration.collapsed_from)
+    return float(np.clip(of_a_footprint, of_a_site, 0))
 
 
 def counted_shares(probabilities: Floats, calibration: CoverCalibration) -> Floats:

@@ -35,7 +35,8 @@ CUTS = np.array([-np.inf, logit(MODERATE_FROM), logit(SEVERE_ABOVE), np.inf])  #
 class Cells:
     """The cells under some examples and tiles, one a row."""
 
-    cover: Cover
+    cover: Cover  # before any lesson
+    known: Numbers  # the shift by the lessons that the model had learned already
     lost: Numbers  # the debris that an earlier image proves, which no lesson takes away
     terms: Numbers  # (cells, 1 + features): 1, and the features less their `centre`
     centre: Numbers  # of the features of all that is built in the scene
@@ -45,7 +46,8 @@ class Cells:
 
     def after(self, lesson: Numbers) -> Cover:
         """Return the cells as a lesson would have them."""
-        cover = shifted(self.cover, np.maximum(self.terms @ lesson, lowest_shift(self.calibration)))
+        shifts = np.maximum(self.known + self.terms @ lesson, lowest_shift(self.calibration))
+        cover = shifted(self.cover, shifts)
         return cover._replace(debris=np.maximum(cover.debris, self.lost))
 
     def chances(self, lesson: Numbers) -> Numbers:
@@ -80,7 +82,8 @@ def gather_cells(stored: StoredCover, examples: gpd.GeoDataFrame, tiles: Shapes)
         under = _shares(moved, chunk)
         used = np.unique(under.indices)
         shares.append(under[:, used])
-        stack = np.stack([*cover, with_lost.debris * (earlier.lost > 0), chunk.plots])
+        untaught = read_cover(chunk.cover, replace(stored.calibration, learned=None))
+        stack = np.stack([*untaught, with_lost.debris * (earlier.lost > 0), chunk.plots])
         layers.append(stack.reshape(len(stack), -1)[:, used])
         terms = np.concatenate([np.ones_like(stack[:1]), chunk.cover.features])
         features.append(terms.reshape(len(terms), -1)[:, used])
@@ -92,10 +95,12 @@ def gather_cells(stored: StoredCover, examples: gpd.GeoDataFrame, tiles: Shapes)
     centre = np.array(feature_sums) / max(built, 1)
     of_examples, of_tiles = under_m2[: len(examples)], under_m2[len(examples) :]
     seen_m2 = np.maximum(of_examples @ cover.seen, examples.area.to_numpy() / 2)
+    terms = np.concatenate(features, axis=1, dtype=float).T
     return Cells(
         cover=cover,
+        known=terms @ (stored.calibration.learned or np.zeros(terms.shape[1])),
         lost=lost,
-        terms=np.concatenate(features, axis=1).T - np.r_[0, centre],
+        terms=terms - np.r_[0, centre],
         centre=centre,
         examples=sparse.csr_array(of_examples / seen_m2[:, None]),
         tiles=sparse.csr_array(of_tiles * plots),
@@ -147,7 +152,7 @@ def fit_lesson(
         cover = cells.after(lesson)
         of_examples, example_pull = _examples_fit(cells, cover, examples, collapsed.to_numpy(bool))
         of_blocks, block_pull = _blocks_fit(cells, cover, blocks, truth)
-        free = cells.terms @ lesson > lowest_shift(cells.calibration)
+        free = cells.known + cells.terms @ lesson >= lowest_shift(cells.calibration)
         slope = ((example_pull + block_pull) * free) @ cells.terms
         return float(scaled @ scaled) / 2 - of_examples - of_blocks, scaled - slope * spreads
 

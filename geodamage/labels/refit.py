@@ -45,16 +45,18 @@ class Scores:
     blocks: dict[str, Any] | None
     example_f1: float | None
     log_likelihood: float
+    example_f2: float = 0  # weighs a missed collapse as four false alarms
 
     def betters(self, other: "Scores") -> bool:
-        """Say whether the gain is clear, and none of the scores that are shown fell."""
-        fell = any(ours < theirs for ours, theirs in zip(self._shown, other._shown, strict=True))
-        return not fell and self.log_likelihood > other.log_likelihood + LEAST_GAIN
+        """Say whether no score fell, and the gain is clear or lies in missing fewer collapses."""
+        fell = any(ours < theirs for ours, theirs in zip(self._all, other._all, strict=True))
+        needed = 0 if self.example_f2 > other.example_f2 else LEAST_GAIN
+        return not fell and self.log_likelihood > other.log_likelihood + needed
 
     @property
-    def _shown(self) -> list[float]:
+    def _all(self) -> list[float]:
         of_blocks = [(self.blocks or {}).get(name) for name in BLOCK_SCORES]
-        return [score or 0 for score in (self.example_f1, *of_blocks)]
+        return [score or 0 for score in (self.example_f1, self.example_f2, *of_blocks)]
 
 
 @dataclass(frozen=True)
@@ -209,7 +211,7 @@ def _folds(labels: pd.Series) -> pd.Series:
 
 
 def _scores(teaching: _Teaching, verdicts: list[pd.DataFrame], chances: pd.Series) -> Scores:
-    of_blocks, f1, likelihoods = None, None, []
+    of_blocks, f1, f2, likelihoods = None, None, None, []
     if verdicts:
         grades = teaching.grades
         said = pd.concat(verdicts).loc[grades.index]
@@ -222,6 +224,10 @@ def _scores(teaching: _Teaching, verdicts: list[pd.DataFrame], chances: pd.Serie
         collapsed = teaching.collapsed.to_numpy(bool)
         likelihoods.extend(example_likelihoods(chances.to_numpy(), collapsed))
         marked = chances.to_numpy() >= teaching.cells.calibration.possibly_collapsed_from
-        either = marked.sum() + collapsed.sum()
-        f1 = round(float(2 * (marked & collapsed).sum() / either), 4) if either else None
-    return Scores(of_blocks, f1, float(np.log(likelihoods).sum()))
+        f1, f2 = (_f_score(marked, collapsed, beta) for beta in (1, 2))
+    return Scores(of_blocks, f1, float(np.log(likelihoods).sum()), f2 or 0)
+
+
+def _f_score(marked: np.ndarray, collapsed: np.ndarray, beta: int) -> float | None:
+    either = marked.sum() + beta**2 * collapsed.sum()
+    return round(float((1 + beta**2) * (marked & collapsed).sum() / either), 4) if either else None
