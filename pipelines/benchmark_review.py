@@ -30,6 +30,7 @@ from geodamage.assess.sampling import (
 from geodamage.assess.settings import Settings
 from geodamage.classes import COLLAPSED, PIXEL_M, POSSIBLY_COLLAPSED
 from geodamage.classes import grade as class_of
+from geodamage.cover.cover_map import lowest_shift
 from geodamage.imagery.reader import read_pixels
 from geodamage.imagery.scenes import open_imagery
 from geodamage.labels.answers import as_answers
@@ -46,7 +47,6 @@ from geodamage.workflows.refitting import kept_for_refit, regrade
 
 ANSWERS, DRAWS, RARE = 100, 1000, 0.01
 REFIT_ANSWERS, REFIT_DRAWS = 40, 20
-MISSET = -1.2  # log-odds, by which a model that is new to the ground can mark too little
 CHIP_M, CHIP_PX = 20, 112
 
 
@@ -73,7 +73,8 @@ def sampled(strata, counts, seed):
 
 
 def coverage_and_width(samples, level=0.95):
-    low, high, truth = np.transpose([(*interval(one, level), truth) for one, truth in samples])
+    ends = [(*interval(one, level=level), truth) for one, truth in samples]
+    low, high, truth = np.transpose(ends)
     return ((low <= truth) & (truth <= high)).mean(), ((high - low) / 2 / truth).mean()
 
 
@@ -185,8 +186,8 @@ def refit_figures(results, kept, town, embeddings):
 
 
 def misset(results, model, stored):
-    """Return a map, and what its run keeps, by the same model with its threshold set too high."""
-    learned = [MISSET] + [0] * len(next(stored.chunks()).cover.features)
+    """Return a map, and what its run keeps, by the same model made as timid as it can be."""
+    learned = [lowest_shift(stored.calibration)] + [0] * len(next(stored.chunks()).cover.features)
     stored = replace(stored, calibration=replace(stored.calibration, learned=learned))
     model = replace(model, card=replace(model.card, cover=stored.calibration))
     measured = measure(stored.chunks(), stored.layout, stored.calibration)

@@ -35,6 +35,13 @@ def test_the_total_and_its_spread_are_those_of_the_textbook():
     assert interval(sample) == pytest.approx((6000 - 1.96 * error, 6000 + 1.96 * error), abs=35)
 
 
+def test_districts_add_up_though_all_that_could_not_be_told_lies_in_one():
+    counts, east = np.r_[np.ones(20), np.full(20, np.nan)], np.arange(40) >= 20
+    sample = Sample(np.zeros(40, int), np.array([400]), counts, counts, counts)
+    assert [total(sample, part) for part in (east, ~east, True)] == [200, 200, 400]
+    assert interval(sample, east)[0] == 0 and interval(sample, east)[1] > 200
+
+
 def test_finding_nothing_is_no_certainty_unless_all_was_seen():
     nothing, strata = np.zeros(1000), stratify(np.zeros(1000))
     assert interval(answered(strata, nothing, 0)) == pytest.approx((0, 35), abs=3)

@@ -1,8 +1,11 @@
 """`review`, and its answers through `report`: by a file, in the layer, and in a real browser."""
 
 import json
+import os
 import shutil
+import subprocess
 from dataclasses import replace
+from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
@@ -18,6 +21,7 @@ from helpers import (
     layer,
     read_image,
     refusal,
+    require,
     run,
     write_image,
 )
@@ -84,6 +88,7 @@ def test_answers_give_a_count_in_every_output_until_the_ground_changes(map_town,
     for text in [said, *everything_said(asked)]:
         assert f"(95% interval {low} to {high})" in text and "visible from above" in text
         assert "Of the collapses you saw, the map had marked" in text and "Unchecked" not in text
+    assert 0 < found["most_missed"] < high and not found["map_changed"]
     districts = pd.read_csv(asked / "summary.csv")
     assert districts.sample_answers.sum() == 100 and districts.estimated_collapsed.notna().all()
     assert abs(districts.estimated_collapsed.sum() - found["collapsed_buildings"]) <= 1
@@ -99,14 +104,17 @@ def test_answers_give_a_count_in_every_output_until_the_ground_changes(map_town,
     map_town(*TOWN, *WEST)
     assert not (asked / "estimate.json").exists() and "Unchecked" in about(asked)["notice"]
     assert layer(asked, "labels").question_id.nunique() == 100
+    # The ten that are open would be answered in vain.
+    assert true_answers(asked).question_id.equals(answers.question_id)
 
 
 def test_doubts_widen_the_interval_and_a_later_answer_settles_them(asked):
     answers = true_answers(asked).assign(author="Ayşe", time="2023-02-08T10:00Z")
     assert "10 answers so far" in take_in(asked, few=answers[:10])
-    take_in(asked, half=answers[:50])
+    picked = answers[60:].query("collapsed > 0")  # no part of a random sample
+    take_in(asked, half=answers[:50], picked=picked)
     half = estimate(asked)
-    assert (half["answers"], half["asked"], half["cannot_tell"]) == (50, 100, 0)
+    assert len(picked) and (half["answers"], half["asked"], half["cannot_tell"]) == (50, 100, 0)
 
     empty = answers[:50].query("collapsed == 0")[:3]
     other = empty.assign(collapsed=1, author="Mehmet")
@@ -186,6 +194,7 @@ def test_footprints_are_answered_in_a_browser(map_town, visit, tmp_path):
     page.fill("#author", NASTY)
     page.keyboard.press("Enter")
     page.click("#counts button >> nth=7")
+    assert "7" in page.inner_text("#undo")
     assert page.is_visible("#before image") and page.is_visible("#after path >> nth=1")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert page.locator("#unsure").bounding_box()["y"] < 760  # no scrolling on a phone
@@ -200,6 +209,11 @@ def test_footprints_are_answered_in_a_browser(map_town, visit, tmp_path):
     assert page.inner_text("#left").startswith("14 left")
     for key in keys[10:]:
         page.keyboard.press(key)
+    # Another sample takes the page's place before anything is saved, and with the image moved.
+    assert "not the image" in refusal("review", folder, "--image", before)
+    run("review", folder, "--sample", 20, "--seed", 1, "--image", shutil.copy(ORTHO, tmp_path))
+    page.reload()
+    assert page.inner_text("#left").startswith("20 left")
     with page.expect_download() as saved:
         page.keyboard.press("s")
     saved.value.save_as(tmp_path / "answers.csv")
@@ -215,3 +229,28 @@ def test_footprints_are_answered_in_a_browser(map_town, visit, tmp_path):
     found = estimate(folder)
     assert found["cannot_tell"] == 1 and "only among the" in found["in_words"]["scope"]
     assert found["footprints"] == pytest.approx(len(buildings), rel=0.05)
+    assert found["footprints"] + found["unseen_footprints"] == len(buildings)
+
+    HOUSES.set_geometry(HOUSES.to_crs(buildings.crs).translate(3)).to_file(tmp_path / "other.gpkg")
+    map_town(ORTHO, *WEST, "--footprints", tmp_path / "other.gpkg")
+    assert not (folder / "estimate.json").exists()
+
+
+def test_a_qgis_user_answers_without_seeing_the_possible_sites(asked):
+    require(Path("/usr/lib/python3/dist-packages/qgis").exists(), "python3-qgis")
+    script = Path(__file__).with_name("qgis_answers.py")
+    headless = os.environ | {"QT_QPA_PLATFORM": "offscreen", "HOME": str(asked)}
+    said = subprocess.check_output(["/usr/bin/python3", script, asked], env=headless)
+    assert json.loads(said) == {
+        "drawn": ["Sample, to answer", "Answered"],
+        "editable": ["collapsed"],
+    }
+    run("report", asked)
+    assert layer(asked, "questions").collapsed.dropna().tolist() == [0, 2, -1]
+    labels = layer(asked, "labels")
+    assert len(labels) == 3 and labels.collapsed.isna().sum() == 1 and labels.time.notna().all()
+
+
+def test_a_sample_that_nobody_answered_leaves_with_its_ground(map_town, asked):
+    map_town(*TOWN, *WEST)
+    assert "sample" not in set(layer(asked, "questions").purpose)

@@ -6,13 +6,14 @@ own mean and variance, and the upper one allows for one more find where it would
 (Fay and Feuer 1997).
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaincinv
 
 Counts = NDArray[np.float64]
+Part = NDArray[np.bool_] | bool  # the answers that count, as for a district
 
 
 @dataclass(frozen=True)
@@ -36,23 +37,19 @@ class Sample:
         """The outlines that each answer stands for."""
         return np.asarray((self.sizes / self.drawn)[self.strata])
 
-    def within(self, inside: NDArray[np.bool_]) -> "Sample":
-        """Return the sample that counts only these outlines, as for a district."""
-        least, mean, most = (np.where(inside, c, 0) for c in (self.least, self.mean, self.most))
-        return replace(self, least=least, mean=mean, most=most)
 
-
-def total(sample: Sample) -> float:
+def total(sample: Sample, part: Part = True) -> float:
     """Estimate the collapsed buildings. An outline that nobody could tell is like its stratum."""
     told = ~np.isnan(sample.mean)
     sums, counts = (np.bincount(sample.strata, x) for x in (np.nan_to_num(sample.mean), told))
-    return float(sample.sizes @ (sums / np.maximum(counts, 1)))
+    usual = sums / np.maximum(counts, 1)
+    return float(sample.weights @ (np.where(told, sample.mean, usual[sample.strata]) * part))
 
 
-def interval(sample: Sample, level: float = 0.95) -> tuple[int, int]:
+def interval(sample: Sample, part: Part = True, level: float = 0.95) -> tuple[int, int]:
     """Return the interval of the total. It spans every answer that was given or could have been."""
     tail, unasked = (1 - level) / 2, sample.sizes - sample.drawn
-    least = np.nan_to_num(sample.least)
+    least = np.nan_to_num(sample.least) * part
     mean, variance = _remainder(sample, least)
     # A stratum in which all have collapsed shows no variance either, though the next may stand.
     full = np.bincount(sample.strata, least == 0) == 0
@@ -62,8 +59,9 @@ def interval(sample: Sample, level: float = 0.95) -> tuple[int, int]:
     largest = np.ones(len(sample.sizes))
     np.fmax.at(largest, sample.strata, sample.most)
     most = np.where(np.isnan(sample.most), largest[sample.strata], sample.most)
-    mean, variance = _remainder(sample, most)
     find = most @ most / most.sum() if most.any() else 1  # in squares, collapses come in clumps
+    most = most * part
+    mean, variance = _remainder(sample, most)
     heaviest = np.max(unasked / sample.drawn)
     mean, variance = mean + find * heaviest, variance + find**2 * heaviest * (heaviest + 1)
     high = most.sum() + min(

@@ -56,12 +56,9 @@ def with_answers(questions: gpd.GeoDataFrame, labels: gpd.GeoDataFrame) -> gpd.G
     )
 
 
-def question_layer(log: Log) -> gpd.GeoDataFrame | None:
-    """Return the questions that were asked, without the model's opinion of any."""
-    if not log.questions.asked.any():
-        return None
-    asked = with_answers(log.questions[log.questions.asked], log.labels)
-    last = last_answers(log.labels)
+def question_layer(questions: gpd.GeoDataFrame, labels: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Return some of the log's questions as a layer, without the model's opinion of any."""
+    asked, last = with_answers(questions, labels), last_answers(labels)
     words = last.collapsed.astype("str").fillna("cannot tell") + " (" + last.author + ")"
     collapsed = asked.most.fillna(CANNOT_TELL).where(asked.answered).astype("Int64")
     nobody = pd.Series(index=asked.index, dtype="str")

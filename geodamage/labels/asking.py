@@ -16,6 +16,7 @@ from geodamage.limits import SAMPLE_SIZE
 
 MARKED_M2 = 25  # of a square under a site: the smallest house
 SAME_GROUND = 0.05  # by which the seen area can vary between two maps of one image
+SAME_CENTRE_M = 1  # of a footprint that is still the same one
 MOST_SITES = 100  # in one sitting
 
 
@@ -28,10 +29,7 @@ def draw_sample(frame: gpd.GeoDataFrame, seed: int) -> gpd.GeoDataFrame:
 
 def sample_questions(drawn: gpd.GeoDataFrame, results: DamageMap) -> gpd.GeoDataFrame:
     """Return a drawn sample as questions, none of them asked yet."""
-    if results.buildings is None:
-        subject, mapped = SQUARE, marks(drawn.geometry, results.collapses)
-    else:
-        subject, mapped = BUILDING.name, results.buildings.state[drawn.index]
+    subject = SQUARE if results.buildings is None else BUILDING.name
     # No spreadsheet takes such an id for a number or a date, and no other map has it.
     name = "Q" + digest(results.about.image_id, *outline_ids(drawn.geometry))[:6].upper()
     questions = drawn.assign(
@@ -39,7 +37,7 @@ def sample_questions(drawn: gpd.GeoDataFrame, results: DamageMap) -> gpd.GeoData
         purpose=SAMPLE,
         subject=subject,
         asked=False,
-        mapped=mapped,
+        mapped=opinions(drawn.geometry, subject, results),
         sample_id=name,
         seen_m2=seen_m2(results),
     )
@@ -69,6 +67,14 @@ def _about_this_map(questions: gpd.GeoDataFrame, damage_map: DamageMap) -> gpd.G
     )
 
 
+def opinions(outlines: gpd.GeoSeries, subject: str, results: DamageMap) -> pd.Series:
+    """Return what the model says of sampled outlines: a footprint's state, or a square's mark."""
+    if subject == SQUARE or results.buildings is None:
+        return marks(outlines, results.collapses)
+    outline, building = results.buildings.centroid.sindex.nearest(outlines.centroid, False)
+    return pd.Series(results.buildings.state.array[building], outlines.index[outline])
+
+
 def marks(squares: gpd.GeoSeries, sites: gpd.GeoDataFrame) -> pd.Series:
     """Return the certainty of the site that covers most of each square, if any marks it."""
     square, site = sites.sindex.query(squares, "intersects")
@@ -92,18 +98,33 @@ def samples_of(results: DamageMap, log: Log) -> list[gpd.GeoDataFrame]:
     return [sample for sample in reversed(samples) if _speaks_for(sample, results, log)]
 
 
+def worth_showing(results: DamageMap, log: Log) -> gpd.GeoDataFrame:
+    """Return the asked questions, less the open ones whose answers would not count for this map."""
+    questions = log.questions[log.questions.asked]
+    samples = [sample.sample_id.iloc[0] for sample in samples_of(results, log)]
+    image_ids = questions.image_id.unique()
+    images = [one for one in image_ids if same_image(log.images, one, results.about.image_id)]
+    current_site = (questions.purpose == SITE_CHECK) & questions.image_id.isin(images)
+    answered = questions.question_id.isin(log.labels.question_id)
+    return questions[questions.sample_id.isin(samples) | current_site | answered]
+
+
 def _speaks_for(sample: gpd.GeoDataFrame, results: DamageMap, log: Log) -> bool:
     first = sample.iloc[0]
     on_a_block = np.unique(results.blocks.sindex.query(sample.geometry, "intersects")[0])
     same_ground = len(on_a_block) >= (1 - SAME_GROUND) * len(sample)
     same_ground &= _alike(first.seen_m2, seen_m2(results))
-    same_frame = first.subject == SQUARE or (
-        results.buildings is not None
-        and _alike(stratum_sizes(sample).sum(), len(footprint_frame(results.buildings)))
-    )
-    return same_image(log.images, first.image_id, results.about.image_id) and bool(
-        same_ground and same_frame
-    )
+    same_frame = first.subject == SQUARE or _same_footprints(sample, results.buildings)
+    same_pixels = same_image(log.images, first.image_id, results.about.image_id)
+    return bool(same_pixels and same_ground and same_frame)
+
+
+def _same_footprints(sample: gpd.GeoDataFrame, buildings: gpd.GeoDataFrame | None) -> bool:
+    if buildings is None:
+        return False
+    kept, _ = buildings.centroid.sindex.nearest(sample.centroid, False, SAME_CENTRE_M)
+    as_many = _alike(stratum_sizes(sample).sum(), len(footprint_frame(buildings)))
+    return as_many and _alike(len(kept), len(sample))
 
 
 def _alike(first: float, second: float) -> bool:

@@ -16,7 +16,8 @@ def notice(estimate: Estimate | None) -> str:
     """Return the line that every output carries."""
     if estimate is None:
         return f"{NOTICE} {UNCHECKED}"
-    return f"{NOTICE} Checked by eye on a random sample of {counted(estimate.answers, 'outline')}."
+    told = counted(estimate.answers - estimate.cannot_tell, "outline")
+    return f"{NOTICE} Checked by eye on a random sample of {told}."
 
 
 def count(estimate: Estimate) -> str:
@@ -31,8 +32,11 @@ def scope(estimate: Estimate) -> str:
     text = f"This counts collapses visible from above, in the {area(estimate.seen_km2 * 1e6)} seen"
     if estimate.footprints is not None:
         text += f", and only among the {counted(estimate.footprints, 'footprint')} given there"
-    if estimate.unseen_km2:
-        text += f". It leaves out the {area(estimate.unseen_km2 * 1e6)} not seen"
+    left_out = [area(estimate.unseen_km2 * 1e6)] if estimate.unseen_km2 else []
+    if estimate.unseen_footprints:
+        left_out.append(counted(estimate.unseen_footprints, "footprint"))
+    if left_out:
+        text += f". It leaves out {' and '.join(left_out)} not seen when the sample was drawn"
     return f"{text}."
 
 
@@ -45,14 +49,15 @@ def basis(estimate: Estimate) -> str:
     return f"{text}."
 
 
-def performance(about: About, estimate: Estimate) -> str:
+def performance(estimate: Estimate) -> str:
     """Say how the map did."""
-    the_map = "the map" if about.model == estimate.model else "the map, as it then was,"
+    the_map = "the map, as it then was," if estimate.map_changed else "the map"
     if estimate.recall is None or estimate.collapses_seen < FEWEST_SEEN:
         seen = counted(estimate.collapses_seen, "collapse")
         text = f"You saw {seen}, too few to say what share {the_map} had marked."
     else:
         text = f"Of the collapses you saw, {the_map} had marked {in_ten(estimate.recall)}."
+    text += f" In all, it may have missed up to {number(estimate.most_missed)}."
     if estimate.precision is not None:
         text += f" Of the outlines that it had marked, {in_ten(estimate.precision)} held one."
     return text
@@ -68,7 +73,7 @@ def in_ten(share: float) -> str:
     return {0: "fewer than 1 in 10", 10: "more than 9 in 10"}.get(tenths, f"about {tenths} in 10")
 
 
-def of_map(about: About, estimate: Estimate | None) -> dict[str, str]:
+def of_map(estimate: Estimate | None) -> dict[str, str]:
     """Return the sentences by topic. All are "" until a sample is answered."""
     if estimate is None:
         return dict.fromkeys(["count", "scope", "basis", "performance"], "")
@@ -76,17 +81,17 @@ def of_map(about: About, estimate: Estimate | None) -> dict[str, str]:
         "count": count(estimate),
         "scope": scope(estimate),
         "basis": basis(estimate),
-        "performance": performance(about, estimate),
+        "performance": performance(estimate),
     }
 
 
 def estimate_json(about: About, estimate: Estimate) -> bytes:
     """Return `estimate.json`: the figures, and the same in words."""
-    words = {"in_words": of_map(about, estimate), "image": about.provenance}
+    words = {"in_words": of_map(estimate), "image": about.provenance}
     return json.dumps(asdict(estimate) | words, indent=2).encode()
 
 
-def columns(about: About, estimate: Estimate | None) -> dict[str, object]:
+def columns(estimate: Estimate | None) -> dict[str, object]:
     """Return what `summary.csv` says of the whole map, beside each district's own count."""
     if estimate is None:
         return {}
@@ -95,7 +100,7 @@ def columns(about: About, estimate: Estimate | None) -> dict[str, object]:
         "whole_map_collapsed": estimate.collapsed_buildings,
         "whole_map_low": low,
         "whole_map_high": high,
-        "whole_map_in_words": " ".join(of_map(about, estimate).values()),
+        "whole_map_in_words": " ".join(of_map(estimate).values()),
     }
 
 

@@ -11,31 +11,34 @@ from PIL import Image
 
 from geodamage.assess.damage_map import About
 from geodamage.geometry import strokes
+from geodamage.imagery.neighbours import read_views
 from geodamage.imagery.pictures import Picture
 from geodamage.imagery.raster import Bounds
-from geodamage.imagery.reader import Imagery, read_pixels
+from geodamage.imagery.reader import Imagery
 from geodamage.outputs.close_ups import mosaic
 from geodamage.outputs.rendering import data_url, render
 
 Source = Imagery | Sequence[Picture]  # the image, or where that is gone the pictures kept of it
 CLOSE_M, WIDE_M = 56, 120  # the least side of each view
 MARGIN_M = 10  # around an outline, in the close view
-NEIGHBOURS_M = 448  # each read levels the ground around it, so views this near are read as one
 FINE_M = 0.4  # imagery with smaller pixels is shown at three to a metre, and else at two
 LARGEST_PX, QUALITY = 480, 80  # of a picture, so that the page can be mailed
 
 
-def review_page(questions: gpd.GeoDataFrame, about: About, after: Source, before: Source) -> str:
+def review_page(
+    questions: gpd.GeoDataFrame, earlier: Sequence[str], about: About, after: Source, before: Source
+) -> str:
     """Return the page. It holds nothing of the model's opinion, nor anyone's answer.
 
-    Questions that are `answered` come last, for a second opinion.
+    Questions that are `answered` come last, for a second opinion. A browser may still hold unsaved
+    answers to the `earlier` ones, by id, which the page saves too.
     """
     questions = questions.sort_values("answered", kind="stable", ignore_index=True)
     corners = questions.bounds.to_numpy().reshape(-1, 2, 2)
     centres = corners.mean(1).round()
     close_m = np.maximum(np.ptp(corners, axis=1).max(1) + 2 * MARGIN_M, CLOSE_M).round()
     reach_m = np.ceil(np.maximum(1.5 * close_m, WIDE_M) / 2)[:, None]
-    views = pd.DataFrame(np.c_[centres - reach_m, centres + reach_m])
+    views = list(map(tuple, np.c_[centres - reach_m, centres + reach_m].tolist()))
     cards = {
         "id": questions.question_id,
         "subject": questions.subject,
@@ -46,7 +49,8 @@ def review_page(questions: gpd.GeoDataFrame, about: About, after: Source, before
         "after": _close_ups(after, views),
         "before": _close_ups(before, views),
     }
-    return render("review.html", about=about, questions=pd.DataFrame(cards).to_dict("records"))
+    records = pd.DataFrame(cards).to_dict("records")
+    return render("review.html", about=about, questions=records, earlier=earlier)
 
 
 def _path(outline: shapely.Geometry, centre: np.ndarray) -> str:
@@ -56,29 +60,21 @@ def _path(outline: shapely.Geometry, centre: np.ndarray) -> str:
     return "".join("M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in ring) + "Z" for ring in rings)
 
 
-def _close_ups(source: Source, views: pd.DataFrame) -> list[str]:
-    """Return each view's bounds as a data URL, or "" where the source shows none of it."""
-    found = {}
-    for _, near in views.groupby([views[0] // NEIGHBOURS_M, views[1] // NEIGHBOURS_M]):
-        west, south, east, north = near[0].min(), near[1].min(), near[2].max(), near[3].max()
-        sheet = _sheet(source, (west, south, east, north))
-        for number, left, bottom, right, top in near.itertuples():
-            box_m = np.array([left - west, north - top, right - west, north - bottom])
-            view = sheet.crop(tuple((box_m * sheet.width / (east - west)).round()))
-            found[number] = _compressed(view) if view.getbbox() else ""
-    return [found[number] for number in views.index]
-
-
-def _sheet(source: Source, bounds: Bounds) -> Image.Image:
-    """Return some ground as a picture that is clear where the source shows nothing."""
+def _close_ups(source: Source, views: Sequence[Bounds]) -> list[str]:
+    """Return each view as a data URL, or "" where the source shows none of it."""
     if not isinstance(source, Imagery):
-        return mosaic(source, bounds, 1 / 2)
+        return [_compressed(mosaic(source, view, 1 / 2)) for view in views]
     fine = min(scene.pixel_m for scene in source.scenes) < FINE_M
-    pixels = read_pixels(source, bounds, 1 / 3 if fine else 1 / 2)
-    return Image.fromarray(np.dstack([pixels.rgb, pixels.valid * np.uint8(255)]))
+    found = [""] * len(views)
+    for number, pixels in read_views(source, views, 1 / 3 if fine else 1 / 2):
+        rgba = np.dstack([pixels.rgb, pixels.valid * np.uint8(255)])
+        found[number] = _compressed(Image.fromarray(rgba))
+    return found
 
 
 def _compressed(view: Image.Image) -> str:
+    if not view.getbbox():
+        return ""
     view.thumbnail((LARGEST_PX, LARGEST_PX))
     view.save(file := io.BytesIO(), "WEBP", quality=QUALITY, method=0)
     return data_url(file.getvalue())

@@ -153,5 +153,5 @@ def of_map(summary: Overview) -> dict[str, str]:
         topic.__name__: topic(summary)
         for topic in (sites, blocks, buildings, roads, unseen, scenes, changes)
     }
-    said |= checking.of_map(summary.about, summary.estimate)
+    said |= checking.of_map(summary.estimate)
     return said

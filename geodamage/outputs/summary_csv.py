@@ -16,7 +16,7 @@ def summary_csv(damage_map: DamageMap) -> bytes:
     about, totals = damage_map.about, pd.DataFrame(damage_map.admin.drop(columns="geometry"))
     covers = [_cover(unit) for unit in records(totals)]
     totals.insert(1, "results_cover", covers, allow_duplicates=True)
-    totals = totals.assign(**checking.columns(about, damage_map.estimate))
+    totals = totals.assign(**checking.columns(damage_map.estimate))
     return as_csv(totals.assign(image=about.provenance, notice=about.notice))
 
 

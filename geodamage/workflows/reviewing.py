@@ -62,6 +62,11 @@ def review(
         raise InputError(f"--seed {seed}: give a whole number from 0, such as 1.")
     with reopened(folder) as (output, results):
         imagery = run_imagery(output, results.about, images)
+        if images and not imagery:
+            raise InputError(
+                f"{images[0]}: is not the image that this map was made from. Give "
+                f"{results.about.image_name}, or run map on the new one."
+            )
         after, before = _sources(output, results, imagery)
         history = gather_history(output, output.geopackages, results, imagery, None)
         drawn = _sample(output, results, history.log, seed)
@@ -70,7 +75,8 @@ def review(
 
         questions = pd.concat([drawn, sites], ignore_index=True)
         asked = with_answers(questions[questions.asked], history.log.labels)
-        page = review_page(asked, results.about, after, before)
+        earlier = history.log.questions.query("asked").question_id.tolist()
+        page = review_page(asked, earlier, results.about, after, before)
         given = Log.empty(results.blocks.crs).with_questions(questions)
         shown = publish(output, results, (), imagery, given)
         with replacing(output.path / PAGE) as partial:

@@ -1,8 +1,8 @@
 {% from "symbols.qml" import line %}
-{# No rule or field tells what the model thinks of a sampled outline. #}
+{# Nothing tells what the model thinks of a sampled outline. A site over one would, so they start unticked. #}
 {% set rules = [
   ("Sample, to answer", "\"collapsed\" IS NULL AND \"purpose\" = 'sample'", line("#000000", 0.9) + line("#ffe600", 0.5)),
-  ("Possible site, to answer", "\"collapsed\" IS NULL AND \"purpose\" = 'site'", line("#000000", 0.9) + line("#ffe600", 0.5, "dash")),
+  ("Possible site, to answer after the sample", "\"collapsed\" IS NULL AND \"purpose\" = 'site'", line("#000000", 0.9) + line("#ffe600", 0.5, "dash")),
   ("Answered", "\"collapsed\" IS NOT NULL", line("#ffffff", 0.25, "dot")),
 ] %}
 <!DOCTYPE qgis PUBLIC 'http://mrcc.com/qgis.dtd' 'SYSTEM'>
@@ -10,7 +10,7 @@
   <renderer-v2 type="RuleRenderer">
     <rules key="root">
       {% for label, filter, _ in rules %}
-      <rule key="rule{{ loop.index0 }}" symbol="{{ loop.index0 }}" label="{{ label }}" filter="{{ filter }}"/>
+      <rule key="rule{{ loop.index0 }}" symbol="{{ loop.index0 }}" label="{{ label }}" filter="{{ filter }}" checkstate="{{ ("'site'" not in filter)|int }}"/>
       {% endfor %}
     </rules>
     <symbols>

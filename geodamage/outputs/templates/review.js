@@ -1,8 +1,10 @@
 "use strict";
 const $ = (id) => document.getElementById(id);
 const questions = JSON.parse($("questions").textContent);
+// This page may have taken the place of one whose answers were never saved.
+const ids = [...new Set([...questions.map(({ id }) => id), ...JSON.parse($("earlier").textContent)])];
 const HINTS = {
-  building: "A footprint: 1 if it has collapsed, and 0 if not.",
+  building: "A footprint: 0 if it stands, 1 if it has collapsed, and more only if it was drawn around several.",
   square: "A square of ground: 0 if it holds no collapse, or no building.",
   site: "A possible site: 0 takes it off the map. For rubble of a building centred outside it, choose Cannot tell.",
 };
@@ -31,6 +33,8 @@ let secondOpinion = false;
 const answerTo = (question) => store.get(question.id);
 const wanted = () => questions.filter((q) => !q.answered || secondOpinion || answerTo(q));
 const open = () => wanted().filter((question) => !answerTo(question));
+const byTime = (a, b) => answerTo(a).time.localeCompare(answerTo(b).time);
+const lastAnswered = () => questions.filter(answerTo).sort(byTime).pop();
 const pressed = (id) => $(id).getAttribute("aria-pressed") === "true";
 
 function show() {
@@ -43,8 +47,11 @@ function show() {
     inSample && sites ? `${inSample} left, then ${possible}` : `${sites ? possible : inSample} left`;
   $("progress").max = wanted().length || 1;
   $("progress").value = $("progress").max - left.length;
-  $("undo").disabled = !questions.some(answerTo);
-  $("save").disabled = $("undo").disabled;
+  // 9 lies beside 0, and one such slip can add hundreds to the count. So the last answer shows.
+  const last = lastAnswered();
+  $("last").textContent = last ? `“${answerTo(last).collapsed || "?"}”` : "";
+  $("undo").disabled = !last;
+  $("save").disabled = !ids.some(store.get);
   $("save").classList.toggle("due", !question);
   $("asking").hidden = !question;
   $("done").hidden = Boolean(question);
@@ -58,6 +65,7 @@ function show() {
 function draw(question) {
   const side = pressed("wider") ? question.wide : question.close;
   $("hint").textContent = HINTS[question.subject];
+  $("hint").classList.toggle("warning", question.subject === "site");
   $("views").classList.toggle("bare", pressed("hide"));
   $("before").hidden = !question.before;
   for (const when of ["after", "before"]) {
@@ -86,8 +94,7 @@ function answer(collapsed) {
 }
 
 function undo() {
-  const byTime = (a, b) => answerTo(a).time.localeCompare(answerTo(b).time);
-  const last = questions.filter(answerTo).sort(byTime).pop();
+  const last = lastAnswered();
   secondOpinion ||= last.answered;
   store.set(last.id, null);
   moveOn();
@@ -98,7 +105,7 @@ function save() {
   store.set("anonymous", store.get("anonymous") ?? `anonymous ${Math.random().toString(36).slice(2, 6)}`);
   const name = $("author").value.trim() || store.get("anonymous");
   const author = `"${name.replace(/^[=+\-@]/, "'$&").replaceAll('"', '""')}"`; // never a formula
-  const rows = questions.filter(answerTo).map((q) => [q.id, answerTo(q).collapsed, author, answerTo(q).time]);
+  const rows = ids.filter(store.get).map((id) => [id, store.get(id).collapsed, author, store.get(id).time]);
   const text = [["question_id", "collapsed", "author", "time"], ...rows].map((row) => `${row.join(",")}\r\n`);
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob(["\ufeff", ...text], { type: "text/csv" }));
@@ -108,7 +115,7 @@ function save() {
 
 function forget() {
   if (!confirm("Clear this page's answers from this browser? Any that you have not saved are lost.")) return;
-  for (const key of [...questions.map(({ id }) => id), "author", "anonymous"]) store.set(key, null);
+  for (const key of [...ids, "author", "anonymous"]) store.set(key, null);
   $("author").value = "";
   moveOn();
 }
