@@ -310,6 +310,24 @@ def test_each_refusal_names_its_cause(tmp_path):
         assert words in said and ("Copy it again" in said) == (name in ("cut.tif", "empty.tif"))
 
 
+def test_ground_of_a_file_that_a_mosaic_lacks_is_unreadable(tmp_path, caplog):
+    _, height, width = WHOLE.shape
+    half = f'yOff="0" xSize="{width // 2}" ySize="{height}"'
+    write_image(tmp_path / "west.tif", WHOLE[..., : width // 2], **PLACE)
+    rasterio.shutil.copy(tmp_path / "west.tif", mosaic := tmp_path / "a.vrt")
+
+    def with_east(west):
+        moved = west[0].replace(f'<DstRect xOff="0" {half}', f'<DstRect xOff="{width // 2}" {half}')
+        return west[0] + moved.replace("west.tif", "east.tif")
+
+    text = re.sub("<SimpleSource>.*?</SimpleSource>", with_east, mosaic.read_text(), flags=re.S)
+    mosaic.write_text(text.replace(f'rasterXSize="{width // 2}"', f'rasterXSize="{width}"'))
+    imagery = open_imagery([mosaic])
+    (read,) = read_mosaics(imagery.scenes, imagery.crs, [imagery.outline.bounds])
+    assert read.unreadable.shape == (height, width) and "cannot find east.tif" in caplog.text
+    assert read.unreadable[:, width // 2 :].all() and read.layers[3, :, : width // 2].all()
+
+
 def test_what_would_never_end_is_refused_or_cut_down(tmp_path):
     os.mkfifo(tmp_path / "pipe.tif")
     assert "is a pipe" in refusal("map", tmp_path / "pipe.tif", "--dry-run")
@@ -322,6 +340,8 @@ def test_what_would_never_end_is_refused_or_cut_down(tmp_path):
         return tmp_path / "a.tif", "--dry-run", "--bbox", ",".join(map(str, BOUNDS))
 
     assert "0.02 km²" in run("map", *sparse(400_000))
+    whole = run("map", *sparse(199_000)[:2], "--roads", ROADS)
+    assert "19,900.00 km²" in whole and "not cut" in whole and "1,586,416 windows" in whole
     assert "spans 1,100 km" in refusal("map", *sparse(2_200_000))
 
 

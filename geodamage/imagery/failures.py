@@ -1,6 +1,5 @@
 """Reads that fail: which are worth trying again, and the true cause of the rest."""
 
-import os
 import re
 import time
 import zipfile
@@ -106,12 +105,13 @@ def _chain(error: BaseException | None) -> list[BaseException]:
 def _fault_of_file(path: Path) -> str | None:
     if not path.exists():
         return "is no longer there. Put it back"
-    if not os.access(path, os.R_OK):
-        return "is not open to you. Ask for permission to read it"
     if not path.is_file():
         return None
+    try:
+        with path.open("rb") as file:
+            start = file.read(256)
+    except PermissionError:  # on Windows, also of a file that is still being copied
+        return "is not open to you. Ask for permission to read it, or close what is writing it"
     if zipfile.is_zipfile(path):
         return "is a zip archive. Unpack it, and give the image or the folder"
-    with path.open("rb") as file:
-        start = file.read(256)
     return next((fault for form, fault in BEGINNINGS.items() if re.match(form, start, re.I)), None)

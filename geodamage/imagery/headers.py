@@ -11,10 +11,11 @@ from rasterio import DatasetReader
 from geodamage.errors import InputError
 from geodamage.imagery.dates import stated_date
 from geodamage.imagery.failures import explained, patiently
-from geodamage.imagery.folders import image_files
+from geodamage.imagery.folders import image_files, in_short
 from geodamage.imagery.source import Source, as_stored
 from geodamage.imagery.stacks import Named, lone_band, with_stacks
 from geodamage.imagery.web_tiles import folder_sources, mbtiles_sources
+from geodamage.notes import note
 from geodamage.urls import file_name, is_remote
 
 FRAME_POINTS = 5  # a scene's corners and centre, which only say roughly where it is
@@ -54,10 +55,18 @@ def _sources_in(path: str, given: int, said: str) -> list[Named]:
     sources = [Source.of(path)]
     with as_stored(sources[0]) as dataset:
         _check_kind(path, dataset)
+        _note_missing(path, dataset)
         if dataset.driver == "MBTiles" and not is_remote(path):
             sources = mbtiles_sources(path, dataset)
         crs, day, band = own_crs(path, dataset), stated_date(dataset), lone_band(path, dataset)
     return [Named(source, given, crs, day, said or day, band) for source in sources]
+
+
+def _note_missing(path: str, dataset: DatasetReader) -> None:
+    """Name the files that a mosaic lacks. The rest of it is still worth mapping."""
+    local = [Path(file) for file in dataset.files if not file.startswith("/vsi")]
+    if missing := [file.name for file in local if file.is_absolute() and not file.exists()]:
+        note(file_name(path), f"cannot find {in_short(missing)}. That ground counts as not seen.")
 
 
 def _check_kind(path: str, dataset: DatasetReader) -> None:

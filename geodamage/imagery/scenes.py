@@ -100,10 +100,13 @@ def _open_scene(
         chosen = colour_bands(name, dataset, bands)
         source = with_quick_copy(named.source, dataset)
 
+    # Opened by itself: once a file of a VRT has failed, it reads as blank and passes for collar.
+    with opened(source) as dataset:
+        traced = outline_and_collar(name, dataset, chosen, pixel_m)
+
     with opened(source) as dataset:
         dtype = "uint8" if has_palette(dataset, chosen) else dataset.dtypes[chosen[0] - 1]
         sample = _sample(name, dataset, chosen, pixel_m, dtype)
-        traced = outline_and_collar(name, dataset, chosen, pixel_m)
         outline, collar = (
             shape if shape.is_empty else shapely.make_valid(placed(shape).to_crs(crs).iloc[0])
             for shape in traced or (shapely.box(0, 0, *size), shapely.Polygon())

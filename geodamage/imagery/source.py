@@ -21,6 +21,7 @@ GDAL_SETTINGS = {
     "GDAL_CACHEMAX": 64_000_000,  # its default is a twentieth of the machine, in every worker
     "GDAL_ERROR_ON_LIBJPEG_WARNING": True,  # or a truncated JPEG reads as grey ground
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,  # or a truncated PNG reads as noise
+    "VRT_NUM_THREADS": 1,  # the workers have a core each already
     # A local VRT can name URLs too.
     "GDAL_HTTP_TIMEOUT": 60,
     "GDAL_HTTP_CONNECTTIMEOUT": 10,

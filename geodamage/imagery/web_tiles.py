@@ -4,6 +4,7 @@ import re
 import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
+from urllib.parse import quote
 from xml.sax.saxutils import escape
 
 import numpy as np
@@ -81,8 +82,9 @@ def mbtiles_sources(path: str, dataset: DatasetReader) -> list[Source]:
         "SELECT zoom_level, tile_column, tile_row FROM tiles "
         "WHERE zoom_level = (SELECT max(zoom_level) FROM tiles)"
     )
+    uri = f"file:{quote(path)}?immutable=1"  # SQLite refuses the host in a network share's as_uri()
     try:
-        with closing(sqlite3.connect(f"{Path(path).as_uri()}?immutable=1", uri=True)) as database:
+        with closing(sqlite3.connect(uri, uri=True)) as database:
             tiles = np.array(database.execute(query).fetchall())
     except sqlite3.Error as error:
         raise InputError(f"{Path(path).name}: its tiles are damaged. Copy it again.") from error

@@ -1,8 +1,9 @@
 """`map --dry-run`: what would be done, and about how long it would take."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import geopandas as gpd
 import numpy as np
 import shapely
 from pyproj import CRS
@@ -18,23 +19,42 @@ from geodamage.options import listed
 from geodamage.outputs.rendering import percent
 from geodamage.urls import file_name
 from geodamage.workflows.request import Request
-from geodamage.workflows.survey import survey
+from geodamage.workflows.survey import Inputs, lay_out, read_inputs
 
+MOST_CUT_KM2 = 2000  # cutting the largest area into blocks would take minutes
 START_S = 6
 OVERHEAD = 1.7  # reading, tiles and outputs, over the encoder's own time
 
 
 def plan_map(request: Request) -> dict[str, str]:
     """Check every input as `map` would, write nothing, and return the findings in words."""
-    models, town = with_cover(load_damage_model(request.model)), survey(request)
-    area, blocks = town.site.area, town.layout.blocks
+    models, inputs = with_cover(load_damage_model(request.model)), read_inputs(request)
+    area = inputs.site.area
+    layers = {"roads": inputs.roads, "admin": inputs.admin, "footprints": inputs.footprints}
+    if request.blocks is None and area.area > MOST_CUT_KM2 * 1e6:
+        mapped_m2 = (area if inputs.admin is None else area & inputs.admin.union_all()).area
+        about_blocks = f"not cut, nor a reference read, in a dry run of over {MOST_CUT_KM2:,} km²"
+    else:
+        town = lay_out(inputs, request)
+        blocks, layers["reference"] = town.layout.blocks, town.reference
+        mapped_m2 = blocks.intersection(area).area.sum()
+        about_blocks = (
+            f"{len(blocks):,}, of median {blocks.area.median():,.0f} m², covering "
+            f"{_share(mapped_m2, area)} of the area"
+        )
+    return {
+        **_image_facts(inputs, request),
+        **_layer_facts(layers, area),
+        "Blocks": about_blocks,
+        **_work_facts(mapped_m2, models, inputs, request),
+        "Output": str(request.folder),
+    }
 
-    def share(square_metres: float) -> str:
-        return percent(round(square_metres / area.area, 3))
 
+def _image_facts(inputs: Inputs, request: Request) -> dict[str, str]:
     facts = {}
-    dates = dated(town.scenes, listed(request.acquired)).groupby("delivery").acquired.first()
-    for number, delivery in enumerate(town.imagery.deliveries):
+    dates = dated(inputs.scenes, listed(request.acquired)).groupby("delivery").acquired.first()
+    for number, delivery in enumerate(inputs.imagery.deliveries):
         scene, names = delivery.scenes[0], _file_names(delivery.scenes)
         colours = f"bands {','.join(map(str, scene.bands))} as red, green, blue"
         if len(set(scene.bands)) == 1:
@@ -44,47 +64,48 @@ def plan_map(request: Request) -> dict[str, str]:
             f"{colours}{'; stretched to 8 bits' if scene.stretch else ''}; "
             f"taken {dates[number] or 'at an unknown date'}"
         )
-    if town.before:
-        facts["From before"] = _file_names(town.before.scenes)
-    facts["CRS"] = CRS(town.site.crs).name
-    facts["Area"] = f"{area.area / 1e6:,.2f} km²"
-    layers = {
-        "roads": town.roads,
-        "admin": town.units,
-        "footprints": town.layout.footprints,
-        "reference": town.reference,
-    }
+    if inputs.before:
+        facts["From before"] = _file_names(inputs.before.scenes)
+    facts["CRS"] = CRS(inputs.site.crs).name
+    facts["Area"] = f"{inputs.site.area.area / 1e6:,.2f} km²"
+    return facts
+
+
+def _layer_facts(
+    layers: Mapping[str, gpd.GeoDataFrame | None], area: shapely.Geometry
+) -> dict[str, str]:
+    facts = {}
     for name, layer in layers.items():
-        if layer is not None and name in request.names:
+        if layer is not None:
             shapes = layer.geometry[layer.intersects(area)].to_numpy()
             reach = (
                 shapely.union_all(shapes)
                 if name == "admin"
                 else shapely.GeometryCollection(shapes.tolist()).convex_hull
             )
-            facts[name.capitalize()] = (
-                f"{len(shapes):,} on the image, spanning {share(reach.intersection(area).area)} of "
-                "it"
-            )
-    mapped_m2 = blocks.intersection(area).area.sum()
-    facts["Blocks"] = (
-        f"{len(blocks):,}, of median {blocks.area.median():,.0f} m², covering {share(mapped_m2)} "
-        "of the area"
-    )
-    windows, workers = (
-        mapped_m2 / (request.settings.stride * PIXEL_M) ** 2,
-        request.workers or fitting_workers(),
-    )
-    if town.before:
-        windows *= 1 + (town.before.outline & area).area / area.area
-    seconds = START_S + windows * _seconds_a_window(models) * OVERHEAD / min(
-        workers, fitting_workers()
-    )
-    facts["Model"] = f"{models[0].card.name}, on about {windows:,.0f} windows"
-    expected = f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:.0f} minutes"
-    facts["Expected time"] = f"about {expected} on this machine's processor, with {workers} workers"
-    facts["Output"] = str(request.folder)
+            spanned = _share(reach.intersection(area).area, area)
+            facts[name.capitalize()] = f"{len(shapes):,} on the image, spanning {spanned} of it"
     return facts
+
+
+def _work_facts(
+    mapped_m2: float, models: tuple[Model, ...], inputs: Inputs, request: Request
+) -> dict[str, str]:
+    area, workers = inputs.site.area, request.workers or fitting_workers()
+    windows = mapped_m2 / (request.settings.stride * PIXEL_M) ** 2
+    if inputs.before:
+        windows *= 1 + (inputs.before.outline & area).area / area.area
+    cores = min(workers, fitting_workers())
+    seconds = START_S + windows * _seconds_a_window(models) * OVERHEAD / cores
+    expected = f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:.0f} minutes"
+    return {
+        "Model": f"{models[0].card.name}, on about {windows:,.0f} windows",
+        "Expected time": f"about {expected} on this machine's processor, with {workers} workers",
+    }
+
+
+def _share(square_metres: float, area: shapely.Geometry) -> str:
+    return percent(round(square_metres / area.area, 3))
 
 
 def _file_names(scenes: Sequence[Scene]) -> str:

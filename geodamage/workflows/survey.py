@@ -37,10 +37,26 @@ GAP_REACH_M = 56  # rubble is sought this far from a block that the user gave
 
 
 @dataclass(frozen=True)
-class Survey:
+class Inputs:
+    """What the user gave, read and checked."""
+
     imagery: Imagery
     scenes: gpd.GeoDataFrame  # see `assess.scenes`
     predating: Imagery  # given to be graded, but dated before the earthquake
+    before: Imagery | None
+    site: Site
+    roads: gpd.GeoDataFrame | None
+    admin: gpd.GeoDataFrame | None
+    footprints: gpd.GeoDataFrame | None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The inputs, with their ground cut into blocks."""
+
+    imagery: Imagery
+    scenes: gpd.GeoDataFrame
+    predating: Imagery
     before: Imagery | None
     site: Site
     layout: Layout
@@ -51,6 +67,11 @@ class Survey:
 
 def survey(request: Request) -> Survey:
     """Open the imagery and layers, and cut the ground into blocks."""
+    return lay_out(read_inputs(request), request)
+
+
+def read_inputs(request: Request) -> Inputs:
+    """Open all but the user's blocks and the reference, which is counted into blocks."""
     imagery, scenes, predating = _open_images(request)
     site = Site(imagery.crs, _area(imagery, request), request.assume_crs, request.allow_ballpark)
     before = _open_earlier(request, site, predating)
@@ -58,6 +79,12 @@ def survey(request: Request) -> Survey:
     roads = None if request.roads is None else read_roads(request.roads, site)
     admin = None if request.admin is None else read_districts(request.admin, site)
     footprints = None if request.footprints is None else read_footprints(request.footprints, site)
+    return Inputs(imagery, scenes, predating, before, site, roads, admin, footprints)
+
+
+def lay_out(inputs: Inputs, request: Request) -> Survey:
+    """Cut the ground into blocks, which takes time in proportion to its area."""
+    site, roads, admin = inputs.site, inputs.roads, inputs.admin
     lines = np.array([], object) if roads is None else noded(centre_lines(roads))
     blocks = _blocks(request, site, lines, admin)
     units = _units(admin, blocks, site, given=request.blocks is not None)
@@ -77,8 +104,9 @@ def survey(request: Request) -> Survey:
             Wording(request.label_column, request.words),
         )
     area = _mapped_area(blocks, site, admin, given=request.blocks is not None)
-    layout = Layout(blocks, area, imagery.outline, lines, footprints, names)
-    return Survey(imagery, scenes, predating, before, site, layout, units, roads, reference)
+    layout = Layout(blocks, area, inputs.imagery.outline, lines, inputs.footprints, names)
+    images = inputs.imagery, inputs.scenes, inputs.predating, inputs.before
+    return Survey(*images, site, layout, units, roads, reference)
 
 
 def _open_images(request: Request) -> tuple[Imagery, gpd.GeoDataFrame, Imagery]:
