@@ -94,6 +94,15 @@ found["verified"] = sorted(f["verified"] for f in blocks.getFeatures("verified I
 found["review"] = run("review", FOLDER=output, SAMPLE=20)
 found["refit"] = run("refit", FOLDER=output)
 
+image_path = sys.modules["geodamage_qgis.inputs"].image_path
+tiles = core.QgsDataSourceUri()
+tiles.setParam("type", "mbtiles")
+tiles.setParam("url", (folder / "plugin.zip").as_uri())  # only its address is looked at
+found["paths"] = [
+    image_path(core.QgsRasterLayer(f"GPKG:{output}/damage.gpkg:image")),
+    image_path(core.QgsRasterLayer(bytes(tiles.encodedUri()).decode(), "tiles", "wms")),
+]
+
 settings = sys.modules["processing.core.ProcessingConfig"].ProcessingConfig
 (folder / "not a program").touch()
 settings.setSettingValue("GEODAMAGE_COMMAND", str(folder / "not a program"))

@@ -58,6 +58,14 @@ def test_review_adds_its_questions_and_refit_runs(session):
     assert (folder / "şehir 1_damage/refit.json").exists()
 
 
+def test_an_image_in_a_geopackage_or_in_mbtiles_is_passed_as_its_file(session):
+    folder, found = session
+    assert found["paths"] == [
+        str(folder / "şehir 1_damage/damage.gpkg"),
+        str(folder / "plugin.zip"),
+    ]
+
+
 def test_failures_are_one_line_and_load_nothing(session):
     folder, found = session
     (refused,), (cancelled,), (missing,) = (

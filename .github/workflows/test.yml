@@ -48,5 +48,5 @@ jobs:
           geodamage evaluate "şehir damage" --reference $town/buildings.geojson
           geodamage dataset $town/ortho.tif --labels $town/reference.geojson -o dataset
           geodamage plugin
-      - run: python -m pip install hypothesis playwright pytest
+      - run: python -m pip install hypothesis playwright pypdfium2 pytest
       - run: python -m pytest tests/test_labels.py tests/test_merging.py tests/test_format_1.py

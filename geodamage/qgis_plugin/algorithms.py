@@ -11,7 +11,7 @@ from qgis.core import QgsProcessingFeedback as Feedback
 
 from .command import MAKER, find_command, run_command, split_words
 from .inputs import image_path, near_images, save_features
-from .loading import check_saved, show_images, show_map
+from .loading import GEOPACKAGE, check_saved, show_images, show_map
 
 Values = Dict[str, Any]  # by the parameters' names
 KINDS = core.QgsProcessing.SourceType
@@ -71,6 +71,8 @@ class Command(core.QgsProcessingAlgorithm):
         return {"OUTPUT": str(self.folder), "PAGE": str(self.folder / self.page)}
 
     def postProcessAlgorithm(self, context: Context, feedback: Feedback) -> Values:
+        if not (self.folder / GEOPACKAGE).exists():  # after --dry-run
+            return {}
         core.QgsSettings().setValue(LAST_FOLDER, str(self.folder))
         if context.project():
             self.show(context.project())

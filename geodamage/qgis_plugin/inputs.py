@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 
 from qgis.core import (
     QgsFeatureRequest,
@@ -11,6 +12,7 @@ from qgis.core import (
     QgsProcessingFeatureSource,
     QgsProcessingFeedback,
     QgsProcessingUtils,
+    QgsProviderRegistry,
     QgsRasterLayer,
     QgsUnitTypes,
     QgsVectorFileWriter,
@@ -22,6 +24,11 @@ MARGIN_M = 10_000
 
 def image_path(layer: QgsRasterLayer) -> str:
     """Return the file or URL behind a raster layer."""
+    # QGIS opens MBTiles as it does a web service, and a GeoPackage by the name of its table.
+    parts = QgsProviderRegistry.instance().decodeUri(layer.providerType(), layer.source())
+    path: str = parts.get("path") or ""
+    if Path(path).is_file():
+        return path
     if layer.providerType() != "gdal":
         raise QgsProcessingException(
             f"{layer.name()}: is a web service, not a file. Export it as a GeoTIFF first."
