@@ -1,20 +1,24 @@
 """Stretches of road, the rubble on them, and the sites that they lead to."""
 
 from itertools import pairwise
+from types import SimpleNamespace
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pytest
 import shapely
-from helpers import ROADS, draw, edit, layer, run
+from helpers import ORTHO, ROADS, draw, edit, layer, run
 from hypothesis import given
 from hypothesis import strategies as st
 from shapely import LineString, box
 
-from geodamage.assess.access import with_access
+from geodamage.assess.access import heaps_on, with_access
 from geodamage.assess.site_list import listed_sites
 from geodamage.assess.stretches import road_stretches
+from geodamage.classes import WINDOW_PX
+from geodamage.cover.cover_map import Cover
+from geodamage.cover.windows import own_cells
 
 AREA = box(0, 0, 300, 200)
 # A main street that leaves the area at both ends, and a side street that ends in it.
@@ -105,6 +109,37 @@ def test_only_a_true_sites_heap_is_rubble():
     assert access_at(graded(drawn, []), *places) == ["rubble", "no_rubble_seen"]
 
 
+def test_a_heap_on_a_junction_shuts_it_though_each_arm_has_little():
+    sites = sites_at(box(190, 90, 210, 110), box(205, 160, 215, 170))
+    arms = (150, 100), (250, 100), (200, 150)
+    found = graded(sites, [box(194, 94, 206, 106)])
+    assert access_at(found, *arms) == ["rubble"] * 3 and not listed(sites, found).reached[1]
+    # The fringe of a side street's heap leaves the main street alone.
+    found = graded(sites, [box(197, 98, 203, 110)])
+    assert access_at(found, *arms[::2]) == ["no_rubble_seen", "rubble"]
+
+
+@pytest.mark.parametrize(("no", "yes"), [(None, "yes"), ("F", "T"), ("no", "viaduct"), (0, 1)])
+def test_a_bridge_joins_roads_at_its_ends_and_not_those_under_it(no, yes):
+    lines = {"West": [(-50, 100), (100, 100)], "Over": [(100, 100), (200, 100)]}
+    lines |= {"East": [(200, 100), (280, 100)], "Under": [(150, 20), (150, 180)]}
+    sites = sites_at(box(260, 105, 270, 115), box(155, 20, 165, 30))
+    for word, reached in [(yes, [True, False]), (no, [True, True])]:
+        roads = graded(sites, roads=named(lines, bridge=[no, word, no, no]))
+        assert listed(sites, roads).reached.tolist() == reached
+
+
+def test_a_street_is_judged_by_its_own_rubble_and_not_by_that_beside_it():
+    rubble = np.zeros(own_cells(WINDOW_PX).shape, np.float32)
+    rubble[42] = 0.1
+    rubble[42, 40:43] = 0.9
+    cover = Cover(np.ones_like(rubble), 0 * rubble, rubble, debris=rubble + 0.3)
+    chunk = SimpleNamespace(stride=WINDOW_PX, cover=SimpleNamespace(west=0, north=0))
+    street = LineString([(0, -170), (336, -170)])
+    (heap,) = heaps_on(shapely.STRtree([street]), chunk, cover)
+    assert heap.intersection(street).length == 12
+
+
 def test_a_road_that_was_not_seen_is_never_clear():
     cloud = box(140, 90, 160, 110)
     found = graded(sites_at(), unseen=[cloud])
@@ -161,6 +196,19 @@ def test_confirmed_sites_come_first_and_false_ones_nowhere():
     found = listed(sites, None)
     assert found["rank"].tolist() == [4, 3, 2, 1, pd.NA] and set(found.unit) == {"Old town"}
     assert found[["street", "reached"]].isna().all(axis=None)
+
+
+def test_a_lane_through_a_ruin_has_rubble(tmp_path, clean, scheduler):
+    ruin = clean[clean.damage == "severe"].nlargest(1, "damage_rate")
+    x, y = ruin.centroid.get_coordinates().iloc[0]
+    lane = gpd.GeoDataFrame({"name": ["Buried"]}, geometry=[LineString([(x - 15, y), (x + 15, y)])])
+    roads = pd.concat([gpd.read_file(ROADS).to_crs(clean.crs), lane.set_crs(clean.crs)])
+    roads.to_file(tmp_path / "roads.gpkg")
+    ruin[["geometry"]].to_file(tmp_path / "ruin.gpkg", index=False)
+    inputs = "--roads", tmp_path / "roads.gpkg", "--blocks", tmp_path / "ruin.gpkg"
+    run("map", ORTHO, *inputs, "--scheduler", scheduler, "-o", tmp_path / "out")
+    found = layer(tmp_path / "out", "roads")
+    assert found.access[found.name == "Buried"].tolist() == ["rubble"]
 
 
 def test_the_towns_roads_follow_the_analysts_corrections(folder):

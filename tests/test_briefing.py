@@ -6,7 +6,7 @@ from itertools import combinations, pairwise
 import numpy as np
 import pandas as pd
 import shapely
-from helpers import layer
+from helpers import edit, layer, run
 from hypothesis import given
 from hypothesis import strategies as st
 from pages import PAGE_WIDTH, check_pages, grey, page_texts
@@ -52,10 +52,18 @@ def test_the_first_screen_of_a_phone_answers_the_first_questions(visit, sample, 
     assert "it can miss most collapses" in text
     assert not re.search(r"%.of.it\b|close vote|\b1 \w+s are|\b0 (are )?severely", text)
     slight = clean[clean.damage == "slight"]
-    assert f"holds a collapse\n{(slight.collapses > 0).sum()}\n" in text
-    assert f"no collapse seen\n{(slight.collapses == 0).sum()}\n" in text
+    damaged = (slight.collapses > 0) | (slight.damage_rate >= 0.25)
+    assert f"a collapse or much damage\n{damaged.sum()}\n" in text
+    assert f"no collapse seen\n{(~damaged).sum()}\n" in text
+
+
+def test_rubble_on_roads_is_drawn_and_the_sites_behind_it_are_listed(visit, folder):
+    edit(folder, "UPDATE roads SET verified = 'rubble' WHERE fid % 5")
+    run("report", folder)
+    page, sites = visit(folder / "report.html", width=390), layer(folder, "collapses")
     unreached = sites[~sites.reached].sort_values("rank").site_id.tolist()
-    assert page.locator("#unreached b").all_inner_texts() == unreached[:24]
+    assert unreached and page.locator("#unreached b").all_inner_texts() == unreached[:24]
+    assert page.evaluate(PAGE_WIDTH) == 390
     assert page.locator(".roads .rubble").bounding_box()["width"] > 10
 
 

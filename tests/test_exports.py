@@ -92,7 +92,8 @@ def test_the_wall_map_is_a3_and_says_all_that_it_must(town, sites):
     text = " ".join(page.extract_text().split())
     for words in (
         *("Şile <quake> & $x$ 2031", "8 Feb 2031", "© Provider", "Not field validated", "on A3"),
-        *("Slight, but holds a collapse", "Slight: no collapse seen", "Rubble on the road"),
+        *("Slight, with a collapse or much damage", "Slight: no collapse seen"),
+        "Rubble on the road",
         *("=Çarşı <b> & Mill Street", "°N", "°E"),
     ):
         assert words in text

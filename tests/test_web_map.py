@@ -3,7 +3,7 @@
 import geopandas as gpd
 import pytest
 import shapely
-from helpers import TOWN, about, layer, refusal, run
+from helpers import TOWN, layer, refusal, run
 from pages import MAP, VIEW, colours_on, page_texts, set_results
 from PIL import Image, ImageColor
 
@@ -165,14 +165,31 @@ def test_a_base_map_is_the_users_own_and_stays_until_it_is_taken_out(visit, fold
         assert "{z}, {x} and {y}" in refusal(*command, "--basemap", "tiles/{zoom}/{x}/{y}.png")
 
     Image.new("RGB", (256, 256)).save(folder / "tile.png")
-    run("report", folder, "--basemap", "tile.png?%7Bz%7D/{x}/{y}")
+    run("report", folder, "--basemap", "tile.png?%7Bz%7D/{x}/{y}&key=hush-hush")
     run("report", folder)
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    assert [path.name for path in files if b"hush-hush" in path.read_bytes()] == ["map.html"]
     page = visit(folder / "map.html")
     assert not page.locator(".leaflet-tile").count()
     page.check("#basemap")
     page.wait_for_selector(".leaflet-tile-loaded")
     run("report", folder, "--basemap", "")
-    assert not about(folder)["basemap"]
+    assert "hush-hush" not in (folder / "map.html").read_text("utf-8")
+
+
+def test_the_classes_show_in_the_first_view_however_near_it_is(visit, sample):
+    page = visit(sample / "map.html")
+    page.set_viewport_size({"width": 3000, "height": 2400})
+    page.reload()
+    page.click("#whole-map")
+    opacities = f"""() => {{
+      const found = [];
+      {MAP}.eachLayer(({{ options }}) =>
+        options.feature?.shade === "severe" && found.push(options.fillOpacity));
+      return found;
+    }}"""
+    assert page.evaluate(f"{MAP}.getZoom()") > 17
+    assert set(page.evaluate(opacities)) == {palette.SHADES["severe"].opacity}
 
 
 def test_a_class_that_its_share_contradicts_says_why(visit, folder, clean):
@@ -197,3 +214,4 @@ def test_a_class_that_its_share_contradicts_says_why(visit, folder, clean):
         page.evaluate(f"location.hash = 'block={block_id}'")
         popup = page.locator(".leaflet-popup-content", has_text=block_id).inner_text()
         assert words in popup and ("Why this class" in popup) == contradicted
+        assert "no collapse seen" not in popup

@@ -7,6 +7,7 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
+from numpy.typing import NDArray
 
 from geodamage.assess.street_network import GAP_M
 from geodamage.assess.stretches import COLUMNS, parts_on
@@ -15,9 +16,9 @@ from geodamage.cover.cover_map import Cover
 from geodamage.cover.store import EncodedChunk
 from geodamage.cover.windows import own_cells
 from geodamage.geometry import Shapes, cell_outlines, connected
-from geodamage.models.card import CoverCalibration
 
 ACCESS = (RUBBLE_ON_ROAD, NO_RUBBLE_SEEN, NOT_ASSESSED)
+THICK = 1 / 3  # of a cell; less is dust, or the toe of a heap
 BLOCKING_M = 2 * CELL_M  # one cell is the fringe of a heap beside the road, or on a side street
 REACH_M = 30  # about the depth of one plot
 REACH_RULE = (
@@ -26,14 +27,12 @@ REACH_RULE = (
 )
 
 
-def heaps_on(
-    streets: shapely.STRtree, chunk: EncodedChunk, cover: Cover, calibration: CoverCalibration
-) -> Shapes:
-    """Outline the cells with as much rubble as a collapsed building has, where they meet a street.
+def heaps_on(streets: shapely.STRtree, chunk: EncodedChunk, cover: Cover) -> Shapes:
+    """Outline the cells that are thick with rubble of their own, where they meet a street.
 
-    A site's own outline is generous, and often takes in the clear street beside it.
+    A site's outline comes from `debris`, which spreads a heap over the clear street beside it.
     """
-    thick = (cover.debris >= calibration.collapsed_from) & own_cells(chunk.stride)
+    thick = (cover.rubble >= THICK) & own_cells(chunk.stride)
     outlines, _ = cell_outlines(thick.astype(np.uint8), chunk.cover.west, chunk.cover.north)
     return np.asarray(outlines[np.unique(streets.query(outlines, "intersects")[0])])
 
@@ -48,19 +47,30 @@ def with_access(
     sites, lines = sites[sites.verified != FALSE], stretches.geometry.to_numpy()
     on_heaps, line = parts_on(lines, heaps.geometry.to_numpy())
     on_sites, part = parts_on(on_heaps, sites.geometry[~sites.drawn].to_numpy())
-    found_m = np.bincount(line[part], shapely.length(on_sites), len(lines))
+    line_of_part = line[part]
+    found_m = np.bincount(line_of_part, shapely.length(on_sites), len(lines)).astype(float)
     on_drawings, line = parts_on(lines, sites.geometry[sites.drawn].to_numpy())
     drawn_m = np.bincount(line, shapely.length(on_drawings), len(lines))
 
-    enough_m = np.minimum(BLOCKING_M, stretches.length / 2)
+    enough_m = np.minimum(BLOCKING_M, shapely.length(lines) / 2)
+    blocked = (found_m >= enough_m) | (drawn_m > 0)
+    lesser = ~blocked[line_of_part]
+    blocked[_blocked_at_junctions(on_sites[lesser], line_of_part[lesser], found_m)] = True
     access = np.select(
-        [(found_m >= enough_m) | (drawn_m > 0), stretches.unseen_m >= enough_m],
-        [RUBBLE_ON_ROAD, NOT_ASSESSED],
-        NO_RUBBLE_SEEN,
+        [blocked, stretches.unseen_m >= enough_m], [RUBBLE_ON_ROAD, NOT_ASSESSED], NO_RUBBLE_SEEN
     )
     rubble_m = np.minimum(found_m + drawn_m, stretches.length).round(1)
     graded = stretches.assign(access=pd.array(access, "str"), rubble_m=rubble_m)
     return graded[[*COLUMNS, *graded.columns.drop(COLUMNS)]]
+
+
+def _blocked_at_junctions(
+    rubble: Shapes, line: NDArray[np.int64], rubble_m: NDArray[np.floating]
+) -> NDArray[np.int64]:
+    """Where two stretches share a heap that blocks the way between them, return the worse one."""
+    one, other = line[shapely.STRtree(rubble).query(rubble, "dwithin", GAP_M)]
+    blocking = (one != other) & (rubble_m[one] + rubble_m[other] >= BLOCKING_M)
+    return np.asarray(one[blocking & (rubble_m[one] >= rubble_m[other])])
 
 
 def final_access(roads: pd.DataFrame) -> pd.Series:

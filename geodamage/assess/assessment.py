@@ -90,7 +90,7 @@ def measure(
         laid = measure_footprints(outlines, chunk, with_lost_roofs(cover, earlier))
         under.append(laid.under)
         rubble.append(rubble_pieces(chunk, cover, calibration, earlier))
-        heaps.append(heaps_on(streets, chunk, cover, calibration))
+        heaps.append(heaps_on(streets, chunk, cover))
         hidden.append(unseen_pieces(chunk, cover, layout.image, calibration))
         squares.append(own_square(chunk.cover.west, chunk.cover.north, chunk.stride))
         if len(chunk.tiles.vectors):

@@ -50,7 +50,7 @@ class About:
     earlier_images: list[dict[str, str]] = field(default_factory=list)
     credit: str | None = None
     title: str | None = None  # names the event
-    basemap: str | None = None  # the URL of the web map's tiles; "" once it is taken out
+    basemap: str | None = None  # the URL of tiles, stored only in the web map; "" takes it out
     exports: list[Export] = field(default_factory=list)  # the kinds that the folder holds
     learned_blocks: list[str] = field(default_factory=list)
     # Ours. Any other column or layer was added by the analyst.

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 
 from geodamage.assess.sites import count_sites
-from geodamage.assess.totals import final_state, site_kind
+from geodamage.assess.totals import MUCH_DAMAGE, final_state, site_kind
 from geodamage.classes import (
     COLLAPSED,
     FALSE,
@@ -17,8 +17,6 @@ from geodamage.classes import (
     POSSIBLY_COLLAPSED,
     SLIGHT,
 )
-
-MUCH_DAMAGE = MODERATE_FROM / 2
 
 
 def review(

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from geodamage.assess.street_network import GAP_M, gap_closers, noded
 from geodamage.geometry import Shapes, connected, diced, strokes
 from geodamage.layers.roads import centre_lines, streets
+from geodamage.layers.tags import tag
 from geodamage.layers.vectors import apart_from
 
 COLUMNS = ["access", "length_m", "rubble_m", "unseen_m", "way_in"]
@@ -16,6 +17,7 @@ ON_LINE_M = 1e-5  # by which noding can move a line
 SHORTEST_M = 0.01  # less is left over from closing a gap
 RIM_M = 1  # a street is often the very border of the area, and of its unseen ground
 DICE_M = 200
+BRIDGE = r"y(es)?|t(rue)?|-?1(\.0)?|bridge|viaduct|evet|s[ií]|oui|ja"
 
 
 def road_stretches(
@@ -31,9 +33,11 @@ def road_stretches(
     minor = minor.set_geometry(minor.geometry.mask(minor.area > 0, minor.boundary))
     area = area.buffer(RIM_M, join_style="bevel")
     shapely.prepare(area)
+    # A bridge makes no junction with the roads that it passes over.
+    bridge = tag(roads, "bridge").str.fullmatch(BRIDGE)
+    cut = pd.concat(map(_cut_at_junctions, (roads[~bridge], roads[bridge])), ignore_index=True)
     cut, minor = (
-        layer[shapely.intersects(area, layer.geometry.to_numpy())]
-        for layer in (_cut_at_junctions(roads), minor)
+        layer[shapely.intersects(area, layer.geometry.to_numpy())] for layer in (cut, minor)
     )
     lines, unseen = (
         cut.geometry.to_numpy(),

@@ -10,6 +10,7 @@ from geodamage.classes import (
     CONFIRMED,
     HOLDS_COLLAPSE,
     LIKELY,
+    MODERATE_FROM,
     NO_COLLAPSE_SEEN,
     NOT_ASSESSED,
     POSSIBLE,
@@ -18,6 +19,7 @@ from geodamage.classes import (
     STANDING,
 )
 
+MUCH_DAMAGE = MODERATE_FROM / 2
 SITE_KINDS = (CONFIRMED, LIKELY, POSSIBLE)
 SLIGHT_KINDS = (HOLDS_COLLAPSE, NO_COLLAPSE_SEEN)
 # The column that counts each state. The standing buildings are the rest.
@@ -44,8 +46,14 @@ def final_class(blocks: pd.DataFrame) -> pd.Series:
 
 
 def shade(blocks: pd.DataFrame) -> pd.Series:
-    """Return the final class, with `slight` split by whether a block holds even a possible ruin."""
-    final, holds = final_class(blocks), blocks.filter(RUINS).sum(axis=1) > 0
+    """Return the final class, with `slight` split by whether a block holds even a possible ruin.
+
+    Rubble can be too faint to make a site, so much measured damage counts too, until the analyst
+    sets the class.
+    """
+    final = final_class(blocks)
+    much_damage = (blocks.damage_rate >= MUCH_DAMAGE) & ~blocks.verified.isin(BLOCK_CLASSES)
+    holds = (blocks.filter(RUINS).sum(axis=1) > 0) | much_damage
     return final.mask(final == SLIGHT, holds.map({True: HOLDS_COLLAPSE, False: NO_COLLAPSE_SEEN}))
 
 

@@ -124,7 +124,8 @@ def read_layer(path: Path, name: str, exact: bool = False) -> gpd.GeoDataFrame:
 def write_geopackage(path: Path, damage_map: DamageMap, others: Mapping[str, pd.DataFrame]) -> None:
     """Write the map and our other layers. In an existing file, what is not ours stays."""
     layers = damage_map.layers | dict(others)
-    about = replace(damage_map.about, layers=list(layers), format=FORMAT)
+    # A base map's URL can hold a key, so only the page that needs it has it.
+    about = replace(damage_map.about, layers=list(layers), format=FORMAT, basemap=None)
     facts = [(key, json.dumps(value, ensure_ascii=False)) for key, value in asdict(about).items()]
     layers[ABOUT] = pd.DataFrame(facts, columns=["key", "value"])
     for name in layers.keys() & SUBJECTS.keys():

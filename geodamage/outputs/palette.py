@@ -52,11 +52,11 @@ CLASSES = {
     NOT_ASSESSED: Swatch("#303030", "Not assessed: not seen", 0.9),  # always hatched
 }
 # Blocks are drawn and counted in these shades. `slight` takes in both an intact block and one that
-# is nearly half rubble, so it is split by whether it holds a site or a ruined building.
+# is nearly half rubble, so it is split by whether it holds a site, a ruin or much damage.
 SHADES = {
     SEVERE: CLASSES[SEVERE],
     MODERATE: CLASSES[MODERATE],
-    HOLDS_COLLAPSE: Swatch("#ffd23f", "Slight, but holds a collapse", 0.45),
+    HOLDS_COLLAPSE: Swatch("#ffd23f", "Slight, with a collapse or much damage", 0.45),
     NO_COLLAPSE_SEEN: Swatch("#fffbe6", "Slight: no collapse seen", 0.2),
     NO_BUILDINGS: CLASSES[NO_BUILDINGS],
     NOT_ASSESSED: CLASSES[NOT_ASSESSED],

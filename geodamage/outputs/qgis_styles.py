@@ -3,7 +3,7 @@
 import pandas as pd
 
 from geodamage.assess.damage_map import DamageMap
-from geodamage.assess.totals import RUINS
+from geodamage.assess.totals import MUCH_DAMAGE, RUINS
 from geodamage.classes import BLOCK_CLASSES
 from geodamage.labels.subjects import HIDDEN, SUBJECTS
 from geodamage.layers.vectors import find_column
@@ -73,6 +73,7 @@ def layer_styles(damage_map: DamageMap, existing: pd.DataFrame | None) -> pd.Dat
                 ours=damage_map.about.columns.get(name, []),
                 hidden=HIDDEN,
                 ruins=[column for column in RUINS if column in columns],
+                much_damage=MUCH_DAMAGE,
                 road_grades=_road_grades(layer) if name == "roads" else {},
             )
             rows.append(

@@ -30,7 +30,7 @@ COVER_FIGURES = {
 DAMAGED = {
     SEVERE: "severely damaged",
     MODERATE: "moderately damaged",
-    HOLDS_COLLAPSE: "less damaged but holding a collapse",
+    HOLDS_COLLAPSE: "graded slight but with a collapse or much damage",
 }
 
 

@@ -145,18 +145,28 @@ def _by_street(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
 
 def pictures_in(page: Path, damage_map: DamageMap) -> tuple[list[Picture], list[Picture]]:
     """Return the pictures and close-ups in an earlier web map of the same image, if any."""
-    try:
-        data = json.loads(re.findall(r"const data = (.*);$", page.read_text("utf-8"), re.M)[-1])
-    except (FileNotFoundError, IndexError, ValueError):
-        return [], []
+    data = _data_in(page)
     # A page of format 1 does not name its image.
-    if data.get("image", damage_map.about.image_id) != damage_map.about.image_id:
+    if not data or data.get("image", damage_map.about.image_id) != damage_map.about.image_id:
         return [], []
     to_metres = Transformer.from_crs(4326, damage_map.blocks.crs, always_xy=True)
     pictures, close_ups = (
         [_unplaced(item, to_metres) for item in data[kind]] for kind in ("pictures", "closeUps")
     )
     return pictures, close_ups
+
+
+def basemap_in(page: Path) -> str | None:
+    """Return the URL of an earlier web map's base map, if any."""
+    return _data_in(page).get("basemap")
+
+
+def _data_in(page: Path) -> dict[str, Any]:
+    try:
+        found = re.findall(r"const data = (.*);$", page.read_text("utf-8"), re.M)
+        return dict(json.loads(found[-1]))
+    except (FileNotFoundError, IndexError, ValueError):
+        return {}
 
 
 def _features(layer: gpd.GeoDataFrame, columns: Sequence[str], degrees: CRS) -> dict[str, Any]:

@@ -41,7 +41,7 @@ from geodamage.outputs.qgis_styles import layer_styles
 from geodamage.outputs.record import History, drawings_in, write_record
 from geodamage.outputs.summary_csv import summary_csv
 from geodamage.outputs.watched import Watched
-from geodamage.outputs.web_map import pictures_in, web_map
+from geodamage.outputs.web_map import basemap_in, pictures_in, web_map
 from geodamage.workflows.exported import kinds_to_write, make_room
 from geodamage.workflows.history import gather_history, without_unused_images
 from geodamage.workflows.issues import keep_issue, numbered
@@ -151,7 +151,8 @@ def _write_geopackage(edition: _Edition, path: Path, earlier: Sequence[Path]) ->
     history = gather_history(edition.folder, earlier, results, edition.imagery, edition.given)
     about = _with_provenance(results.about, earlier, history.log)
     exports = kinds_to_write(edition.folder, edition.exports, _exports_held(earlier))
-    about = replace(about, exports=exports)
+    basemap = basemap_in(edition.folder.path / WEB_MAP) if about.basemap is None else about.basemap
+    about = replace(about, exports=exports, basemap=basemap)
     about, last = numbered(about, next(iter(earlier), None), history)
     dated_results = _with_dates(replace(results, about=about))
     about = dated_results.about
@@ -170,10 +171,9 @@ def _write_geopackage(edition: _Edition, path: Path, earlier: Sequence[Path]) ->
 
 
 def _with_provenance(about: About, earlier: Sequence[Path], log: Log) -> About:
-    """A folder keeps its title and base map, and an image its last date and credit."""
+    """A folder keeps its title, and an image its last date and credit."""
     for last in map(read_about, reversed(earlier)):
-        basemap = last.basemap if about.basemap is None else about.basemap
-        about = replace(about, title=about.title or last.title, basemap=basemap)
+        about = replace(about, title=about.title or last.title)
         if same_image(log.images, last.image_id, about.image_id):
             fitting = last.dates if len(last.dates) in (1, about.images) else []
             about = replace(about, dates=about.dates or fitting, credit=about.credit or last.credit)

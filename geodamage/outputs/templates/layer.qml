@@ -9,8 +9,9 @@
 {% macro rule(label, filter, symbol) %}{{ rules.append((label, filter, symbol)) or "" }}{% endmacro %}
 {% if style == "blocks" %}
   {# As `assess.totals.shade`, but here so that an edit shows at once. #}
-  {% set holds = "coalesce(\"" ~ ruins|join("\", 0) + coalesce(\"") ~ "\", 0)" %}
-  {% set slight = {"holds_collapse": "'slight' AND " ~ holds ~ " > 0", "no_collapse_seen": "'slight' AND " ~ holds ~ " = 0"} %}
+  {% set ruined = "coalesce(\"" ~ ruins|join("\", 0) + coalesce(\"") ~ "\", 0) > 0" %}
+  {% set holds = "(" ~ ruined ~ " OR coalesce(\"damage_rate\", 0) >= " ~ much_damage ~ " AND \"verified\" IS NOT 'slight')" %}
+  {% set slight = {"holds_collapse": "'slight' AND " ~ holds, "no_collapse_seen": "'slight' AND NOT " ~ holds} %}
   {% for name, swatch in palette.SHADES.items() %}
   {{ rule(swatch.label, final ~ " = " ~ slight.get(name, "'" ~ name ~ "'"), class_fill(name, swatch)) }}
   {% endfor %}

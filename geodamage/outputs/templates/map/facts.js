@@ -30,7 +30,7 @@ function whyThisClass(block) {
   if (block.final === "not_assessed") {
     return block.seen_share < 0.5 ? "Under half of it was seen" : "Its buildings could not be graded";
   }
-  if (block.shade === "no_collapse_seen" && block.damage_rate >= RATES[0][0]) {
+  if (block.final === "slight" && !block.collapses && block.damage_rate >= RATES[0][0]) {
     return "The model measured some damage, but no site is marked on it";
   }
   if (block.damage_rate === null || gradeOf(block.damage_rate) === block.final) return null;

@@ -32,7 +32,10 @@ function blockSwatch(block, colour) {
 }
 
 // A fill is strong from afar, and fades as the map comes near, so that the rubble shows.
-const fillStrength = (zoom) => (zoom < FAR_ZOOM ? 1.5 : Math.max(0.35, Math.min(1, 1 - 0.35 * (zoom - CLOSE_ZOOM))));
+function fillStrength(zoom) {
+  const fadesFrom = Math.max(CLOSE_ZOOM, map.getBoundsZoom(data.areas[0])); // a small town opens near
+  return zoom < FAR_ZOOM ? 1.5 : Math.max(0.35, Math.min(1, 1 - 0.35 * (zoom - fadesFrom)));
+}
 
 function blockStyle(block, view) {
   const [colour, , opacity] = blockSwatch(block, view.colour);
