@@ -54,6 +54,7 @@ def test_review_adds_its_questions_and_refit_runs(session):
     (top, _), *rest = found["review"]["tree"]
     assert top == "questions" and rest == found["map"]["tree"]
     assert Path(found["review"]["PAGE"]).exists()
+    assert f'report "{folder}/şehir 1_damage" --labels' in found["review"]["log"]
     assert (layer(folder / "şehir 1_damage", "questions").purpose == "sample").sum() == 20
     assert (folder / "şehir 1_damage/refit.json").exists()
 

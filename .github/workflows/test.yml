@@ -49,4 +49,5 @@ jobs:
           geodamage dataset $town/ortho.tif --labels $town/reference.geojson -o dataset
           geodamage plugin
       - run: python -m pip install hypothesis playwright pypdfium2 pytest
-      - run: python -m pytest tests/test_labels.py tests/test_merging.py tests/test_format_1.py
+      # A plain install has no torch, which explain needs.
+      - run: python -m pytest tests/test_{labels,merging,format_1}.py -k "not explain"

@@ -1,5 +1,6 @@
 """geodamage refit"""
 
+from subprocess import list2cmdline
 from typing import Any
 
 import click
@@ -48,4 +49,4 @@ def command(folder: str, **arguments: Any) -> None:
         blocks[["damage", "streets"]].fillna("").itertuples(),
         3,
     )
-    terminal.say(f"For the next scene: --model {found.model_folder}")
+    terminal.say(f"For the next scene: --model {list2cmdline([str(found.model_folder)])}")

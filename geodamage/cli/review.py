@@ -1,5 +1,6 @@
 """geodamage review"""
 
+from subprocess import list2cmdline
 from typing import Any
 
 import click
@@ -38,5 +39,5 @@ def command(folder: str, **arguments: Any) -> None:
     sites = counted(found.sites, "possible site")
     say(f"A random sample of {found.sample}, then {sites}. {found.answered} answered so far.")
     say(f"Open {found.page} in a browser, or send it to a colleague. Answer, Save, and run:")
-    say(f"  geodamage report {folder} --labels answers.csv")
+    say(f"  geodamage report {list2cmdline([folder])} --labels answers.csv")
     say("Or answer in QGIS, in layer `questions`, and run report without --labels.")
