@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import cast
@@ -23,10 +23,12 @@ from geodamage.training.checkpoint import History, resume, save
 from geodamage.training.data.batch import Batch, Batches
 from geodamage.training.data.sample import Sampler
 from geodamage.training.data.scenes import Cells
+from geodamage.training.optimisers import optimisers_for
 from geodamage.training.schedule import Schedule
 
 LARGEST_WEIGHT = 1000
 MISS_COST = 2  # of rubble that is missed, against rubble that is false
+JITTER = 0.25  # the spread of the logarithm of a channel's strength
 DRAWING_PROCESSES = 8  # beside a GPU, which would else wait for its batches
 
 
@@ -121,11 +123,9 @@ def fit(
     """
     device = best_device()
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    if unknown := set(schedule.frozen) - dict(network.named_modules()).keys():
-        parts = ", ".join(name for name, _ in network.named_children())
-        raise InputError(f"frozen: the network has no part {min(unknown)}. Its parts are {parts}.")
-    for name in schedule.frozen:
-        network.get_submodule(name).requires_grad_(False)
+    frozen = _parts(network, schedule.frozen, "frozen")
+    for part in frozen:
+        part.requires_grad_(False)
     batches = Batches(sampler, schedule.batch, schedule.seed)
     projector = _projector(network, batches[0].to(device))
     averaged = _moving_average(network, schedule.averaging)
@@ -134,15 +134,17 @@ def fit(
         {"network": network, "projector": projector, "averaged": averaged, "best": best}
     )
     weights = [w for m in (network, projector) for w in m.parameters() if w.requires_grad]
-    optimisers = _optimisers(weights, schedule)
+    optimisers = optimisers_for(weights, schedule)
     history = resume(checkpoint, state, optimisers) if checkpoint.exists() else []
+    jittered = _parts(network, schedule.jittered, "jittered")
+    hooks = [part.register_forward_hook(_jitter) for part in jittered]
 
     steps = max(1, schedule.epoch_windows // schedule.batch)
     total = steps * schedule.epochs
     while len(history) < schedule.epochs and not 0 < schedule.patience <= _stale_epochs(history):
         network.train()
-        for name in schedule.frozen:
-            network.get_submodule(name).eval()
+        for part in frozen:
+            part.eval()
         sums: dict[str, float] = {}
         numbers = range(len(history) * steps, (len(history) + 1) * steps)
         for step, batch in zip(numbers, _loader(batches, numbers, device), strict=True):
@@ -164,24 +166,23 @@ def fit(
         if not _stale_epochs(history):
             best.load_state_dict(averaged.module.state_dict())
         save(checkpoint, state, optimisers, history)
+    for hook in hooks:
+        hook.remove()
     network.load_state_dict(best.state_dict())
     network.cpu().eval().requires_grad_(True)
     return history
 
 
-def _optimisers(weights: list[nn.Parameter], schedule: Schedule) -> list[torch.optim.Optimizer]:
-    """Muon takes only wide matrices, so with it AdamW moves the other weights."""
-    muon, momentum, decay = schedule.optimiser == "muon", schedule.momentum, schedule.weight_decay
-    matrices = dict.fromkeys(w for w in weights if muon and w.ndim == 2 and min(w.shape) >= 64)
-    adam = torch.optim.Adam if schedule.optimiser == "adam" else torch.optim.AdamW
-    rest = [w for w in weights if w not in matrices]
-    found: list[torch.optim.Optimizer] = [
-        adam(rest, betas=(momentum, 0.999), weight_decay=decay, fused=True)
-    ]
-    if matrices:
-        options = {"weight_decay": decay, "momentum": momentum, "adjust_lr_fn": "match_rms_adamw"}
-        found.append(torch.optim.Muon(list(matrices), **options))  # type: ignore[arg-type]
-    return found
+def _parts(network: Network, names: Sequence[str], key: str) -> list[nn.Module]:
+    if unknown := set(names) - dict(network.named_modules()).keys():
+        parts = ", ".join(name for name, _ in network.named_children())
+        raise InputError(f"{key}: the network has no part {min(unknown)}. Its parts are {parts}.")
+    return [network.get_submodule(name) for name in names]
+
+
+def _jitter(module: nn.Module, inputs: object, maps: Tensor) -> Tensor:
+    """Give each channel another strength in each window, as another sensor would."""
+    return maps * (JITTER * torch.randn_like(maps[..., :1, :1])).exp()
 
 
 def _projector(network: Network, batch: Batch) -> nn.Module:

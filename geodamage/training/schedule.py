@@ -24,6 +24,7 @@ class Schedule:
     patience: NonNegativeInt = 5  # epochs without a better validation loss; 0 never stops
     distillation: NonNegativeFloat = 2.0  # weight of matching a teacher's features, if any
     frozen: tuple[str, ...] = ()  # modules left as they are
+    jittered: tuple[str, ...] = ()  # modules whose channels are scaled at random
     seed: NonNegativeInt = 0
 
     def rate(self, step: int, steps: int) -> float:
