@@ -16,9 +16,6 @@ from geodamage.models.card import CoverCalibration
 from geodamage.models.head import Floats
 
 VEIL_CELLS = 7  # pale ground this wide is more than a roof
-NEARBY_M = 160  # a quarter of a town; less, and classes flip with the pixel size
-SURE, STEEPNESS = 0.5, 6  # from this sureness on, rubble is clear; below, it is soon faint
-SPARSEST = 0.3  # so that one house in a field is not a whole quarter
 FEATURE_STEP = 1 / 24  # a byte then spans five standard deviations each way
 
 
@@ -78,9 +75,8 @@ def read_cover(cover_map: CoverMap, calibration: CoverCalibration) -> Cover:
     probabilities = cover_map.probabilities.astype(np.float32)
     clear = (probabilities[UNSEEN] < calibration.unseen_from) & ~_veiled(cover_map, calibration)
     seen = cover_map.examined * clear
-    built = seen * (probabilities[[BUILDING, RUBBLE]].sum(0) >= calibration.faintest_building)
-    standing, rubble = counted_shares(probabilities, calibration) * built
-    chance = probabilities[RUBBLE] * built
+    standing, rubble = counted_shares(probabilities, calibration) * seen
+    chance = probabilities[RUBBLE] * seen * _is_built(probabilities, calibration)
     # A roof amid rubble has often come down whole, and one odd cell amid roofs is often clutter.
     around = ndimage.gaussian_filter(chance, calibration.spread_m / CELL_M, mode="nearest")
     cover = Cover(seen, standing, rubble, (chance + around * seen) / 2)
@@ -117,20 +113,27 @@ def counted_shares(probabilities: Floats, calibration: CoverCalibration) -> Floa
     """
     chance = probabilities[RUBBLE].clip(1e-4, 1 - 1e-4)
     layers = np.stack([chance**2, chance, chance + probabilities[BUILDING]])
-    squares, sums, built = _nearby(len(chance)) @ layers @ _nearby(len(chance)).T
-    sureness, extent = squares / sums, sums / np.maximum(built, SPARSEST)
+    nearby = _gaussian(len(chance), calibration.nearby_m / CELL_M)
+    squares, sums, built = nearby @ layers @ nearby.T
+    sureness, extent = squares / sums, sums / np.maximum(built, calibration.sparsest)
     for_faint = np.minimum(calibration.faint_ruin / extent, 0.5)
-    for_clear = calibration.rubble_rise * np.minimum(sureness / SURE, 1) ** STEEPNESS
+    clearness = np.minimum(sureness / calibration.clear_from, 1) ** calibration.clear_power
+    for_clear = calibration.rubble_rise * clearness
     threshold = np.maximum(for_faint, for_clear)
     rubble = expit(calibration.rubble_slope * (logit(probabilities[RUBBLE]) - logit(threshold)))
-    return np.stack([probabilities[BUILDING] * (1 - rubble) / (1 - chance), rubble])
+    standing = probabilities[BUILDING] * (1 - rubble) / (1 - chance)
+    return np.asarray(np.stack([standing, rubble]) * _is_built(probabilities, calibration))
+
+
+def _is_built(probabilities: Floats, calibration: CoverCalibration) -> NDArray[np.bool_]:
+    return np.asarray(probabilities[[BUILDING, RUBBLE]].sum(0) >= calibration.faintest_building)
 
 
 @cache
-def _nearby(size: int) -> Floats:
+def _gaussian(size: int, spread: float) -> Floats:
     """Return a Gaussian filter as a matrix, which is far quicker for one this wide."""
     identity = np.eye(size, dtype=np.float32)
-    return np.asarray(ndimage.gaussian_filter1d(identity, NEARBY_M / CELL_M, axis=0))
+    return np.asarray(ndimage.gaussian_filter1d(identity, spread, axis=0))
 
 
 def _veiled(cover_map: CoverMap, calibration: CoverCalibration) -> NDArray[np.bool_]:

@@ -26,6 +26,10 @@ class CoverCalibration:
     # Half of a cell counts as rubble at a threshold. These defaults leave chances as they are.
     faint_ruin: float = 0.5  # it is this over the mean chance on what is built nearby,
     rubble_rise: float = 0.0  # but at least this where the rubble nearby is clear
+    nearby_m: float = 160  # a quarter of a town; less, and classes flip with the pixel size
+    sparsest: float = 0.3  # the least share taken as built, so that one house is not a quarter
+    clear_from: float = 0.5  # rubble is clear from this sureness on,
+    clear_power: float = 6  # and below it, is soon faint
     rubble_slope: float = 1.0  # how steeply the share grows with the log-odds
     # Blocks
     rubble_scale: float = 1.0  # the weight of rubble against standing roof, in a damage rate

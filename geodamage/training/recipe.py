@@ -1,7 +1,6 @@
 """A recipe: how a bundled model is made from labelled ground, as a file that anyone can run."""
 
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -40,7 +39,6 @@ class Recipe(Table):
     architecture: str
     settings: dict[str, Any] = Field(default_factory=dict)
     init: ModelName | None = None  # a model to go on from, in place of ImageNet's weights
-    anchor: float = Field(0, ge=0, lt=1)  # the share of the starting weights in the final ones
     grounds: Located
     leave_out: list[str]  # names of grounds that neither teacher nor student may see
     folds: list[ModelName] = Field(default_factory=list)  # their left-out ground calibrates too
@@ -74,12 +72,7 @@ def run_recipe(recipe: Recipe, advance: Callable[[int, int], None]) -> Model:
     sampler = WindowSampler(scenes, shared=not isinstance(network, TileNetwork))
     source = f"{first.card.name} {first.digest}" if first else load_pretrained(network, sampler)
     job = recipe.architecture, settings, source, used, recipe.fit
-    start = deepcopy(network.state_dict())
     fit(network, sampler, recipe.fit, checkpoint_for(recipe.output, *job), advance=advance)
-    # What is learned on new ground costs precision on the old, and a blend keeps most of both.
-    for name, weight in network.state_dict().items():
-        if weight.is_floating_point():
-            weight.lerp_(start[name], recipe.anchor)
 
     card = recipe_card(recipe, network, used, source or "random weights")
     model = finish(network, card, sampler, grounds, folds, recipe.cover)
@@ -124,7 +117,6 @@ def recipe_card(recipe: Recipe, network: Network, used: Sequence[Ground], source
         "grounds": [ground.name for ground in used],
         "left_out": recipe.leave_out,
         "started_from": source,
-        "anchor": recipe.anchor,
         "teacher": TEACHER,
         "windows": recipe.fit.epochs * recipe.fit.epoch_windows,
         "fit": asdict(recipe.fit),

@@ -37,7 +37,6 @@ def align(network: CrossConvTransformer, sampler: Sampler, calibration: CoverCal
         vectors.append(encoding.vectors.flatten(0, 1).float())
         for masks, cells in zip(batch.masks.numpy(), cover.numpy().copy(), strict=True):
             shares = counted_shares(np.moveaxis(cells, -1, 0), calibration)
-            shares *= cells[..., [BUILDING, RUBBLE]].sum(-1) >= calibration.faintest_building
             cells[..., [BUILDING, RUBBLE]] = np.moveaxis(shares, 0, -1)
             cells[..., GROUND] = (1 - cells[..., UNSEEN] - shares.sum(0)).clip(0)
             classes.append(tile_classes(masks, cells))
