@@ -105,24 +105,31 @@ def lowest_shift(calibration: CoverCalibration) -> float:
 
 
 def counted_shares(probabilities: Floats, calibration: CoverCalibration) -> Floats:
-    """Return how much of each cell counts as standing and as rubble, by a soft threshold.
-
-    On ground unlike its training, the network marks the right places but faintly. So the threshold
-    falls where much of what is built nearby looks a little like rubble, and rises where the network
-    is sure of it. A faint ruined quarter counts whole; a lone doubt or a heap's fringe does not.
-    """
+    """Return how much of each cell counts as standing and as rubble, by a soft threshold."""
     chance = probabilities[RUBBLE].clip(1e-4, 1 - 1e-4)
-    layers = np.stack([chance**2, chance, chance + probabilities[BUILDING]])
-    nearby = _gaussian(len(chance), calibration.nearby_m / CELL_M)
-    squares, sums, built = nearby @ layers @ nearby.T
-    sureness, extent = squares / sums, sums / np.maximum(built, calibration.sparsest)
-    for_faint = np.minimum(calibration.faint_ruin / extent, 0.5)
-    clearness = np.minimum(sureness / calibration.clear_from, 1) ** calibration.clear_power
-    for_clear = calibration.rubble_rise * clearness
-    threshold = np.maximum(for_faint, for_clear)
+    built = np.minimum(probabilities[BUILDING] + probabilities[RUBBLE], 1)
+    threshold = _threshold(chance, built, calibration)
     rubble = expit(calibration.rubble_slope * (logit(probabilities[RUBBLE]) - logit(threshold)))
     standing = probabilities[BUILDING] * (1 - rubble) / (1 - chance)
+    # Rock, surf and dumps look a little like rubble, and mostly like bare ground.
+    rubble = rubble * built**calibration.bare_discount
     return np.asarray(np.stack([standing, rubble]) * _is_built(probabilities, calibration))
+
+
+def _threshold(chance: Floats, built: Floats, calibration: CoverCalibration) -> Floats:
+    """Return the chance at which half of a cell is rubble, from how ruined its quarter looks.
+
+    On ground unlike its training, the network marks the right places but faintly. So the threshold
+    falls where much of what is built looks a little like rubble, and rises again where rubble is
+    plain. A faint ruined quarter counts whole; a lone doubt or a heap's fringe does not.
+    """
+    nearby = _gaussian(len(chance), calibration.nearby_m / CELL_M)
+    rubble_nearby, built_nearby = nearby @ np.stack([chance * built, built]) @ nearby.T
+    ruin = (rubble_nearby / np.maximum(built_nearby, calibration.sparsest)).clip(1e-4)
+    for_faint = (calibration.faint_ruin / ruin) ** calibration.steepness
+    plainness = np.minimum(ruin / calibration.plain_ruin, 1) ** calibration.steepness
+    for_plain = calibration.rubble_rise * plainness
+    return np.asarray(np.maximum(np.minimum(for_faint, calibration.lone_from), for_plain))
 
 
 def _is_built(probabilities: Floats, calibration: CoverCalibration) -> NDArray[np.bool_]:

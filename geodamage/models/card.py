@@ -24,13 +24,15 @@ class CoverCalibration:
     dim: float = 140  # and so it is for wide ground darker than this,
     shade: float = 0.75  # which has under this share of its light in the other view
     # Half of a cell counts as rubble at a threshold. These defaults leave chances as they are.
-    faint_ruin: float = 0.5  # it is this over the mean chance on what is built nearby,
-    rubble_rise: float = 0.0  # but at least this where the rubble nearby is clear
-    nearby_m: float = 160  # a quarter of a town; less, and classes flip with the pixel size
-    sparsest: float = 0.3  # the least share taken as built, so that one house is not a quarter
-    clear_from: float = 0.5  # rubble is clear from this sureness on,
-    clear_power: float = 6  # and below it, is soon faint
+    lone_from: float = 0.5  # the threshold in an intact quarter
+    faint_ruin: float = 1.0  # it falls once the quarter's mean chance of rubble is over this,
+    plain_ruin: float = 1.0  # and by this mean
+    rubble_rise: float = 0.0  # it has risen again to this
+    steepness: float = 3  # the power of the mean by which it falls and rises
+    nearby_m: float = 160  # a quarter's reach; less, and classes flip with the pixel size
+    sparsest: float = 0.4  # the least share taken as built, so that one house is not a quarter
     rubble_slope: float = 1.0  # how steeply the share grows with the log-odds
+    bare_discount: float = 0  # it is multiplied by the chance of being built on, to this power
     # Blocks
     rubble_scale: float = 1.0  # the weight of rubble against standing roof, in a damage rate
     built_up_from: float = 0.4  # a cell is building area above this share of roof and rubble

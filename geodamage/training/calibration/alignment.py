@@ -22,7 +22,8 @@ def align(network: CrossConvTransformer, sampler: Sampler, calibration: CoverCal
     """Teach the head the classes that the network's own cover map gives, and set its features."""
     # The head sees one tile, and cannot know when the ground around makes faint rubble count.
     # Taught to guess, it grades blocks worse than their rates. There the rate raises the class.
-    calibration = replace(calibration, faint_ruin=CoverCalibration.faint_ruin)
+    unmoved = CoverCalibration()
+    calibration = replace(calibration, lone_from=unmoved.lone_from, faint_ruin=unmoved.faint_ruin)
     decoder = network.decoder
     assert decoder is not None
     hidden: list[Tensor] = []

@@ -58,10 +58,10 @@ def encode_ground(ground: Ground, encode: Encoder) -> LeftOut:
     hit = buildings.truth.isin([FALLEN, DAMAGED]).groupby(block)
     all_known = (buildings.truth == STANDING).any()  # else only the damaged ones are listed
     blocks["rate"] = hit.mean()[all_known & (hit.size() >= FEWEST_BUILDINGS)]
-    footprints = buildings[block >= 0].reset_index(drop=True) if len(buildings) else None
+    footprints = buildings[block >= 0].reset_index(drop=True)
     if ground.survey == "intact":
-        blocks["rate"] = 0.0
-    elif all_known:  # the rest is field, forest, or the gaps in stitched ground
+        blocks["rate"], footprints = 0.0, None
+    if all_known:  # the rest is field, forest, or the gaps in stitched ground
         blocks = blocks.iloc[np.unique(block[block >= 0])].reset_index(drop=True)
 
     layout = Layout(blocks, blocks.union_all(), imagery.outline, footprints=footprints)

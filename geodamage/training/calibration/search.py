@@ -26,8 +26,8 @@ from geodamage.training.calibration.scores import (
 from geodamage.training.data.grounds import FALLEN
 
 GRIDS = {
-    "faint_ruin": (0.002, 0.003, 0.005, 0.007, 0.01, 0.014, 0.02, 0.03, 0.05, 0.1),
-    "possible_from": (0.03, 0.05, 0.08, 0.12, 0.17, 0.24, 0.33, 0.45),
+    "faint_ruin": (0.003, 0.005, 0.007, 0.01, 0.014, 0.02, 0.03, 0.05, 0.1, 0.2),
+    "possible_from": (0.03, 0.05, 0.07, 0.1, 0.13, 0.17, 0.24, 0.33, 0.45),
     "possible_m2": (16, 48, 96, 192, 384),
     "likely_from": (0.1, 0.15, 0.2, 0.27, 0.35, 0.45, 0.55, 0.7, 0.85),
     "head_shift": tuple(np.arange(-2, 3.1, 0.25).tolist()),  # logits
@@ -36,7 +36,16 @@ GRIDS = {
 # spread by a house's width, as a search would spread it until a site was a whole quarter. No site
 # is likely until that is chosen.
 START = CoverCalibration(
-    pale=170, rubble_rise=0.55, rubble_slope=2, spread_m=8, possible_m2=96, likely_from=1
+    pale=170,
+    lone_from=0.7,
+    plain_ruin=0.24,
+    rubble_rise=0.55,
+    rubble_slope=2,
+    bare_discount=2,
+    rubble_scale=1.5,
+    spread_m=8,
+    possible_m2=96,
+    likely_from=1,
 )
 # What intact ground may show. More would bury the true sites in a list that no one can check.
 MOST_SITES_A_KM2, MOST_LIKELY_A_KM2, MOST_FALSE_ALARMS = 20, 2, 0.03
