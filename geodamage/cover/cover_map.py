@@ -77,6 +77,7 @@ def read_cover(cover_map: CoverMap, calibration: CoverCalibration) -> Cover:
     seen = cover_map.examined * clear
     standing, rubble = counted_shares(probabilities, calibration) * seen
     chance = probabilities[RUBBLE] * seen * _is_built(probabilities, calibration)
+    chance *= _built(probabilities) ** calibration.site_discount
     # A roof amid rubble has often come down whole, and one odd cell amid roofs is often clutter.
     around = ndimage.gaussian_filter(chance, calibration.spread_m / CELL_M, mode="nearest")
     cover = Cover(seen, standing, rubble, (chance + around * seen) / 2)
@@ -107,7 +108,7 @@ def lowest_shift(calibration: CoverCalibration) -> float:
 def counted_shares(probabilities: Floats, calibration: CoverCalibration) -> Floats:
     """Return how much of each cell counts as standing and as rubble, by a soft threshold."""
     chance = probabilities[RUBBLE].clip(1e-4, 1 - 1e-4)
-    built = np.minimum(probabilities[BUILDING] + probabilities[RUBBLE], 1)
+    built = _built(probabilities)
     threshold = _threshold(chance, built, calibration)
     rubble = expit(calibration.rubble_slope * (logit(probabilities[RUBBLE]) - logit(threshold)))
     standing = probabilities[BUILDING] * (1 - rubble) / (1 - chance)
@@ -132,8 +133,12 @@ def _threshold(chance: Floats, built: Floats, calibration: CoverCalibration) -> 
     return np.asarray(np.maximum(np.minimum(for_faint, calibration.lone_from), for_plain))
 
 
+def _built(probabilities: Floats) -> Floats:
+    return np.asarray(np.minimum(probabilities[BUILDING] + probabilities[RUBBLE], 1))
+
+
 def _is_built(probabilities: Floats, calibration: CoverCalibration) -> NDArray[np.bool_]:
-    return np.asarray(probabilities[[BUILDING, RUBBLE]].sum(0) >= calibration.faintest_building)
+    return _built(probabilities) >= calibration.faintest_building
 
 
 @cache

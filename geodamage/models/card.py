@@ -28,7 +28,7 @@ class CoverCalibration:
     faint_ruin: float = 1.0  # it falls once the quarter's mean chance of rubble is over this,
     plain_ruin: float = 1.0  # and by this mean
     rubble_rise: float = 0.0  # it has risen again to this
-    steepness: float = 3  # the power of the mean by which it falls and rises
+    steepness: float = 4  # the power of the mean by which it falls and rises
     nearby_m: float = 160  # a quarter's reach; less, and classes flip with the pixel size
     sparsest: float = 0.4  # the least share taken as built, so that one house is not a quarter
     rubble_slope: float = 1.0  # how steeply the share grows with the log-odds
@@ -38,6 +38,7 @@ class CoverCalibration:
     built_up_from: float = 0.4  # a cell is building area above this share of roof and rubble
     spread_m: float = 0  # how far the rubble around a cell counts, for sites and footprints
     # Sites
+    site_discount: float = 0  # like bare_discount, for sites and footprints
     possible_from: float = 0.08  # a site is connected cells with this much rubble,
     possible_m2: float = 32  # over at least this area
     likely_from: float = 0.3  # it is likely where its cells with this much

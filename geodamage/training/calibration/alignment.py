@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from geodamage.classes import BUILDING, GROUND, RUBBLE, UNSEEN
+from geodamage.classes import BUILDING, GRADES, GROUND, RUBBLE, UNSEEN
 from geodamage.cover.cover_map import counted_shares
+from geodamage.labels.adaptation import ALONG_THE_SCALE
 from geodamage.models.card import CoverCalibration
 from geodamage.models.networks.cct import CrossConvTransformer
 from geodamage.training.data.batch import Batches
@@ -16,6 +17,9 @@ from geodamage.training.data.windows import tile_classes
 from geodamage.training.fit import mixed_precision
 
 BATCHES, BATCH, HEAD_STEPS = 80, 16, 1500
+# A bare majority of wrecked tiles would class a block worse than its rate. So the head leans mild,
+# by these log-odds from one class to the next, and the rate raises what it understates.
+MILDER_BY = 2.0
 
 
 def align(network: CrossConvTransformer, sampler: Sampler, calibration: CoverCalibration) -> None:
@@ -49,7 +53,7 @@ def align(network: CrossConvTransformer, sampler: Sampler, calibration: CoverCal
         _fit_summary(decoder.summary, torch.cat(built_cells))
 
 
-def _fit_head(head: nn.Module, vectors: Tensor, classes: Tensor) -> None:
+def _fit_head(head: nn.Sequential, vectors: Tensor, classes: Tensor) -> None:
     torch.manual_seed(0)
     optimiser = torch.optim.AdamW(head.train().parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=HEAD_STEPS)
@@ -60,6 +64,8 @@ def _fit_head(head: nn.Module, vectors: Tensor, classes: Tensor) -> None:
         optimiser.step()
         schedule.step()
     head.eval()
+    with torch.no_grad():
+        head[-1].get_parameter("bias")[: len(GRADES)] -= MILDER_BY * torch.tensor(ALONG_THE_SCALE)
 
 
 @torch.no_grad()

@@ -32,17 +32,19 @@ GRIDS = {
     "likely_from": (0.1, 0.15, 0.2, 0.27, 0.35, 0.45, 0.55, 0.7, 0.85),
     "head_shift": tuple(np.arange(-2, 3.1, 0.25).tolist()),  # logits
 }
-# `pale` was set on Caraballeda's cloud, and the soft threshold's shape on Amatrice. Rubble is
-# spread by a house's width, as a search would spread it until a site was a whole quarter. No site
-# is likely until that is chosen.
+# The haze rule was set on Caraballeda's cloud, and the soft threshold's shape on Amatrice. Rubble
+# is spread by a house's width, as a search would spread it until a site was a whole quarter. No
+# site is likely until that is chosen.
 START = CoverCalibration(
     pale=170,
+    hint_of_cloud=0.001,
     lone_from=0.7,
     plain_ruin=0.24,
-    rubble_rise=0.55,
+    rubble_rise=0.45,
     rubble_slope=2,
     bare_discount=2,
-    rubble_scale=1.5,
+    rubble_scale=1.25,
+    site_discount=1,
     spread_m=8,
     possible_m2=96,
     likely_from=1,
