@@ -130,7 +130,7 @@ def _threshold(chance: Floats, built: Floats, calibration: CoverCalibration) -> 
     for_faint = (calibration.faint_ruin / ruin) ** calibration.steepness
     plainness = np.minimum(ruin / calibration.plain_ruin, 1) ** calibration.steepness
     for_plain = calibration.rubble_rise * plainness
-    return np.asarray(np.maximum(np.minimum(for_faint, calibration.lone_from), for_plain))
+    return np.maximum(for_faint.clip(calibration.faintest_rubble, calibration.lone_from), for_plain)
 
 
 def _built(probabilities: Floats) -> Floats:

@@ -26,6 +26,7 @@ class CoverCalibration:
     # Half of a cell counts as rubble at a threshold. These defaults leave chances as they are.
     lone_from: float = 0.5  # the threshold in an intact quarter
     faint_ruin: float = 1.0  # it falls once the quarter's mean chance of rubble is over this,
+    faintest_rubble: float = 0.02  # to no less than this,
     plain_ruin: float = 1.0  # and by this mean
     rubble_rise: float = 0.0  # it has risen again to this
     steepness: float = 4  # the power of the mean by which it falls and rises

@@ -28,8 +28,8 @@ from geodamage.training.data.grounds import FALLEN
 GRIDS = {
     "faint_ruin": (0.003, 0.005, 0.007, 0.01, 0.014, 0.02, 0.03, 0.05, 0.1, 0.2),
     "possible_from": (0.03, 0.05, 0.07, 0.1, 0.13, 0.17, 0.24, 0.33, 0.45),
-    "possible_m2": (16, 48, 96, 192, 384),
-    "likely_from": (0.1, 0.15, 0.2, 0.27, 0.35, 0.45, 0.55, 0.7, 0.85),
+    "possible_m2": (16, 48, 96, 192, 384, 768, 1536),
+    "likely_from": (0.1, 0.15, 0.2, 0.27, 0.35, 0.45, 0.55, 0.7, 0.85, 0.95),
     "head_shift": tuple(np.arange(-2, 3.1, 0.25).tolist()),  # logits
 }
 # The haze rule was set on Caraballeda's cloud, and the soft threshold's shape on Amatrice. Rubble
@@ -39,6 +39,7 @@ START = CoverCalibration(
     pale=170,
     hint_of_cloud=0.001,
     lone_from=0.7,
+    faintest_rubble=0.025,
     plain_ruin=0.24,
     rubble_rise=0.45,
     rubble_slope=2,
@@ -96,7 +97,7 @@ class Search:
             found = _site_scores(self.grounds, pieces(tried), tried, likely_only=True)
             return (
                 -max(found.get("sites_a_km2", 0), MOST_LIKELY_A_KM2),
-                min(found["precision"], LIKELY_PRECISION),
+                min(found.get("precision", 1), LIKELY_PRECISION),
                 -least,
             )
 
@@ -114,11 +115,14 @@ class Search:
             bias[grade_rows(model)] += ALONG_THE_SCALE * shift
             return replace(model, head=replace(model.head, bias=bias))
 
-        def likelihood(shift: float) -> tuple[float]:
-            counted = [ground for ground in self.grounds if ground.is_counted]
-            return (sum(_log_likelihood(graded_blocks(g, moved(shift))) for g in counted),)
+        def merit(shift: float) -> tuple[float, float]:
+            tables = [(g.is_counted, graded_blocks(g, moved(shift))) for g in self.grounds]
+            intact = [blocks.damage != SLIGHT for counted, blocks in tables if not counted]
+            alarms = float(np.concatenate([[False], *intact]).mean())
+            likelihood = sum(_log_likelihood(blocks) for counted, blocks in tables if counted)
+            return -max(alarms, MOST_FALSE_ALARMS), likelihood
 
-        return moved(self.best("head_shift", likelihood))
+        return moved(self.best("head_shift", merit))
 
 
 def _rate_merit(grounds: Sequence[LeftOut], calibration: CoverCalibration) -> tuple[float, float]:
@@ -152,6 +156,8 @@ def _site_scores(
     for ground, own in zip(grounds, pieces, strict=True):
         sites = find_sites(own, ground.layout, calibration)
         rows.append(site_scores(ground, sites[sites.certainty == LIKELY] if likely_only else sites))
+        if ground.ground.survey == "outlines":  # a ruin that nobody outlined is no false site
+            rows[-1].pop("precision", None)
     return dict(pd.DataFrame(rows).mean())
 
 
