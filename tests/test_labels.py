@@ -260,7 +260,7 @@ def test_a_refit_that_dies_leaves_no_half_of_a_model(folder, labels, monkeypatch
         before = {path.name: path.read_bytes() for path in folder.glob("model*/*")}
         with monkeypatch.context() as patch:
             patch.setattr("geodamage.models.folder.replacing", die_at_the_card)
-            assert invoke("refit", folder).exit_code == 1
+            assert invoke("refit", folder).exit_code == 130
         assert {path.name: path.read_bytes() for path in folder.glob("model*/*")} == before
         run("refit", folder)
     assert [path.name for path in folder.glob("model*")] == ["model"]

@@ -238,7 +238,7 @@ def test_footprints_are_answered_in_a_browser(map_town, visit, tmp_path):
 
 def test_a_qgis_user_answers_without_seeing_the_possible_sites(asked):
     require(Path("/usr/lib/python3/dist-packages/qgis").exists(), "python3-qgis")
-    script = Path(__file__).with_name("qgis_answers.py")
+    script = Path(__file__).with_name("answers_session.py")
     headless = os.environ | {"QT_QPA_PLATFORM": "offscreen", "HOME": str(asked)}
     said = subprocess.check_output(["/usr/bin/python3", script, asked], env=headless)
     assert json.loads(said) == {

@@ -76,8 +76,7 @@ def read_cover(cover_map: CoverMap, calibration: CoverCalibration) -> Cover:
     clear = (probabilities[UNSEEN] < calibration.unseen_from) & ~_veiled(cover_map, calibration)
     seen = cover_map.examined * clear
     standing, rubble = counted_shares(probabilities, calibration) * seen
-    chance = probabilities[RUBBLE] * seen * _is_built(probabilities, calibration)
-    chance *= _built(probabilities) ** calibration.site_discount
+    chance = _site_chance(probabilities, calibration) * seen * _is_built(probabilities, calibration)
     # A roof amid rubble has often come down whole, and one odd cell amid roofs is often clutter.
     around = ndimage.gaussian_filter(chance, calibration.spread_m / CELL_M, mode="nearest")
     cover = Cover(seen, standing, rubble, (chance + around * seen) / 2)
@@ -133,6 +132,10 @@ def _threshold(chance: Floats, built: Floats, calibration: CoverCalibration) -> 
     return np.maximum(for_faint.clip(calibration.faintest_rubble, calibration.lone_from), for_plain)
 
 
+def _site_chance(probabilities: Floats, calibration: CoverCalibration) -> Floats:
+    return np.asarray(probabilities[RUBBLE] * _built(probabilities) ** calibration.site_discount)
+
+
 def _built(probabilities: Floats) -> Floats:
     return np.asarray(np.minimum(probabilities[BUILDING] + probabilities[RUBBLE], 1))
 
@@ -155,7 +158,7 @@ def _veiled(cover_map: CoverMap, calibration: CoverCalibration) -> NDArray[np.bo
     """
     pale = cover_map.brightness > calibration.pale
     # Dust is as pale as haze, and rubble that still shows is never hidden.
-    shows_rubble = cover_map.probabilities[RUBBLE] >= calibration.possible_from
+    shows_rubble = _site_chance(cover_map.probabilities, calibration) >= calibration.possible_from
     hint = cover_map.probabilities[UNSEEN] >= calibration.hint_of_cloud
     veiled = np.zeros_like(pale)
     # A window at a time, so that no cell hangs on whether the next window was mapped too.

@@ -49,6 +49,10 @@ START = CoverCalibration(
     spread_m=8,
     possible_m2=96,
     likely_from=1,
+    fringe_cells=40,
+    roof_from=0.55,
+    gone_below=0.3,
+    lost_m2=96,
 )
 # What intact ground may show. More would bury the true sites in a list that no one can check.
 MOST_SITES_A_KM2, MOST_LIKELY_A_KM2, MOST_FALSE_ALARMS = 20, 2, 0.03
