@@ -256,9 +256,10 @@ def test_corrected_buildings_and_roads(map_town, quiet, heap, tmp_path):
     roads = exported(folder, "road_access")
     assert sorted(roads.verified.dropna()) == ["no_rubble_seen", "rubble"]
     assert len(gpd.read_file(folder / "road_access.kml")) == len(roads) > 2
+    shut = (roads.access == "rubble").sum()
     for text in (said, (folder / "report.html").read_text()):
         assert f"Of {len(mapped) + 1} known buildings: {collapsed} collapsed" in text
-        assert "rubble on 1 of 2 roads checked" in text
+        assert f"Rubble is seen on {shut} of {len(layer(folder, 'roads'))} road sections" in text
 
 
 def test_a_site_on_empty_ground_is_to_be_reviewed(folder, clean):

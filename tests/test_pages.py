@@ -63,10 +63,9 @@ def test_clicks_open_the_evidence_with_names_as_text(visit, town):
     )
     for part in ("header", "#districts", "#sites li >> nth=0"):
         assert NASTY in page.inner_text(part)
+    scale = page.inner_text(".leaflet-control-scale-line >> nth=0")
     page.mouse.click(700, 420)
     assert NASTY in page.inner_text(".leaflet-popup-content")
-    scale_bar = page.locator(".leaflet-control-scale-line >> nth=0")
-    scale = scale_bar.inner_text(), scale_bar.get_attribute("style")
     for name, first in [
         ("worst", blocks.damaged_m2[blocks.damage == "severe"].idxmax()),
         ("to-review", blocks.review_rank.idxmin()),
@@ -75,7 +74,7 @@ def test_clicks_open_the_evidence_with_names_as_text(visit, town):
         page.click(f"#{name} button >> nth=0")
         popup = page.locator(".leaflet-popup-content", has_text=first).inner_text()
         assert f"{blocks.latitude[first]:.5f}, {blocks.longitude[first]:.5f}" in popup
-    assert (scale_bar.inner_text(), scale_bar.get_attribute("style")) != scale
+    assert page.inner_text(".leaflet-control-scale-line >> nth=0") != scale
     page.fill("#search", NASTY)
     page.press("#search", "Enter")
     page.reload()

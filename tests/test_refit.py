@@ -122,7 +122,8 @@ def test_a_few_graded_buildings_move_sites_rates_buildings_and_classes(map_town,
         return np.array([column.sum() for column in columns])
 
     card = (model := load_model()).card
-    strict = replace(card.cover, collapsed_from=0.7)  # too high for any ground
+    # Too high for any ground.
+    strict = replace(card.cover, collapsed_from=0.7, possibly_collapsed_from=0.3)
     timid = [lowest_shift(strict), *[0] * card.settings["cell_features"]]
     card = replace(card, cover=replace(strict, learned=timid))
     save_model(replace(model, card=card), tmp_path / "timid")

@@ -29,7 +29,7 @@ ALONG_THE_SCALE, MIDDLE = np.array([-1.0, 0, 1]), np.array([0, 1.0, 0])
 class Priors:
     """Standard deviations, in logits."""
 
-    shift: float = 1.4
+    shift: float = 5.0  # the bundled head is sure, and leans mild
     middle: float = 1.4  # widens or narrows `moderate`
     direction: float = 3.0  # of the whole term that depends on the vector
 
