@@ -127,9 +127,10 @@ def _threshold(chance: Floats, built: Floats, calibration: CoverCalibration) -> 
     rubble_nearby, built_nearby = nearby @ np.stack([chance * built, built]) @ nearby.T
     ruin = (rubble_nearby / np.maximum(built_nearby, calibration.sparsest)).clip(1e-4)
     for_faint = (calibration.faint_ruin / ruin) ** calibration.steepness
+    for_faint = for_faint.clip(calibration.faintest_rubble, calibration.lone_from)
     plainness = np.minimum(ruin / calibration.plain_ruin, 1) ** calibration.steepness
     for_plain = calibration.rubble_rise * plainness
-    return np.maximum(for_faint.clip(calibration.faintest_rubble, calibration.lone_from), for_plain)
+    return np.asarray(np.maximum(for_faint, for_plain))
 
 
 def _site_chance(probabilities: Floats, calibration: CoverCalibration) -> Floats:
