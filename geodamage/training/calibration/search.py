@@ -49,7 +49,6 @@ START = CoverCalibration(
     spread_m=8,
     possible_m2=96,
     likely_from=1,
-    fringe_cells=40,
     roof_from=0.55,
     gone_below=0.3,
     lost_m2=96,
