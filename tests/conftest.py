@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ORTHO, REFERENCE, TOWN, dask_cluster, layer, require, run
+from helpers import ORTHO, REFERENCE, TOWN, dask_cluster, layer, require, run, verify
 from hypothesis import settings
 from pages import stretch
 from PIL import Image
@@ -49,6 +49,17 @@ def clean(sample):
 @pytest.fixture
 def folder(sample, tmp_path):
     return Path(shutil.copytree(sample, tmp_path / "out"))
+
+
+@pytest.fixture
+def labels(folder, clean):
+    """Two corrections, typed into `folder`."""
+    given = {
+        clean.index[clean.damage == "slight"][0]: "severe",
+        clean.index[clean.damage == "severe"][0]: "moderate",
+    }
+    verify(folder, given)
+    return given
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""`assess` on painted cover maps, so that what must hold does not hang on any model's weights."""
+"""Sites, unseen ground, footprints and blocks, assessed on painted cover maps."""
 
 import weakref
 from dataclasses import replace
@@ -10,88 +10,32 @@ import pytest
 import shapely
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from rasterio.features import rasterize
-from rasterio.transform import from_origin
+from painted import (
+    CLOUD,
+    CRS,
+    MODEL,
+    ROOF,
+    RUBBLE,
+    TOWN,
+    assessed,
+    box,
+    encoded,
+    heaps,
+    laid_out,
+    placed,
+    seeds,
+    squares,
+)
 
 from geodamage.assess.assessment import assess
-from geodamage.assess.blocks import named_blocks, street_blocks
+from geodamage.assess.blocks import street_blocks
 from geodamage.assess.settings import Settings
 from geodamage.assess.street_network import noded
 from geodamage.cover.cover_map import read_cover
-from geodamage.cover.encoding import encode_chunk
-from geodamage.cover.layout import Layout
 from geodamage.cover.store import ChunkStore
 from geodamage.cover.views import CLEAR, Clarity, clarity, clearest, without_hiding
-from geodamage.cover.windows import chunks
 from geodamage.geometry import cell_shares
-from geodamage.imagery.reader import Pixels
-from geodamage.labels.subjects import BLOCK
 from geodamage.models.card import CoverCalibration
-from geodamage.models.encoder import Encoded
-from geodamage.models.folder import load_model
-
-CRS = 32634
-ORIGIN = np.array([558, 4464]) * 896.0 - 112  # four chunks meet at (112, 112)
-ROOF, RUBBLE, CLOUD = (0, 0, 255), (255, 0, 0), (0, 255, 0)
-BUNDLED = load_model()
-MODEL = replace(BUNDLED, card=replace(BUNDLED.card, cover=CoverCalibration()))
-seeds = st.integers(0, 2**32)
-
-
-def placed(shape):
-    return shapely.transform(shape, lambda points: points + ORIGIN)
-
-
-def box(*edges):
-    return placed(shapely.box(*edges))
-
-
-TOWN = box(0, 0, 224, 224)
-
-
-def by_colour(windows, masks):
-    """An encoder for which red is rubble, green is cloud, blue is roof and black is ground."""
-    answers = []
-    for window, tiles in zip(windows, masks, strict=True):
-        rubble, cloud, roof = window[::8, ::8].transpose(2, 0, 1) / np.float32(255)
-        cover = np.stack([1 - rubble - cloud - roof, roof, rubble, cloud])
-        vectors = np.zeros((len(tiles), MODEL.head.direct.shape[1]))
-        answers.append(Encoded(vectors, cover, np.stack([rubble - 3 * roof, roof / 10])))
-    return answers
-
-
-def encoded(layout, painted, stride=224, blurred=()):
-    """Yield the chunks of an image of these pairs of a shape and a colour."""
-    for chunk in chunks(layout, stride):
-        size = round(chunk.bounds[2] - chunk.west) // 4
-        grid = {"out_shape": (size, size), "transform": from_origin(chunk.west, chunk.north, 4, 4)}
-        bands = [[(shape, colour[band]) for shape, colour in painted] for band in range(3)]
-        rgb = np.dstack([rasterize(band, dtype="uint8", **grid) for band in bands])
-        valid, soft = (rasterize(shapes, **grid) > 0 for shapes in ([layout.image], blurred))
-        layers = (cells.repeat(8, 0).repeat(8, 1) for cells in (rgb, valid, soft, valid & False))
-        yield encode_chunk(chunk, Pixels(*layers), by_colour)
-
-
-def laid_out(shapes, **others):
-    blocks = named_blocks(gpd.GeoDataFrame(geometry=list(shapes), crs=CRS))
-    return Layout(blocks, **{"area": TOWN, "image": TOWN} | others)
-
-
-def assessed(layout, painted, stride=224, **options):
-    return assess(encoded(layout, painted, stride, **options), layout, MODEL, Settings(stride))
-
-
-def squares(side, gap=0):
-    starts = np.arange(0, 224, side)
-    return [box(x, y, x + side - gap, y + side - gap) for x in starts for y in starts]
-
-
-def heaps(rng):
-    corners = rng.integers(0, 50, (12, 2)) * 4
-    return [
-        (box(*corner, *(corner + rng.integers(1, 7, 2) * 4)), (rng.integers(10, 128), 0, 100))
-        for corner in corners
-    ]
 
 
 @given(seeds, st.sampled_from([224, 200]))
@@ -238,67 +182,6 @@ def test_a_roundabout_is_graded_only_if_it_is_built_over():
     ring = [TOWN.centroid.buffer(32).exterior]
     assert between(ring, [(box(104, 104, 120, 120), RUBBLE)])[0].damage == "no_buildings"
     assert between(ring, [(TOWN.centroid.buffer(26), RUBBLE)])[0].damage == "severe"
-
-
-def compared(layout, painted, before):
-    """Assess an image beside an earlier one."""
-    pairs = zip(encoded(layout, painted), encoded(layout, before), strict=True)
-    return assess((replace(a, before=b.cover) for a, b in pairs), layout, MODEL, Settings())
-
-
-def houses(seed=0, east=0, north=0):
-    """An uneven quarter, so that only one offset fits it. It lies within one chunk."""
-    rng = np.random.default_rng(seed)
-    corners = [
-        np.array([x + east, y + north]) + rng.integers(0, 3, 2) * 4
-        for x in (12, 44, 76)
-        for y in (12, 44, 76)
-    ]
-    return [box(*corner, *(corner + 16)) for corner in corners]
-
-
-@pytest.mark.parametrize("offset", [(0, 0), (8, -8), (-12, 4)])
-def test_a_roof_that_is_gone_is_a_site_however_the_images_lie(offset):
-    razed, *standing = houses()
-    layout = laid_out(squares(112), footprints=gpd.GeoDataFrame(geometry=houses(), crs=CRS))
-    before = [(house, ROOF) for house in houses(0, *offset)]
-    found = compared(layout, [(house, ROOF) for house in standing], before)
-    (site,) = found.collapses.itertuples()
-    assert (site.certainty, site.before) == ("possible", "roofs") and site.geometry.equals(razed)
-    assert found.buildings.state.tolist() == ["collapsed", *["standing"] * 8]
-    assert found.blocks.damage_rate.max() == pytest.approx(1 / 9, abs=1e-3)
-
-
-def test_a_razed_block_is_severe_and_one_whose_roofs_are_hidden_is_not_assessed():
-    razed, hidden, lone = box(20, 20, 60, 60), box(140, 20, 180, 60), box(140, 140, 152, 152)
-    after = [(hidden.buffer(8, join_style="mitre"), CLOUD), (box(144, 140, 156, 152), ROOF)]
-    layout = laid_out(squares(112))
-    found = compared(layout, after, [(house, ROOF) for house in (razed, hidden, lone)])
-    classes = [found.blocks.damage[found.blocks.contains(s)].item() for s in (razed, hidden)]
-    assert classes == ["severe", "not_assessed"] and len(found.collapses) == 1
-    assert (assessed(layout, after).blocks.damage == "no_buildings").sum() == 3
-
-
-def test_old_rubble_makes_a_site_possible_and_never_drops_it():
-    quarry, heap, hidden = box(20, 20, 60, 60), box(140, 20, 160, 40), box(20, 140, 32, 152)
-    before = [(box(24, 16, 64, 56), RUBBLE), (heap, ROOF), (box(0, 112, 112, 224), CLOUD)]
-    found = compared(laid_out([TOWN]), [(s, RUBBLE) for s in (quarry, heap, hidden)], before)
-    sites = found.collapses.sort_values("area_m2")
-    assert sites.certainty.tolist() == ["likely", "likely", "possible"]
-    assert sites.before.iloc[-1] == "rubble" and found.blocks.damage_rate.item() == 1
-
-
-@given(seeds)
-@settings(max_examples=4, phases=[Phase.generate])
-def test_nothing_in_an_earlier_image_lowers_a_rate_or_a_class_or_loses_a_site(seed):
-    rng, layout = np.random.default_rng(seed), laid_out(squares(56))
-    after = heaps(rng)
-    before = heaps(rng) + [(shape, ROOF) for shape, _ in heaps(rng)] + after[:4]
-    alone, both = assessed(layout, after), compared(layout, after, before)
-    assert (both.blocks.damage_rate.fillna(0) >= alone.blocks.damage_rate.fillna(0)).all()
-    assert (BLOCK.rank(both.blocks.damage) >= BLOCK.rank(alone.blocks.damage)).all()
-    assert alone.collapses.intersects(both.collapses.union_all()).all()
-    assert both.blocks.lost_m2.sum() > 0
 
 
 def test_a_later_view_is_taken_for_cloud_its_fringe_and_its_shadow_but_never_over_rubble():

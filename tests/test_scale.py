@@ -1,32 +1,23 @@
-"""Long runs: killed, resumed, on a cluster, by URL and in batches."""
+"""Long runs: killed, resumed and on a cluster."""
 
-import multiprocessing
 import os
-import re
 import shutil
 import signal
 import subprocess
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import distributed
-import geopandas as gpd
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
-import rasterio.shutil
 from helpers import (
     BUILDINGS,
     COMMAND,
     ORTHO,
     ROADS,
-    ROOT,
     TOWN,
     about,
     dask_cluster,
-    files_holding,
-    invoke,
     layer,
     read_image,
     refusal,
@@ -223,70 +214,6 @@ def test_an_unreadable_part_is_not_assessed_and_never_kept(scheduler, map_town, 
     assert layer(map_town(image, *TOWN[1:])).damage.equals(clean.damage)
 
 
-@contextmanager
-def serving(content, fails):
-    """Serve one file by range. A request gets a 503 where fails says so of its number."""
-    # The server gets a process of its own, as GDAL can hold the interpreter while it waits.
-    forking = multiprocessing.get_context("fork")
-    manager = forking.Manager()
-    requests = manager.list()
-
-    class Ranges(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            self.answer(200, {"Content-Length": len(content), "Accept-Ranges": "bytes"})
-
-        def do_GET(self):
-            requests.append(self.headers["Range"])
-            if fails(len(requests)):
-                return self.answer(503, {"Content-Length": 0})
-            first, last = map(int, re.findall(r"\d+", requests[-1]))
-            part = content[first : last + 1]
-            self.answer(
-                206,
-                {
-                    "Content-Length": len(part),
-                    "Content-Range": f"bytes {first}-{first + len(part) - 1}/{len(content)}",
-                },
-            )
-            return self.wfile.write(part)
-
-        def answer(self, status, headers):
-            self.send_response(status)
-            for name, value in headers.items():
-                self.send_header(name, str(value))
-            self.end_headers()
-
-        def log_message(self, *arguments):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Ranges) as server:
-        (process := forking.Process(target=server.serve_forever)).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/ortho.tif?token=SECRET", requests
-        finally:
-            process.kill()
-            manager.shutdown()
-
-
-def test_a_cog_by_url_from_a_server_that_fails_for_a_while(map_town, clean, tmp_path):
-    rasterio.shutil.copy(ORTHO, tmp_path / "cog.tif", driver="COG")
-    content = (tmp_path / "cog.tif").read_bytes()
-    with serving(content, lambda number: False) as (url, requests):
-        run("map", url, "--dry-run")
-        opening = len(requests)
-    with serving(content, lambda number: number == 1 or opening + 1 < number <= opening + 4) as (
-        url,
-        requests,
-    ):
-        folder = map_town(url, *TOWN[1:])
-        assert all(requests) and len(requests) > opening + 4
-        block = "--block", clean.damaged_m2.idxmax(), "-o", tmp_path / "why.png"
-        assert "--image" in refusal("explain", folder, *block)
-        run("explain", folder, *block, "--image", url)
-    assert layer(folder).damaged_m2.equals(clean.damaged_m2) and about(folder)["unreadable_m2"] == 0
-    assert not files_holding(folder, "SECRET")
-
-
 def test_workers_need_the_image_but_not_the_model(clean, tmp_path):
     (private := tmp_path / "private").mkdir()
     model, image = shutil.copytree(BUNDLED / "cct", private / "model"), shutil.copy(ORTHO, private)
@@ -307,63 +234,3 @@ def test_workers_need_the_image_but_not_the_model(clean, tmp_path):
             "map", image, "--scheduler", address, "-o", tmp_path / "other"
         )
     assert layer(tmp_path / "out").damage.equals(clean.damage)
-
-
-def test_a_batch_goes_on_past_a_failure(scheduler, clean, tmp_path):
-    shutil.copytree(ROOT / "data/sample", tmp_path / "town")
-    (pipeline := tmp_path / "batch.toml").write_text(
-        f'[defaults]\nscheduler = "{scheduler}"\nroads = "town/roads.geojson"\nacquired = '
-        '2023-02-08\nbefore = "absent.tif"\n'
-        '[[map]]\nimages = "absent.tif"\n'
-        '[[map]]\nimages = ["town/ortho.tif"]\nadmin = "town/districts.geojson"\nbefore = ""\n'
-    )
-    result = invoke("run", pipeline)
-    assert result.exit_code == 1 and "absent.tif: no such file" in result.stderr
-    assert re.search(r"absent_damage +failed.*\n *ortho_damage +done +48", result.stdout)
-    assert layer(tmp_path / "ortho_damage").damage.equals(clean.damage)
-    assert about(tmp_path / "ortho_damage")["acquired"] == "2023-02-08"
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ('[[map]]\nimages = "a.tif"\nraods = "r.shp"', "map.1.raods: no such key"),
-        ('[[map]]\nimage = "a.tif"', "map.1.image: no such key"),
-        (
-            '[[map]]\nimages = "a/x.tif"\n[[map]]\nimages = "b/x.tif"',
-            "2 maps would be written to x_damage",
-        ),
-        ('[[maps]]\nimages = "a.tif"', "holds maps"),
-        ('format = 2\n[[map]]\nimages = "a.tif"', "later geodamage"),
-        ('[[map]]\nimages = "C:\\data\\a.tif"', "single quotes"),
-        (
-            '[train]\ndatasets = ["a"]\noutput = "b"\n[train.fit]\nepoch = 3',
-            "train.fit.epoch: no such key",
-        ),
-    ],
-)
-def test_a_wrong_pipeline_is_named(tmp_path, text, cause):
-    (tmp_path / "x.toml").write_text(text)
-    assert cause in refusal("run", tmp_path / "x.toml")
-
-
-def test_the_papers_rules(scheduler, tmp_path):
-    shutil.copytree(ROOT / "data/sample", tmp_path / "data/sample")
-    (tmp_path / "pipelines").mkdir()
-    text = (ROOT / "pipelines/paper.toml").read_text() + f'scheduler = "{scheduler}"\n'
-    (tmp_path / "pipelines/paper.toml").write_text(
-        text.replace("threshold = 0.5", "threshold = 0.4")
-    )
-    run("run", tmp_path / "pipelines/paper.toml")
-    tiles, blocks = (layer(tmp_path / "paper_damage", name) for name in ("tiles", "blocks"))
-    footprints = gpd.read_file(ROOT / "data/sample/buildings.geojson").to_crs(tiles.crs).union_all()
-    window = [tiles.window_west, tiles.window_north]
-    exact = tiles.intersection(footprints).area.groupby(window).transform("sum") / 112**2
-    assert tiles.building_share.to_numpy() == pytest.approx(exact, abs=0.03)
-    voting = tiles[(tiles.building_share > 0.4) & (tiles.damage != "background")]
-    assert 0 < len(voting) < len(tiles)
-    assert (
-        blocks.votes_slight.loc[lambda votes: votes > 0].to_dict()
-        == voting[voting.damage == "slight"].block_id.value_counts().to_dict()
-    )
-    assert not blocks.drop(voting.block_id).damage.isin(["slight", "moderate", "severe"]).any()

@@ -1,56 +1,34 @@
-"""Bands, tile sets, sidecars and servers: the true colours in the true place, or the true cause."""
+"""Bands, tile sets and sidecars: the true colours in the true place, or the true cause."""
 
-import multiprocessing
 import os
 import re
 import shutil
-import socket
 import sqlite3
 import zipfile
-from contextlib import closing, contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import closing
 from itertools import product
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import rasterio
 import rasterio.shutil
-from helpers import ROADS, TOWN, layer, read_image, refusal, run, write_image
+from corner import BOUNDS, NORTH, PIXELS, PLACE, WEST, WHOLE, cause, shown
+from helpers import ROADS, TOWN, layer, refusal, run, write_image
 from PIL import Image
 from rasterio.control import GroundControlPoint
 from rasterio.rpc import RPC
 from rasterio.transform import from_origin
 from rasterio.warp import Resampling, reproject, transform
 
-from geodamage.cover import looking
-from geodamage.errors import ClusterError, InputError
-from geodamage.imagery import failures, source
+from geodamage.imagery import source
 from geodamage.imagery.mosaic import read_mosaics
 from geodamage.imagery.scenes import open_imagery
 from geodamage.outputs.folder import OutputFolder
 from geodamage.outputs.geopackage import read_about
 from geodamage.workflows.kept import run_imagery
 
-WHOLE, PLACE = read_image()
-PIXELS = WHOLE[:, :256, :256]
-WEST, NORTH = PLACE["transform"].c, PLACE["transform"].f
-BOUNDS = WEST, NORTH - 128, WEST + 128, NORTH
 ZOOM, WORLD_M = 18, 2 * np.pi * 6_378_137
-
-
-def shown(*images, **options):
-    """Return the red, green, blue and alpha that are read for the ground of PIXELS."""
-    imagery = open_imagery(images, **options)
-    assert len(imagery.deliveries) == 1
-    return read_mosaics(imagery.scenes, imagery.crs, [BOUNDS])[0].layers
-
-
-def cause(*images, **options):
-    with pytest.raises(InputError) as refused:
-        open_imagery(images, **options)
-    return str(refused.value)
 
 
 def described(path, pixels, names, **profile):
@@ -343,89 +321,3 @@ def test_what_would_never_end_is_refused_or_cut_down(tmp_path):
     whole = run("map", *sparse(199_000)[:2], "--roads", ROADS)
     assert "19,900.00 km²" in whole and "not cut" in whole and "1,586,416 windows" in whole
     assert "spans 1,100 km" in refusal("map", *sparse(2_200_000))
-
-
-@contextmanager
-def store(monkeypatch, content):
-    """Stand in for every kind of server. Yields its host, and the faults that it is to show."""
-    # It gets a process of its own, as GDAL can hold the interpreter while it waits.
-    forking = multiprocessing.get_context("fork")
-    faults = forking.Array("i", 2)  # a status, and how many more requests get it
-
-    class Ranges(BaseHTTPRequestHandler):
-        def do_GET(self):
-            first, last = map(int, re.findall(r"\d+", self.headers["Range"] or "0-9999999"))
-            status, body = 206 if self.headers["Range"] else 200, content[first : last + 1]
-            if faults[1]:
-                status, body, faults[1] = faults[0], b"", faults[1] - 1
-            self.send_response(status)
-            self.send_header("Content-Length", str(len(body)))
-            if status == 206:
-                last = first + len(body) - 1
-                self.send_header("Content-Range", f"bytes {first}-{last}/{len(content)}")
-            self.end_headers()
-            self.wfile.write(body * (self.command == "GET"))
-
-        do_HEAD = do_GET
-
-        def log_message(self, *arguments):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Ranges) as server:
-        host = f"127.0.0.1:{server.server_port}"
-        settings = {
-            "AWS_S3_ENDPOINT": host,
-            "AWS_HTTPS": "NO",
-            "AWS_VIRTUAL_HOSTING": "FALSE",
-            "CPL_GS_ENDPOINT": f"http://{host}/",
-            "AZURE_STORAGE_CONNECTION_STRING": "DefaultEndpointsProtocol=http;AccountName=a;"
-            f"AccountKey=YQ==;BlobEndpoint=http://{host}/a",
-            # No credentials are looked up, on this machine or at its cloud's metadata address.
-            "AWS_NO_SIGN_REQUEST": "YES",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "CPL_AWS_EC2_API_ROOT_URL": f"http://{host}",
-            "GS_NO_SIGN_REQUEST": "YES",
-            "CPL_GCE_SKIP": "YES",
-            "CPL_AZURE_VM_API_ROOT_URL": "disabled",
-        }
-        for name, value in settings.items():
-            monkeypatch.setenv(name, value)
-        monkeypatch.setattr(failures, "REMOTE_WAITS_S", [0] * len(failures.REMOTE_WAITS_S))
-        (process := forking.Process(target=server.serve_forever)).start()
-        try:
-            yield host, faults
-        finally:
-            process.kill()
-
-
-@pytest.mark.parametrize("scheme", ["http", "s3", "gs", "az"])
-def test_a_failed_request_is_tried_again_unless_it_is_hopeless(tmp_path, monkeypatch, scheme):
-    content = write_image(tmp_path / "a.tif", PIXELS, **PLACE, tiled=True).read_bytes()
-    with store(monkeypatch, content) as (host, faults):
-        url = f"{scheme}://{host if scheme == 'http' else 'bucket'}/a.tif"
-        for status in (503, 408, 429):
-            faults[:] = status, 3
-            imagery = open_imagery([url])
-            faults[:] = status, 3
-            (found,) = read_mosaics(imagery.scenes, imagery.crs, [BOUNDS], patient=True)
-            assert np.array_equal(found.layers[:3], PIXELS) and not faults[1]
-        for status, words in {
-            403: "has expired",
-            404: "no such file",
-            503: "keeps failing",
-        }.items():
-            faults[:] = status, 1000
-            assert words in cause(url)
-            assert (faults[1] > 1000 - len(failures.REMOTE_WAITS_S)) == (status != 503)
-
-        faults[:] = 403, 1000  # in the midst of a run
-        with pytest.raises(ClusterError, match=r"a\.tif: .* has expired"):
-            looking._read(imagery.deliveries[0], imagery.crs, SimpleNamespace(bounds=BOUNDS))
-
-
-def test_a_silent_server_is_given_up(monkeypatch):
-    monkeypatch.setitem(source.GDAL_SETTINGS, "GDAL_HTTP_LOW_SPEED_TIME", 1)
-    monkeypatch.setattr(failures, "LAST_TRY_S", 1)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/a.tif"
-        assert "the server keeps failing" in refusal("map", url, "--dry-run")

@@ -1,0 +1,88 @@
+"""What an earlier image adds, assessed on painted cover maps."""
+
+from dataclasses import replace
+
+import geopandas as gpd
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from painted import (
+    CLOUD,
+    CRS,
+    MODEL,
+    ROOF,
+    RUBBLE,
+    TOWN,
+    assessed,
+    box,
+    encoded,
+    heaps,
+    laid_out,
+    seeds,
+    squares,
+)
+
+from geodamage.assess.assessment import assess
+from geodamage.assess.settings import Settings
+from geodamage.labels.subjects import BLOCK
+
+
+def compared(layout, painted, before):
+    """Assess an image beside an earlier one."""
+    pairs = zip(encoded(layout, painted), encoded(layout, before), strict=True)
+    return assess((replace(a, before=b.cover) for a, b in pairs), layout, MODEL, Settings())
+
+
+def houses(seed=0, east=0, north=0):
+    """An uneven quarter, so that only one offset fits it. It lies within one chunk."""
+    rng = np.random.default_rng(seed)
+    corners = [
+        np.array([x + east, y + north]) + rng.integers(0, 3, 2) * 4
+        for x in (12, 44, 76)
+        for y in (12, 44, 76)
+    ]
+    return [box(*corner, *(corner + 16)) for corner in corners]
+
+
+@pytest.mark.parametrize("offset", [(0, 0), (8, -8), (-12, 4)])
+def test_a_roof_that_is_gone_is_a_site_however_the_images_lie(offset):
+    razed, *standing = houses()
+    layout = laid_out(squares(112), footprints=gpd.GeoDataFrame(geometry=houses(), crs=CRS))
+    before = [(house, ROOF) for house in houses(0, *offset)]
+    found = compared(layout, [(house, ROOF) for house in standing], before)
+    (site,) = found.collapses.itertuples()
+    assert (site.certainty, site.before) == ("possible", "roofs") and site.geometry.equals(razed)
+    assert found.buildings.state.tolist() == ["collapsed", *["standing"] * 8]
+    assert found.blocks.damage_rate.max() == pytest.approx(1 / 9, abs=1e-3)
+
+
+def test_a_razed_block_is_severe_and_one_whose_roofs_are_hidden_is_not_assessed():
+    razed, hidden, lone = box(20, 20, 60, 60), box(140, 20, 180, 60), box(140, 140, 152, 152)
+    after = [(hidden.buffer(8, join_style="mitre"), CLOUD), (box(144, 140, 156, 152), ROOF)]
+    layout = laid_out(squares(112))
+    found = compared(layout, after, [(house, ROOF) for house in (razed, hidden, lone)])
+    classes = [found.blocks.damage[found.blocks.contains(s)].item() for s in (razed, hidden)]
+    assert classes == ["severe", "not_assessed"] and len(found.collapses) == 1
+    assert (assessed(layout, after).blocks.damage == "no_buildings").sum() == 3
+
+
+def test_old_rubble_makes_a_site_possible_and_never_drops_it():
+    quarry, heap, hidden = box(20, 20, 60, 60), box(140, 20, 160, 40), box(20, 140, 32, 152)
+    before = [(box(24, 16, 64, 56), RUBBLE), (heap, ROOF), (box(0, 112, 112, 224), CLOUD)]
+    found = compared(laid_out([TOWN]), [(s, RUBBLE) for s in (quarry, heap, hidden)], before)
+    sites = found.collapses.sort_values("area_m2")
+    assert sites.certainty.tolist() == ["likely", "likely", "possible"]
+    assert sites.before.iloc[-1] == "rubble" and found.blocks.damage_rate.item() == 1
+
+
+@given(seeds)
+@settings(max_examples=4, phases=[Phase.generate])
+def test_nothing_in_an_earlier_image_lowers_a_rate_or_a_class_or_loses_a_site(seed):
+    rng, layout = np.random.default_rng(seed), laid_out(squares(56))
+    after = heaps(rng)
+    before = heaps(rng) + [(shape, ROOF) for shape, _ in heaps(rng)] + after[:4]
+    alone, both = assessed(layout, after), compared(layout, after, before)
+    assert (both.blocks.damage_rate.fillna(0) >= alone.blocks.damage_rate.fillna(0)).all()
+    assert (BLOCK.rank(both.blocks.damage) >= BLOCK.rank(alone.blocks.damage)).all()
+    assert alone.collapses.intersects(both.collapses.union_all()).all()
+    assert both.blocks.lost_m2.sum() > 0
