@@ -17,7 +17,7 @@ from geodamage.cover.cover_map import Cover
 from geodamage.cover.store import EncodedChunk
 from geodamage.cover.windows import own_cells
 from geodamage.geometry import burn, cell_means, cell_shares, multipolygons
-from geodamage.layers.vectors import apart_from
+from geodamage.layers.vectors import with_clashes_prefixed
 from geodamage.models.card import CoverCalibration
 from geodamage.models.head import Floats
 
@@ -105,7 +105,7 @@ def grade_buildings(
 
     shapes = multipolygons(footprints.geometry.to_numpy())
     block = unit_of(shapes, blocks.geometry.to_numpy())
-    buildings = apart_from(footprints, COLUMNS).assign(
+    buildings = with_clashes_prefixed(footprints, COLUMNS).assign(
         block_id=blocks.block_id.array[block],
         state=state,
         p_collapsed=chance.where((areas.seen >= least_m2) | (state != NOT_ASSESSED)),

@@ -10,7 +10,7 @@ from geodamage.assess.street_network import GAP_M, gap_closers, noded
 from geodamage.geometry import Shapes, connected, diced, strokes
 from geodamage.layers.roads import centre_lines, streets
 from geodamage.layers.tags import tag
-from geodamage.layers.vectors import apart_from
+from geodamage.layers.vectors import with_clashes_prefixed
 
 COLUMNS = ["access", "length_m", "rubble_m", "unseen_m", "way_in"]
 ON_LINE_M = 1e-5  # by which noding can move a line
@@ -28,7 +28,7 @@ def road_stretches(
     A `way_in` leads to the edge of the seen ground. Footpaths, railways and tunnels stay whole,
     and count as unseen: no vehicle is to be sent along one.
     """
-    roads = apart_from(roads, COLUMNS)
+    roads = with_clashes_prefixed(roads, COLUMNS)
     minor = roads.drop(streets(roads).index)
     minor = minor.set_geometry(minor.geometry.mask(minor.area > 0, minor.boundary))
     area = area.buffer(RIM_M, join_style="bevel")

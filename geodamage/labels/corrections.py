@@ -24,7 +24,7 @@ from geodamage.labels.site_ids import lasting_ids, registered
 from geodamage.labels.strays import flag_strays
 from geodamage.labels.subjects import BLOCK, BUILDING, LABEL_COLUMNS, OUTLINE, ROAD, SITE, Subject
 from geodamage.labels.surveys import with_surveyed_collapses, with_unmarked_collapses
-from geodamage.layers.vectors import apart_from
+from geodamage.layers.vectors import with_clashes_prefixed
 
 REDRAWN = 0.8  # a site with this much of it inside one that the analyst drew is that one
 
@@ -33,7 +33,7 @@ def corrected(
     results: DamageMap, log: Log, register: gpd.GeoDataFrame
 ) -> tuple[DamageMap, gpd.GeoDataFrame]:
     """Return the map to show, and the register of sites with those that it shows."""
-    image_id, blocks = results.about.image_id, apart_from(results.blocks, LABEL_COLUMNS)
+    image_id, blocks = results.about.image_id, with_clashes_prefixed(results.blocks, LABEL_COLUMNS)
     given = log.labels
     log = with_unmarked_collapses(with_surveyed_collapses(log, results), results)
     layers: dict[str, gpd.GeoDataFrame] = {}
@@ -110,7 +110,7 @@ def _with_drawn(
             latitude=place.y.round(6),
             longitude=place.x.round(6),
         )
-    features = apart_from(mapped, [*LABEL_COLUMNS, "drawn"]).assign(drawn=False)
+    features = with_clashes_prefixed(mapped, [*LABEL_COLUMNS, "drawn"]).assign(drawn=False)
     if drawn.empty:
         return features
     # The user's own whole numbers and flags must stay so, around the gaps in the new rows.

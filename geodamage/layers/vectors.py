@@ -138,7 +138,7 @@ def find_column(frame: pd.DataFrame, *patterns: str) -> str | None:
     return None
 
 
-def apart_from(frame: gpd.GeoDataFrame, ours: list[str]) -> gpd.GeoDataFrame:
+def with_clashes_prefixed(frame: gpd.GeoDataFrame, ours: list[str]) -> gpd.GeoDataFrame:
     """Prefix the user's columns that a case-blind GeoPackage would confuse with ours."""
     taken, names = {name.lower() for name in [*ours, "fid", "geom"]}, {}
     for column in frame.columns.drop(frame.geometry.name):

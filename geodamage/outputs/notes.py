@@ -12,7 +12,7 @@ import pandas as pd
 from geodamage.assess.damage_map import BLOCK_COLUMNS, DamageMap
 from geodamage.labels.log import digest, outline_ids
 from geodamage.labels.subjects import OUTLINE, SUBJECTS, Subject
-from geodamage.layers.vectors import apart_from
+from geodamage.layers.vectors import with_clashes_prefixed
 from geodamage.outputs.contents import editable_layers
 from geodamage.outputs.geopackage import (
     column_names,
@@ -96,7 +96,9 @@ def restore_notes(shown: DamageMap, notes: Notes) -> tuple[DamageMap, dict[str, 
 def _restore(
     features: gpd.GeoDataFrame, key: str, notes: gpd.GeoDataFrame
 ) -> tuple[gpd.GeoDataFrame, gpd.GeoDataFrame]:
-    notes = apart_from(notes, [name for name in (*BLOCK_COLUMNS, *features.columns) if name != key])
+    notes = with_clashes_prefixed(
+        notes, [name for name in (*BLOCK_COLUMNS, *features.columns) if name != key]
+    )
     values = pd.DataFrame(notes.drop(columns=[key, "geometry"]))
     # A feature that was just drawn has no key yet, but has its outline.
     keys = features.drop_duplicates(OUTLINE).set_index(OUTLINE, drop=False)[key]

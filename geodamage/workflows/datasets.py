@@ -47,7 +47,21 @@ def build_dataset(
     seed: int = 0,
     progress: Progress = silent,
 ) -> gpd.GeoDataFrame:
-    """Write class folders, cover windows, a contact sheet and a manifest. Return the samples."""
+    """Write class folders, cover windows, a contact sheet and a manifest. Return the samples.
+
+    Args:
+        request: The images and any roads, districts or footprints. Its `output` must be a new or
+            empty folder, and its `stride` defaults to 112.
+        labels: A file or GeoDataFrame of graded blocks or buildings, or a labelled `damage.gpkg`.
+        balance: Keep equally many training samples of each class.
+        seed: Deals the ground out to the splits.
+        progress: Called with the steps done and the steps in all.
+
+    Example::
+
+        samples = build_dataset(Request(["ortho.tif"], output="my_set"), "town/damage.gpkg")
+        print(samples.value_counts(["split", "class"]))
+    """
     if request.stride is None:
         request = replace(request, stride=DATASET_STRIDE)
     folder = request.folder

@@ -39,7 +39,20 @@ def explain(
     bands: Sequence[int] | None = None,
     images: Sequence[str] = (),
 ) -> None:
-    """Write a PNG for a block of a map's folder, an image file, or a dataset folder."""
+    """Write a PNG for a block of a map's folder, an image file, or a dataset folder.
+
+    Args:
+        subject: The folder or file to explain.
+        output: The PNG to write.
+        block: With a map's folder, the `block_id` to explain.
+        model: A bundled model's name or a model folder. The default is the map's own, or "cct".
+        bands: With an image, its red, green and blue bands.
+        images: With a map's folder, its image, if that has moved or was a URL.
+
+    Example::
+
+        explain("photo.jpg", "why.png", model="my_model")
+    """
     subject = Path(subject)
     if Path(output).suffix.lower() != ".png" or Path(output).resolve() == subject.resolve():
         raise InputError(f"-o {output}: give a new file that ends in .png.")

@@ -48,7 +48,17 @@ def silent(done: int, total: int) -> None:
 
 
 def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
-    """Grade the blocks, write every output into the request's folder, and return the map."""
+    """Grade the blocks, write every output into the request's folder, and return the map.
+
+    Args:
+        request: The images, layers and options.
+        progress: Called with the chunks done and the chunks in all.
+
+    Example::
+
+        result = map_damage(Request(["ortho.tif"], roads="roads.shp", output="town"))
+        first_sites = result.collapses.nsmallest(5, "rank")
+    """
     model = load_damage_model(request.model)
     with kept_notes() as notes:
         town = survey(request)  # imagery, and blocks from roads and borders

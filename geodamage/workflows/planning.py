@@ -27,7 +27,15 @@ OVERHEAD = 1.7  # reading, tiles and outputs, over the encoder's own time
 
 
 def plan_map(request: Request) -> dict[str, str]:
-    """Check every input as `map` would, write nothing, and return the findings in words."""
+    """Check every input as `map` would, write nothing, and return the findings in words.
+
+    Args:
+        request: What `map_damage` would be given.
+
+    Example::
+
+        print(plan_map(Request(["ortho.tif"], roads="roads.shp"))["Expected time"])
+    """
     models, inputs = with_cover(load_damage_model(request.model)), read_inputs(request)
     area = inputs.site.area
     layers = {"roads": inputs.roads, "admin": inputs.admin, "footprints": inputs.footprints}

@@ -60,7 +60,21 @@ def refit(
     assume_crs: str | None = None,
     allow_ballpark: bool = False,
 ) -> Refit:
-    """Regrade a finished map from its labels, and save the adapted model in its `model` folder."""
+    """Regrade a finished map from its labels, and save the adapted model in its `model` folder.
+
+    Args:
+        folder: A map's output folder. It learns from every label and answer in there.
+        labels: A file or table of more labels or answers, or a list of them.
+        label_column: The column that holds the grades, if it is not found.
+        words: Your own words for grades, each with its meaning.
+        assume_crs: The CRS of a layer that states none.
+        allow_ballpark: Use a layer whose datum PROJ cannot shift.
+
+    Example::
+
+        result = refit("town", "field_visits.csv")
+        print(result.learned, result.label_next)
+    """
     with reopened(folder) as (output, results):
         wording, imagery = Wording(label_column, words or {}), run_imagery(output, results.about)
         given = read_given(

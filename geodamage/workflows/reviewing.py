@@ -53,8 +53,15 @@ def review(
 ) -> Review:
     """Write `review.html` and layer `questions`: a random sample, and then the possible sites.
 
-    The map's sample is kept, and extended if `sample` is larger. Only another `seed` draws a new
-    one. `images` say where the map's image is, if it has moved or was a URL.
+    Args:
+        folder: A map's output folder.
+        sample: Questions in the random sample. The map's sample is kept, and extended to this.
+        seed: Another number than the last draws a new sample.
+        images: Where the map's image is, if it has moved or was a URL.
+
+    Example::
+
+        print(review("town", sample=40).page)
     """
     if not FEWEST_ANSWERS <= sample <= SAMPLE_SIZE:
         raise InputError(f"--sample {sample}: give {FEWEST_ANSWERS} to {SAMPLE_SIZE}, such as 100.")

@@ -52,7 +52,23 @@ def report(
 ) -> DamageMap:
     """Rebuild every output with the analyst's corrections. Nothing is learned.
 
-    `labels` is a file or GeoDataFrame of more labels, or a list of them. They join the map's log.
+    Args:
+        folder: A map's output folder.
+        export: Kinds of file for field teams, beside those that the folder has.
+        acquired: When the image was taken, or a date for each image.
+        credit: Whose image it is.
+        labels: A file or table of labels or answers, or a list of them. They join the map's log.
+        label_column: The column that holds the grades, if it is not found.
+        words: Your own words for grades, each with its meaning.
+        assume_crs: The CRS of a layer that states none.
+        allow_ballpark: Use a layer whose datum PROJ cannot shift.
+        title: The event and place, to head every output.
+        basemap: The URL of map tiles to offer in the web map. "" takes it out.
+
+    Example::
+
+        result = report("town", labels="answers.csv", export=["gpx"])
+        print(result.estimate.collapsed_buildings, result.estimate.interval_95)
     """
     with reopened(folder) as (output, results):
         about, wording = results.about, Wording(label_column, words or {})
@@ -78,7 +94,21 @@ def evaluate(
     assume_crs: str | None = None,
     allow_ballpark: bool = False,
 ) -> DamageMap:
-    """Compare the model's classes with a reference, and add the result to every output."""
+    """Compare the model's classes with a reference, and add the result to every output.
+
+    Args:
+        folder: A map's output folder. It gains `accuracy.json`.
+        reference: A file or GeoDataFrame of graded blocks, buildings or points.
+        label_column: The column that holds the grades, if it is not found.
+        words: Your own words for grades, each with its meaning.
+        assume_crs: The CRS of a layer that states none.
+        allow_ballpark: Use a layer whose datum PROJ cannot shift.
+
+    Example::
+
+        result = evaluate("town", "saha.csv", words={"ağır": "severe", "az": "slight"})
+        print(pd.crosstab(result.reference.reference, result.reference.mapped))
+    """
     with reopened(folder) as (output, damage_map):
         about, blocks = damage_map.about, damage_map.blocks
         wording = Wording(label_column, words or {})

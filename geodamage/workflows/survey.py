@@ -28,7 +28,7 @@ from geodamage.layers.names import unit_names
 from geodamage.layers.references import Wording
 from geodamage.layers.roads import centre_lines, read_roads, road_names, streets
 from geodamage.layers.roles import BLOCKS, Site
-from geodamage.layers.vectors import apart_from, read_layer
+from geodamage.layers.vectors import read_layer, with_clashes_prefixed
 from geodamage.options import listed
 from geodamage.workflows.labelled import read_reference
 from geodamage.workflows.request import Request
@@ -177,7 +177,7 @@ def _blocks(
     request: Request, site: Site, lines: Shapes, admin: gpd.GeoDataFrame | None
 ) -> gpd.GeoDataFrame:
     if request.blocks is not None:
-        given = apart_from(read_layer(request.blocks, BLOCKS, site), BLOCK_COLUMNS)
+        given = with_clashes_prefixed(read_layer(request.blocks, BLOCKS, site), BLOCK_COLUMNS)
         return named_blocks(given[given.intersects(site.area)] if request.bbox else given)
     shapes = street_blocks(
         lines, site.area, lines[:0] if admin is None else admin.geometry.to_numpy()
@@ -218,7 +218,7 @@ def _units(
         admin = admin.iloc[touched]
         admin = admin[~admin.normalize().to_wkb().duplicated()].reset_index(drop=True)
         names = unit_names(admin)
-    units = apart_from(admin, [*totals.COLUMNS, "image", "notice"])
+    units = with_clashes_prefixed(admin, [*totals.COLUMNS, "image", "notice"])
     units.insert(0, "unit", names.astype("str"))
     return units.set_geometry(multipolygons(units.geometry.to_numpy()), crs=site.crs)
 

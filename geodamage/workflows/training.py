@@ -46,7 +46,19 @@ TERMS = "Those of its datasets."
 
 
 class Training(Table):
-    """The arguments of `geodamage train`, and the [train] table of a pipeline file."""
+    """The arguments of `geodamage train`, and the [train] table of a pipeline file.
+
+    Args:
+        datasets: Folders from `build_dataset`, or any folders of class folders.
+        output: Where the model and its report go.
+        arch: The network, if it does not go on from `init`. The default is "cct".
+        settings: Changes to that network's shape.
+        init: A bundled model's name, or a model folder, to fine-tune.
+        unfreeze: With `init`, train every layer.
+        pretrained: Without `init`, start from ImageNet's weights if they can be fetched.
+        fit: The fields of `geodamage.training.schedule.Schedule`.
+        augment: The fields of `geodamage.training.data.paper_augment.Augmentation`.
+    """
 
     datasets: Paths = Field(min_length=1)
     output: Located
@@ -79,7 +91,17 @@ class Trained(NamedTuple):
 
 
 def train(job: Training, progress: Progress = silent) -> dict[str, Any]:
-    """Train, or go on after a kill. Writes the model and its report; returns test figures."""
+    """Train, or go on after a kill. Write the model and its report, and return its figures.
+
+    Args:
+        job: The datasets, the output folder and how to train.
+        progress: Called with the steps done and the steps in all.
+
+    Example::
+
+        job = Training(datasets=["my_set"], output="my_model", init="cct", fit={"epochs": 5})
+        print(train(job)["accuracy"])
+    """
     folder = Path(job.output)
     if (folder / CARD).exists():
         raise OutputError(
