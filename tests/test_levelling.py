@@ -143,6 +143,16 @@ def test_bright_cloud_does_not_dim_the_ground_beside_it(tmp_path):
     assert cloudy[distance < 170].min() > 190
 
 
+def test_cloud_over_half_of_an_image_does_not_darken_the_rest(tmp_path):
+    pixels, place = read_image()
+    pixels = (255 * (pixels / 255) ** 1.3).astype("uint8")  # keeps the gamma off its limits
+    clear = read(write_image(tmp_path / "a.tif", pixels, **place)).rgb
+    banks = np.arange(pixels.shape[1]) % 224 < 150
+    pixels[:, banks, :896] = np.random.default_rng(0).integers(240, 244, (banks.sum(), 896))
+    cloudy = read(write_image(tmp_path / "b.tif", pixels, **place)).rgb
+    assert cloudy[:, 1120:].mean() == pytest.approx(clear[:, 1120:].mean(), rel=0.05)
+
+
 @pytest.mark.parametrize("form", LOSSES)
 def test_ground_without_detail_is_blurred(form, tmp_path):
     pixels, place = read_image()

@@ -26,6 +26,7 @@ FOOT, HEAD = 0.02, 0.96  # where black and white land, which leaves room for wha
 SMOOTH = 0.05  # of its brightness, by which cloud differs at most from the pixels 2 m around
 GLARE, BRIGHT = 1.3, 0.9  # it is this many times as bright as this share of textured ground,
 CLOUD_SAMPLES, RIM_SAMPLES = 3, 12  # at least this wide, and has a thin rim
+PALE, BANK_SAMPLES = 0.6, 9  # a bank of cloud lies this far up a window's span, and is this wide
 STEPS = 1024  # in the tone curve
 
 
@@ -68,9 +69,14 @@ def _without_glare(layers: Layers) -> NDArray[np.bool_]:
 
 
 def usual_tones(windows: list[Layers], glaring: bool) -> Tones:
-    """Sum up a sample of a delivery's windows."""
+    """Sum up a sample of a delivery's windows, leaving out those with cloud unless all have it.
+
+    Their pale middle tones would raise the gamma, and so darken the ground far from any cloud.
+    """
     tones = np.array([window_tones(window, glaring) for window in windows]).reshape(-1, 3, 3)
-    tones = tones[np.isfinite(tones).all((1, 2))]
+    shown = np.isfinite(tones).all((1, 2))
+    clear = shown & ~np.fromiter(map(_holds_cloud, windows, tones), bool)
+    tones = tones[clear if clear.any() else shown]
     if not len(tones):
         return Tones(glaring=glaring)
     contrast = (tones[:, 2] - tones[:, 0]).sum(1)
@@ -81,6 +87,19 @@ def usual_tones(windows: list[Layers], glaring: bool) -> Tones:
     gamma = np.clip(np.log(MIDDLE_GREY) / np.log(grey), *GAMMAS)
     usual_white, usual_span = (tuple(np.median(bands, 0).tolist()) for bands in (white, span))
     return Tones(usual_white, usual_span, float(gamma), glaring)
+
+
+def _holds_cloud(layers: Layers, tones: Values) -> bool:
+    """Say whether a window has a pale, smooth patch that is wider than most roofs."""
+    sampled = layers[:3, ::SAMPLE_STEP, ::SAMPLE_STEP].astype(np.float32)
+    black, _, white = tones[..., None, None]
+    pale = (sampled > black + PALE * (white - black)).all(0)
+    cloud = ndimage.minimum_filter(pale & ~_rough(sampled[1]), BANK_SAMPLES, mode="constant")
+    return bool(cloud.any())
+
+
+def _rough(green: Values) -> NDArray[np.bool_]:
+    return np.asarray(np.abs(green - ndimage.uniform_filter(green, 3)) > SMOOTH * green)
 
 
 def surroundings(bounds: Bounds) -> Bounds:
