@@ -12,7 +12,6 @@ from distributed import KilledWorker
 from distributed.comm.core import CommClosedError
 
 from geodamage.cover.connection import SCHEDULER_GONE, Cluster, await_threads
-from geodamage.cover.looking import place
 from geodamage.cover.store import ChunkStore
 from geodamage.cover.windows import Chunk
 from geodamage.cover.worker import Job, JobPlugin, Outcome, work_on
@@ -88,11 +87,13 @@ def _outcomes(
 ) -> Iterator[Outcome | None]:
     """Yield each chunk's outcome as it arrives. Only a few are ever in the task graph."""
     executor = cluster.client.get_executor(pure=False)
+    keys = store.keys_by_place()
     pending: set[Future[Outcome | None]] = set()
     while True:
         room = 3 * await_threads(cluster.client) - len(pending)
         for chunk in islice(chunks, max(room, 0)):
-            pending.add(executor.submit(work_on, plugin, chunk, store.whole(place(chunk))))
+            stored = store.undamaged(keys[chunk.place])
+            pending.add(executor.submit(work_on, plugin, chunk, stored))
         if not pending:
             return
         finished, pending = wait(pending, SILENCE_S, FIRST_COMPLETED)

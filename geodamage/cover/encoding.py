@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import shapely
-from scipy import ndimage
 
 from geodamage.classes import CELL_M, CELL_PX, COVER, WINDOW_CELLS
 from geodamage.cover.cover_map import CoverMap, feature_bytes
 from geodamage.cover.store import EncodedChunk, EncodedTiles
 from geodamage.cover.windows import Chunk, Window, windows
 from geodamage.geometry import burn, cell_means
+from geodamage.imagery.filters import dilated
 from geodamage.imagery.reader import Pixels
 from geodamage.models.encoder import Encoded, Encoder
 from geodamage.models.head import Floats
@@ -48,7 +48,7 @@ def encode_chunk(chunk: Chunk, pixels: Pixels, encode: Encoder) -> EncodedChunk:
 def _plots(chunk: Chunk) -> Floats:
     """Rubble in a street could have come from either side, so it counts for neither block."""
     lines = burn(chunk.streets, chunk.west, chunk.north, round(chunk.bounds[2] - chunk.west))
-    return 1 - cell_means(ndimage.maximum_filter(lines, STREET_M), int(CELL_M))
+    return 1 - cell_means(dilated(lines, STREET_M), int(CELL_M))
 
 
 def _mosaic(found: Sequence[Window], answers: Sequence[Encoded], size: int) -> Floats:

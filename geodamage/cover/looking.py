@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from geodamage.classes import CELL_M, CELL_PX, PIXEL_M
 from geodamage.cover.cover_map import read_cover
 from geodamage.cover.encoding import encode_chunk
-from geodamage.cover.store import EncodedChunk, read_chunk
+from geodamage.cover.store import EncodedChunk, chunk_key, read_chunk
 from geodamage.cover.views import (
     NOT_SHOWN,
     Clarity,
@@ -66,7 +66,9 @@ class Views:
         digest.update(shapes)
         digest.update(np.ascontiguousarray(pixels.rgb).data)
         digest.update(np.packbits([pixels.valid, pixels.blurred, pixels.unreadable]).data)
-        whole, part = (chunk_key(chunk, digest.digest() + one.wkb) for one in (chunk.area, area))
+        whole, part = (
+            chunk_key(chunk.place, digest.digest() + one.wkb) for one in (chunk.area, area)
+        )
         for key in (whole, part):
             if key in self.stored:
                 return key, read_chunk(BytesIO(self.stored[key]))
@@ -75,18 +77,26 @@ class Views:
         return part, self.fresh[part]
 
 
-def place(chunk: Chunk) -> str:
-    """Return how the keys of a chunk begin."""
-    return f"{chunk.west:.0f}_{chunk.north:.0f}"
-
-
-def chunk_key(chunk: Chunk, content: bytes) -> str:
-    """Name a result for a chunk by all that it was made from."""
-    return f"{place(chunk)}-{hashlib.sha256(content).hexdigest()[:20]}"
-
-
 def look(imagery: Imagery, views: Views, calibration: CoverCalibration) -> Sight | None:
     """Return the clearest view of a chunk, or None if no delivery reaches its mapped ground."""
+    area = views.chunk.area
+    reaching = {n: one for n, one in enumerate(imagery.deliveries) if one.reaches(area)}
+    if len(reaching) == 1:
+        ((number, delivery),) = reaching.items()
+        return _only_view(number, _read(delivery, imagery.crs, views.chunk), views)
+    return _clearest_view(reaching, imagery.crs, views, calibration)
+
+
+def _only_view(number: int, pixels: Pixels, views: Views) -> Sight:
+    """Take a view that has no rival as it is. Judging it would add a tenth to the work."""
+    key, encoded = views.encoded(pixels, views.chunk.area)
+    counted = (encoded.cover.valid > 0) & own_cells(views.chunk.stride)
+    return Sight([key], encoded, pixels, {number: _outline(views.chunk, counted)})
+
+
+def _clearest_view(
+    deliveries: Mapping[int, Delivery], crs: str, views: Views, calibration: CoverCalibration
+) -> Sight | None:
     chunk = views.chunk
     size = round((chunk.bounds[2] - chunk.west) / CELL_M)
     best = Clarity(*np.zeros((3, size, size), np.float32))
@@ -94,12 +104,10 @@ def look(imagery: Imagery, views: Views, calibration: CoverCalibration) -> Sight
     keys, numbers = [], []
     parts: list[EncodedChunk] = []
     pixels: Pixels | None = None
-    for number, delivery in enumerate(imagery.deliveries):
-        if not delivery.reaches(chunk.area):
-            continue
+    for number, delivery in deliveries.items():
         if parts and not delivery.reaches(_mapped(chunk, best.poor(calibration))):
             continue
-        own = _read(delivery, imagery.crs, chunk)
+        own = _read(delivery, crs, chunk)
         promised = best_clarity(own, delivery.tones.hazy)
         wanted = promised.betters(best, calibration)
         area = _mapped(chunk, wanted) if parts else chunk.area

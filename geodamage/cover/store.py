@@ -1,12 +1,15 @@
 """The store of encoded chunks. Resuming a run and refitting are both just reading it."""
 
-import zipfile
+import hashlib
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
+from io import BytesIO
 from pathlib import Path
 from typing import IO, Any
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 import numpy as np
 import shapely
@@ -19,6 +22,7 @@ from geodamage.geometry import Shapes
 
 FORMAT = 2  # part of every key, so raise it when encoding changes its results
 BEFORE = "before_"  # begins the names of the earlier cover map's arrays
+NOISY = ("probabilities", "feature_bytes", "vectors")  # deflating them is slow, and saves little
 
 
 @dataclass(frozen=True)
@@ -59,14 +63,11 @@ class ChunkStore:
         arrays |= vars(chunk.cover) | vars(chunk.tiles)
         if chunk.before:
             arrays |= {BEFORE + name: layer for name, layer in vars(chunk.before).items()}
-        # As np.savez_compressed, whose own level of compression takes four times as long.
-        with (
-            replacing(self.folder / f"{key}.npz") as partial,
-            zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-        ):
+        with replacing(self.folder / f"{key}.npz") as partial, ZipFile(partial, "w") as archive:
             for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w") as member:
-                    np.save(member, np.asarray(array))
+                np.save(file := BytesIO(), np.asarray(array))
+                method = ZIP_STORED if name.endswith(NOISY) else ZIP_DEFLATED
+                archive.writestr(f"{name}.npy", file.getvalue(), method, compresslevel=1)
 
     @contextmanager
     def opened(self, key: str) -> Iterator[Any]:
@@ -75,7 +76,7 @@ class ChunkStore:
             # NumPy would leave a damaged file open, and Windows could then not replace it.
             with (self.folder / f"{key}.npz").open("rb") as file, np.load(file) as arrays:
                 yield arrays
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        except (OSError, ValueError, KeyError, EOFError, BadZipFile, zlib.error) as error:
             raise OutputError(
                 f"{self.folder}: the features kept by `map` are missing or damaged. Run map again."
             ) from error
@@ -90,13 +91,21 @@ class ChunkStore:
         with self.opened(key) as arrays:
             return _unpacked(arrays)
 
-    def whole(self, place: str) -> dict[str, bytes]:
-        """Return the files of the undamaged chunks stored for a place, by their keys."""
+    def keys_by_place(self) -> defaultdict[str, list[str]]:
+        """List the folder once, as doing so for each chunk would grow with the area squared."""
+        keys = defaultdict(list)
+        for path in self.folder.glob("*.npz"):
+            place, _, _ = path.stem.rpartition("-")
+            keys[place].append(path.stem)
+        return keys
+
+    def undamaged(self, keys: Iterable[str]) -> dict[str, bytes]:
+        """Return the files of those chunks that can be read, by their keys."""
         files = {}
-        for path in self.folder.glob(f"{place}-*.npz"):
+        for key in keys:
             with suppress(OutputError):
-                self.load(path.stem)
-                files[path.stem] = path.read_bytes()
+                self.load(key)
+                files[key] = (self.folder / f"{key}.npz").read_bytes()
         return files
 
     def keep_only(self, keys: Iterable[str]) -> None:
@@ -107,8 +116,13 @@ class ChunkStore:
                 path.unlink()
 
 
+def chunk_key(place: str, content: bytes) -> str:
+    """Name a result by its chunk's place, and by all that it was made from."""
+    return f"{place}-{hashlib.sha256(content).hexdigest()[:20]}"
+
+
 def read_chunk(file: IO[bytes]) -> EncodedChunk:
-    """Read one of the files that `ChunkStore.whole` returns."""
+    """Read one of the files that `ChunkStore.undamaged` returns."""
     with np.load(file) as arrays:
         return _unpacked(arrays)
 

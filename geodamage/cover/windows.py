@@ -7,16 +7,22 @@ that cropping or padding an image moves none of them.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
+from typing import TYPE_CHECKING
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
 from geodamage.classes import CELL_M, CELL_PX, PIXEL_M, WINDOW_CELLS, WINDOW_M, WINDOW_PX
-from geodamage.cover.layout import Layout
 from geodamage.geometry import Shapes, cell_shares, multipolygons
 from geodamage.imagery.raster import Bounds
 
+if TYPE_CHECKING:  # it brings GeoPandas, which workers have no use for
+    from geodamage.cover.layout import Layout
+
+Metres = NDArray[np.float64]
+Numbers = NDArray[np.int64]
 CHUNK_PX = 8 * WINDOW_PX
 SMALLEST_TILE_M2 = 0.01
 HAIR_M = 0.001  # ground that only touches a square is not in it
@@ -33,13 +39,18 @@ class Chunk:
     streets: Shapes  # centre lines
 
     @property
+    def place(self) -> str:
+        """Its name in the store."""
+        return f"{self.west:.0f}_{self.north:.0f}"
+
+    @property
     def starts(self) -> NDArray[np.int64]:
         """The first pixel of each window, along either side."""
         return np.arange(CHUNK_PX // self.stride) * self.stride
 
     @property
     def bounds(self) -> Bounds:
-        side = (int(self.starts[-1]) + WINDOW_PX) * PIXEL_M
+        side = _chunk_side_m(self.stride)
         return self.west, self.north - side, self.west + side, self.north
 
 
@@ -61,10 +72,13 @@ class Window:
         return np.s_[top : top + WINDOW_CELLS, left : left + WINDOW_CELLS]
 
 
-def chunk_corners(layout: Layout, stride: int) -> NDArray[np.float64]:
+def _chunk_side_m(stride: int) -> float:
+    return ((CHUNK_PX // stride - 1) * stride + WINDOW_PX) * PIXEL_M
+
+
+def chunk_corners(layout: "Layout", stride: int) -> Metres:
     """Return the north-west corner of every chunk that holds mapped ground on the image."""
     step = CHUNK_PX // stride * stride * PIXEL_M
-    side = step + WINDOW_M - stride * PIXEL_M
     shown = shapely.get_parts(multipolygons(np.array([layout.area & layout.image])))
     corners = [np.zeros((0, 2))]
     for west, south, east, north in shapely.bounds(shown):
@@ -72,16 +86,16 @@ def chunk_corners(layout: Layout, stride: int) -> NDArray[np.float64]:
         rows = np.arange(south // step + 1, (north + WINDOW_M) // step + 2)
         corners.append(np.stack(np.meshgrid(columns, rows), -1).reshape(-1, 2) * step)
     x, y = np.unique(np.concatenate(corners), axis=0).T
-    insides = shapely.box(x + HAIR_M, y - side + HAIR_M, x + side - HAIR_M, y - HAIR_M)
+    insides = _squares(x, y, _chunk_side_m(stride), inset_m=HAIR_M)
     holding, _ = shapely.STRtree(shown).query(insides, "intersects")
     return np.asarray(np.c_[x, y][np.unique(holding)])
 
 
-def chunks(layout: Layout, stride: int) -> Iterator[Chunk]:
+def chunks(layout: "Layout", stride: int) -> Iterator[Chunk]:
     """Yield chunks one at a time, each with only its own blocks and streets."""
     blocks, block_ids = layout.blocks.geometry.to_numpy(), layout.blocks.block_id.to_numpy(str)
     trees = shapely.STRtree(blocks), shapely.STRtree(layout.streets)
-    side = ((CHUNK_PX // stride - 1) * stride + WINDOW_PX) * PIXEL_M
+    side = _chunk_side_m(stride)
     for west, north in chunk_corners(layout, stride).tolist():
         box = shapely.box(west, north - side, west + side, north)
         own, near = (np.sort(tree.query(box, "intersects")) for tree in trees)
@@ -91,22 +105,40 @@ def chunks(layout: Layout, stride: int) -> Iterator[Chunk]:
 
 def windows(chunk: Chunk, valid: NDArray[np.bool_]) -> list[Window]:
     """Return the chunk's windows that hold valid pixels and mapped ground, with their tiles."""
+    starts = np.array(list(product(chunk.starts, repeat=2)))
+    west, north = chunk.west + starts[:, 1] * PIXEL_M, chunk.north - starts[:, 0] * PIXEL_M
+    shown = [valid[row : row + WINDOW_PX, left : left + WINDOW_PX].any() for row, left in starts]
+    mapped = shapely.intersects(chunk.area, _squares(west, north, WINDOW_M, inset_m=HAIR_M))
+    starts, west, north = (values[shown & mapped] for values in (starts, west, north))
+
+    window, block, tiles = _cut(chunk.blocks, _squares(west, north, WINDOW_M))
+    masks = _masks(tiles, np.c_[west, north][window])
     found = []
-    tree = shapely.STRtree(chunk.blocks)
-    for row in chunk.starts.tolist():
-        for column in chunk.starts.tolist():
-            west, north = chunk.west + column * PIXEL_M, chunk.north - row * PIXEL_M
-            box = shapely.box(west, north - WINDOW_M, west + WINDOW_M, north)
-            shown = valid[row : row + WINDOW_PX, column : column + WINDOW_PX].any()
-            if not shown or not chunk.area.intersects(box.buffer(-HAIR_M)):
-                continue
-            blocks = np.sort(tree.query(box))
-            tiles = multipolygons(shapely.intersection(chunk.blocks[blocks], box))
-            solid = shapely.area(tiles) > SMALLEST_TILE_M2
-            shares = cell_shares(tiles[solid], west, north, WINDOW_CELLS)
-            masks = shares.toarray().reshape(-1, WINDOW_CELLS, WINDOW_CELLS)
-            found.append(Window(row, column, blocks[solid], tiles[solid], masks))
+    for number, (row, column) in enumerate(starts.tolist()):
+        own = window == number
+        found.append(Window(row, column, block[own], tiles[own], masks[own]))
     return found
+
+
+def _squares(west: Metres, north: Metres, side_m: float, inset_m: float = 0) -> Shapes:
+    east, south = west + side_m, north - side_m
+    return np.asarray(shapely.box(west + inset_m, south + inset_m, east - inset_m, north - inset_m))
+
+
+def _cut(blocks: Shapes, squares: Shapes) -> tuple[Numbers, Numbers, Shapes]:
+    """Return each tile's square and block, by their numbers and in that order, and its shape."""
+    square, block = np.unique(shapely.STRtree(blocks).query(squares), axis=1)
+    tiles = multipolygons(shapely.intersection(blocks[block], squares[square]))
+    solid = shapely.area(tiles) > SMALLEST_TILE_M2
+    return square[solid], block[solid], tiles[solid]
+
+
+def _masks(tiles: Shapes, corners: Metres) -> NDArray[np.float32]:
+    """Return each tile's mask, given the north-west corner of its window."""
+    shifts = corners.repeat(shapely.get_num_coordinates(tiles), axis=0)
+    stacked = shapely.transform(tiles, lambda points: points - shifts)  # so that one call serves
+    shares = cell_shares(stacked, 0, 0, WINDOW_CELLS)
+    return np.asarray(shares.toarray()).reshape(-1, WINDOW_CELLS, WINDOW_CELLS)
 
 
 def overlap_weights(stride: int) -> NDArray[np.float32]:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from geodamage import __version__
 from geodamage.classes import PIXEL_M
-from geodamage.cover.looking import Views, chunk_key, look
-from geodamage.cover.store import FORMAT, EncodedChunk
+from geodamage.cover.looking import Views, look
+from geodamage.cover.store import FORMAT, EncodedChunk, chunk_key
 from geodamage.cover.windows import Chunk
 from geodamage.errors import GpuError
 from geodamage.imagery.pictures import Picture, picture
@@ -60,6 +60,7 @@ class JobPlugin(WorkerPlugin):
     def setup(self, worker: Any) -> None:
         self.gpu = worker.name if isinstance(worker.name, int) else 0
         self.gpu_fault: str | None = None
+        self.digests = [model.digest for model in self.job.models]
         self.lock = Lock()
         self.loaded: dict[int | None, Encoder] = {}
 
@@ -99,7 +100,7 @@ def _outcome(
     plugin: JobPlugin, gpu: int | None, chunk: Chunk, stored: Mapping[str, bytes]
 ) -> Outcome | None:
     job = plugin.job
-    facts = [__version__, FORMAT, gpu is None, *(model.digest for model in job.models)]
+    facts = [__version__, FORMAT, gpu is None, *plugin.digests]
     views = Views(chunk, partial(plugin.encoder, gpu), repr(facts), stored)
     calibration = cover_of(job.models[-1])
     after = look(job.imagery, views, calibration)
@@ -114,14 +115,14 @@ def _outcome(
         encoded, earlier_keys = replace(encoded, before=before.encoded.cover), before.keys
     key, *others = keys = after.keys + earlier_keys
     if others:
-        key = chunk_key(chunk, repr([after.keys, earlier_keys, calibration]).encode())
+        key = chunk_key(chunk.place, repr([after.keys, earlier_keys, calibration]).encode())
     return Outcome(
         key=key,
         views=keys if others else [],
         unstored=views.fresh | ({} if key in stored else {key: encoded}),
         reused=not views.fresh,
         has_tiles=len(encoded.tiles.masks) > 0,
-        unreadable_m2=float(after.pixels.unreadable.sum()) * PIXEL_M**2,
+        unreadable_m2=int(np.count_nonzero(after.pixels.unreadable)) * PIXEL_M**2,
         grounds=after.grounds,
         pictures=[item for item in pictures if item],
         gpu_fault=plugin.gpu_fault,

@@ -17,6 +17,7 @@ from scipy import fft, ndimage
 from geodamage.classes import CELL_PX, PIXEL_M, WINDOW_PX
 from geodamage.geometry import cell_means
 from geodamage.imagery.failures import overlooking_damage
+from geodamage.imagery.filters import eroded
 from geodamage.limits import COARSEST_PIXEL_M
 
 SQUARE_PX = WINDOW_PX // 2
@@ -89,7 +90,7 @@ def blurred_squares(layers: NDArray[np.uint8], usual: Detail) -> NDArray[np.bool
 def cell_texture(green: NDArray[np.uint8], valid: NDArray[np.bool_]) -> NDArray[np.float32]:
     """Return the power at wavelengths of a few metres, in the ground around each cell."""
     metres, whole = cell_means(green, 2), cell_means(valid, 2) == 1
-    inside = ndimage.minimum_filter(whole, 3)  # a gap's edge would pass for texture
+    inside = eroded(whole, 3)  # a gap's edge would pass for texture
     fine = (metres - ndimage.uniform_filter(metres, 3)) * inside
     cells = len(green) // CELL_PX
     power = (fine**2).reshape(cells, -1, cells, len(fine) // cells).mean((1, 3))
@@ -106,7 +107,8 @@ def _powers(layers: NDArray[np.uint8]) -> NDArray[np.float32]:
     whole = valid.all((2, 3))
     squares = green[whole].astype(np.float32)
     squares -= squares.mean((1, 2), keepdims=True)
-    spectra = fft.rfft2(squares * _taper(side))
+    squares *= _taper(side)
+    spectra = fft.rfft2(squares)
     powers = np.zeros((*whole.shape, 4), np.float32)
     for index, wavelengths in enumerate([NOISE_M, TEXTURE_M, EDGES_M, SHAPES_M]):
         powers[whole, index] = (np.abs(spectra[:, _band(side, *wavelengths)]) ** 2).mean(1)

@@ -11,6 +11,8 @@ from rasterio import DatasetReader
 from rasterio.enums import ColorInterp, MaskFlags
 from scipy import ndimage
 
+from geodamage.imagery.filters import dilated, eroded, wide_parts
+
 WIDEST_SHADOW_M, STEP_M = 30, 2
 WHITE = 0xFFFFFF
 LEAST_LIT = 140  # the mean sum of the other two bands, over ground that one band lacks
@@ -37,7 +39,7 @@ def read_shown(
         shown &= values.max(0) > LEAST_VALUE
 
     # Black is a gap, tagged or not. But shadows reach 0 and roofs 255, and true gaps are larger.
-    blank = ~values.any(0)
+    blank = (values == 0).all(0)
     if nodata is not None:
         no_data = (values == nodata).all(0)
         if values.dtype == np.uint8 and nodata in (0, 255):
@@ -45,7 +47,8 @@ def read_shown(
         else:
             shown &= ~no_data
     if (blank & shown).any():
-        shown &= ~(_large(blank, pixel_m) | _wide(blank | ~shown, pixel_m)) | ~blank
+        gaps = _large(blank, pixel_m) | _wide(blank | ~shown, pixel_m)
+        shown &= ~(blank & gaps)
     return values, shown
 
 
@@ -70,47 +73,56 @@ def black_or_white(values: NDArray[Any], tolerance: int = 0) -> NDArray[np.bool_
     return found
 
 
-def flat_fill(layers: NDArray[np.uint8], pixel_m: float) -> NDArray[np.bool_]:
+def false_ground(layers: NDArray[np.uint8], pixel_m: float) -> NDArray[np.bool_]:
+    """Find what has values, and yet shows no ground: flat fill, and ground that a band lacks."""
+    step, size = _steps(pixel_m)
+    samples = np.ascontiguousarray(layers[:, ::step, ::step])
+    found = _flat_fill(samples, size) | _dead_band(samples, size)
+    return _enlarged(found, step, layers.shape[1:])
+
+
+def _flat_fill(samples: NDArray[np.uint8], size: int) -> NDArray[np.bool_]:
     """Find wide patches of exactly one colour, as a mosaic's fill or a redaction is.
 
     No ground is that even. White is left to the model, as a bright roof can be all white.
     """
-    step, size = _steps(pixel_m)
-    *rgb, alpha = layers[:, ::step, ::step]
-    colour = np.where(alpha, np.tensordot([1 << 16, 1 << 8, 1], rgb, 1), WHITE)
-    even = (ndimage.morphological_gradient(colour, size) == 0) & (colour != WHITE)
-    return _enlarged(ndimage.maximum_filter(even, size), step, layers.shape[1:])
+    red, green, blue, alpha = samples.astype(np.int32)
+    colour = np.where(alpha > 0, red << 16 | green << 8 | blue, WHITE)
+    even = dilated(colour, size) == eroded(colour, size)
+    return dilated(even & (colour != WHITE), size)
 
 
-def dead_band(layers: NDArray[np.uint8], pixel_m: float) -> NDArray[np.bool_]:
+def _dead_band(samples: NDArray[np.uint8], size: int) -> NDArray[np.bool_]:
     """Find wide ground that one band lacks, as at a strip's end. Its colours are false.
 
     Water and deep shadow can have no red either, but then the other bands are dark too.
     """
-    step, size = _steps(pixel_m)
-    *rgb, alpha = layers[:, ::step, ::step]
-    dead = np.zeros(alpha.shape, bool)
-    lacking = [band == 0 for band in rgb if ((band == 0) & (alpha > 0)).sum() >= size**2]
-    for empty in lacking:
-        wide, _ = ndimage.label(ndimage.grey_opening(empty & (alpha > 0), size))
-        sums = np.bincount(wide.ravel(), np.sum(rgb, 0).ravel())
-        dead |= (wide > 0) & (sums > LEAST_LIT * np.bincount(wide.ravel()))[wide]
-    return _enlarged(ndimage.maximum_filter(dead, 3), step, layers.shape[1:])
+    rgb, shown = samples[:3], samples[3] > 0
+    dead = np.zeros(shown.shape, bool)
+    for band in rgb:
+        lacking = (band == 0) & shown
+        if np.count_nonzero(lacking) >= size**2 and (wide := wide_parts(lacking, size)).any():
+            regions, _ = ndimage.label(wide)
+            light = np.bincount(regions.ravel(), rgb.sum(0).ravel())
+            lit = light > LEAST_LIT * np.bincount(regions.ravel())
+            dead |= wide & lit[regions]
+    return dilated(dead, 3)
 
 
 def _wide(gaps: NDArray[np.bool_], pixel_m: float) -> NDArray[np.bool_]:
     """Find the gaps that a square fits in. One at the edge may go on, so the square may too."""
     step, size = _steps(pixel_m)
-    coarse = ndimage.grey_opening(np.pad(gaps[::step, ::step], size, constant_values=True), size)
-    return _enlarged(ndimage.maximum_filter(coarse[size:-size, size:-size], 3), step, gaps.shape)
+    padded = np.pad(gaps[::step, ::step], size, constant_values=True)
+    wide = wide_parts(padded, size)[size:-size, size:-size]
+    return _enlarged(dilated(wide, 3), step, gaps.shape)
 
 
 def _large(blank: NDArray[np.bool_], pixel_m: float) -> NDArray[np.bool_]:
     """Find the blanks with that square's area, however narrow, such as seams between strips."""
     step, size = _steps(pixel_m)
     regions, _ = ndimage.label(blank[::step, ::step], np.ones((3, 3)))
-    large = (np.bincount(regions.ravel()) > size**2)[regions] & (regions > 0)
-    return _enlarged(ndimage.maximum_filter(large, 3), step, blank.shape)
+    large = np.bincount(regions.ravel()) > size**2
+    return _enlarged(dilated(large[regions] & (regions > 0), 3), step, blank.shape)
 
 
 def _steps(pixel_m: float) -> tuple[int, int]:
@@ -120,4 +132,4 @@ def _steps(pixel_m: float) -> tuple[int, int]:
 
 
 def _enlarged(coarse: NDArray[np.bool_], step: int, shape: tuple[int, ...]) -> NDArray[np.bool_]:
-    return coarse.repeat(step, 0).repeat(step, 1)[: shape[0], : shape[1]]
+    return coarse.repeat(step, 1).repeat(step, 0)[: shape[0], : shape[1]]

@@ -5,6 +5,7 @@ that meet there, and joined smoothly. They depend on the ground alone, and not o
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from geodamage.classes import CELL_M, WINDOW_M, WINDOW_PX
+from geodamage.imagery.filters import dilated, eroded, wide_parts
 from geodamage.imagery.raster import Bounds, Layers
 from geodamage.imagery.stretch import LEAST_CONTRAST
 
@@ -47,9 +49,10 @@ class Tones:
 
 def window_tones(layers: Layers, glaring: bool) -> Values:
     """Return a window's black, middle and white for each band, or NaN if it shows too little."""
-    sampled = layers[:, ::SAMPLE_STEP, ::SAMPLE_STEP]
+    sampled = np.ascontiguousarray(layers[:, ::SAMPLE_STEP, ::SAMPLE_STEP])
     counted = _without_glare(sampled) if glaring else sampled[3] > 0
-    values = np.sort(sampled[:3, counted], axis=1, kind="stable")
+    values = sampled[:3].reshape(3, -1).compress(counted.ravel(), axis=1)
+    values.sort(axis=1, kind="stable")  # which for bytes is a radix sort
     if values.shape[1] < FEWEST_PIXELS:
         return np.full((3, 3), np.nan, np.float32)
     ranks = np.multiply([BLACK, MIDDLE, WHITE], values.shape[1]).astype(int)
@@ -60,12 +63,12 @@ def _without_glare(layers: Layers) -> NDArray[np.bool_]:
     """Mark the ground but for cloud, which as the white point would dim all around it."""
     green, shown = layers[1].astype(np.float32), layers[3] > 0
     rough = np.abs(green - ndimage.uniform_filter(green, 3)) > SMOOTH * green
-    textured = green[rough & ndimage.minimum_filter(shown, 3)]
+    textured = green[rough & eroded(shown, 3)]
     if len(textured) < FEWEST_PIXELS:
         return np.zeros(shown.shape, bool)
     bright = green > GLARE * np.quantile(textured, BRIGHT)
-    cloud = ndimage.grey_opening(bright & ~rough, CLOUD_SAMPLES)  # pale rubble is rough
-    return np.asarray(shown & ~ndimage.maximum_filter(cloud, 2 * RIM_SAMPLES + 1))
+    cloud = wide_parts(bright & ~rough, CLOUD_SAMPLES)  # pale rubble is rough
+    return shown & ~dilated(cloud, 2 * RIM_SAMPLES + 1)
 
 
 def usual_tones(windows: list[Layers], glaring: bool) -> Tones:
@@ -140,20 +143,25 @@ def levelled(layers: Layers, bounds: Bounds, around: Layers, usual: Tones) -> ND
     curve = (255 * np.linspace(0, 1, STEPS + 1) ** usual.gamma + 0.5).astype(np.uint8)
 
     # Levels are worked out once a cell, and a few rows at a time to stay in cache.
-    distinct_rows, starts = np.unique(rows, return_index=True)
-    distinct_columns, widths = np.unique(columns, return_counts=True)
-    places = np.meshgrid(distinct_rows, distinct_columns, indexing="ij")
-    gains, offsets = (
-        np.array([ndimage.map_coordinates(band, places, order=1, mode="nearest") for band in field])
-        for field in (gain, offset)
-    )
+    cell_rows, heights = np.unique(rows, return_counts=True)
+    cell_columns, widths = np.unique(columns, return_counts=True)
+    down, across = _blending(cell_rows, gain.shape[1]), _blending(cell_columns, gain.shape[2])
+    gains, offsets = (down @ np.stack([gain, offset]) @ across.T).astype(np.float32)
     rgb = np.empty((*layers.shape[1:], 3), np.uint8)
-    for row, (top, bottom) in enumerate(zip(starts, [*starts[1:], len(rows)], strict=True)):
+    for row, (top, bottom) in enumerate(pairwise([0, *heights.cumsum()])):
         steps = layers[:3, top:bottom] * gains[:, row, None].repeat(widths, -1)
         steps += offsets[:, row, None].repeat(widths, -1)
-        for band, values in enumerate(curve.take(steps.astype(np.intp), mode="clip")):
-            rgb[top:bottom, :, band] = values * layers[3, top:bottom]
+        toned = curve.take(steps.astype(np.intp), mode="clip")
+        toned *= layers[3, top:bottom]
+        for band, values in enumerate(toned):
+            rgb[top:bottom, :, band] = values
     return rgb
+
+
+def _blending(places: NDArray[np.float64], corners: int) -> NDArray[np.float64]:
+    """Return the (places, corners) weights of a straight line between neighbouring corners."""
+    distances = np.abs(places.clip(0, corners - 1)[:, None] - np.arange(corners))
+    return np.maximum(1 - distances, 0)
 
 
 def _places(bounds: Bounds, shape: tuple[int, ...]) -> tuple[NDArray[np.float64], ...]:

@@ -36,27 +36,28 @@ class Mosaic:
 
     def lacks(self, scene: Scene) -> bool:
         """Say whether the scene could add to it."""
-        return bool(
-            scene.outline.intersects(shapely.box(*self.bounds)) and not self.layers[3].all()
-        )
+        reaches = scene.outline.intersects(shapely.box(*self.bounds))
+        return bool(reaches and self.layers[3].min() == 0)
 
     def fill(self, layers: Layers, scene: Scene) -> None:
         """Take a scene's pixels where there are none yet."""
         fresh = layers[3] > self.layers[3]
-        self.layers[:] += layers * fresh
-        self.spoilt[:] |= fresh & scene.spoilt
+        np.copyto(self.layers, layers, where=fresh)
+        if scene.spoilt:
+            self.spoilt[fresh] = True
+
+    def part(self, top: int, left: int, shape: tuple[int, int]) -> "Mosaic":
+        """Return a view of so many rows and columns, or of as many as there are."""
+        cut = np.s_[top : top + shape[0], left : left + shape[1]]
+        height, width = np.multiply(self.spoilt[cut].shape, self.pixel_m).tolist()
+        west, north = self.bounds[0] + left * self.pixel_m, self.bounds[3] - top * self.pixel_m
+        arrays = self.layers[:, *cut], self.spoilt[cut], self.unreadable[cut]
+        return Mosaic((west, north - height, west + width, north), self.pixel_m, *arrays)
 
     def windows(self) -> list["Mosaic"]:
         """Return views of its parts, each a window's pixels wide."""
-        west, _, _, north = self.bounds
-        parts = []
-        for top, left in product(*(range(0, size, WINDOW_PX) for size in self.spoilt.shape)):
-            cut = np.s_[top : top + WINDOW_PX, left : left + WINDOW_PX]
-            height, width = np.multiply(self.spoilt[cut].shape, self.pixel_m).tolist()
-            x, y = west + left * self.pixel_m, north - top * self.pixel_m
-            arrays = self.layers[:, *cut], self.spoilt[cut], self.unreadable[cut]
-            parts.append(Mosaic((x, y - height, x + width, y), self.pixel_m, *arrays))
-        return parts
+        tops, lefts = (range(0, size, WINDOW_PX) for size in self.spoilt.shape)
+        return [self.part(top, left, (WINDOW_PX, WINDOW_PX)) for top, left in product(tops, lefts)]
 
 
 def read_mosaics(

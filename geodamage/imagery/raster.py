@@ -15,7 +15,7 @@ from rasterio.warp import reproject, transform
 from rasterio.windows import Window
 
 from geodamage.classes import PIXEL_M
-from geodamage.imagery.gaps import dead_band, flat_fill, read_shown
+from geodamage.imagery.gaps import false_ground, read_shown
 from geodamage.imagery.identity import Signature
 from geodamage.imagery.jpeg import sound_jpeg
 from geodamage.imagery.source import Source
@@ -62,13 +62,13 @@ def read_layers(
     grid, shape = from_origin(bounds[0], bounds[3], pixel_m, pixel_m), shape_of(bounds, pixel_m)
     with sound_jpeg():
         layers = _resampled(source, scene, crs, grid, shape)
-    valid = (layers[3] > 127) & ~flat_fill(layers, pixel_m) & ~dead_band(layers, pixel_m)
+    valid = (layers[3] > 127) & ~false_ground(layers, pixel_m)
     box = shapely.box(*bounds)
     if scene.collar.intersects(box):
         collar = shapely.clip_by_rect(scene.collar, *box.buffer(9).bounds)
         valid &= geometry_mask([collar], shape, grid)
     layers[3] = 1
-    layers *= valid
+    layers *= valid.view(np.uint8)
     return layers
 
 
@@ -81,26 +81,31 @@ def shape_of(bounds: Bounds, pixel_m: float = PIXEL_M) -> tuple[int, int]:
 def _resampled(
     source: rasterio.DatasetReader, scene: Scene, crs: str, grid: Affine, shape: tuple[int, int]
 ) -> Layers:
-    layers = np.zeros((4, *shape), np.uint8)
     a, b, _, d, e, _ = source.transform[:6]
     # Pixels that already have the right size and direction are not resampled, which would blur.
     same = scene.crs == crs and np.allclose([a, b, d, abs(e)], [grid.a, 0, 0, grid.a])
     if same and e < 0:
-        _copy(source, scene, grid, layers)
-        return layers
+        return _copied(source, scene, grid, shape)
+    layers = np.zeros((4, *shape), np.uint8)
+    resampling = Resampling.nearest if same else Resampling.cubic
     for top, left in product(range(0, shape[0], PART_PX), range(0, shape[1], PART_PX)):
         part = layers[:, top : top + PART_PX, left : left + PART_PX]
-        resampling = Resampling.nearest if same else Resampling.cubic
         _warp(source, scene, crs, grid * Affine.translation(left, top), part, resampling)
     return layers
 
 
-def _copy(source: rasterio.DatasetReader, scene: Scene, grid: Affine, layers: Layers) -> None:
+def _copied(
+    source: rasterio.DatasetReader, scene: Scene, grid: Affine, shape: tuple[int, int]
+) -> Layers:
     """Do what a nearest-neighbour warp would, several times faster."""
-    start = np.floor(~source.transform * (grid * (0.5, 0.5))).astype(int)[::-1]
-    first, last = np.clip([start, start + layers.shape[1:]], 0, source.shape)
-    if (last > first).all():
-        layers[:, *map(slice, first - start, last - start)] = _layers(source, scene, first, last)
+    column, row = ~source.transform * (grid * (0.5, 0.5))
+    start = np.floor([row, column]).astype(int)
+    first, last = np.clip([start, start + shape], 0, source.shape)
+    if not (last > first).all():
+        return np.zeros((4, *shape), np.uint8)
+    layers = _layers(source, scene, first, last)
+    margins = np.c_[first - start, start + shape - last]
+    return np.pad(layers, [(0, 0), *margins]) if margins.any() else layers
 
 
 def _warp(
@@ -113,9 +118,8 @@ def _warp(
 ) -> None:
     # Fine imagery is first averaged by a power of two, which its overviews may hold already.
     shrink = 2 ** max(0, int(np.log2(grid.a * 1.01 / scene.pixel_m)))
-    corners = grid * (
-        np.array([[0, 0, 1, 1], [0, 1, 0, 1]]) * np.array(layers.shape[:0:-1])[:, None]
-    )
+    height, width = layers.shape[1:]
+    corners = grid * (np.array([0, 0, width, width]), np.array([0, height, 0, height]))
     x, y = np.array(transform(crs, scene.crs, *corners))
     if CRS.from_user_input(scene.crs).is_geographic:  # a scene may run on past 180 degrees
         x += 360 * np.round((source.transform.c - x) / 360)
@@ -155,4 +159,4 @@ def _layers(
     )
     if scene.stretch:
         values, shown = scene.stretch(values), shown & ~scene.stretch.is_fill(values)
-    return np.concatenate([values, shown[None] * np.uint8(255)])
+    return np.concatenate([values, shown.view(np.uint8)[None] * np.uint8(255)])

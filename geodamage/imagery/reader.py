@@ -92,19 +92,13 @@ def read_delivery(
         for start, size in zip(corner, shape_of(bounds, pixel_m), strict=True)
     )
     if pixel_m == PIXEL_M and not (corner % 1).any():
-        cut = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-        layers, spoilt, unreadable = (
-            around.layers[:, *cut],
-            around.spoilt[cut],
-            around.unreadable[cut],
-        )
+        own = around.part(rows[0], columns[0], (len(rows), len(columns)))
     else:
         (own,) = read_mosaics(delivery.scenes, crs, [bounds], pixel_m, patient)
-        layers, spoilt, unreadable = own.layers, own.spoilt, own.unreadable
 
     rim = WINDOW_PX - SQUARE_PX  # one square around the rectangle's own is enough
     squares = blurred_squares(around.layers[:, rim:-rim, rim:-rim], delivery.detail)
-    smooth = squares[(rows - rim) // SQUARE_PX][:, (columns - rim) // SQUARE_PX]
-    valid = layers[3] > 0
-    rgb = levelled(layers, bounds, around.layers, delivery.tones)
-    return Pixels(rgb, valid, (smooth | spoilt) & valid, unreadable & ~valid)
+    smooth = squares[:, (columns - rim) // SQUARE_PX].take((rows - rim) // SQUARE_PX, axis=0)
+    valid = own.layers[3] > 0
+    rgb = levelled(own.layers, bounds, around.layers, delivery.tones)
+    return Pixels(rgb, valid, (smooth | own.spoilt) & valid, own.unreadable & ~valid)
