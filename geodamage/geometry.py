@@ -1,5 +1,6 @@
 """Small geometry helpers that work on whole arrays."""
 
+import json
 from itertools import product
 from typing import Any
 
@@ -67,7 +68,8 @@ def cell_means(values: NDArray[np.generic], size: int) -> NDArray[np.float32]:
 def burn(shapes: Shapes, west: float, north: float, side_m: int) -> NDArray[np.uint8]:
     """Return 1 for each square metre of a square that a shape covers."""
     grid = from_origin(west, north, 1, 1)
-    return np.asarray(features.rasterize(shapes, (side_m, side_m), transform=grid, dtype="uint8"))
+    plain = [json.loads(text) for text in shapely.to_geojson(shapes)]  # quicker than rasterio's way
+    return np.asarray(features.rasterize(plain, (side_m, side_m), transform=grid, dtype="uint8"))
 
 
 def cell_outlines(

@@ -8,7 +8,9 @@ import rasterio
 import rasterio.shutil
 from helpers import read_image, write_image
 from rasterio.transform import Affine, from_origin
+from scipy import ndimage
 
+from geodamage.imagery.filters import dilated, eroded, wide_parts
 from geodamage.imagery.reader import read_pixels
 from geodamage.imagery.scenes import open_imagery
 
@@ -145,3 +147,12 @@ def test_a_scene_across_the_date_line_is_read_whole(tmp_path):
     west, south, east, north = imagery.outline.bounds
     for x in (west + 10, east - 30):
         assert read_pixels(imagery, (x, south + 10, x + 20, north - 10)).valid.all()
+
+
+@pytest.mark.parametrize("size", [1, 3, 7, 15, 25])
+def test_the_quick_filters_are_scipys(size):
+    values = np.random.default_rng(size).integers(-9, 1 << 24, (40, 9), np.int32)
+    mask = ndimage.maximum_filter(values > 0.98 * (1 << 24), 5)
+    assert (dilated(values, size) == ndimage.maximum_filter(values, size)).all()
+    assert (eroded(values, size) == ndimage.minimum_filter(values, size)).all()
+    assert (wide_parts(mask, size) == ndimage.grey_opening(mask, size)).all()

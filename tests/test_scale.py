@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import distributed
 import numpy as np
@@ -77,9 +78,22 @@ def kill(process):
 
 
 def test_ctrl_c_while_the_workers_start(tmp_path):
-    with started(*COMMAND, "map", ORTHO, "-o", tmp_path, **QUIET) as process:
+    with started(*COMMAND, "map", ORTHO, "--workers", 1, "-o", tmp_path, **QUIET) as process:
         wait_for(lambda: workers_of(process))
         ctrl_c(process)
+
+
+def test_a_small_town_starts_no_process_and_stops_at_ctrl_c(strip, tmp_path):
+    with started(*COMMAND, "map", strip[0], "-o", tmp_path, **QUIET) as process:
+        wait_for(lambda: stored(tmp_path))
+        assert not workers_of(process)
+        ctrl_c(process)
+
+
+def test_a_worker_starts_without_the_libraries_of_the_client():
+    listing = "import sys, geodamage.cover.worker; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
+    assert not {"pandas", "matplotlib", "torch"} & set(loaded)
 
 
 @pytest.mark.parametrize("stop", [kill, ctrl_c])
@@ -139,7 +153,7 @@ def test_a_local_cluster_leaves_the_environment_as_it_was(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "7")
     monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
     before = dict(os.environ)
-    with connect(1, None):
+    with connect(1, workers=1, scheduler=None):
         pass
     assert os.environ == before
 

@@ -29,6 +29,8 @@ from geodamage.options import Device
 # What a worker needs, with as much again left for everything else. For a GPU it loads torch too.
 WORKER_BYTES = {"cpu": 700_000_000, "cuda": 3_000_000_000}
 CONNECT_WAIT_S, WORKER_WAIT_S = 10, 60
+# Up to so many chunks, threads lose less by taking turns at Python than processes do by starting.
+FEW_CHUNKS = 16
 LOCAL_SETTINGS = {
     # Sampling stacks for a dashboard that nobody opens costs a few per cent.
     "distributed.worker.profile.enabled": False,
@@ -53,14 +55,18 @@ def fitting_workers(device: Device = "cpu") -> int:
 
 
 @contextmanager
-def connect(workers: int, scheduler: str | None) -> Iterator[Cluster]:
-    """Join a scheduler, or start workers that listen to this machine only."""
+def connect(
+    chunks: int, workers: int | None, scheduler: str | None, device: Device = "cpu"
+) -> Iterator[Cluster]:
+    """Join a scheduler, or start workers for so many chunks, which listen to this machine only."""
     if scheduler:
         with _join(scheduler) as client:
             yield Cluster(client, threads=1)
-    else:
-        with _start(workers) as client:
-            yield Cluster(client, threads=max(1, CPU_COUNT // workers))
+        return
+    in_processes = workers is not None or chunks > FEW_CHUNKS
+    workers = workers or max(1, min(fitting_workers(device), chunks))
+    with _start(workers, in_processes) as client:
+        yield Cluster(client, threads=max(1, CPU_COUNT // workers))
 
 
 def await_threads(client: Client) -> int:
@@ -80,12 +86,14 @@ def await_threads(client: Client) -> int:
 
 
 @contextmanager
-def _start(workers: int) -> Iterator[Client]:
+def _start(workers: int, in_processes: bool) -> Iterator[Client]:
     with _environment_restored(), dask.config.set(LOCAL_SETTINGS), ExitStack() as stack:
         with _children_ignoring_ctrl_c():
             cluster = LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
+                processes=in_processes,
+                protocol="tcp://",
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:0",
                 scheduler_kwargs={"dashboard": False},

@@ -3,12 +3,12 @@
 A view is what one delivery shows of a chunk. Nothing here reads a file or runs the network.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
@@ -132,20 +132,23 @@ def _patched(under: CoverMap, over: CoverMap, cells: NDArray[np.bool_]) -> Cover
 
 def _best_tiles(views: Sequence[EncodedChunk], built_in: Sequence[Floats]) -> EncodedTiles:
     """Give each tile the vector from the view that shows most of its buildings."""
-    tables, parts = [], []
+    places: list[tuple[int, int, str]] = []  # each tile's window and block
+    shown: list[float] = []
+    parts = []
     for view, built in zip(views, built_in, strict=True):
         if not len(view.tiles.vectors):
             continue
         rows, columns = view.tiles.windows.T
         windows = np.lib.stride_tricks.sliding_window_view(built, (WINDOW_CELLS, WINDOW_CELLS))
-        shown = np.einsum("tij,tij->t", view.tiles.masks, windows[rows, columns])
-        place = {"row": rows, "column": columns, "block": view.tiles.block_ids}
-        tables.append(pd.DataFrame(place | {"shown": shown}))
+        shown += np.einsum("tij,tij->t", view.tiles.masks, windows[rows, columns]).tolist()
+        places += zip(rows.tolist(), columns.tolist(), view.tiles.block_ids.tolist(), strict=True)
         parts.append(view.tiles)
     if not parts:
         return views[0].tiles
-    table = pd.concat(tables, ignore_index=True)
-    best = table.groupby(["row", "column", "block"]).shown.idxmax().to_numpy()
+    rivals = defaultdict(list)
+    for number, place in enumerate(places):
+        rivals[place].append(number)
+    best = [max(rivals[place], key=shown.__getitem__) for place in sorted(rivals)]
     names = [field.name for field in fields(EncodedTiles) if field.name != "wkb"]
     arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
     outlines = np.concatenate([part.outlines for part in parts])[best]

@@ -26,7 +26,7 @@ def dilated(values: NDArray[T], size: int) -> NDArray[T]:
 
 def eroded(values: NDArray[T], size: int) -> NDArray[T]:
     """Return the minimum over that square, of integers or booleans."""
-    return np.invert(dilated(np.invert(values), size))
+    return np.asarray(np.invert(dilated(np.invert(values), size)))
 
 
 def wide_parts(mask: NDArray[np.bool_], size: int) -> NDArray[np.bool_]:

@@ -68,7 +68,7 @@ def _without_glare(layers: Layers) -> NDArray[np.bool_]:
         return np.zeros(shown.shape, bool)
     bright = green > GLARE * np.quantile(textured, BRIGHT)
     cloud = wide_parts(bright & ~rough, CLOUD_SAMPLES)  # pale rubble is rough
-    return shown & ~dilated(cloud, 2 * RIM_SAMPLES + 1)
+    return np.asarray(shown & ~dilated(cloud, 2 * RIM_SAMPLES + 1))
 
 
 def usual_tones(windows: list[Layers], glaring: bool) -> Tones:
@@ -161,7 +161,7 @@ def levelled(layers: Layers, bounds: Bounds, around: Layers, usual: Tones) -> ND
 def _blending(places: NDArray[np.float64], corners: int) -> NDArray[np.float64]:
     """Return the (places, corners) weights of a straight line between neighbouring corners."""
     distances = np.abs(places.clip(0, corners - 1)[:, None] - np.arange(corners))
-    return np.maximum(1 - distances, 0)
+    return np.asarray(np.maximum(1 - distances, 0))
 
 
 def _places(bounds: Bounds, shape: tuple[int, ...]) -> tuple[NDArray[np.float64], ...]:

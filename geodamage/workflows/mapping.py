@@ -19,7 +19,7 @@ from geodamage.assess.settings import Settings
 from geodamage.assess.stretches import road_stretches
 from geodamage.classes import PIXEL_M
 from geodamage.cover.cluster import Encoding, encode_chunks
-from geodamage.cover.connection import connect, fitting_workers
+from geodamage.cover.connection import connect
 from geodamage.cover.store import ChunkStore
 from geodamage.cover.windows import chunk_corners, chunks
 from geodamage.cover.worker import Job
@@ -125,8 +125,7 @@ def encode_survey(
     corners, work = chunk_corners(town.layout, stride), chunks(town.layout, stride)
     job = Job(town.imagery, with_cover(model), overview_pixel_m(town), town.before, request.device)
     progress(0, len(corners))
-    workers = request.workers or max(1, min(fitting_workers(request.device), len(corners)))
-    with connect(workers, request.scheduler) as cluster:
+    with connect(len(corners), request.workers, request.scheduler, request.device) as cluster:
         encoding = encode_chunks(
             cluster, job, work, store, lambda done: progress(done, len(corners))
         )
