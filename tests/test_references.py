@@ -7,6 +7,10 @@ import pandas as pd
 import pytest
 from helpers import BUILDINGS, ORTHO, REFERENCE, layer, refusal, run, verify
 
+from geodamage.errors import InputError
+from geodamage.layers.references import Wording, read_grades
+from geodamage.layers.roles import Site
+
 reference, buildings = gpd.read_file(REFERENCE), gpd.read_file(BUILDINGS).to_crs(32634)
 buildings = buildings[buildings.within(reference.to_crs(32634).union_all())]
 points = buildings.set_geometry(buildings.centroid)
@@ -53,6 +57,27 @@ def test_own_words_are_named_until_they_are_mapped(evaluated, expected, folder, 
     options = ["--label-column", "hasar", "--word", "az=slight", "--word", "orta=moderate"]
     assert "unknown label 'AĞIR'" in refusal("evaluate", folder, "--reference", path, *options)
     assert evaluated(path, *options, "--word", "ağır=severe")["confusion"] == expected
+
+
+@pytest.mark.parametrize(
+    "header", ["damage,damage_2", "damage,damage", "label,New label", "damage_gra,grading"]
+)
+def test_a_second_column_of_grades_is_never_passed_over(tmp_path, header):
+    site = Site("EPSG:32634", points.union_all().envelope)
+    spot = points.to_crs(4326).geometry.iloc[0]
+
+    def read(grades, column=None):
+        (path := tmp_path / "visits.csv").write_text(
+            f"lon,lat,{header}\n{spot.x},{spot.y},intact,\n{spot.x},{spot.y},{grades}\n"
+        )
+        return read_grades(path, "--labels", site, reference, Wording(column)).meaning.tolist()
+
+    for differing in ("intact,destroyed", ",destroyed"):
+        with pytest.raises(InputError, match="grade 1 of its features differently"):
+            read(differing)
+    for same in ("destroyed,Collapsed", "destroyed,", "destroyed,Not Analysed", "destroyed,3 May"):
+        assert read(same) == ["intact", "destroyed"]
+    assert read("intact,destroyed", header.split(",")[0]) == ["intact", "intact"]
 
 
 @pytest.mark.parametrize("words", [("<50%", "50%", ">50%"), ("-", "0", "+"), ("-1", "1.1", "11")])

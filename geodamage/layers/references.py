@@ -178,17 +178,44 @@ def _found_labels(
         return _latest(name, table)
     states = building_states(table).rename("tags")
     if column := find_column(table, *FIELDS):  # OpenStreetMap has that tag too, beside its others
+        _refuse_rivals(name, table, column, wording)
         return table[column].astype(object).fillna(states.where(states != RUINS))
     if states.isin(BUILDING_STATES).any() or (states.notna().any() and _grades_ruins(wording)):
         states = _with_unmarked(name, table, states) if unmarked_stand else states
         return states if _grades_ruins(wording) else _without_ruins(name, states)
     if column := find_column(table, "label|class|grade|subtype"):
+        _refuse_rivals(name, table, column, wording)
         return table[column]
     known = meanings(wording.words)
     fitting = [values for _, values in table.items() if _holds_labels(values, known)]
     if len(fitting) == 1:
         return fitting[0]
     return states if states.notna().any() else None  # ruins alone, whose meaning is then asked
+
+
+def _refuse_rivals(name: str, table: pd.DataFrame, column: str, wording: Wording) -> None:
+    """Refuse a column whose namesake, such as `damage_2`, gives a feature another grade.
+
+    That can be a later visit, a second opinion or what a join left. Only the user knows which.
+    """
+    known = meanings(wording.words)
+    namesake = "|".join([f".*{re.escape(column.strip())}.*", *FIELDS])
+    ours = _meanings_in(table[column], known)
+    for other, values in table.drop(columns=column).items():
+        if not re.fullmatch(namesake, str(other).strip(), re.I):
+            continue
+        theirs = _meanings_in(values, known)
+        if differing := (theirs.notna() & (theirs != NOT_ASSESSED) & (theirs != ours)).sum():
+            raise InputError(
+                f"{name}: columns {column} and {other} grade {differing:,} of its features "
+                "differently. Give --label-column the one to use, or merge them into one."
+            )
+
+
+def _meanings_in(values: pd.Series, known: Mapping[str, str]) -> pd.Series:
+    """Return what each cell means, or null where it holds no known word."""
+    words = mended(values.astype(object).map(_text, na_action="ignore"))
+    return words.map({word: known.get(fold(word)) for word in words.dropna().unique()})
 
 
 def _latest(name: str, table: pd.DataFrame) -> pd.Series:
@@ -230,5 +257,5 @@ def _with_unmarked(name: str, table: pd.DataFrame, states: pd.Series) -> pd.Seri
 
 
 def _holds_labels(values: pd.Series, known: Mapping[str, str]) -> bool:
-    words = mended(values.dropna().drop_duplicates()[:50].map(_text))
-    return any(known.get(fold(word), NOT_ASSESSED) != NOT_ASSESSED for word in words)
+    found = _meanings_in(values.dropna().drop_duplicates()[:50], known).dropna()
+    return bool((found != NOT_ASSESSED).any())

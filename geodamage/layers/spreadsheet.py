@@ -29,6 +29,7 @@ EAST = (f"(lon|lng|long|longitude){UNIT}|x|easting|point_x", f"{QUESTION}(lon|ln
 NORTH = (f"(lat|latitude){UNIT}|y|northing|point_y", f"{QUESTION}(lat|latitude)")
 PLACE = f"({QUESTION})?(location|gps|geopoint|coordinates|wkt|geom|geometry)"  # in one cell
 GEOPOINT = r"^(-?\d+\.\d+)[ ,]+(-?\d+\.\d+)[-\d. ]*$"  # latitude, longitude, height, accuracy
+LARGEST_COORDINATE = 1e8  # in any CRS
 
 
 def read_spreadsheet(
@@ -93,8 +94,9 @@ def _of_coordinates(
     # A blank or "n/a" is no position. A mistyped number is one, and can be put right.
     given = east.str.contains(r"\d") & north.str.contains(r"\d")
     for typed, numbers in ((east, x), (north, y)):
-        read = numbers.where(numbers.abs() < 1e8)[given] if given.any() else numbers * float("nan")
-        _refuse_gaps(path, typed, read, f"is not a coordinate. Write {typed.name} as 36.927")
+        read = numbers.where(given & (numbers.abs() < LARGEST_COORDINATE))
+        checked = read[given] if given.any() else read  # with no position, the first row is named
+        _refuse_gaps(path, typed, checked, f"is not a coordinate. Write {typed.name} as 36.927")
     points = gpd.GeoSeries.from_xy(x[given], y[given])
     if "lat" in str(north.name).lower():
         return points.set_crs(WGS84)
@@ -153,6 +155,17 @@ def _table(path: Path, header: list[str], rows: dict[int, list[str]]) -> pd.Data
             raise InputError(
                 f"{path.name}, row {number}: has more cells than the header. Save it again as CSV."
             )
-    cells = [dict(zip(header, row, strict=False)) for row in body.values()]
-    table = pd.DataFrame(cells, list(body), list(dict.fromkeys(header)), dtype="str")
+    names = _numbered(header)
+    cells = [dict(zip(names, row, strict=False)) for row in body.values()]
+    table = pd.DataFrame(cells, list(body), list(dict.fromkeys(names)), dtype="str")
     return table.where(table != "")
+
+
+def _numbered(header: list[str]) -> list[str]:
+    """Tell apart the columns that share a heading, so that none hides another.
+
+    >>> _numbered(["damage", "note", "damage"])
+    ['damage', 'note', 'damage_2']
+    """
+    repeats = (header[:place].count(name) for place, name in enumerate(header))
+    return [f"{name}_{n + 1}" if n else name for name, n in zip(header, repeats, strict=True)]
