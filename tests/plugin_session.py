@@ -78,6 +78,7 @@ north.setYMinimum(north.center().y())
 town = {"IMAGE": image.id(), "ROADS": roads.id(), "ADMIN": selected}
 found = {
     "refused": run("map", IMAGE=image.id(), MORE='--model "çok ağır"'),
+    "shifted": run("map", IMAGE=image.id(), FOOTPRINT_SHIFT="-5000,0"),
     "cancelled": run("map", cancel=True, IMAGE=image.id(), FOLDER=str(folder / "cancelled")),
     "map": run("map", **town, EXTENT=core.QgsReferencedRectangle(north, image.crs()), CREDIT="-ğ"),
 }

@@ -73,6 +73,8 @@ def test_failures_are_one_line_and_load_nothing(session):
         found[name]["errors"] for name in ("refused", "cancelled", "missing")
     )
     assert f"Error: {refused}" == refusal("map", ORTHO, "--model", "çok ağır")
+    (too_far,) = found["shifted"]["errors"]
+    assert f"Error: {too_far}" == refusal("map", ORTHO, "--footprint-shift=-5000,0")
     assert "Cancelled" in cancelled and not (folder / "cancelled/damage.gpkg").exists()
     assert [name for name, _ in found["cancelled"]["tree"]] == ["image"]
     assert "Install it" in missing

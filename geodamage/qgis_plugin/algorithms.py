@@ -122,6 +122,7 @@ class Map(Command):
         ("TITLE", "Title: the event and place"),
         ("ACQUIRED", "Date of the image"),
         ("CREDIT", "Whose image it is"),
+        ("FOOTPRINT_SHIFT", "Move footprints by EAST,NORTH metres, or 0,0 to leave them"),
     )
 
     def declare(self) -> None:
@@ -209,10 +210,8 @@ class Review(Command):
         return [str(self.folder), *self.typed(["SAMPLE", "SEED"], values, context)]
 
 
-class Refit(Command):
-    """Lets the model learn from your answers and labels, and draws the map anew."""
-
-    title = "Refit: learn from your labels"
+class TakesLabels(Command):
+    """Runs a command on a finished map, with any files of labels."""
 
     def declare(self) -> None:
         self.add_last_folder()
@@ -226,7 +225,13 @@ class Refit(Command):
         return [str(self.folder), *(f"--labels={file}" for file in files if file)]
 
 
-class Report(Refit):
+class Refit(TakesLabels):
+    """Lets the model learn from your answers and labels, and draws the map anew."""
+
+    title = "Refit: learn from your labels"
+
+
+class Report(TakesLabels):
     """Rebuilds the map, briefing and exports with your edits and answers. Nothing is regraded."""
 
     title = "Report: take in your corrections"
@@ -246,4 +251,4 @@ def _folder_parameter(label: str, default: str | None = None) -> Any:
 
 
 def _flag(name: str) -> str:
-    return f"--{name.lower()}"
+    return f"--{name.lower().replace('_', '-')}"
