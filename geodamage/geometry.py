@@ -85,11 +85,10 @@ def cell_outlines(
 def diced(shapes: Shapes, side_m: float) -> tuple[Shapes, NDArray[np.int64]]:
     """Cut polygons along a grid, which makes overlays on them quick. Returns their owners too."""
     parts, owners = shapely.get_parts(shapes, return_index=True)
+    spans = (shapely.bounds(parts[~shapely.is_empty(parts)]) // side_m).astype(int)
     squares = {
         square
-        for west, south, east, north in (
-            shapely.bounds(parts[~shapely.is_empty(parts)]) // side_m
-        ).astype(int)
+        for west, south, east, north in spans
         for square in product(range(west, east + 1), range(south, north + 1))
     }
     x, y = np.array(sorted(squares)).reshape(-1, 2).T * side_m

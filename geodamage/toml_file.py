@@ -29,10 +29,15 @@ def _name_or_folder(model: str, info: ValidationInfo) -> str:
     return folder if Path(folder).is_dir() or Path(model).name != model else model
 
 
+def _as_list(value: object) -> object:
+    """One text stands for a list of it, and "" for an empty list."""
+    if not isinstance(value, str):
+        return value
+    return [value] if value else []
+
+
 Located = Annotated[str, AfterValidator(_beside_the_file)]
-one_or_many = BeforeValidator(
-    lambda value: [value] * bool(value) if isinstance(value, str) else value
-)
+one_or_many = BeforeValidator(_as_list)
 Paths = Annotated[tuple[Located, ...], one_or_many]
 ModelName = Annotated[str, AfterValidator(_name_or_folder)]
 

@@ -129,6 +129,14 @@ def test_slight_samples_alone_choose_no_epoch(dataset, tmp_path):
     assert "loss" in epoch and "validation_loss" not in epoch
 
 
+def test_a_dataset_without_its_manifest_is_refused(dataset, tmp_path):
+    """Its model would else be scored on the ground that it learned from."""
+    shutil.copytree(dataset, tmp_path / "set", ignore=shutil.ignore_patterns("manifest.gpkg"))
+    (tmp_path / "tiny.toml").write_text(TINY)
+    options = "--recipe", tmp_path / "tiny.toml", "-o", tmp_path / "model"
+    assert "manifest.gpkg: is missing" in refusal("train", tmp_path / "set", *options)
+
+
 def test_the_mask_turns_with_the_picture():
     corner = np.zeros((224, 224), "uint8")
     corner[:60, :120] = 255

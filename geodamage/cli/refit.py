@@ -47,6 +47,6 @@ def command(folder: str, **arguments: Any) -> None:
     terminal.show_table(
         ["Label these next", "Class", "Streets"],
         blocks[["damage", "streets"]].fillna("").itertuples(),
-        3,
+        text_columns=3,
     )
     terminal.say(f"For the next scene: --model {list2cmdline([str(found.model_folder)])}")

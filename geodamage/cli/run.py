@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+COUNTS = ("blocks", "severe", "moderate", "not_assessed")
+
 
 @click.command("run", short_help="Run a pipeline file: a batch of maps, or training.")
 @click.argument("pipeline", metavar="PIPELINE.toml")
@@ -16,7 +18,8 @@ def command(pipeline: str) -> None:
     from geodamage.workflows.pipelines import read_pipeline
 
     kind, content = read_pipeline(pipeline)
-    {"map": _maps, "train": _train, "recipe": _recipe, "compare": _compare}[kind](content, pipeline)
+    run = {"map": _maps, "train": _train, "recipe": _recipe, "compare": _compare}[kind]
+    run(content, pipeline)
 
 
 def _maps(content: dict[str, Any], path: str) -> None:
@@ -24,22 +27,21 @@ def _maps(content: dict[str, Any], path: str) -> None:
     from geodamage.outputs.rendering import number
     from geodamage.workflows.batch import map_batch, read_batch
 
-    requests, counts = read_batch(content, path), ("blocks", "severe", "moderate", "not_assessed")
+    requests = read_batch(content, path)
     with terminal.progress_bar("Grading") as progress:
         finished = list(map_batch(requests, progress))
     rows = [
         (
             run.folder.name,
             "failed" if run.error else "done",
-            *(number((run.totals or {}).get(n)) for n in counts),
+            *(number(run.totals.get(name)) for name in COUNTS),
             number(run.kappa, 2),
             number(run.seconds),
         )
         for run in finished
     ]
-    terminal.show_table(
-        ["Output", "Status", "Blocks", "Severe", "Moderate", "Unseen", "Kappa", "Seconds"], rows, 2
-    )
+    header = ["Output", "Status", "Blocks", "Severe", "Moderate", "Unseen", "Kappa", "Seconds"]
+    terminal.show_table(header, rows, text_columns=2)
     if failed := [run for run in finished if run.error]:
         for run in failed:
             click.echo(f"{run.folder.name}: {run.error}", err=True)

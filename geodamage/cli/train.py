@@ -55,19 +55,14 @@ def command(
     """
     _choose(given["device"])
     from geodamage.outputs import terminal
-    from geodamage.workflows.pipelines import job_of, read_pipeline
-    from geodamage.workflows.training import Training, train
+    from geodamage.workflows.training import Training, read_training, train
 
-    job = Training(datasets=datasets, output=output)
     if recipe:
-        content = read_pipeline(recipe)[1]
-        content["train"] = content.get("train", {}) | {"datasets": ["."], "output": "."}
-        job = job_of(Training, "train", content, recipe).model_copy(
-            update={"datasets": job.datasets, "output": output}
-        )
-    fit = replace(
-        job.fit, **{name: given[name] for name in ("epochs", "seed") if given[name] is not None}
-    )
+        job = read_training(recipe, datasets, output)
+    else:
+        job = Training(datasets=datasets, output=output)
+    budget = {name: given[name] for name in ("epochs", "seed") if given[name] is not None}
+    fit = replace(job.fit, **budget)
     changes = {"init": init, "arch": given["arch"], "unfreeze": given["unfreeze"], "fit": fit}
     job = job.model_copy(update={name: value for name, value in changes.items() if value})
     with terminal.progress_bar("Training") as progress:

@@ -43,11 +43,9 @@ def unit_names(units: pd.DataFrame) -> pd.Series:
     )
     named = list(filter(None, groups)) or [list(units[filled].select_dtypes("str"))]
     best = [max(group, key=lambda column: units[column].nunique()) for group in named if group]
-    column = next(
-        (column for column in best if units[column].nunique() > 1), next(iter(best), None)
-    )
+    telling = [column for column in best if units[column].nunique() > 1] or best
     numbered = pd.Series([f"Unit {row + 1}" for row in range(len(units))], units.index, "str")
-    return numbered if column is None else plain_names(units[column]).fillna(numbered)
+    return plain_names(units[telling[0]]).fillna(numbered) if telling else numbered
 
 
 def plain_names(column: pd.Series) -> pd.Series:

@@ -10,10 +10,11 @@ import shapely
 from shapely.ops import substring
 
 from geodamage.errors import InputError
+from geodamage.geometry import Shapes
 from geodamage.layers.names import NAME, plain_names
 from geodamage.layers.roles import LINE, POLYGON, Role, Site
 from geodamage.layers.tags import is_other_kind, tag, values_in
-from geodamage.layers.vectors import Shapes, Source, find_column, read_layer, source_name, without
+from geodamage.layers.vectors import Source, find_column, read_layer, source_name, without
 from geodamage.limits import ROAD_KM_A_KM2
 from geodamage.notes import note
 
@@ -42,16 +43,15 @@ def read_roads(source: Source, site: Site) -> gpd.GeoDataFrame:
     other = is_other_kind(roads, "highway") | tag(roads, "subtype").isin(["rail", "water"])
     roads = without(source, roads, other, "roads")
     surfaces = roads.geometry[roads.area > 0]
-    if (
-        len(surfaces) == len(roads)
-        and (2 * surfaces.area / surfaces.length).median() > WIDEST_ROAD_M
-    ):
+    widths = 2 * surfaces.area / surfaces.length
+    if len(surfaces) == len(roads) and widths.median() > WIDEST_ROAD_M:
         raise InputError(
             f"{source_name(source)}: its polygons are too wide for roads. Give blocks with "
             "--blocks."
         )
     on_image = shapely.clip_by_rect(roads.geometry[roads.area == 0].to_numpy(), *site.area.bounds)
-    if shapely.length(on_image).sum() / 1e3 > ROAD_KM_A_KM2 * max(1, site.area.envelope.area / 1e6):
+    length_km, area_km2 = shapely.length(on_image).sum() / 1e3, site.area.envelope.area / 1e6
+    if length_km > ROAD_KM_A_KM2 * max(1, area_km2):
         raise InputError(
             f"{source_name(source)}: has over {ROAD_KM_A_KM2} km of lines a km², too many for "
             "roads. Give street centre lines, not tracks or contours."
@@ -120,18 +120,20 @@ def centre_lines(roads: gpd.GeoDataFrame) -> Shapes:
     # A few polygons among lines are squares and car parks, which the lines already pass.
     if shapely.length(shapes[narrow]).sum() <= shapely.length(shapes[flat]).sum() / 5:
         return np.asarray(shapes[flat])
-    surface = shapely.union_all(shapes[narrow])
+    return np.concatenate([shapes[flat], _skeleton(shapely.union_all(shapes[narrow]))])
+
+
+def _skeleton(surface: shapely.Geometry) -> Shapes:
+    """Return the part of the kerbs' Voronoi diagram that runs between opposite kerbs."""
     kerbs = shapely.get_coordinates(shapely.segmentize(surface, SKELETON_STEP_M)).round(2)
-    # The skeleton is the part of the kerbs' Voronoi diagram that runs between opposite kerbs.
     origin = kerbs.min(0)
     diagram = scipy.spatial.Voronoi(np.unique(kerbs, axis=0) - origin)
-    shapely.prepare(surface)
     points, ribs = diagram.vertices + origin, np.array(diagram.ridge_vertices)
+    shapely.prepare(surface)
     on_road = np.r_[shapely.contains_xy(surface, *points.T), False]  # -1 is a vertex at infinity
-    across = (
-        np.hypot(*np.diff(diagram.points[diagram.ridge_points], axis=1)[:, 0].T)
-        > 1.2 * SKELETON_STEP_M
-    )
-    lines = shapely.linestrings(points[ribs[on_road[ribs].all(1) & across]])
+    # A rib parts two points of kerb. If they are neighbours, it runs across the road.
+    first, second = diagram.points[diagram.ridge_points.T]
+    along = np.linalg.norm(first - second, axis=1) > 1.2 * SKELETON_STEP_M
+    lines = shapely.linestrings(points[ribs[on_road[ribs].all(1) & along]])
     spine = shapely.line_merge(shapely.multilinestrings(lines))
-    return np.concatenate([shapes[flat], shapely.get_parts(spine.simplify(0.3))])
+    return np.asarray(shapely.get_parts(spine.simplify(0.3)))

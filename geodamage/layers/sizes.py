@@ -3,6 +3,7 @@
 import geopandas as gpd
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 
 from geodamage.errors import InputError
 from geodamage.geometry import Shapes, strokes
@@ -24,7 +25,7 @@ def near_site(name: str, frame: gpd.GeoDataFrame, role: Role, site: Site) -> gpd
     return frame[frame.envelope.intersects(site.surroundings(crs, extent)) | is_broken(frame)]
 
 
-def is_broken(frame: gpd.GeoDataFrame) -> Shapes:
+def is_broken(frame: gpd.GeoDataFrame) -> NDArray[np.bool_]:
     """Say which features have no shape, an empty one, or coordinates that are not numbers."""
     return np.asarray(~np.isfinite(shapely.bounds(frame.geometry.to_numpy())).all(1))
 

@@ -5,7 +5,7 @@ import warnings
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import geopandas as gpd
 import numpy as np
@@ -17,6 +17,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from pyproj import CRS
 
 from geodamage.errors import InputError
+from geodamage.geometry import Shapes
 from geodamage.layers.antimeridian import EASTWARD, rejoined, unbroken_degrees
 from geodamage.layers.attributes import storable
 from geodamage.layers.roles import Role, Site
@@ -27,7 +28,6 @@ from geodamage.notes import note
 from geodamage.urls import file_name
 
 Source: TypeAlias = str | Path | gpd.GeoDataFrame
-Shapes = NDArray[Any]  # of shapely geometries
 READ_ERRORS = (
     *(DataSourceError, DataLayerError, pa.ArrowException),
     *(OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error),
@@ -119,9 +119,8 @@ def _why_elsewhere(frame: gpd.GeoDataFrame, crs: CRS, site: Site) -> str:
 def _of_dimensions(shapes: Shapes, dimensions: tuple[int, ...]) -> Shapes:
     """Keep the wanted parts of collections, and make all else None."""
     shapes = shapes.copy()
-    for index in np.flatnonzero(
-        shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION
-    ):
+    is_collection = shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION
+    for index in np.flatnonzero(is_collection):
         parts = shapely.get_parts(shapes[index])
         wanted = (parts[shapely.get_dimensions(parts) == dimension] for dimension in dimensions)
         shapes[index] = shapely.union_all(next((found for found in wanted if len(found)), []))

@@ -17,7 +17,6 @@ from geodamage.models.head import Head
 from geodamage.options import DEFAULT_MODEL
 
 BUNDLED = Path(__file__).parent / "bundled"
-DEFAULT = DEFAULT_MODEL
 CARD, WEIGHTS, HEAD, ENCODER = (
     "card.json",
     "weights.safetensors",
@@ -41,7 +40,7 @@ class Model:
         return hashlib.sha256(self.onnx).hexdigest()[:16]
 
 
-def load_model(name_or_folder: str | Path = DEFAULT) -> Model:
+def load_model(name_or_folder: str | Path = DEFAULT_MODEL) -> Model:
     """Return a bundled model by its name, or the model in a folder."""
     names = sorted(path.parent.name for path in BUNDLED.glob(f"*/{CARD}"))
     folder = BUNDLED / name_or_folder if name_or_folder in names else Path(name_or_folder)
@@ -66,7 +65,7 @@ def load_model(name_or_folder: str | Path = DEFAULT) -> Model:
         raise ModelError(f"{folder}: the model is damaged ({error}). Copy it again.") from error
 
 
-def load_damage_model(name_or_folder: str | Path = DEFAULT) -> Model:
+def load_damage_model(name_or_folder: str | Path = DEFAULT_MODEL) -> Model:
     """Load a model, and refuse it unless it grades on the damage scale."""
     model = load_model(name_or_folder)
     card = model.card

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any
@@ -59,7 +59,7 @@ def _schema() -> type[Table]:
 class Finished:
     folder: Path
     seconds: float
-    totals: dict[str, float] | None = None
+    totals: dict[str, float] = field(default_factory=dict)
     kappa: float | None = None
     error: str | None = None
 

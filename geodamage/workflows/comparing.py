@@ -49,9 +49,8 @@ def compare_models(comparison: Comparison) -> Iterator[dict[str, Any]]:
         table, classes = read_datasets([dataset], comparison.fit.seed)
         table = table.sample(frac=1, random_state=comparison.fit.seed)
         train = split_images(table, classes, "train")
-        test = split_images(
-            table[table.split == "test"].head(comparison.test_images), classes, "test"
-        )
+        tested = table[table.split == "test"].head(comparison.test_images)
+        test = split_images(tested, classes, "test")
         for entrant in comparison.model:
             job = entrant, comparison.fit, comparison.augment, train.paths, test.paths
             checkpoint = checkpoint_for(comparison.output, *job)
@@ -73,14 +72,9 @@ def _enter(
     if entrant.train:
         row["pretrained"] = bool(entrant.pretrained and load_pretrained(network, train.draw))
         # No validation: picking an epoch would spend an unequal share of so small a budget.
+        no_images = Images([], [], train.classes)
         train_classifier(
-            network,
-            train,
-            Images([], [], train.classes),
-            comparison.fit,
-            comparison.augment,
-            checkpoint,
-            silent,
+            network, train, no_images, comparison.fit, comparison.augment, checkpoint, silent
         )
         checkpoint.unlink()
         head, found = head_of(network), vectors(network, test)

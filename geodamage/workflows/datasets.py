@@ -7,13 +7,12 @@ from uuid import uuid4
 
 import geopandas as gpd
 import pandas as pd
-import shapely
 
 from geodamage import __version__
 from geodamage.assess.assessment import assess
 from geodamage.assess.blocks import named_blocks
 from geodamage.assess.scenes import as_graded
-from geodamage.classes import GRADES, TILE_CLASSES, WINDOW_M
+from geodamage.classes import GRADES, TILE_CLASSES
 from geodamage.cover.store import ChunkStore
 from geodamage.errors import InputError, OutputError
 from geodamage.files import scratch_folder
@@ -32,11 +31,11 @@ from geodamage.training.data.splitting import SPLITS, split_together
 from geodamage.training.data.tile_samples import choose_samples, filed, no_samples, write_samples
 from geodamage.workflows.dataset_labels import read_dataset_labels
 from geodamage.workflows.footprints import on_their_roofs
+from geodamage.workflows.manifest import write_manifest
 from geodamage.workflows.mapping import Progress, encode_survey, graded_scenes, silent
 from geodamage.workflows.request import Request
 from geodamage.workflows.survey import Survey, survey
 
-MANIFEST = "manifest.gpkg"
 BACKGROUND_REACH_M = 500  # empty ground is sought this near the labels
 
 
@@ -134,12 +133,7 @@ def _with_empty_ground(given: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd
 def _describe(
     samples: gpd.GeoDataFrame, cover: gpd.GeoDataFrame, folder: Path, inputs: dict[str, str]
 ) -> None:
-    west, north = samples.west.to_numpy(), samples.north.to_numpy()
-    windows = samples.set_geometry(
-        shapely.box(west, north - WINDOW_M, west + WINDOW_M, north), crs=samples.crs
-    )
-    for name, layer in {"samples": samples, "windows": windows, COVER_FOLDER: cover}.items():
-        layer.to_file(folder / MANIFEST, layer=name, dataset_options={"VERSION": "1.2"})
+    write_manifest(folder, samples, cover)
     by_class = {
         name: [folder / file for file in samples.file[samples["class"] == name]]
         for name in TILE_CLASSES
@@ -147,6 +141,5 @@ def _describe(
     if len(cover):
         by_class[COVER_FOLDER] = [folder / file for file in cover.file]
     contact_sheet(by_class).save(folder / "contact_sheet.jpg", quality=88)
-    (folder / DESCRIPTION).write_text(
-        json.dumps({"format": FORMAT, "geodamage": __version__, "inputs": inputs}, indent=2)
-    )
+    description = {"format": FORMAT, "geodamage": __version__, "inputs": inputs}
+    (folder / DESCRIPTION).write_text(json.dumps(description, indent=2))

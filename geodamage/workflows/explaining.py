@@ -15,9 +15,10 @@ from geodamage.errors import InputError
 from geodamage.files import replacing
 from geodamage.imagery.scenes import is_placed, open_imagery
 from geodamage.models.encoder import onnx_encoder
-from geodamage.models.folder import DEFAULT, Model, load_model
+from geodamage.models.folder import Model, load_model
 from geodamage.models.networks.loading import load_network
 from geodamage.models.networks.ms_slca_vit import MsSlcaVit
+from geodamage.options import DEFAULT_MODEL
 from geodamage.outputs.charts import dataset_chart, heat_maps
 from geodamage.outputs.contents import read_results
 from geodamage.outputs.folder import OutputFolder, writing
@@ -62,9 +63,9 @@ def explain(
     if block or folder.geopackage.exists():
         picture = _explain_block(folder, block, model, images)
     elif subject.is_dir():
-        picture = _explain_dataset(subject, load_model(model or DEFAULT))
+        picture = _explain_dataset(subject, load_model(model or DEFAULT_MODEL))
     else:
-        picture = _explain_image(subject, load_model(model or DEFAULT), bands)
+        picture = _explain_image(subject, load_model(model or DEFAULT_MODEL), bands)
     with writing(output), replacing(Path(output)) as partial:
         partial.write_bytes(picture)
 
@@ -118,29 +119,22 @@ def _explain_window(name: str, window: Image.Image, mask: Image.Image, model: Mo
     if not mask.getbbox():
         raise InputError(f"{name}: shows no ground. Map the image, and explain one of its blocks.")
     network, sample = load_network(model), as_sample(window, mask, 0, 1)
-    chances = model.head(
-        onnx_encoder(model, 1)([sample.window], [sample.masks])[0].vectors, model.card.dropout
-    )[0]
+    (encoded,) = onnx_encoder(model, 1)([sample.window], [sample.masks])
+    chances = model.head(encoded.vectors, model.card.dropout)[0]
     with scale_weights(network) as weights:
         maps = gradient_maps(network, sample, int(chances.argmax()))
     if isinstance(network, MsSlcaVit):
         maps |= attention_maps(network, sample)
     verdict = f"{model.card.classes[chances.argmax()]} ({chances.max():.0%})"
     title = f"{name}: {verdict}, by {model.card.name}"
-    return heat_maps(
-        title,
-        sample.window,
-        np.asarray(mask) / 255,
-        maps,
-        {k: float(v[0]) for k, v in weights.items()},
-    )
+    by_scale = {scale: float(weight[0]) for scale, weight in weights.items()}
+    return heat_maps(title, sample.window, np.asarray(mask) / 255, maps, by_scale)
 
 
 def _explain_dataset(folder: Path, model: Model) -> bytes:
     table, classes = read_datasets([folder])
-    images = split_images(
-        table.sample(frac=1, random_state=0).head(MOST_IMAGES).assign(split="all"), classes, "all"
-    )
+    chosen = table.sample(frac=1, random_state=0).head(MOST_IMAGES)
+    images = split_images(chosen.assign(split="all"), classes, "all")
     network = load_network(model)
     with scale_weights(network) as weights:
         found = vectors(network, images)

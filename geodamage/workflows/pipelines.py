@@ -32,7 +32,6 @@ def read_pipeline(path: str | Path) -> tuple[str, dict[str, Any]]:
 def job_of(schema: type[T], kind: str, content: dict[str, Any], path: str | Path) -> T:
     """Check a file that holds the one table, and return that table."""
     fields: dict[str, Any] = {kind: (schema, ...)}
-    job: T = getattr(
-        checked(create_model("Pipeline", __base__=Table, **fields), content, path), kind
-    )
+    whole_file = create_model("Pipeline", __base__=Table, **fields)
+    job: T = getattr(checked(whole_file, content, path), kind)
     return job

@@ -9,26 +9,30 @@ from geodamage.assess.settings import Settings
 from geodamage.errors import InputError
 from geodamage.imagery.folders import image_name, in_short
 from geodamage.layers.roles import MARGIN_M
-from geodamage.layers.vectors import (
-    source_name,
-)
-from geodamage.options import MAP_STRIDE, OPTIONS, Layer, Options, listed
+from geodamage.layers.vectors import source_name
+from geodamage.options import MAP_STRIDE, OPTIONS, Exports, Images, Layer, Options, listed
 from geodamage.outputs.basemap import tile_url
 
 LAYERS = [name for name, option in OPTIONS.items() if option.type == Layer]
+LISTS = [name for name, option in OPTIONS.items() if option.type in (Images, Exports)]
 
 
 @dataclass(frozen=True)
 class Request(Options):
     """The arguments of `geodamage map`, under the same names, with `_` for `-`.
 
-    Layers are paths or GeoDataFrames. `geodamage.options.Options` describes each argument.
+    Layers are paths or GeoDataFrames. `images`, `before` and `export` are lists, or one value.
+    `geodamage map --help` and `geodamage.options.Options` describe each argument.
 
-    >>> Request(["scenes/north.tif"], roads="roads.shp", export=["kml"]).folder.name
-    'north_damage'
+    >>> request = Request("scenes/north.tif", roads="roads.shp", export=["kml", "gpx"])
+    >>> request.images, request.folder.name
+    (['scenes/north.tif'], 'north_damage')
     """
 
     def __post_init__(self) -> None:
+        for name in LISTS:
+            if isinstance(one := getattr(self, name), str | Path):  # or it is read letter by letter
+                object.__setattr__(self, name, [one])
         if self.workers and self.scheduler:
             raise InputError(
                 "--workers starts a cluster and --scheduler joins one. Give only one of them."
@@ -45,9 +49,8 @@ class Request(Options):
     @property
     def settings(self) -> Settings:
         """The choices in the method."""
-        return Settings(
-            MAP_STRIDE if self.stride is None else self.stride, self.threshold, self.rules
-        )
+        stride = MAP_STRIDE if self.stride is None else self.stride
+        return Settings(stride, self.threshold, self.rules)
 
     @property
     def folder(self) -> Path:
@@ -59,8 +62,10 @@ class Request(Options):
         """The inputs' file names, which is all that the outputs say of them."""
         images = {"image": self.images, "before": self.before}
         layers = {name: getattr(self, name) for name in LAYERS}
-        return {
-            name: in_short([image_name(path) for path in paths])
-            for name, paths in images.items()
-            if paths
-        } | {name: source_name(source) for name, source in layers.items() if source is not None}
+        of_images = {
+            name: in_short(list(map(image_name, paths))) for name, paths in images.items() if paths
+        }
+        of_layers = {
+            name: source_name(layer) for name, layer in layers.items() if layer is not None
+        }
+        return of_images | of_layers

@@ -1,26 +1,25 @@
 """`train`: a model folder and its report, from class folders and cover windows."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import geopandas as gpd
 import numpy as np
 import torch
 from pydantic import Field
-from pyogrio.errors import DataLayerError, DataSourceError
 
 from geodamage.classes import BACKGROUND, GRADES, SEVERE, SLIGHT, TILE_CLASSES
 from geodamage.errors import InputError, OutputError
-from geodamage.labels.learned import with_learned
 from geodamage.models.card import Card
 from geodamage.models.encoder import onnx_encoder
-from geodamage.models.folder import CARD, DEFAULT, Model, cover_of, load_model, save_model
+from geodamage.models.folder import CARD, Model, cover_of, load_model, save_model
 from geodamage.models.head import Floats
 from geodamage.models.networks import build_network, full_settings
 from geodamage.models.networks.base import HeadLayers, Network
 from geodamage.models.networks.loading import load_network
+from geodamage.options import DEFAULT_MODEL
 from geodamage.outputs.charts import training_chart, training_report
 from geodamage.outputs.folder import writing
 from geodamage.toml_file import Located, ModelName, Paths, Table
@@ -38,8 +37,9 @@ from geodamage.training.pretrained import load_pretrained
 from geodamage.training.rate_floor import rates_hold
 from geodamage.training.schedule import Schedule
 from geodamage.training.trunk import with_trunk_of
-from geodamage.workflows.datasets import MANIFEST
+from geodamage.workflows.manifest import SAMPLES, with_taught_ground
 from geodamage.workflows.mapping import Progress, silent
+from geodamage.workflows.pipelines import job_of, read_pipeline
 
 COVER_PATH = ("stem", "branches", "decoder")
 TERMS = "Those of its datasets."
@@ -73,6 +73,15 @@ class Training(Table):
     @property
     def name(self) -> str:
         return Path(self.output).resolve().name
+
+
+def read_training(path: str | Path, datasets: Sequence[str], output: str) -> Training:
+    """Return a pipeline file's [train] table, with other datasets and another output."""
+    _, content = read_pipeline(path)
+    # The file's paths start at its own folder, so ours join only once it has been checked.
+    table = content.get("train", {}) | {"datasets": ["."], "output": "."}
+    job = job_of(Training, "train", content | {"train": table}, path)
+    return job.model_copy(update={"datasets": tuple(datasets), "output": output})
 
 
 class Splits(NamedTuple):
@@ -154,7 +163,7 @@ def _train_cover(job: Training, first: Model, progress: Progress) -> Trained:
     # What `refit` learned is weights on the cells' features, which training changes.
     calibration = replace(cover_of(first), learned=None)
     encode = onnx_encoder(first, torch.get_num_threads())
-    learned = _with_learned(card, job, COVER_FOLDER)
+    learned = with_taught_ground(card, job.datasets, COVER_FOLDER)
     windows, validation, test = (
         [read_window(path, encode, calibration) for path in list_windows(job.datasets, split)]
         for split in SPLITS
@@ -194,7 +203,7 @@ def _train_classes(
     network, card = _continued(job, start, classes) if start else _fresh(job, classes, splits.train)
     schedule = replace(job.fit, frozen=job.fit.frozen + (COVER_PATH if card.cover else ()))
     checkpoint = _checkpoint(job, card, start, [path for part in splits for path in part.paths])
-    card = _with_learned(card, job, "samples")
+    card = with_taught_ground(card, job.datasets, SAMPLES)
     # Slight samples alone would choose the epoch that sees least damage.
     telling = {classes[label] for label in splits.validation.labels} - {BACKGROUND}
     judge = Images([], [], len(classes)) if telling == {SLIGHT} else splits.validation
@@ -241,36 +250,11 @@ def _splits(job: Training) -> tuple[list[str], Splits]:
     return classes, splits
 
 
-def _with_learned(card: Card, job: Training, layer: str) -> Card:
-    """Add the ground of one layer of the datasets' manifests to what a model has learned from."""
-    for dataset in map(Path, job.datasets):
-        holds = layer != COVER_FOLDER or list_windows([dataset])
-        if is_ours(dataset) and (dataset / MANIFEST).exists() and holds:
-            card = with_learned(card, _taught_by(dataset, layer))
-    return card
-
-
-def _taught_by(dataset: Path, layer: str) -> gpd.GeoDataFrame:
-    """Return the ground whose labels shape a model. Validation does too, by choosing its epoch."""
-    try:
-        samples = gpd.read_file(dataset / MANIFEST, layer=layer)
-    except (DataSourceError, DataLayerError) as error:
-        raise InputError(
-            f"{dataset / MANIFEST}: is damaged, so the ground that the model learns from cannot be "
-            "kept out of its accuracy. Copy the dataset again."
-        ) from error
-    # By where each file is now, as users delete samples and move them to other classes and splits.
-    pattern = f"{COVER_FOLDER}/{{}}/*" if layer == COVER_FOLDER else "{}/*/*"
-    splits = ("train", "validation")
-    used = {path.name for split in splits for path in dataset.glob(pattern.format(split))}
-    present = samples.file.map(lambda file: Path(file).name).isin(used)
-    return samples[present & (samples.labelled_by == "labels")]
-
-
 def _fresh(job: Training, classes: list[str], images: Images) -> tuple[Network, Card]:
-    arch = job.arch or DEFAULT
+    arch = job.arch or DEFAULT_MODEL
     # Class labels cannot teach a cover map, so the model borrows the default's.
-    settings = full_settings(arch, job.settings | ({"cover": False} if arch == DEFAULT else {}))
+    no_cover = {"cover": False} if arch == DEFAULT_MODEL else {}
+    settings = full_settings(arch, job.settings | no_cover)
     network = build_network(arch, len(classes), settings)
     source = (job.pretrained and load_pretrained(network, images.draw)) or "random weights"
     training = {"started_from": source, "terms": TERMS}
@@ -326,7 +310,5 @@ def _class_figures(
 def _chances(model: Model, images: Images) -> Floats:
     encode = onnx_encoder(model, torch.get_num_threads())
     samples = map(images.sample, range(len(images.paths)))
-    return model.head(
-        np.concatenate([encode([s.window], [s.masks])[0].vectors for s in samples]),
-        model.card.dropout,
-    )
+    vectors = [encode([sample.window], [sample.masks])[0].vectors for sample in samples]
+    return model.head(np.concatenate(vectors), model.card.dropout)
