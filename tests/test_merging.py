@@ -72,9 +72,11 @@ def test_of_rows_that_disagree_the_worse_stands(folder, clean, block, sheet, wor
 
 
 def test_an_author_replaces_only_their_own_label(folder, block, sheet):
+    said = []
+
     def after(*rows):
         lines = (f"{block.block_id},{row}" for row in rows)
-        run("report", folder, *sheet("block_id,damage,author,time", *lines))
+        said.append(run("report", folder, *sheet("block_id,damage,author,time", *lines)))
         return layer(folder).loc[block.block_id, ["verified", "review"]].tolist()
 
     corrected = "moderate,Ayşe,2023-02-09T08:00Z", "severe,Ayşe,2023-02-09T10:00+03:00"
@@ -84,6 +86,7 @@ def test_an_author_replaces_only_their_own_label(folder, block, sheet):
     assert "moderate (Ayşe), slight (Can)" in layer(folder).review_reason[block.block_id]
     assert after("slight,Ayşe\t,") == ["slight", False]
     assert after("severe,Can,01/02/2023", "slight,Can,02/01/2023") == ["severe", True]
+    assert ["count as undated" in text for text in said] == [False] * 4 + [True]
     assert layer(folder, "labels").time.notna().all()
 
 

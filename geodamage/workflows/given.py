@@ -22,6 +22,7 @@ from geodamage.layers.references import Wording
 from geodamage.layers.roles import Site
 from geodamage.layers.vectors import Source, source_name
 from geodamage.layers.wording import BUILDING_STATES, POSSIBLE
+from geodamage.notes import note
 from geodamage.outputs.contents import has_log, read_history, read_questions, someone_else
 from geodamage.workflows.answer_files import answer_table, read_answers
 from geodamage.workflows.labelled import checked_grades, gathered, settled
@@ -69,7 +70,9 @@ def _answers(source: Given, table: pd.DataFrame, questions: gpd.GeoDataFrame) ->
     """Return a label for each row of a table of answers."""
     name = _name(source)
     rows = read_answers(name, table, questions)
-    rows = rows.assign(**_dates(rows), author=rows.author.fillna(_nameless(source)), source=name)
+    rows = rows.assign(
+        **_dates(name, rows), author=rows.author.fillna(_nameless(source)), source=name
+    )
     labels = as_answers(rows, questions)
     return labels.assign(label_id=label_ids(labels).where(labels.time.notna()))
 
@@ -86,7 +89,7 @@ def _rows(source: Source, results: DamageMap, site: Site, wording: Wording) -> g
         subject=pd.Series(BLOCK.name, grades.index).mask(of_one_building, BUILDING.name),
         purpose=pd.Series(CORRECTION, grades.index).mask(surveyed, SURVEY),
         verified=grades.meaning.where(surveyed, grades.meaning.replace(AS_A_WHOLE)),
-        **_dates(grades),
+        **_dates(name, grades),
     )
     if (grades.meaning != NOT_ASSESSED).any():
         totals = _totals(settled(gathered(name, grades, site, blocks), blocks), rows)
@@ -130,12 +133,18 @@ def _nameless(source: Given) -> str:
     return _name(source) if isinstance(source, pd.DataFrame) else someone_else(Path(source)).name
 
 
-def _dates(rows: pd.DataFrame) -> dict[str, pd.Series]:
+def _dates(name: str, rows: pd.DataFrame) -> dict[str, pd.Series]:
     """Return each row's `date`, and the `time` by which it can correct another.
 
     Unless every row has an author and a date, none is taken for a correction.
     """
     dates = pd.Series(map(_time, rows.time.fillna("")), rows.index, "datetime64[us, UTC]")
+    if len(unread := rows.time[dates.isna()].dropna()):
+        note(
+            name,
+            f"{len(unread):,} of {len(rows):,} rows count as undated, and so for today's image: "
+            f"{unread.iloc[0]!r} is not a time like 2023-02-08 14:30.",
+        )
     signed = dates.notna().all() and rows.author.notna().all()
     undated = pd.Series(index=dates.index, dtype=dates.dtype)
     return {"date": dates, "time": dates if signed else undated}
