@@ -1,7 +1,7 @@
 """Small geometry helpers that work on whole arrays."""
 
 import json
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
@@ -78,8 +78,27 @@ def cell_outlines(
     """Outline each connected run of cells with one label other than 0. Returns their labels too."""
     grid = from_origin(west, north, CELL_M, CELL_M)
     found = list(features.shapes(labels, labels > 0, transform=grid))
-    outlines = np.array([shapely.geometry.shape(outline) for outline, _ in found], object)
+    outlines = _polygons([outline["coordinates"] for outline, _ in found])
     return outlines, np.array([label for _, label in found], int)
+
+
+def _polygons(coordinates: list[list[list[tuple[float, float]]]]) -> Shapes:
+    """Make polygons of GeoJSON's rings, all at once, which is far quicker than one by one."""
+    rings = list(chain.from_iterable(coordinates))
+    points = np.fromiter(chain.from_iterable(chain.from_iterable(rings)), float).reshape(-1, 2)
+    offsets = tuple(np.cumsum([0, *map(len, parts)]) for parts in (rings, coordinates))
+    return np.asarray(shapely.from_ragged_array(shapely.GeometryType.POLYGON, points, offsets))
+
+
+def cut_to(shapes: Shapes, masks: Shapes | shapely.Geometry) -> Shapes:
+    """Return the part of each shape in its mask. One that lies within it is spared the overlay."""
+    masks = np.broadcast_to(masks, len(shapes))
+    shapely.prepare(masks)
+    crossing = ~shapely.covers(masks, shapes)
+    shapely.destroy_prepared(masks)
+    parts = shapes.copy()
+    parts[crossing] = shapely.intersection(shapes[crossing], masks[crossing])
+    return parts
 
 
 def diced(shapes: Shapes, side_m: float) -> tuple[Shapes, NDArray[np.int64]]:

@@ -15,7 +15,7 @@ from shapely import LineString, box
 
 from geodamage.assess.access import heaps_on, with_access
 from geodamage.assess.site_list import listed_sites
-from geodamage.assess.stretches import road_stretches
+from geodamage.assess.stretches import road_network, road_stretches
 from geodamage.classes import WINDOW_PX
 from geodamage.cover.cover_map import Cover
 from geodamage.cover.windows import own_cells
@@ -42,7 +42,9 @@ def sites_at(*shapes, **columns):
 
 
 def graded(sites, heaps=None, roads=None, unseen=(), area=AREA):
-    stretches = road_stretches(named() if roads is None else roads, area, frame(unseen))
+    stretches = road_stretches(
+        road_network(named() if roads is None else roads), area, frame(unseen)
+    )
     found = with_access(stretches, sites, sites if heaps is None else frame(heaps))
     return found.assign(verified=pd.Series(dtype="str"), drawn=False)
 
@@ -67,7 +69,7 @@ def test_stretches_run_between_junctions_however_the_file_has_them(seed):
         pieces += map(LineString, pairwise(points))
     pieces += [piece.reverse() for piece in pieces if rng.random() < 0.3]
     roads = frame(rng.permutation(pieces), lanes=[2] * len(pieces))
-    found = road_stretches(roads, AREA, frame([]))
+    found = road_stretches(road_network(roads), AREA, frame([]))
     assert sorted(found.length_m) == [60] * 10 + [100] * 7 and set(found.lanes) == {2}
     assert found.way_in.sum() == 10
 
@@ -89,7 +91,7 @@ def test_a_gap_is_a_junction_and_the_users_columns_stay():
 
 def test_road_surfaces_give_their_centre_lines():
     surfaces = frame(shapely.buffer(list(map(LineString, GRID)), 4), name=list("abcde"))
-    found = road_stretches(surfaces, AREA, frame([]))
+    found = road_stretches(road_network(surfaces), AREA, frame([]))
     assert found.length_m.sum() == pytest.approx(3 * 220 + 2 * 320, rel=0.1)
     assert found.name[at(found, 100, 50)] == "d"
 

@@ -233,7 +233,7 @@ def test_results_are_never_read_from_the_layers(folder, labels):
 def test_the_pages_keep_their_pictures_without_the_work_folder(
     map_town, monkeypatch, overview_pixels
 ):
-    monkeypatch.setattr("geodamage.workflows.mapping.OVERVIEW_PIXELS", overview_pixels)
+    monkeypatch.setattr("geodamage.workflows.grading.OVERVIEW_PIXELS", overview_pixels)
     folder = map_town(*TOWN, "--before", ORTHO)
     pages = [folder / "map.html", folder / "report.html"]
 

@@ -4,7 +4,7 @@
 Nothing here reads or writes a file.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import geopandas as gpd
@@ -12,19 +12,16 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from geodamage.assess.access import heaps_on
-from geodamage.assess.buildings import grade_buildings, measure_footprints
-from geodamage.assess.earlier import compare_with_earlier, with_lost_roofs
+from geodamage.assess.buildings import grade_buildings
+from geodamage.assess.findings import Findings, measure_chunk
 from geodamage.assess.settings import Settings
-from geodamage.assess.sites import find_sites, rubble_pieces
+from geodamage.assess.sites import find_sites
 from geodamage.assess.street_ground import without_buildings
-from geodamage.assess.tiles import WINDOW, grade_tiles, measure_tiles, with_damaged_area
-from geodamage.assess.unseen import find_unseen, unseen_pieces
+from geodamage.assess.tiles import WINDOW, grade_tiles, with_damaged_area
+from geodamage.assess.unseen import find_unseen
 from geodamage.assess.vote import count_on_blocks, vote
-from geodamage.cover.cover_map import read_cover
 from geodamage.cover.layout import Layout
 from geodamage.cover.store import EncodedChunk
-from geodamage.cover.windows import own_square
 from geodamage.models.card import CoverCalibration
 from geodamage.models.folder import Model, cover_of
 from geodamage.models.head import Floats
@@ -80,38 +77,33 @@ def measure(
     chunks: Iterable[EncodedChunk], layout: Layout, calibration: CoverCalibration
 ) -> Measurements:
     """Read the cover maps. Each is let go before the next, so chunks can come from a generator."""
-    blocks, footprints = layout.blocks, layout.footprints
-    outlines = gpd.GeoSeries() if footprints is None else footprints.geometry
-    tables, vectors, under, rubble, heaps, hidden, squares = [], [], [], [], [], [], []
-    streets = shapely.STRtree(layout.streets)
-    for chunk in chunks:
-        cover = read_cover(chunk.cover, calibration)
-        earlier = compare_with_earlier(cover, chunk.before, calibration)
-        laid = measure_footprints(outlines, chunk, with_lost_roofs(cover, earlier))
-        under.append(laid.under)
-        rubble.append(rubble_pieces(chunk, cover, calibration, earlier))
-        heaps.append(heaps_on(streets, chunk, cover))
-        hidden.append(unseen_pieces(chunk, cover, layout.image, calibration))
-        squares.append(own_square(chunk.cover.west, chunk.cover.north, chunk.stride))
-        if len(chunk.tiles.vectors):
-            tables.append(measure_tiles(chunk, cover, earlier, laid.cells, calibration))
-            vectors.append(chunk.tiles.vectors)
+    findings = [measure_chunk(chunk, layout, calibration) for chunk in chunks]
+    return join_findings(findings, layout, calibration)
 
-    tiles = gpd.GeoDataFrame(pd.concat(tables, ignore_index=True), crs=blocks.crs)
-    tiles = with_damaged_area(tiles, calibration.rubble_scale)
-    sites = find_sites(pd.concat(rubble), layout, calibration)
+
+def join_findings(
+    findings: Sequence[Findings], layout: Layout, calibration: CoverCalibration
+) -> Measurements:
+    """Make whole layers of what each chunk shows."""
+    blocks, tiled = layout.blocks, [found for found in findings if len(found.tiles)]
+    tiles = pd.concat([found.tiles for found in tiled], ignore_index=True)
+    tiles = with_damaged_area(gpd.GeoDataFrame(tiles, crs=blocks.crs), calibration.rubble_scale)
+    sites = find_sites(pd.concat(found.rubble for found in findings), layout, calibration)
     buildings = None
-    if footprints is not None:
-        buildings = grade_buildings(footprints, pd.concat(under), blocks, calibration)
+    if layout.footprints is not None:
+        under = pd.concat(found.under_footprints for found in findings)
+        buildings = grade_buildings(layout.footprints, under, blocks, calibration)
+    ground = shapely.union_all([found.square for found in findings])
+    heaps = np.concatenate([found.heaps for found in findings])
     return Measurements(
         blocks=blocks,
         counts=count_on_blocks(blocks, sites, buildings, without_buildings(layout, tiles)),
         tiles=tiles,
-        vectors=np.concatenate(vectors, dtype=np.float32),
+        vectors=np.concatenate([found.vectors for found in tiled], dtype=np.float32),
         collapses=sites,
         buildings=buildings,
-        unseen=find_unseen(pd.concat(hidden), shapely.union_all(squares), layout),
-        heaps=gpd.GeoDataFrame(geometry=np.concatenate(heaps), crs=blocks.crs),
+        unseen=find_unseen(pd.concat(found.unseen for found in findings), ground, layout),
+        heaps=gpd.GeoDataFrame(geometry=heaps, crs=blocks.crs),
     )
 
 

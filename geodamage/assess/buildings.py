@@ -16,7 +16,7 @@ from geodamage.classes import CELL_M, COLLAPSED, NOT_ASSESSED, POSSIBLY_COLLAPSE
 from geodamage.cover.cover_map import Cover
 from geodamage.cover.store import EncodedChunk
 from geodamage.cover.windows import own_cells
-from geodamage.geometry import burn, cell_means, cell_shares, multipolygons
+from geodamage.geometry import burn, cell_means, cell_shares, cut_to, multipolygons
 from geodamage.layers.vectors import with_clashes_prefixed
 from geodamage.models.card import CoverCalibration
 from geodamage.models.head import Floats
@@ -50,8 +50,7 @@ def measure_footprints(footprints: gpd.GeoSeries, chunk: EncodedChunk, cover: Co
 
     offset_m = np.array([across, -down]) * CELL_M
     moved = shapely.transform(near.to_numpy(), lambda points: points + offset_m)
-    crossing = ~shapely.contains(square, moved)
-    moved[crossing] = shapely.intersection(moved[crossing], square)
+    moved = cut_to(moved, square)
     inside = shapely.area(moved) > 0
     shares = cell_shares(moved[inside], west, north, chunk.cover.size)
     layers = (np.stack(cover) * own_cells(chunk.stride)).reshape(len(cover), -1)

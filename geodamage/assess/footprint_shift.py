@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import geopandas as gpd
 import numpy as np
+import scipy
 import shapely
 from numpy.typing import NDArray
-from scipy import ndimage, signal
+from scipy import ndimage
 
 from geodamage.assess.buildings import A_TRACE, FEWEST_TO_MOVE, LARGEST_OFFSET_CELLS
 from geodamage.classes import CELL_M
@@ -104,7 +105,8 @@ def _match(footprints: gpd.GeoSeries, covers: Iterable[tuple[shapely.Polygon, Co
 
 def _overlaps(wide: Floats, cells: Floats) -> Floats:
     """Return the sum of their products, for each place of the cells within the wider array."""
-    return np.asarray(signal.correlate(wide, cells, "valid", "fft"))
+    # Named in full, so that only a run with footprints takes the time to import `signal`.
+    return np.asarray(scipy.signal.correlate(wide, cells, "valid", "fft"))
 
 
 def _detail(shares: Floats, seen: Floats) -> Floats:

@@ -10,7 +10,7 @@ import shapely
 
 from geodamage.assess.damage_map import About
 from geodamage.errors import InputError
-from geodamage.geometry import Shapes, diced, multipolygons
+from geodamage.geometry import Shapes, cut_to, diced, multipolygons
 from geodamage.imagery.dates import day_of
 from geodamage.imagery.deliveries import are_two_views, first_grounds
 from geodamage.imagery.reader import Imagery
@@ -106,10 +106,7 @@ def scenes_of_blocks(
     parts, scene = diced(scenes.geometry.to_numpy(), DICE_M)
     part, block = blocks.sindex.query(parts, "intersects")
     outlines = blocks.geometry.to_numpy()[block]
-    shapely.prepare(parts)
-    share, crossing = np.ones(len(block)), ~shapely.contains(parts[part], outlines)
-    shared = shapely.intersection(parts[part][crossing], outlines[crossing])
-    share[crossing] = shapely.area(shared) / shapely.area(outlines[crossing])
+    share = shapely.area(cut_to(outlines, parts[part])) / shapely.area(outlines)
 
     facts = scenes[["image", "acquired"]].assign(weakness=_weakness(scenes, about.event_date))
     pieces = facts.iloc[scene[part]].assign(block=blocks.index[block], share=share)

@@ -4,6 +4,7 @@ import geopandas as gpd
 import pandas as pd
 
 from geodamage.assess.access import reach
+from geodamage.assess.sites import ON_BLOCKS
 from geodamage.assess.totals import SITE_KINDS, site_kind
 from geodamage.classes import FALSE
 from geodamage.layers.roads import road_names
@@ -30,7 +31,7 @@ def listed_sites(
     )
     if roads is not None and not roads.drawn.all():  # a few drawn roads are no network
         sites = sites.assign(street=_nearest_streets(sites, roads), **reach(true, roads))
-    return sites[[*FIRST, *sites.columns.drop(FIRST)]]
+    return sites[[*FIRST, *sites.columns.drop([*FIRST, ON_BLOCKS], errors="ignore")]]
 
 
 def _ranks(sites: gpd.GeoDataFrame) -> pd.Series:

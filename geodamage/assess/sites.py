@@ -13,16 +13,17 @@ from geodamage.cover.cover_map import Cover
 from geodamage.cover.layout import Layout
 from geodamage.cover.store import EncodedChunk
 from geodamage.cover.windows import own_cells
-from geodamage.geometry import Shapes, cell_outlines, cell_shares, connected, multipolygons, unions
+from geodamage.geometry import Shapes, cell_outlines, connected, cut_to, multipolygons, unions
 from geodamage.models.card import CoverCalibration
 from geodamage.models.head import Floats
 
 # A smaller or narrower part of a site has only spilled across the street.
 SPILL_M2, SPILL_WIDTH_M = 60, 5
-LARGEST_SITE_M2 = 5000  # more is a quarter, to which no one team can be sent
+QUARTER_M2 = 5000  # no one team can be sent to more, so there each heap is a site of its own
 HEAP_CELLS, SMALLEST_PART_M2 = 11, 300  # heaps peak at least half this many cells apart
 LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZ"  # without I and O, which pass for digits
 STEPS_A_DEGREE = 10_000  # about 11 m each
+ON_BLOCKS = "on_blocks"  # kept with the results and never shown, as the overlay is slow in a city
 
 
 def rubble_pieces(
@@ -38,13 +39,26 @@ def rubble_pieces(
     rubble = with_lost_roofs(cover, earlier).debris * own
     marked = (rubble >= calibration.possible_from) | (earlier.lost > 0) & own
     heaps = _nearest_heap(rubble, calibration.possible_from) * marked
-    outlines, _ = cell_outlines(heaps, chunk.cover.west, chunk.cover.north)
+    pieces = _patches(heaps)
+    outlines, piece = cell_outlines(pieces, chunk.cover.west, chunk.cover.north)
     sure = cover.debris * (cover.debris >= calibration.likely_from)
     new = sure * (earlier.debris < calibration.likely_from)
-    shares = cell_shares(outlines, chunk.cover.west, chunk.cover.north, chunk.cover.size)
     layers = {"sure_m2": sure, "new_m2": new, "lost_m2": earlier.lost}
-    areas = {name: shares @ (layer * own).ravel() * CELL_M**2 for name, layer in layers.items()}
+    areas = {
+        name: np.bincount(pieces.ravel(), layer.ravel())[piece] * CELL_M**2
+        for name, layer in layers.items()
+    }
     return pd.DataFrame({"geometry": outlines, **areas})
+
+
+def _patches(labels: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Number from 1 the connected runs of cells with one label other than 0."""
+    # Each cell is joined to the next through a spot between them, if their labels are the same.
+    joined = np.zeros(2 * np.array(labels.shape) - 1, bool)
+    joined[::2, ::2] = marked = labels > 0
+    joined[1::2, ::2] = marked[1:] & (labels[1:] == labels[:-1])
+    joined[::2, 1::2] = marked[:, 1:] & (labels[:, 1:] == labels[:, :-1])
+    return np.ascontiguousarray(ndimage.label(joined)[0][::2, ::2])
 
 
 def _nearest_heap(rubble: Floats, least: float) -> NDArray[np.int32]:
@@ -64,7 +78,7 @@ def _site_of_each(pieces: Shapes) -> NDArray[np.int64]:
     area = shapely.area(pieces)
     first, second = shapely.STRtree(pieces).query(pieces, "intersects")
     run = connected(first, second, len(pieces))
-    in_quarter = np.bincount(run, area)[run] > LARGEST_SITE_M2
+    in_quarter = np.bincount(run, area)[run] > QUARTER_M2
     # There, only a scrap joins another piece: the largest that it touches.
     pairs = pd.DataFrame({"piece": first, "other": second, "area": area[second]})
     largest = pairs.sort_values("area", kind="stable").groupby("piece").other.last().to_numpy()
@@ -98,6 +112,7 @@ def find_sites(
         "area_m2": outlines.area.round(),
         "latitude": place.y.round(6),
         "longitude": place.x.round(6),
+        ON_BLOCKS: _blocks_of(parts, outlines.index, layout.blocks),
     }
     sites = gpd.GeoDataFrame(columns, outlines.index, geometry=outlines)
     return sites.sort_values("site_id", ignore_index=True)
@@ -132,18 +147,29 @@ def _grid_name(degrees: float) -> str:
 
 
 def count_sites(sites: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> pd.Series:
-    """Count the sites on each block. One can be on several, but not where it merely spills."""
-    parts = _parts(sites.geometry, blocks)
+    """Count the sites on each block. Those that `find_sites` did not make are laid on them now."""
+    on_blocks = sites.get(ON_BLOCKS, pd.Series(index=sites.index, dtype=object))
+    others = sites.geometry[on_blocks.isna()]
+    on_blocks = on_blocks.fillna(_blocks_of(_parts(others, blocks), others.index, blocks))
+    counts = on_blocks.explode().value_counts()
+    return counts.reindex(blocks.block_id, fill_value=0).set_axis(blocks.index).rename(None)
+
+
+def _blocks_of(parts: pd.DataFrame, sites: pd.Index, blocks: gpd.GeoDataFrame) -> pd.Series:
+    """List the ids of each site's blocks. It can be on several, but not where it merely spills."""
     heap = (parts.area_m2 >= SPILL_M2) & (2 * parts.area_m2 >= SPILL_WIDTH_M * parts.rim_m)
     buried = parts.area_m2 >= parts.block.map(blocks.area) / 2
-    counts = parts.block[parts.largest | heap | buried].value_counts()
-    return counts.reindex(blocks.index, fill_value=0).rename(None)
+    counted = parts[parts.largest | heap | buried]
+    block_ids: dict[int, list[str]] = {site: [] for site in sites}
+    for site, block_id in zip(counted.site, counted.block.map(blocks.block_id), strict=True):
+        block_ids[site].append(block_id)
+    return pd.Series(block_ids, sites, object)
 
 
 def _parts(sites: gpd.GeoSeries, blocks: gpd.GeoDataFrame) -> pd.DataFrame:
     """Return a row for each part of a site in a block, with the indexes of both."""
     site, block = blocks.sindex.query(sites, "intersects", sort=True)
-    shapes = shapely.intersection(sites.to_numpy()[site], blocks.geometry.to_numpy()[block])
+    shapes = cut_to(sites.to_numpy()[site], blocks.geometry.to_numpy()[block])
     parts = pd.DataFrame(
         {
             "site": sites.index[site],

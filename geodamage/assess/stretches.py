@@ -1,5 +1,7 @@
 """Stretches: the user's roads, cut at every junction, and how much of each was seen."""
 
+from typing import NamedTuple
+
 import geopandas as gpd
 import numpy as np
 import pandas as pd
@@ -7,7 +9,7 @@ import shapely
 from numpy.typing import NDArray
 
 from geodamage.assess.street_network import GAP_M, gap_closers, noded
-from geodamage.geometry import Shapes, connected, diced, strokes
+from geodamage.geometry import Shapes, connected, cut_to, diced, strokes
 from geodamage.layers.roads import centre_lines, streets
 from geodamage.layers.tags import tag
 from geodamage.layers.vectors import with_clashes_prefixed
@@ -20,29 +22,36 @@ DICE_M = 200
 BRIDGE = r"y(es)?|t(rue)?|-?1(\.0)?|bridge|viaduct|evet|s[ií]|oui|ja"
 
 
-def road_stretches(
-    roads: gpd.GeoDataFrame, area: shapely.Geometry, unseen_ground: gpd.GeoDataFrame
-) -> gpd.GeoDataFrame:
-    """Return the stretches on the mapped area, with their roads' attributes.
+class Network(NamedTuple):
+    """The user's roads with their attributes, whatever any image shows on them."""
 
-    A `way_in` leads to the edge of the seen ground. Footpaths, railways and tunnels stay whole,
-    and count as unseen: no vehicle is to be sent along one.
-    """
+    stretches: gpd.GeoDataFrame  # of street, each from junction to junction
+    minor: gpd.GeoDataFrame  # footpaths, railways and tunnels, which stay whole
+
+
+def road_network(roads: gpd.GeoDataFrame) -> Network:
+    """Cut the streets at their junctions. A bridge makes none with the roads under it."""
     roads = with_clashes_prefixed(roads, COLUMNS)
     minor = roads.drop(streets(roads).index)
     minor = minor.set_geometry(minor.geometry.mask(minor.area > 0, minor.boundary))
-    area = area.buffer(RIM_M, join_style="bevel")
-    shapely.prepare(area)
-    # A bridge makes no junction with the roads that it passes over.
     bridge = tag(roads, "bridge").str.fullmatch(BRIDGE)
-    cut = pd.concat(map(_cut_at_junctions, (roads[~bridge], roads[bridge])), ignore_index=True)
-    cut, minor = (
-        layer[shapely.intersects(area, layer.geometry.to_numpy())] for layer in (cut, minor)
-    )
-    lines, unseen = (
-        cut.geometry.to_numpy(),
-        unseen_ground.buffer(RIM_M, join_style="bevel").to_numpy(),
-    )
+    levels = [_cut_at_junctions(roads[~bridge]), _cut_at_junctions(roads[bridge])]
+    return Network(pd.concat(levels, ignore_index=True), minor)
+
+
+def road_stretches(
+    network: Network, area: shapely.Geometry, unseen_ground: gpd.GeoDataFrame
+) -> gpd.GeoDataFrame:
+    """Return the stretches on the mapped area, and how much of each was not seen.
+
+    A `way_in` leads to the edge of the seen ground. Minor roads count as unseen: no vehicle is to
+    be sent along one.
+    """
+    area = area.buffer(RIM_M, join_style="bevel")
+    unseen = unseen_ground.buffer(RIM_M, join_style="bevel").to_numpy()
+    shapely.prepare(area)
+    cut, minor = (layer[shapely.intersects(area, layer.geometry.to_numpy())] for layer in network)
+    lines = cut.geometry.to_numpy()
     cut = cut.assign(unseen_m=_unseen_m(lines, area, unseen), way_in=_ways_in(lines, area, unseen))
     found = pd.concat([cut, minor.assign(unseen_m=minor.length, way_in=False)], ignore_index=True)
     return found.assign(length_m=found.length.round(1), unseen_m=found.unseen_m.round(1))
@@ -50,9 +59,10 @@ def road_stretches(
 
 def parts_on(lines: Shapes, polygons: Shapes) -> tuple[Shapes, NDArray[np.int64]]:
     """Return the parts of lines that lie on some polygons, and the line that each is of."""
-    pieces, _ = diced(polygons, DICE_M)
+    large = shapely.length(polygons) > 4 * DICE_M
+    pieces = np.concatenate([polygons[~large], diced(polygons[large], DICE_M)[0]])
     piece, line = shapely.STRtree(lines).query(pieces, "intersects")
-    return shapely.intersection(lines[line], pieces[piece]), line
+    return cut_to(lines[line], pieces[piece]), line
 
 
 def _cut_at_junctions(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:

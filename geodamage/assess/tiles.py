@@ -17,6 +17,7 @@ from geodamage.models.head import Floats
 
 GAP_CELLS = 5  # built-up ground is closed over gaps narrower than this
 VERGE_CELLS = 2  # from a street, as far as what stands across it can fall or lean
+BATCH = 2048  # tiles that the head takes at once, so that its memory does not grow with the area
 WINDOW = ["window_west", "window_north"]  # the columns that say which window a tile is of
 
 
@@ -78,7 +79,9 @@ def grade_tiles(
     tiles: gpd.GeoDataFrame, vectors: Floats, model: Model, settings: Settings
 ) -> gpd.GeoDataFrame:
     """Add each tile's probabilities, class, building share, and whether it is kept and votes."""
-    found = pd.DataFrame(model.head(vectors, model.card.dropout), tiles.index, model.card.classes)
+    batches = np.array_split(vectors, len(vectors) // BATCH + 1)
+    answers = np.concatenate([model.head(batch, model.card.dropout) for batch in batches])
+    found = pd.DataFrame(answers, tiles.index, model.card.classes)
     chances = found.reindex(columns=TILE_CLASSES, fill_value=0).astype(float)
     grades = middle_grade(chances[list(GRADES)].to_numpy())
     damage = np.where(chances[BACKGROUND] > 0.5, BACKGROUND, grades)

@@ -22,7 +22,7 @@ from geodamage.cover.cover_map import Cover, CoverMap
 from geodamage.cover.layout import Layout
 from geodamage.cover.store import EncodedChunk
 from geodamage.cover.windows import own_cells
-from geodamage.geometry import cell_outlines, join_touching, multipolygons
+from geodamage.geometry import cell_outlines, cut_to, join_touching, multipolygons
 from geodamage.models.card import CoverCalibration
 
 CRUMB_M2 = 1.0
@@ -72,13 +72,11 @@ def find_unseen(pieces: pd.DataFrame, read: shapely.Geometry, layout: Layout) ->
     """Join every chunk's pieces, and add the mapped ground beyond the squares that were read."""
     beyond = shapely.get_parts(layout.area - read)
     pieces = pd.concat([pieces, pd.DataFrame({"geometry": beyond, "cause": OUTSIDE})])
-    shapely.prepare(layout.area)
     layers = []
     for cause in CAUSES:
         wholes, _ = join_touching(pieces.geometry[pieces.cause == cause].to_numpy())
-        wholes = wholes[shapely.intersects(layout.area, wholes)]
-        crossing = ~shapely.contains(layout.area, wholes)
-        wholes[crossing] = shapely.intersection(wholes[crossing], layout.area)
+        shapely.prepare(layout.area)
+        wholes = cut_to(wholes[shapely.intersects(layout.area, wholes)], layout.area)
         outlines = multipolygons(wholes[shapely.area(wholes) >= CRUMB_M2])
         causes = pd.array([cause] * len(outlines), "str")
         layers.append(gpd.GeoDataFrame({"cause": causes}, geometry=outlines, crs=layout.blocks.crs))

@@ -52,8 +52,9 @@ def encode_chunks(
     chunks: Iterator[Chunk],
     store: ChunkStore,
     advance: Callable[[int], None],
+    on_stored: Callable[[str], None],
 ) -> Encoding:
-    """Encode the chunks, and store each as it arrives."""
+    """Encode the chunks, and store each as it arrives. `on_stored` is then given its key."""
     client, name, done = cluster.client, f"geodamage-{uuid4().hex}", Encoding()
     client.register_plugin(JobPlugin(job, cluster.threads), name)
     gpu_faults: set[str] = set()
@@ -63,6 +64,7 @@ def encode_chunks(
                 for key, encoded in outcome.unstored.items():
                     store.save(key, encoded)
                 done.add(outcome)
+                on_stored(outcome.key)
                 if outcome.gpu_fault and outcome.gpu_fault not in gpu_faults:
                     gpu_faults.add(outcome.gpu_fault)
                     note("--device cuda", f"{outcome.gpu_fault}. The processor does the work.")

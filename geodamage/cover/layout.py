@@ -1,6 +1,7 @@
 """The layout of a map: the shapes that it is about, whatever any image shows there."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import geopandas as gpd
@@ -20,6 +21,11 @@ class Layout:
     streets: Shapes = field(default_factory=lambda: np.array([], object))  # centre lines
     footprints: gpd.GeoDataFrame | None = None
     street_names: gpd.GeoSeries = field(default_factory=gpd.GeoSeries)  # named roads, by name
+
+    @cached_property
+    def street_tree(self) -> shapely.STRtree:
+        """The spatial index of the streets."""
+        return shapely.STRtree(self.streets)
 
 
 def save_layout(layout: Layout, folder: Path) -> None:

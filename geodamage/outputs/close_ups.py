@@ -33,19 +33,22 @@ def wanted_close_ups(summary: Overview, sharp: bool) -> dict[str, Bounds]:
 
 
 def close_ups(
-    wanted: Mapping[str, Bounds], source: Imagery | Sequence[Picture]
+    wanted: Mapping[str, Bounds], source: Imagery | Sequence[Picture], ready: Sequence[Picture]
 ) -> dict[str, Picture]:
-    """Return a square picture of each place, from the image or else from those kept of it."""
+    """Return a square picture of each place, from the image or else from those kept of it.
+
+    One that is `ready` is used as it is: reading is slow, and each compression loses a little.
+    """
     views = {name: _view(place) for name, place in wanted.items()}
-    taken = {}
-    for pixel_m in set(map(_pixel_m, views.values())):
-        names = [name for name, view in views.items() if _pixel_m(view) == pixel_m]
-        if isinstance(source, Imagery):
-            for number, pixels in read_views(source, [views[name] for name in names], pixel_m):
-                taken[names[number]] = picture("after", pixels, views[names[number]])
-        else:
-            taken |= {name: _from_pictures(source, views[name], pixel_m) for name in names}
-    return {name: item for name in wanted if (item := taken[name])}
+    taken: dict[Bounds, Picture | None] = {item.bounds: item for item in ready}
+    missing = sorted(set(views.values()) - taken.keys())
+    if isinstance(source, Imagery):
+        for number, pixels in read_views(source, missing, PIXEL_M):
+            view = missing[number]
+            taken[view] = picture("after", pixels, view, _pixel_m(view))
+    else:
+        taken |= {view: _from_pictures(source, view) for view in missing}
+    return {name: item for name, view in views.items() if (item := taken[view])}
 
 
 def _view(place: Bounds) -> Bounds:
@@ -59,11 +62,8 @@ def _pixel_m(view: Bounds) -> float:
     return PIXEL_M * max(1, (view[2] - view[0]) / WIDEST_M)
 
 
-def _from_pictures(pictures: Sequence[Picture], bounds: Bounds, pixel_m: float) -> Picture | None:
-    for item in pictures:  # as it is, since each compression loses a little
-        if item.when == "after" and np.allclose(item.bounds, bounds, rtol=0, atol=0.01):
-            return item
-    rgba = np.asarray(mosaic(pictures, bounds, pixel_m))
+def _from_pictures(pictures: Sequence[Picture], bounds: Bounds) -> Picture | None:
+    rgba = np.asarray(mosaic(pictures, bounds, _pixel_m(bounds)))
     valid = rgba[..., 3] > 127
     nowhere = np.zeros_like(valid)
     return picture("after", Pixels(rgba[..., :3], valid, nowhere, nowhere), bounds)

@@ -15,6 +15,8 @@ from geodamage.errors import OutputError
 from geodamage.files import scratch_folder
 from geodamage.layers.vector_files import check_path
 
+WEB_MAP = "map.html"
+
 
 @dataclass(frozen=True)
 class OutputFolder:

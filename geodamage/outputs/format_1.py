@@ -16,7 +16,7 @@ from rasterio.windows import Window
 from geodamage.assess import totals
 from geodamage.assess.damage_map import LAYERS, About, DamageMap
 from geodamage.assess.sites import site_ids
-from geodamage.assess.stretches import road_stretches
+from geodamage.assess.stretches import road_network, road_stretches
 from geodamage.classes import LIKELY, NOT_ASSESSED
 from geodamage.geometry import join_touching, multipolygons
 from geodamage.imagery.gaps import black_or_white, read_shown
@@ -78,7 +78,8 @@ def _sites(patches: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
 def _stretches(roads: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """Which part of a block went unseen was not recorded, so it may be any street around it."""
     doubtful = blocks[blocks.seen_share < WHOLLY_SEEN]
-    return road_stretches(roads[roads.length > 0], blocks.make_valid().union_all(), doubtful)
+    network = road_network(roads[roads.length > 0])
+    return road_stretches(network, blocks.make_valid().union_all(), doubtful)
 
 
 def _drawn(patches: gpd.GeoDataFrame) -> pd.Series:

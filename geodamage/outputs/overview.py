@@ -20,6 +20,7 @@ from geodamage.assess.totals import (
     site_kind,
 )
 from geodamage.classes import FALSE, HOLDS_COLLAPSE, MODERATE, SEVERE
+from geodamage.geometry import cut_to
 from geodamage.layers.roads import road_names
 from geodamage.outputs import palette
 
@@ -109,10 +110,9 @@ def _unseen_m2(unseen: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> dict[str, 
     """The layer reaches a little beyond the user's own blocks, and that ground is not counted."""
     if unseen.empty:
         return {}
-    ground = blocks.geometry.iloc[np.unique(blocks.sindex.query(unseen.geometry)[1])].union_all()
-    shapely.prepare(ground)
-    crossing = ~shapely.contains(ground, unseen.geometry.to_numpy())
-    inside_m2 = unseen.area.mask(crossing, unseen[crossing].intersection(ground).area)
+    _, touched = blocks.sindex.query(unseen.geometry, "intersects")
+    ground = blocks.geometry.iloc[np.unique(touched)].union_all()
+    inside_m2 = pd.Series(shapely.area(cut_to(unseen.geometry.to_numpy(), ground)), unseen.index)
     by_cause = inside_m2.groupby(unseen.cause).sum().sort_values(ascending=False)
     return dict(by_cause[by_cause >= 1])
 

@@ -14,7 +14,7 @@ import geopandas as gpd
 import numpy as np
 import shapely
 from PIL import Image
-from pyproj import CRS, Transformer
+from pyproj import Transformer
 
 from geodamage.assess.access import REACH_RULE
 from geodamage.assess.damage_map import DamageMap
@@ -29,6 +29,7 @@ from geodamage.outputs.overview import Overview, plain_rows
 from geodamage.outputs.rendering import data_url, render
 
 MOST_BUILDINGS = 30_000  # beyond which only the ruins are drawn, to keep the page small
+DETAIL_M = 0.4  # by which a drawn outline may stray
 BLOCK_FACTS = [
     *("block_id", "shade", "final", "damage", "verified", "damage_rate", "building_m2"),
     *("damaged_m2", "lost_m2", "seen_share", "confidence", "collapses", "buildings"),
@@ -63,7 +64,7 @@ def web_map(
     areas = separate_areas(summary)
     degrees = unbroken_degrees(summary.blocks)
     to_degrees = Transformer.from_crs(summary.blocks.crs, degrees, always_xy=True)
-    layers = _layers(summary, damage_map.reference, degrees)
+    layers = _layers(summary, damage_map.reference, to_degrees)
     data = layers | {
         "image": summary.about.image_id,
         "basemap": summary.about.basemap,
@@ -110,7 +111,9 @@ def web_map(
     return str(root.render())
 
 
-def _layers(summary: Overview, reference: gpd.GeoDataFrame | None, degrees: CRS) -> dict[str, Any]:
+def _layers(
+    summary: Overview, reference: gpd.GeoDataFrame | None, to_degrees: Transformer
+) -> dict[str, Any]:
     """Return all that the page draws and lists."""
     blocks, buildings = summary.blocks, summary.buildings
     if len(buildings) > MOST_BUILDINGS:
@@ -125,8 +128,8 @@ def _layers(summary: Overview, reference: gpd.GeoDataFrame | None, degrees: CRS)
     }
     shapes = {"unseen": summary.unseen, "borders": summary.borders, "wrong": wrong}
     return {
-        **{name: _features(layer, columns, degrees) for name, (layer, columns) in facts.items()},
-        **{name: _outlines(layer.geometry, degrees) for name, layer in shapes.items()},
+        **{name: _features(*layer, to_degrees) for name, layer in facts.items()},
+        **{name: _outlines(layer.geometry, to_degrees) for name, layer in shapes.items()},
         "worst": summary.worst.block_id.tolist(),
         "toReview": summary.to_review.block_id.tolist(),
     }
@@ -169,16 +172,20 @@ def _data_in(page: Path) -> dict[str, Any]:
         return {}
 
 
-def _features(layer: gpd.GeoDataFrame, columns: Sequence[str], degrees: CRS) -> dict[str, Any]:
-    table, outlines = layer.filter(columns), _outlines(layer.geometry, degrees)
+def _features(
+    layer: gpd.GeoDataFrame, columns: Sequence[str], to_degrees: Transformer
+) -> dict[str, Any]:
+    table, outlines = layer.filter(columns), _outlines(layer.geometry, to_degrees)
     return {"columns": list(table.columns), "rows": plain_rows(table), "outlines": outlines}
 
 
-def _outlines(shapes: gpd.GeoSeries, degrees: CRS) -> list[list[list[int]]]:
+def _outlines(shapes: gpd.GeoSeries, to_degrees: Transformer) -> list[list[list[int]]]:
     """Return each shape's lines as steps in millionths of a degree: a third the size of GeoJSON."""
-    lines, owners = strokes(shapes.simplify(0.4).to_crs(degrees).to_numpy())
-    points, ring = shapely.get_coordinates(lines, return_index=True)
-    points = (points[:, ::-1] * 1e6).round().astype(int)
+    lines, owners = strokes(shapes.to_numpy())
+    # One by one, as keeping a city's streets from crossing each other takes seconds.
+    metres, ring = shapely.get_coordinates(shapely.simplify(lines, DETAIL_M), return_index=True)
+    longitudes, latitudes = to_degrees.transform(*metres.T)
+    points = (np.c_[latitudes, longitudes] * 1e6).round().astype(int)
     steps = np.diff(points, axis=0, prepend=points[:1])
     starts = np.flatnonzero(np.diff(ring, prepend=-1))
     steps[starts] = points[starts]

@@ -26,7 +26,8 @@ from geodamage.options import (
 from geodamage.outputs.overview import overview
 from geodamage.toml_file import Located, ModelName, Paths, Table, checked, one_or_many
 from geodamage.urls import without_urls
-from geodamage.workflows.mapping import Progress, map_damage, silent
+from geodamage.workflows.mapping import map_damage
+from geodamage.workflows.progress import Progress, silent
 from geodamage.workflows.request import Request
 
 Day = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, date) else v)]

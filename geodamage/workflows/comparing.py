@@ -23,7 +23,7 @@ from geodamage.training.data.paper_augment import Augmentation
 from geodamage.training.data.sample import Sample
 from geodamage.training.pretrained import load_pretrained
 from geodamage.training.schedule import Schedule
-from geodamage.workflows.mapping import silent
+from geodamage.workflows.progress import silent
 
 
 class Entrant(Table):

@@ -9,7 +9,6 @@ import geopandas as gpd
 import pandas as pd
 
 from geodamage import __version__
-from geodamage.assess.assessment import assess
 from geodamage.assess.blocks import named_blocks
 from geodamage.assess.scenes import as_graded
 from geodamage.classes import GRADES, TILE_CLASSES
@@ -30,9 +29,9 @@ from geodamage.training.data.grounds import FALLEN
 from geodamage.training.data.splitting import SPLITS, split_together
 from geodamage.training.data.tile_samples import choose_samples, filed, no_samples, write_samples
 from geodamage.workflows.dataset_labels import read_dataset_labels
-from geodamage.workflows.footprints import on_their_roofs
+from geodamage.workflows.grading import grade_survey
 from geodamage.workflows.manifest import write_manifest
-from geodamage.workflows.mapping import Progress, encode_survey, graded_scenes, silent
+from geodamage.workflows.progress import Progress, silent
 from geodamage.workflows.request import Request
 from geodamage.workflows.survey import Survey, survey
 
@@ -103,11 +102,9 @@ def _block_samples(
     blocks, model = _with_empty_ground(given, town.layout.blocks), load_model()
     town = replace(town, layout=replace(town.layout, blocks=blocks, area=blocks.union_all()))
     # The default model's cover map says where the building area is.
-    encoding = encode_survey(town, model, request, store, progress)
-    town = on_their_roofs(town, request, map(store.load, encoding.keys), model)
-    tiles = assess(map(store.load, encoding.keys), town.layout, model, request.settings).tiles
-    imagery = as_graded(town.imagery, graded_scenes(town, encoding))
-    return choose_samples(tiles, blocks, seed), imagery
+    graded = grade_survey(town, model, request, store, progress)
+    imagery = as_graded(town.imagery, graded.scenes)
+    return choose_samples(graded.assessment.tiles, blocks, seed), imagery
 
 
 def _check_enough(samples: gpd.GeoDataFrame, windows: gpd.GeoDataFrame, name: str) -> None:

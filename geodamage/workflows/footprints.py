@@ -8,12 +8,12 @@ import shapely
 from geodamage.assess.earlier import compare_with_earlier, with_lost_roofs
 from geodamage.assess.footprint_shift import REACH_M, Verdict, footprint_shift
 from geodamage.cover.cover_map import Cover, read_cover
+from geodamage.cover.layout import Layout
 from geodamage.cover.store import EncodedChunk
 from geodamage.errors import InputError
 from geodamage.models.folder import Model, cover_of
 from geodamage.notes import note
 from geodamage.workflows.request import Request
-from geodamage.workflows.survey import Survey
 
 DOUBTS = {
     Verdict.WRONG: f"fits the image's roofs nowhere within {REACH_M} m",
@@ -22,12 +22,12 @@ DOUBTS = {
 
 
 def on_their_roofs(
-    town: Survey, request: Request, chunks: Iterable[EncodedChunk], model: Model
-) -> Survey:
+    layout: Layout, request: Request, chunks: Iterable[EncodedChunk], model: Model
+) -> Layout:
     """Move the footprints as the user asked, or else as the image shows that they must."""
-    footprints = town.layout.footprints
+    footprints = layout.footprints
     if footprints is None:
-        return town
+        return layout
     name = request.names["footprints"]
     if request.footprint_shift:
         shift = request.footprint_shift
@@ -42,11 +42,11 @@ def on_their_roofs(
     if verdict is Verdict.UNKNOWN:
         note(name, "the image cannot confirm that it lies on its roofs. Check that in QGIS.")
     if verdict is not Verdict.SHIFTED:
-        return town
+        return layout
     east, north = shift
     note(name, f"moved onto its roofs, as by --footprint-shift {east:g},{north:g} (m east, north).")
     moved = footprints.set_geometry(footprints.translate(east, north))
-    return replace(town, layout=replace(town.layout, footprints=moved))
+    return replace(layout, footprints=moved)
 
 
 def _covers(

@@ -20,7 +20,8 @@ from geodamage.outputs.folder import OutputFolder
 from geodamage.urls import is_remote
 from geodamage.workflows.request import Request
 
-MODEL, PICTURES, IMAGES, EARLIER = "model", "pictures.zip", "images.json", "earlier.json"
+MODEL, IMAGES, EARLIER = "model", "images.json", "earlier.json"
+PICTURES, CLOSE_UPS = "pictures.zip", "close_ups.zip"
 
 
 def keep_run(

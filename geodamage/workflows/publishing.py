@@ -10,10 +10,8 @@ from pathlib import Path
 from geodamage.assess.change import with_changes
 from geodamage.assess.damage_map import About, DamageMap
 from geodamage.assess.scenes import as_graded, dated, dates_in_words, predate
-from geodamage.classes import PIXEL_M
 from geodamage.errors import InputError
 from geodamage.files import replacing
-from geodamage.imagery.pictures import Picture, load_pictures
 from geodamage.imagery.reader import Imagery
 from geodamage.labels.corrections import corrected
 from geodamage.labels.estimating import with_estimate
@@ -23,9 +21,8 @@ from geodamage.labels.subjects import SUBJECTS
 from geodamage.options import Export
 from geodamage.outputs.briefing import briefing
 from geodamage.outputs.checking import estimate_json, notice
-from geodamage.outputs.close_ups import close_ups, wanted_close_ups
 from geodamage.outputs.exports import export_files, file_names
-from geodamage.outputs.folder import OutputFolder
+from geodamage.outputs.folder import WEB_MAP, OutputFolder
 from geodamage.outputs.geopackage import (
     ABOUT,
     STYLES,
@@ -41,13 +38,14 @@ from geodamage.outputs.qgis_styles import layer_styles
 from geodamage.outputs.record import History, drawings_in, write_record
 from geodamage.outputs.summary_csv import summary_csv
 from geodamage.outputs.watched import Watched
-from geodamage.outputs.web_map import basemap_in, pictures_in, web_map
+from geodamage.outputs.web_map import basemap_in, web_map
 from geodamage.workflows.exported import kinds_to_write, make_room
 from geodamage.workflows.history import gather_history, without_unused_images
+from geodamage.workflows.illustrating import illustrations
 from geodamage.workflows.issues import keep_issue, numbered
-from geodamage.workflows.kept import PICTURES, forget_urls
+from geodamage.workflows.kept import forget_urls
 
-ACCURACY, ESTIMATE, WEB_MAP = "accuracy.json", "estimate.json", "map.html"
+ACCURACY, ESTIMATE = "accuracy.json", "estimate.json"
 
 
 @dataclass(frozen=True)
@@ -195,16 +193,9 @@ def _with_dates(results: DamageMap) -> DamageMap:
 
 
 def _documents(edition: _Edition, shown: DamageMap) -> dict[str, bytes]:
-    folder, summary = edition.folder, overview(shown)
-    pictures = load_pictures(folder.run_file(shown.about, PICTURES))
-    kept_close: list[Picture] = []
-    if not (pictures and edition.imagery):  # the last web map has what is gone
-        kept, kept_close = pictures_in(folder.path / WEB_MAP, shown)
-        pictures = pictures or kept
-    sharp = all(item.pixel_m <= PIXEL_M for item in pictures)
+    summary = overview(shown)
     imagery = edition.imagery and as_graded(edition.imagery, edition.results.scenes)
-    source = imagery or [*pictures, *kept_close]
-    close = close_ups(wanted_close_ups(summary, sharp), source)
+    pictures, close, sharp = illustrations(edition.folder, shown, summary, imagery)
     documents = {
         WEB_MAP: web_map(shown, summary, pictures, [] if sharp else list(close.values())).encode(),
         "report.html": briefing(summary, pictures, close).encode(),

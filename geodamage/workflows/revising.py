@@ -5,9 +5,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import shapely
+
 from geodamage.assess.damage_map import DamageMap
 from geodamage.assess.reference import compare
 from geodamage.assess.scenes import check_dates
+from geodamage.classes import WINDOW_M
 from geodamage.layers.references import Wording
 from geodamage.layers.roles import Site
 from geodamage.layers.vectors import Source, source_name
@@ -33,7 +36,11 @@ def reopened(path: str | Path) -> Iterator[tuple[OutputFolder, DamageMap]]:
 
 def site_of(damage_map: DamageMap, assume_crs: str | None, allow_ballpark: bool = False) -> Site:
     """Return where a finished map is, for reading layers onto it."""
-    ground = damage_map.tiles.envelope.union_all()
+    bounds = damage_map.tiles.bounds
+    # A box for each window, as joining a city's tiles takes seconds.
+    windows = bounds.groupby([bounds.minx // WINDOW_M, bounds.miny // WINDOW_M])
+    spans = windows.agg({"minx": "min", "miny": "min", "maxx": "max", "maxy": "max"})
+    ground = shapely.union_all(shapely.box(*spans.to_numpy().T))
     return Site(damage_map.blocks.crs.to_wkt(), ground, assume_crs, allow_ballpark)
 
 
@@ -72,13 +79,8 @@ def report(
     """
     with reopened(folder) as (output, results):
         about, wording = results.about, Wording(label_column, words or {})
-        given = read_given(
-            labels,
-            results,
-            site_of(results, assume_crs, allow_ballpark),
-            wording,
-            output.geopackages,
-        )
+        site = site_of(results, assume_crs, allow_ballpark)
+        given = read_given(labels, results, site, wording, output.geopackages)
         check_dates(dates := listed(acquired), about.images, about.event_date)
         about = replace(about, dates=dates or about.dates, credit=credit or about.credit)
         about = replace(about, title=title or about.title, basemap=tile_url(basemap))

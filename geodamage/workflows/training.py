@@ -38,8 +38,8 @@ from geodamage.training.rate_floor import rates_hold
 from geodamage.training.schedule import Schedule
 from geodamage.training.trunk import with_trunk_of
 from geodamage.workflows.manifest import SAMPLES, with_taught_ground
-from geodamage.workflows.mapping import Progress, silent
 from geodamage.workflows.pipelines import job_of, read_pipeline
+from geodamage.workflows.progress import Progress, silent
 
 COVER_PATH = ("stem", "branches", "decoder")
 TERMS = "Those of its datasets."

@@ -1,0 +1,51 @@
+"""What one chunk's cover map shows. It needs no other chunk, so it can be read as it arrives."""
+
+from typing import NamedTuple
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+from numpy.typing import NDArray
+
+from geodamage.assess.access import heaps_on
+from geodamage.assess.buildings import measure_footprints
+from geodamage.assess.earlier import compare_with_earlier, with_lost_roofs
+from geodamage.assess.sites import rubble_pieces
+from geodamage.assess.tiles import measure_tiles
+from geodamage.assess.unseen import unseen_pieces
+from geodamage.cover.cover_map import read_cover
+from geodamage.cover.layout import Layout
+from geodamage.cover.store import EncodedChunk
+from geodamage.cover.windows import own_square
+from geodamage.geometry import Shapes
+from geodamage.models.card import CoverCalibration
+
+
+class Findings(NamedTuple):
+    """A chunk's part of each layer. Pieces that cross its border are still to be joined."""
+
+    square: shapely.Geometry  # the ground that it speaks for
+    tiles: pd.DataFrame
+    vectors: NDArray[np.float16]  # one a tile
+    under_footprints: pd.DataFrame
+    rubble: pd.DataFrame
+    heaps: Shapes
+    unseen: pd.DataFrame
+
+
+def measure_chunk(chunk: EncodedChunk, layout: Layout, calibration: CoverCalibration) -> Findings:
+    """Read a chunk's cover map. Nothing that is returned holds on to it."""
+    cover = read_cover(chunk.cover, calibration)
+    earlier = compare_with_earlier(cover, chunk.before, calibration)
+    outlines = gpd.GeoSeries() if layout.footprints is None else layout.footprints.geometry
+    footprints = measure_footprints(outlines, chunk, with_lost_roofs(cover, earlier))
+    return Findings(
+        square=own_square(chunk.cover.west, chunk.cover.north, chunk.stride),
+        tiles=measure_tiles(chunk, cover, earlier, footprints.cells, calibration),
+        vectors=chunk.tiles.vectors,
+        under_footprints=footprints.under,
+        rubble=rubble_pieces(chunk, cover, calibration, earlier),
+        heaps=heaps_on(layout.street_tree, chunk, cover),
+        unseen=unseen_pieces(chunk, cover, layout.image, calibration),
+    )
