@@ -1,7 +1,7 @@
 """What an encoder is, and running one on a processor with ONNX Runtime."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,13 +24,19 @@ class Encoded(NamedTuple):
 Encoder = Callable[[Sequence[NDArray[np.uint8]], Sequence[Floats]], list[Encoded]]
 
 
-def onnx_encoder(model: Model, threads: int) -> Encoder:
+def cpu_session(graph: bytes, threads: int) -> Any:
+    """Load an ONNX graph for a processor."""
     import onnxruntime  # only workers pay for loading it
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = onnxruntime.InferenceSession(model.onnx, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
+def onnx_encoder(model: Model, threads: int) -> Encoder:
+    """Return an encoder that runs the model's int8 graph."""
+    session = cpu_session(model.onnx, threads)
 
     def encode(windows: Sequence[NDArray[np.uint8]], masks: Sequence[Floats]) -> list[Encoded]:
         # One window a call keeps activations in the processor's cache, and results free of
