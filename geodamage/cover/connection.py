@@ -45,6 +45,8 @@ SCHEDULER_GONE = "The Dask scheduler is gone. Start it, and run the same command
 
 @dataclass(frozen=True)
 class Cluster:
+    """A Dask cluster that is ready for work."""
+
     client: Client
     threads: int  # that each worker's encoder may use
 

@@ -25,11 +25,8 @@ def encode_chunk(chunk: Chunk, pixels: Pixels, encode: Encoder) -> EncodedChunk:
     valid, plots = cell_means(pixels.valid, CELL_PX), _plots(chunk)
     counted = valid * plots
     # A window in a gap between blocks has no tile, but a network needs a mask.
-    masks = [window.masks if len(window.masks) else NO_TILE for window in found]
-    answers = encode(
-        [pixels.rgb[window.pixels] for window in found],
-        [own * counted[window.cells] for own, window in zip(masks, found, strict=True)],
-    )
+    masks = [one.masks * counted[one.cells] if len(one.masks) else NO_TILE for one in found]
+    answers = encode([pixels.rgb[window.pixels] for window in found], masks)
     layers = _mosaic(found, answers, len(valid))
     cover = CoverMap(
         chunk.west,

@@ -66,9 +66,8 @@ class Views:
         digest.update(shapes)
         digest.update(np.ascontiguousarray(pixels.rgb).data)
         digest.update(np.packbits([pixels.valid, pixels.blurred, pixels.unreadable]).data)
-        whole, part = (
-            chunk_key(chunk.place, digest.digest() + one.wkb) for one in (chunk.area, area)
-        )
+        whole = chunk_key(chunk.place, digest.digest() + chunk.area.wkb)
+        part = chunk_key(chunk.place, digest.digest() + area.wkb)
         for key in (whole, part):
             if key in self.stored:
                 return key, read_chunk(BytesIO(self.stored[key]))
@@ -122,7 +121,7 @@ def _clearest_view(
         best = Clarity(*np.where(better, shown, best))
         debris = np.where(better, cover.debris, debris)
         chosen[better] = len(parts)
-        taken = better.repeat(CELL_PX, 0).repeat(CELL_PX, 1)
+        taken = better.repeat(CELL_PX, 1).repeat(CELL_PX, 0)
         pixels = overlaid(pixels, own, taken) if pixels else own
         keys.append(key)
         parts.append(part)

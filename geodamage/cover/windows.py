@@ -30,6 +30,8 @@ HAIR_M = 0.001  # ground that only touches a square is not in it
 
 @dataclass(frozen=True)
 class Chunk:
+    """A square of windows, with the shapes that lie in it."""
+
     west: float
     north: float
     stride: int
@@ -56,6 +58,8 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Window:
+    """One window of a chunk, with its tiles."""
+
     row: int  # of its first pixel in the chunk
     column: int
     blocks: NDArray[np.int64]  # of the chunk, one a tile
@@ -64,10 +68,12 @@ class Window:
 
     @property
     def pixels(self) -> tuple[slice, slice]:
+        """Its part of the chunk's pixels."""
         return np.s_[self.row : self.row + WINDOW_PX, self.column : self.column + WINDOW_PX]
 
     @property
     def cells(self) -> tuple[slice, slice]:
+        """Its part of the chunk's cover map."""
         top, left = self.row // CELL_PX, self.column // CELL_PX
         return np.s_[top : top + WINDOW_CELLS, left : left + WINDOW_CELLS]
 
@@ -151,10 +157,9 @@ def overlap_weights(stride: int) -> NDArray[np.float32]:
 
 def own_cells(stride: int) -> NDArray[np.bool_]:
     """Mark a chunk's cells but for a rim. Chunks can overlap, but their own cells never do."""
-    rim = (WINDOW_CELLS - stride // CELL_PX) // 2
-    step = CHUNK_PX // stride * stride // CELL_PX
-    far_rim = WINDOW_CELLS - stride // CELL_PX - rim
-    return np.pad(np.ones((step, step), bool), (rim, far_rim))
+    overlap = WINDOW_CELLS - stride // CELL_PX
+    own = CHUNK_PX // stride * stride // CELL_PX
+    return np.pad(np.ones((own, own), bool), (overlap // 2, overlap - overlap // 2))
 
 
 def own_square(west: float, north: float, stride: int) -> shapely.Geometry:

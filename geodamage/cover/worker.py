@@ -65,6 +65,7 @@ class JobPlugin(WorkerPlugin):
         self.loaded: dict[int | None, Encoder] = {}
 
     def encoder(self, gpu: int | None) -> Encoder:
+        """Return the encoder for a GPU, or with None for the processor."""
         with self.lock:
             if gpu not in self.loaded:
                 self.loaded[gpu] = job_encoder(self.job.models, self.threads, gpu)
@@ -113,12 +114,13 @@ def _outcome(
     if before:
         pictures.append(picture("before", before.pixels, chunk.bounds, job.picture_m))
         encoded, earlier_keys = replace(encoded, before=before.encoded.cover), before.keys
-    key, *others = keys = after.keys + earlier_keys
-    if others:
+    key, joined = after.keys[0], []
+    if len(after.keys + earlier_keys) > 1:
         key = chunk_key(chunk.place, repr([after.keys, earlier_keys, calibration]).encode())
+        joined = after.keys + earlier_keys
     return Outcome(
         key=key,
-        views=keys if others else [],
+        views=joined,
         unstored=views.fresh | ({} if key in stored else {key: encoded}),
         reused=not views.fresh,
         has_tiles=len(encoded.tiles.masks) > 0,

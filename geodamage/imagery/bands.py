@@ -54,9 +54,12 @@ def colour_bands(name: str, dataset: DatasetReader, given: Sequence[int] | None)
     lacking = [colour for colour in COLOURS if colour not in colours]
     if not lacking:
         return tuple(_band_of(colour, dataset) for colour in COLOURS)
-    if not any(colours) and len(plain) in (1, 3):
-        return tuple(plain * 3)[:3]
-    if any(colours) and sum(not colours[band - 1] for band in plain) < len(lacking):
+    if not any(colours) and len(plain) == 3:
+        return tuple(plain)
+    if not any(colours) and len(plain) == 1:
+        return (plain[0],) * 3
+    unnamed = [band for band in plain if not colours[band - 1]]
+    if any(colours) and len(unnamed) < len(lacking):
         names = [dataset.descriptions[b - 1] or dataset.colorinterp[b - 1].name for b in plain]
         raise InputError(
             f"{name}: has no {' or '.join(lacking)} band, only {', '.join(names)}. {FALSE_COLOURS}"
@@ -80,7 +83,9 @@ def _check_given(name: str, dataset: DatasetReader, given: Sequence[int]) -> Non
         raise InputError(
             f"{name}: has {dataset.count} bands. Give --bands three of them, as 3,2,1."
         )
-    for band in given if len(set(given)) > 1 else ():
+    if len(set(given)) == 1:  # any one band may serve as a grey picture
+        return
+    for band in given:
         if colour_in(description := dataset.descriptions[band - 1]) == OTHER:
             raise InputError(f"{name}: band {band} of --bands is {description}. {FALSE_COLOURS}")
 

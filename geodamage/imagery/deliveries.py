@@ -27,6 +27,8 @@ WIDEST_OVERLAP_M = WINDOW_M  # and so they are with more than tiles are ever cut
 
 @dataclass(frozen=True)
 class Delivery:
+    """Scenes that are levelled and judged as one."""
+
     scenes: tuple[Scene, ...]
     tones: Tones
     detail: Detail

@@ -55,7 +55,8 @@ def usual_detail(windows: list[NDArray[np.uint8]]) -> Detail:
     noise, texture, edges, shapes = powers.mean(0).tolist()
     # A sensor's noise has the same power at every wavelength, and is no detail.
     soft = texture - noise < max(SOFTEST * (edges - noise), SOFTEST_SQUARE * shapes)
-    return Detail(soft or texture > NOISIEST * edges or _lattice(windows) > MOST_LATTICE, shapes)
+    noisy = texture > NOISIEST * edges
+    return Detail(lost=soft or noisy or _lattice(windows) > MOST_LATTICE, shapes=shapes)
 
 
 def _lattice(windows: list[NDArray[np.uint8]]) -> float:
@@ -84,7 +85,8 @@ def blurred_squares(layers: NDArray[np.uint8], usual: Detail) -> NDArray[np.bool
     _, texture, _, shapes = np.moveaxis(_powers(layers), -1, 0)
     smooth = (shapes > PLAIN * usual.shapes) & (texture < SOFTEST_SQUARE * shapes)
     amid_blur = ndimage.convolve(smooth.astype(int), np.ones((3, 3), int), mode="constant") >= 3
-    return np.asarray(smooth | amid_blur & (texture < SOFTEST_BESIDE_BLUR * shapes) | usual.lost)
+    soft = texture < SOFTEST_BESIDE_BLUR * shapes
+    return np.asarray(smooth | (amid_blur & soft) | usual.lost)
 
 
 def cell_texture(green: NDArray[np.uint8], valid: NDArray[np.bool_]) -> NDArray[np.float32]:
@@ -92,8 +94,8 @@ def cell_texture(green: NDArray[np.uint8], valid: NDArray[np.bool_]) -> NDArray[
     metres, whole = cell_means(green, 2), cell_means(valid, 2) == 1
     inside = eroded(whole, 3)  # a gap's edge would pass for texture
     fine = (metres - ndimage.uniform_filter(metres, 3)) * inside
-    cells = len(green) // CELL_PX
-    power = (fine**2).reshape(cells, -1, cells, len(fine) // cells).mean((1, 3))
+    cells, side = len(green) // CELL_PX, CELL_PX // 2
+    power = (fine**2).reshape(cells, side, cells, side).mean((1, 3))
     return np.asarray(ndimage.uniform_filter(power, AROUND_CELLS), np.float32)
 
 
@@ -129,7 +131,9 @@ def _steps(source: DatasetReader, band: int) -> NDArray[np.float64]:
     """Return the mean step between neighbouring columns, for the richer of some patches."""
     found, overlooked = [], overlooking_damage(source)
     room = np.subtract(source.shape, PATCH_PX + 1)
-    for share in product((0.2, 0.5, 0.8), repeat=2) if room.min() >= 0 else ():
+    if room.min() < 0:
+        return np.zeros((0, PATCH_PX))
+    for share in product((0.2, 0.5, 0.8), repeat=2):
         top, left = room * share // JPEG_BLOCK_PX * JPEG_BLOCK_PX
         with overlooked:
             values = source.read(band, window=Window(left, top, PATCH_PX + 1, PATCH_PX))

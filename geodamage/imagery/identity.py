@@ -41,12 +41,13 @@ def signature(source: DatasetReader, crs: str) -> Signature:
     steps = np.array(source.shape) // PATCHES
     cell_px = np.minimum(steps, PATCH_PX) // CELLS
     overlooked = overlooking_damage(source)
-    for place in product(range(PATCHES), repeat=2) if cell_px.all() else ():
-        window = Window(*(steps * place)[::-1], *(cell_px * CELLS)[::-1])
-        with overlooked:
-            values = np.nan_to_num(source.read(1, window=window))
-            cells = values.reshape(CELLS, cell_px[0], CELLS, cell_px[1])
-            tones[place] = cells.mean((1, 3), dtype=float)
+    if cell_px.all():  # a tiny scene is known by its place alone
+        for place in product(range(PATCHES), repeat=2):
+            (top, left), (height, width) = steps * place, cell_px * CELLS
+            with overlooked:
+                values = np.nan_to_num(source.read(1, window=Window(left, top, width, height)))
+                cells = values.reshape(CELLS, cell_px[0], CELLS, cell_px[1])
+                tones[place] = cells.mean((1, 3), dtype=float)
     x, y = source.transform * (np.array([0, source.width]), np.array([0, source.height]))
     longitudes, latitudes = transform(crs, "EPSG:4326", x, y)
     tolerance = GREY_LEVELS if source.dtypes[0] == "uint8" else 0.0

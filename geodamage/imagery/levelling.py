@@ -62,7 +62,7 @@ def window_tones(layers: Layers, glaring: bool) -> Values:
 def _without_glare(layers: Layers) -> NDArray[np.bool_]:
     """Mark the ground but for cloud, which as the white point would dim all around it."""
     green, shown = layers[1].astype(np.float32), layers[3] > 0
-    rough = np.abs(green - ndimage.uniform_filter(green, 3)) > SMOOTH * green
+    rough = _rough(green)
     textured = green[rough & eroded(shown, 3)]
     if len(textured) < FEWEST_PIXELS:
         return np.zeros(shown.shape, bool)
@@ -112,7 +112,8 @@ def surroundings(bounds: Bounds) -> Bounds:
     (-112.0, -112.0, 224.0, 336.0)
     """
     first, last = np.divide([bounds[:2], bounds[2:]], WINDOW_M)
-    west, south, east, north = (np.r_[np.floor(first) - 1, np.ceil(last) + 1] * WINDOW_M).tolist()
+    west, south = ((np.floor(first) - 1) * WINDOW_M).tolist()
+    east, north = ((np.ceil(last) + 1) * WINDOW_M).tolist()
     return west, south, east, north
 
 
@@ -170,5 +171,5 @@ def _places(bounds: Bounds, shape: tuple[int, ...]) -> tuple[NDArray[np.float64]
     outer_west, _, _, outer_north = surroundings(bounds)
     down = outer_north - north + (np.arange(shape[0]) + 0.5) * (north - south) / shape[0]
     across = west - outer_west + (np.arange(shape[1]) + 0.5) * (east - west) / shape[1]
-    rows, columns = ((metres // CELL_M + 0.5) * CELL_M / WINDOW_M - 1 for metres in (down, across))
-    return rows, columns
+    centres = ((metres // CELL_M + 0.5) * CELL_M for metres in (down, across))
+    return tuple(metres / WINDOW_M - 1 for metres in centres)

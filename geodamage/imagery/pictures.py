@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from geodamage.classes import PIXEL_M
@@ -15,56 +16,49 @@ from geodamage.files import replacing
 from geodamage.imagery.raster import Bounds
 from geodamage.imagery.reader import Pixels
 
+When = Literal["after", "before"]
 QUALITY = 66
 
 
 class Picture(NamedTuple):
-    when: Literal["after", "before"]
+    """A compressed picture of a rectangle, from after the earthquake or before it."""
+
+    when: When
     bounds: Bounds
     pixel_m: float
     content: bytes  # JPEG or WebP
 
 
-def picture(
-    when: Literal["after", "before"], pixels: Pixels, bounds: Bounds, pixel_m: float = PIXEL_M
-) -> Picture | None:
+def picture(when: When, pixels: Pixels, bounds: Bounds, pixel_m: float = PIXEL_M) -> Picture | None:
     """Compress the valid part of some pixels, at pixel_m or as they are if that is coarser."""
     west, _, east, north = bounds
     given_m = (east - west) / pixels.valid.shape[1]
     rows, columns = (np.flatnonzero(pixels.valid.any(axis)) for axis in (1, 0))
     if not len(rows):
         return None
-    top, bottom, left, right = (
-        int(rows[0]),
-        int(rows[-1]) + 1,
-        int(columns[0]),
-        int(columns[-1]) + 1,
-    )
-    image, valid = (
-        Image.fromarray(pixels.rgb[top:bottom, left:right]),
-        pixels.valid[top:bottom, left:right],
-    )
+    top, bottom = int(rows[0]), int(rows[-1]) + 1
+    left, right = int(columns[0]), int(columns[-1]) + 1
+    cut = np.s_[top:bottom, left:right]
+    content = _compressed(pixels.rgb[cut], pixels.valid[cut], scale=min(1, given_m / pixel_m))
+    cut_west, cut_east = west + left * given_m, west + right * given_m
+    cut_north, cut_south = north - top * given_m, north - bottom * given_m
+    return Picture(when, (cut_west, cut_south, cut_east, cut_north), max(given_m, pixel_m), content)
+
+
+def _compressed(rgb: NDArray[np.uint8], valid: NDArray[np.bool_], scale: float) -> bytes:
+    """JPEG is far quicker to write than WebP, but cannot leave gaps transparent."""
+    image, file = Image.fromarray(rgb), io.BytesIO()
+    options: dict[str, Any] = {"format": "JPEG", "optimize": True}
     if not valid.all():
         image.putalpha(Image.fromarray(valid.view(np.uint8) * 255))
-    scale = min(1, given_m / pixel_m)
+        options = {"format": "WEBP", "method": 0}
     size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-    # JPEG is far quicker to write, but cannot leave gaps transparent.
-    options: dict[str, Any] = (
-        {"format": "JPEG", "optimize": True} if valid.all() else {"format": "WEBP", "method": 0}
-    )
-    image.resize(size, Image.Resampling.BOX, reducing_gap=1).save(
-        file := io.BytesIO(), quality=QUALITY, **options
-    )
-    cropped = (
-        west + left * given_m,
-        north - bottom * given_m,
-        west + right * given_m,
-        north - top * given_m,
-    )
-    return Picture(when, cropped, max(given_m, pixel_m), file.getvalue())
+    image.resize(size, Image.Resampling.BOX, reducing_gap=1).save(file, quality=QUALITY, **options)
+    return file.getvalue()
 
 
 def save_pictures(pictures: Sequence[Picture], path: Path) -> None:
+    """Write the pictures as one zip archive, with an index of their places."""
     with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
         archive.writestr("index.json", json.dumps([item[:3] for item in pictures]))
         for number, item in enumerate(pictures):

@@ -1,5 +1,6 @@
 """One georeferenced file as 8-bit RGB on a metric grid, with a mask, in its own tones."""
 
+import math
 from dataclasses import dataclass
 from itertools import product
 
@@ -123,8 +124,9 @@ def _warp(
     x, y = np.array(transform(crs, scene.crs, *corners))
     if CRS.from_user_input(scene.crs).is_geographic:  # a scene may run on past 180 degrees
         x += 360 * np.round((source.transform.c - x) / 360)
-    cells = np.array(~source.transform * (x, y))[::-1] / shrink
-    reach = np.array([cells.min(1) - KERNEL_PX, cells.max(1) + KERNEL_PX]).astype(int) * shrink
+    columns, rows = ~source.transform * (x, y)
+    shrunk = np.array([rows, columns]) / shrink
+    reach = np.array([shrunk.min(1) - KERNEL_PX, shrunk.max(1) + KERNEL_PX]).astype(int) * shrink
     first, last = np.clip(reach, 0, source.shape)
     if (last > first).all():
         read = _layers(source, scene, first, last, shrink)
@@ -149,12 +151,13 @@ def _warp(
 def _layers(
     source: rasterio.DatasetReader, scene: Scene, first: Corner, last: Corner, shrink: int = 1
 ) -> Layers:
+    (top, left), (height, width) = first, last - first
     values, shown = read_shown(
         source,
         scene.bands,
         scene.pixel_m * shrink,
-        window=Window(*first[::-1], *(last - first)[::-1]),
-        out_shape=tuple(-((first - last) // shrink)),
+        window=Window(left, top, width, height),
+        out_shape=(math.ceil(height / shrink), math.ceil(width / shrink)),
         resampling=Resampling.average,
     )
     if scene.stretch:

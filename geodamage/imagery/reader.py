@@ -38,6 +38,7 @@ class Imagery:
 
     @property
     def scenes(self) -> list[Scene]:
+        """Those of every delivery, in order."""
         return [scene for delivery in self.deliveries for scene in delivery.scenes]
 
     @property
@@ -85,14 +86,11 @@ def read_delivery(
     """Read a rectangle of one delivery, levelled and judged by the ground around it."""
     outer = surroundings(bounds)
     (around,) = read_mosaics(delivery.scenes, crs, [outer], patient=patient)
-    # The pixels of the surroundings under the centre of each row and column that is asked for.
-    corner = np.array([outer[3] - bounds[3], bounds[0] - outer[0]]) / PIXEL_M
-    rows, columns = (
-        (start + (np.arange(size) + 0.5) * pixel_m / PIXEL_M).astype(int)
-        for start, size in zip(corner, shape_of(bounds, pixel_m), strict=True)
-    )
-    if pixel_m == PIXEL_M and not (corner % 1).any():
-        own = around.part(rows[0], columns[0], (len(rows), len(columns)))
+    top, left = (outer[3] - bounds[3]) / PIXEL_M, (bounds[0] - outer[0]) / PIXEL_M
+    height, width = shape_of(bounds, pixel_m)
+    rows, columns = _under(top, height, pixel_m), _under(left, width, pixel_m)
+    if pixel_m == PIXEL_M and top % 1 == 0 and left % 1 == 0:
+        own = around.part(rows[0], columns[0], (height, width))
     else:
         (own,) = read_mosaics(delivery.scenes, crs, [bounds], pixel_m, patient)
 
@@ -102,3 +100,8 @@ def read_delivery(
     valid = own.layers[3] > 0
     rgb = levelled(own.layers, bounds, around.layers, delivery.tones)
     return Pixels(rgb, valid, (smooth | own.spoilt) & valid, own.unreadable & ~valid)
+
+
+def _under(start: float, count: int, pixel_m: float) -> NDArray[np.int64]:
+    """Return the surroundings' pixel under the centre of each of so many rows or columns."""
+    return (start + (np.arange(count) + 0.5) * pixel_m / PIXEL_M).astype(np.int64)

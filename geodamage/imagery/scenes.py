@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import numpy as np
 import shapely
 from rasterio import DatasetReader
 from rasterio.errors import RasterioError
+from rasterio.transform import Affine
 from rasterio.windows import Window
 
 from geodamage.errors import InputError
@@ -64,12 +66,14 @@ def open_imagery(
 
 
 def is_placed(path: str) -> bool:
+    """Say whether a file is an image with a CRS."""
     with suppress(RasterioError), opened(Source.of(path)) as dataset:
         return bool(own_crs(path, dataset))
     return False
 
 
 def check_area(name: str, area_m2: float) -> None:
+    """Refuse more ground than one run takes."""
     if area_m2 > AREA_KM2 * 1e6:
         raise InputError(
             f"{name}: covers {area_m2 / 1e6:,.0f} km², and one run takes {AREA_KM2:,}. Map it in "
@@ -86,12 +90,8 @@ def _open_scene(
     with opened(named.source) as dataset:
         stated = stated_crs(name, named.crs, assume_crs, dataset.bounds)
         scene_crs = without_seam(stated, dataset.bounds.left, dataset.bounds.right)
-
-        def placed(shape: shapely.Geometry) -> gpd.GeoSeries:
-            dense = gpd.GeoSeries([shapely.segmentize(shape, max(size) / 16)], crs=scene_crs)
-            return dense.affine_transform(grid.to_shapely())
-
-        size, grid = (dataset.width, dataset.height), dataset.transform
+        size = dataset.width, dataset.height
+        placed = partial(_placed, grid=dataset.transform, crs=scene_crs, step_px=max(size) / 16)
         x, y = dataset.width // 2, dataset.height // 2
         centre = placed(shapely.box(x, y, x + 1, y + 1))
         crs = crs or metric_crs(name, centre)
@@ -127,6 +127,12 @@ def _open_scene(
             acquired=named.acquired,
         )
     return scene, sample, crs
+
+
+def _placed(shape: shapely.Geometry, grid: Affine, crs: str, step_px: float) -> gpd.GeoSeries:
+    """Lay a shape in pixels on the ground, with points enough to bend in another CRS."""
+    dense = gpd.GeoSeries([shapely.segmentize(shape, step_px)], crs=crs)
+    return dense.affine_transform(grid.to_shapely())
 
 
 def _check_size(name: str, size: tuple[int, int], pixel_m: float, whole: bool) -> None:
