@@ -1,154 +1,216 @@
-"""Time `geodamage map` from process start to all outputs written. Run it on an idle Linux machine.
+"""Time geodamage from process start to all outputs written. Run it on an idle Linux machine.
 
-    python pipelines/benchmark_speed.py CITY TOWN YARDSTICK
+    python pipelines/benchmark_speed.py TOWNS [ROW ...] [--release CHECKOUT] [--yardstick SCRIPT]
 
-CITY (100 km²) and TOWN (11 km²) each hold ortho.tif and roads.gpkg. YARDSTICK is a script that
-prints JSON with dinov2_windows_per_s. GEODAMAGE_DATA names the real data.
+TOWNS holds the folders 11, 100 and 400: built-up ground of about so many km², each as ortho.tif
+and roads.gpkg. GEODAMAGE_DATA names the real data. Without a ROW, all are measured. CHECKOUT is
+another version of this repository, which is then timed too. SCRIPT prints JSON with
+dinov2_windows_per_s.
 """
 
 import argparse
-import gc
+import compileall
 import json
 import os
+import resource
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 
-import geopandas as gpd
-import numpy as np
 import psutil
-import shapely
-import torch
+import rasterio
+import rasterio.shutil
 
-from geodamage.assess.assessment import assess
-from geodamage.assess.blocks import named_blocks, street_blocks
-from geodamage.assess.street_network import noded
-from geodamage.classes import GRADES, WINDOW_M, WINDOW_PX
-from geodamage.cover.encoding import encode_chunk
-from geodamage.cover.windows import chunks
-from geodamage.imagery.reader import read_pixels
-from geodamage.imagery.scenes import open_imagery
-from geodamage.layers.roads import centre_lines, read_roads
-from geodamage.layers.roles import Site
-from geodamage.models.encoder import onnx_encoder
-from geodamage.models.folder import load_model
-from geodamage.models.networks import build_network
-from geodamage.models.networks.loading import torch_encoder
-from geodamage.workflows.request import Request
-from geodamage.workflows.survey import survey
+HERE = Path(__file__).resolve().parents[1]
+WINDOW_M = 112
+SAMPLE_S = 0.2  # between looks at memory; more of them would slow the run
+SHORT_RUNS = 3  # of which the quickest counts
 
 
-def say(name, **figures):
-    print(
-        json.dumps({name: {key: round(float(value), 2) for key, value in figures.items()}}),
-        flush=True,
-    )
-
-
-def timed_map(image, roads, one_core=False):
-    """Return seconds, and the peak of all processes' resident memory together, in GB."""
-    with TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "geodamage", "map", image, "--roads", roads, "-o", folder]
-        start, peak = time.perf_counter(), 0
-        process = psutil.Popen(
-            ["taskset", "-c", "0"] * one_core + command,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(
-                    peak,
-                    sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]),
-                )
-            time.sleep(0.1)
-        if process.returncode:
-            sys.exit(f"geodamage map {image} failed")
+def timed(checkout, *arguments):
+    """Run a checkout's command. Return its time, its processor time and its peak memory."""
+    command = [sys.executable, "-m", "geodamage", *map(str, arguments)]
+    start, cpu_before = time.perf_counter(), children_cpu_s()
+    client_cpu_s = client_bytes = all_bytes = 0
+    with TemporaryFile("w+") as said:
+        client = psutil.Popen(command, cwd=checkout, stdout=said, stderr=said)
+        while client.poll() is None:
+            with suppress(psutil.Error):  # a process can end at any moment
+                client_cpu_s = sum(client.cpu_times()[:2])
+                own = client.memory_info().rss
+                workers = sum(child.memory_info().rss for child in client.children(recursive=True))
+                client_bytes, all_bytes = max(client_bytes, own), max(all_bytes, own + workers)
+            with suppress(psutil.TimeoutExpired):
+                client.wait(SAMPLE_S)
         seconds = time.perf_counter() - start
-        return {
-            "seconds": seconds,
-            "memory_gb": peak / 1e9,
-            "map_html_mb": Path(folder, "map.html").stat().st_size / 1e6,
-        }
-
-
-def city_blocks(path):
-    start, layer = time.perf_counter(), gpd.read_parquet(path)
-    site = Site(layer.crs.to_wkt(), shapely.box(*layer.total_bounds))
-    lines = noded(centre_lines(read_roads(path, site)))
-    blocks = named_blocks(
-        gpd.GeoDataFrame(geometry=street_blocks(lines, site.area, lines[:0]), crs=site.crs)
-    )
+        if client.returncode:
+            said.seek(0)
+            sys.exit(f"{' '.join(command)} failed in {checkout}:\n{said.read()}")
     return {
-        "seconds": time.perf_counter() - start,
-        "blocks": len(blocks),
-        "km2": site.area.area / 1e6,
+        "seconds": seconds,
+        "client_cpu_s": client_cpu_s,
+        "workers_cpu_s": children_cpu_s() - cpu_before - client_cpu_s,
+        "client_gb": client_bytes / 1e9,
+        "memory_gb": all_bytes / 1e9,
     }
 
 
-def encoders(image, roads):
-    """Grade a town with the int8 and the float encoder on one core; time the paper's network."""
+def children_cpu_s():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+@dataclass(frozen=True)
+class Bench:
+    """One checkout, the towns that it maps, and a folder for its outputs."""
+
+    checkout: Path
+    towns: Path
+    scratch: Path
+
+    def map(self, name, image, roads):
+        """Map an image into an empty folder, and return the figures and that folder."""
+        folder = self.scratch / name
+        figures = timed(self.checkout, "map", image, "--roads", roads, "-o", folder)
+        with rasterio.open(image) as dataset:
+            km2 = dataset.width * dataset.height * abs(dataset.transform.determinant) / 1e6
+        disk = {
+            "folder_mb": sum(path.stat().st_size for path in folder.rglob("*")) / 1e6,
+            "map_html_mb": (folder / "map.html").stat().st_size / 1e6,
+        }
+        return {"km2": km2} | figures | disk, folder
+
+    def report(self, folder):
+        return timed(self.checkout, "report", folder)
+
+
+@cache
+def mapped(bench, size):
+    """Map a town once, however many rows need it."""
+    town = bench.towns / str(size)
+    return bench.map(str(size), town / "ortho.tif", town / "roads.gpkg")
+
+
+def city(bench):
+    figures, _ = mapped(bench, 100)
+    return figures | {"windows_per_s": figures["km2"] * 1e6 / WINDOW_M**2 / figures["seconds"]}
+
+
+def kahramanmaras(bench):
+    town = Path(os.environ["GEODAMAGE_DATA"], "towns/kahramanmaras").resolve()
+    inputs = town / "ortho.tif", town / "roads.shp"
+    runs = [bench.map(f"small-{run}", *inputs)[0] for run in range(SHORT_RUNS)]
+    return min(runs, key=lambda figures: figures["seconds"])
+
+
+def growth(bench):
+    """Set 400 km² against 100, and give what each further km² costs."""
+    (small, _), (large, _) = mapped(bench, 100), mapped(bench, 400)
+    more_km2 = large["km2"] - small["km2"]
+    ratios = {f"{name}_over_100": large[name] / small[name] for name in ("seconds", "memory_gb")}
+    slopes = {
+        f"{name}_a_km2": (large[name] - small[name]) / more_km2
+        for name in ("client_cpu_s", "workers_cpu_s", "client_gb", "folder_mb", "map_html_mb")
+    }
+    return large | ratios | slopes
+
+
+def pictures(bench):
+    """Set 11 km² as a JPEG and a PNG with a world file against the TIFF."""
+    town = bench.towns / "11"
+    tiff, folder = mapped(bench, 11)
+    report_s = bench.report(folder)["seconds"]
+    found = {"seconds": tiff["seconds"], "memory_gb": tiff["memory_gb"], "report_s": report_s}
+    for ending, options in {"jpg": {"quality": 90}, "png": {"zlevel": 1}}.items():
+        image = bench.scratch / f"ortho.{ending}"
+        rasterio.shutil.copy(town / "ortho.tif", image, worldfile=True, **options)
+        figures, folder = bench.map(ending, image, town / "roads.gpkg")
+        found[f"{ending}_map_over_tiff"] = figures["seconds"] / tiff["seconds"]
+        found[f"{ending}_report_over_tiff"] = bench.report(folder)["seconds"] / report_s
+    return found
+
+
+def label(bench):
+    """Time `report` on the city, after one block was labelled as in QGIS."""
+    _, folder = mapped(bench, 100)
+    with closing(sqlite3.connect(folder / "damage.gpkg", isolation_level=None)) as database:
+        for name in ("IsEmpty", "MinX", "MaxX", "MinY", "MaxY"):  # its triggers name these
+            database.create_function(f"ST_{name}", 1, lambda shape: 0)
+        first_slight = "SELECT min(rowid) FROM blocks WHERE damage = 'slight'"
+        database.execute(f"UPDATE blocks SET verified = 'severe' WHERE rowid = ({first_slight})")
+    return bench.report(folder)
+
+
+def encoders():
+    """Return this checkout's encoders' windows a second, on one core."""
+    import numpy as np
+    import torch
+
+    from geodamage.models.encoder import onnx_encoder
+    from geodamage.models.folder import load_model
+    from geodamage.models.networks.loading import torch_encoder
+
     torch.set_num_threads(1)
-    model, request = load_model(), Request([image], roads)
-    town, found, classes = survey(request), {}, []
-    work = list(chunks(town.layout, WINDOW_PX))
-    for name, encode in {
-        "int8": onnx_encoder(model, 1),
-        "torch": torch_encoder(model, "cpu"),
-    }.items():
-        spent = []
+    model, rng = load_model(), np.random.default_rng(0)
+    windows = list(rng.integers(0, 256, (32, 224, 224, 3), np.uint8))
+    masks = list(rng.random((32, 6, 28, 28), np.float32))  # about as many tiles as in a city
 
-        def timed(windows, masks, encode=encode, spent=spent):
-            start, answers = time.perf_counter(), encode(windows, masks)
-            spent.append((len(windows), time.perf_counter() - start))
-            return answers
-
-        encoded = [
-            encode_chunk(chunk, read_pixels(town.imagery, chunk.bounds), timed) for chunk in work
-        ]
-        classes.append(assess(encoded, town.layout, model, request.settings).blocks.damage)
-        found[f"{name}_windows_per_s"] = np.divide(*np.sum(spent, 0))
-    paper, sample = (
-        build_network("cct-paper", 4, {}).eval(),
-        (torch.zeros(4, 224, 224, 3), torch.ones(4, 7, 28, 28)),
-    )
-    with torch.inference_mode():
-        paper(*sample)
+    def rate(encode):
         start = time.perf_counter()
-        paper(*sample)
-    found["paper_size_windows_per_s"] = 4 / (time.perf_counter() - start)
-    return found | {
-        "int8_same_class_percent": 100 * (classes[0] == classes[1])[classes[1].isin(GRADES)].mean()
-    }
+        encode(windows, masks)
+        return len(windows) / (time.perf_counter() - start)
+
+    kinds = {"int8": onnx_encoder(model, 1), "float32": torch_encoder(model, "cpu")}
+    return {kind: max(rate(encode) for _ in range(SHORT_RUNS)) for kind, encode in kinds.items()}
 
 
-def main(city, town, yardstick):
-    gc.set_threshold(100_000)  # as the command line does
-    data = Path(os.environ["GEODAMAGE_DATA"])
-    peer = json.loads(
-        subprocess.check_output([sys.executable, yardstick], stderr=subprocess.DEVNULL)
-    )["dinov2_windows_per_s"]
-    two = timed_map(city / "ortho.tif", city / "roads.gpkg")
-    rate = open_imagery([city / "ortho.tif"]).outline.area / WINDOW_M**2 / two["seconds"]
-    say("city", **two, windows_per_s=rate, dinov2_windows_per_s=peer, times_dinov2=rate / peer)
-    one = timed_map(city / "ortho.tif", city / "roads.gpkg", one_core=True)
-    say("city on one core", **one, two_over_one=one["seconds"] / two["seconds"])
-    say("town", **timed_map(town / "ortho.tif", town / "roads.gpkg"))
-    small = data / "towns/kahramanmaras"
-    say("kahramanmaras", **timed_map(small / "ortho.tif", small / "roads.shp"))
-    say("aleppo blocks", **city_blocks(data / "formats/roads/aleppo.parquet"))
-    say(
-        "encoders on antakya",
-        **encoders(data / "towns/antakya/ortho.tif", data / "towns/antakya/roads.gpkg"),
-    )
-    say("encoders on the town", **encoders(town / "ortho.tif", town / "roads.gpkg"))
+def say(name, figures):
+    rounded = {key: float(f"{value:.3g}") for key, value in figures.items()}
+    print(name, json.dumps(rounded), flush=True)
+
+
+ROWS = {row.__name__: row for row in (kahramanmaras, city, label, growth, pictures)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("towns", type=Path)
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)} and encoders")
+    parser.add_argument("--release", type=Path)
+    parser.add_argument("--yardstick", type=Path)
+    options = parser.parse_args()
+    rows = options.rows or [*ROWS, "encoders"]
+    if unknown := set(rows) - {*ROWS, "encoders"}:
+        parser.error(f"no row {', '.join(unknown)}")
+
+    if options.yardstick:
+        printed = subprocess.check_output([sys.executable, options.yardstick])
+        peer = json.loads(printed)["dinov2_windows_per_s"]
+        say("yardstick", {"dinov2_windows_per_s": peer})
+    with TemporaryDirectory() as ours, TemporaryDirectory() as theirs:
+        towns = options.towns.resolve()
+        now = Bench(HERE, towns, Path(ours))
+        release = options.release and Bench(options.release.resolve(), towns, Path(theirs))
+        for bench in filter(None, [now, release]):
+            compileall.compile_dir(bench.checkout / "geodamage", quiet=1)  # as installing does
+        for name in filter(ROWS.__contains__, rows):
+            figures = ROWS[name](now)
+            if options.yardstick and name == "city":
+                figures = figures | {"times_yardstick": figures["windows_per_s"] / peer}
+            say(name, figures)
+            if release:
+                before = ROWS[name](release)
+                speed_up = before["seconds"] / figures["seconds"]
+                say(f"{name}, release", before | {"now_times_as_fast": speed_up})
+    if "encoders" in rows:  # last, as torch's threads could disturb the rest
+        say("encoders", encoders())
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("city", "town", "yardstick"):
-        parser.add_argument(name, type=Path)
-    main(**vars(parser.parse_args()))
+    main()
