@@ -70,6 +70,16 @@ def test_few_or_one_sided_labels_do_no_harm(folder, clean, harsh, choose):
     assert layer(folder).damage.equals(clean.damage)
 
 
+def test_two_blocks_put_right_are_no_reason_to_regrade_the_rest(folder, clean):
+    graded = clean[clean.damage.isin(["slight", "moderate", "severe"])]
+    labels = graded.damage.copy()
+    labels[graded.query("damage == 'moderate'").damage_rate.nlargest(2).index] = "severe"
+    verify(folder, labels)
+    assert "keep their class" in run("refit", folder)
+    found = json.loads((folder / "refit.json").read_text())
+    assert found["before"]["overall_accuracy"] < 1 and layer(folder).damage.equals(clean.damage)
+
+
 def test_a_file_of_labels_never_lowers_a_typed_one(folder, harsh, tmp_path):
     assert "no block has a label" in refusal("refit", folder)
     typed = {harsh.index[harsh == "slight"][0]: "moderate"}

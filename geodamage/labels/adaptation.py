@@ -12,7 +12,7 @@ import pandas as pd
 import scipy  # loads each part on first use, which spares `map` the optimisers
 from numpy.typing import NDArray
 
-from geodamage.classes import GRADES
+from geodamage.classes import GRADES, SLIGHT
 from geodamage.models.folder import Model
 from geodamage.models.head import Floats, softmax
 
@@ -23,15 +23,10 @@ FEWEST_LABELS, FEWEST_A_SIDE = 6, 2
 TILE_SHIFT = 0.6  # of its cells' shift, as many of those are sure either way
 LEAST_SPREAD = 0.1  # tiles that are all alike tell nothing of the head's gain
 ALONG_THE_SCALE, MIDDLE = np.array([-1.0, 0, 1]), np.array([0, 1.0, 0])
-
-
-@dataclass(frozen=True)
-class Priors:
-    """Standard deviations, in logits."""
-
-    shift: float = 5.0  # the bundled head is sure, and leans mild
-    middle: float = 1.4  # widens or narrows `moderate`
-    direction: float = 3.0  # of the whole term that depends on the vector
+# Standard deviations of the priors, in logits
+RATE_PRIOR = 2.0  # of the shift, as log-odds of a rate: a sure head takes more to move as far
+MIDDLE_PRIOR = 1.4  # of the term that widens or narrows `moderate`
+DIRECTION_PRIOR = 3.0  # of the whole term that depends on the vector
 
 
 @dataclass(frozen=True)
@@ -60,14 +55,15 @@ def scene_evidence(tiles: pd.DataFrame, vectors: Floats, model: Model) -> Eviden
     axes = axes / variances**0.25 / np.sqrt(np.sqrt(variances).sum())
     logits = model.head.logits(vectors)[:, grade_rows(model)].astype(float)
     shares = scipy.sparse.csr_array((share, (block, np.arange(len(block)))))
-    gain = _gain(tiles, logits)
-    return Evidence(ids, shares, logits, (vectors - centre) @ axes, centre, axes, gain)
+    features = (vectors - centre) @ axes
+    return Evidence(ids, shares, logits, features, centre, axes, _gain(tiles, logits))
 
 
 def _gain(tiles: pd.DataFrame, logits: Numbers) -> float:
     """Fit a line, mostly to the tiles that are partly damaged, as only they can change class."""
     rates = (tiles.damaged_m2 / tiles.building_m2).fillna(0).clip(0.01, 0.99).to_numpy()
-    along, weights = logits @ ALONG_THE_SCALE / 2, tiles.weight * rates * (1 - rates)
+    along = logits @ ALONG_THE_SCALE / 2
+    weights = tiles.weight * rates * (1 - rates)
     (spread, shared), _ = np.cov(scipy.special.logit(rates), along, aweights=weights, bias=True)
     return max(float(shared / (spread + LEAST_SPREAD)), 0)
 
@@ -84,10 +80,10 @@ def grade_rows(model: Model) -> list[int]:
     return [model.card.classes.index(name) for name in GRADES]
 
 
-def enough(labels: pd.Series) -> bool:
-    """Labels all on one side of 50% damaged would only push every block to that side."""
-    slight = int((labels == GRADES[0]).sum())
-    return len(labels) >= FEWEST_LABELS and min(slight, len(labels) - slight) >= FEWEST_A_SIDE
+def two_sided(damaged: pd.Series) -> bool:
+    """Say whether labels are enough to learn from. If all are alike, they only push one way."""
+    count = int(damaged.sum())
+    return len(damaged) >= FEWEST_LABELS and min(count, len(damaged) - count) >= FEWEST_A_SIDE
 
 
 def _tile_chances(logits: Numbers, features: Numbers, nudge: Numbers) -> Numbers:
@@ -95,16 +91,15 @@ def _tile_chances(logits: Numbers, features: Numbers, nudge: Numbers) -> Numbers
     return np.asarray(softmax(logits + along[:, None] * ALONG_THE_SCALE + nudge[1] * MIDDLE), float)
 
 
-def fit_nudge(evidence: Evidence, labels: pd.Series, priors: Priors, start: Numbers) -> Numbers:
+def fit_nudge(evidence: Evidence, labels: pd.Series, start: Numbers) -> Numbers:
     """Return the likeliest nudge given grades by block id: shift, middle, then the direction.
 
     The priors are centred on `start`.
     """
-    spreads = np.r_[
-        priors.shift, priors.middle, np.full(evidence.features.shape[1], priors.direction)
-    ]
-    if not enough(labels):
+    if not two_sided(labels != SLIGHT):
         return start
+    shift_prior = RATE_PRIOR * max(evidence.gain, 1)
+    spreads = np.r_[shift_prior, MIDDLE_PRIOR, np.full(evidence.features.shape[1], DIRECTION_PRIOR)]
     shares = evidence.shares[evidence.blocks.get_indexer(labels.index)].tocoo()
     logits, features = evidence.logits[shares.col], evidence.features[shares.col]
     truth = labels.map(GRADES.index).to_numpy(int)[shares.row]
@@ -138,9 +133,11 @@ def worth_labelling(evidence: Evidence, doubt: pd.Series, count: int) -> list[st
     """Choose among the blocks of most doubt those that differ most from each other."""
     pool = doubt[doubt.index.isin(evidence.blocks)].nlargest(3 * count).index
     places = evidence.shares[evidence.blocks.get_indexer(pool)] @ evidence.features
-    nearest, chosen = np.full(len(pool), np.inf), []
+    nearest = np.full(len(pool), np.inf)  # each one's distance from those chosen so far
+    chosen = []
     for _ in range(min(count, len(pool))):
-        chosen.append(best := int(nearest.argmax()))
+        best = int(nearest.argmax())
+        chosen.append(best)
         nearest = np.minimum(nearest, np.linalg.norm(places - places[best], axis=1))
         nearest[best] = -1
     return list(pool[chosen])

@@ -18,13 +18,13 @@ from scipy.special import expit, logit
 
 from geodamage.assess.buildings import FAINTEST_SHARE, collapse_chance, measure_footprints
 from geodamage.assess.earlier import compare_with_earlier, with_lost_roofs
-from geodamage.classes import CELL_M, GRADES, MODERATE_FROM, SEVERE_ABOVE
+from geodamage.classes import CELL_M, GRADES, MODERATE_FROM, SEVERE_ABOVE, SLIGHT
 from geodamage.cover.cover_map import Cover, lowest_shift, read_cover, shifted
 from geodamage.cover.store import EncodedChunk
 from geodamage.cover.stored import StoredCover
 from geodamage.cover.windows import own_cells
 from geodamage.geometry import Shapes, cell_shares
-from geodamage.labels.adaptation import FEWEST_A_SIDE, FEWEST_LABELS, SLIP, Numbers, enough
+from geodamage.labels.adaptation import SLIP, Numbers, two_sided
 from geodamage.models.card import CoverCalibration
 
 SHIFT_PRIOR, FEATURE_PRIOR = 1.0, 0.2  # standard deviations, in logits
@@ -90,7 +90,8 @@ def gather_cells(stored: StoredCover, examples: gpd.GeoDataFrame, tiles: Shapes)
         sums.append((terms * (cover.standing + cover.rubble)).sum((1, 2), dtype=float))
 
     *kinds, lost, plots = np.concatenate(layers, axis=1, dtype=float)
-    cover, under_m2 = Cover(*kinds), sparse.hstack(shares, "csr") * CELL_M**2
+    cover = Cover(*kinds)
+    under_m2 = sparse.hstack(shares, "csr") * CELL_M**2
     built, *feature_sums = np.sum(sums, axis=0)
     centre = np.array(feature_sums) / max(built, 1)
     of_examples, of_tiles = under_m2[: len(examples)], under_m2[len(examples) :]
@@ -120,12 +121,6 @@ def _shares(shapes: Shapes, chunk: EncodedChunk) -> sparse.csr_array:
     )
 
 
-def two_sided(collapsed: pd.Series) -> bool:
-    """Examples that are all of one kind would only push every cell to that side."""
-    fallen = int(collapsed.sum())
-    return len(collapsed) >= FEWEST_LABELS and min(fallen, len(collapsed) - fallen) >= FEWEST_A_SIDE
-
-
 def example_likelihoods(chances: Numbers, collapsed: NDArray[np.bool_]) -> Numbers:
     """Return the chance of each example's label, which may be a slip."""
     return (1 - SLIP) * np.where(collapsed, chances, 1 - chances) + SLIP / 2
@@ -140,12 +135,13 @@ def fit_lesson(
     """
     spreads = np.r_[SHIFT_PRIOR, np.full(len(cells.centre), FEATURE_PRIOR)]
     collapsed = collapsed if two_sided(collapsed) else collapsed[:0]
-    grades = grades if enough(grades) else grades[:0]
+    grades = grades if two_sided(grades != SLIGHT) else grades[:0]
     examples = cells.examples[collapsed.index.to_numpy(int)]
     block = grades.index.get_indexer(block_ids)
     (tile,) = np.nonzero(block >= 0)
     joining = sparse.csr_array((np.ones(len(tile)), (block[tile], tile)), (len(grades), len(block)))
-    blocks, truth = joining @ cells.tiles, grades.map(GRADES.index).to_numpy(int)
+    blocks = joining @ cells.tiles
+    truth = grades.map(GRADES.index).to_numpy(int)
 
     def cost(scaled: Numbers) -> tuple[float, Numbers]:
         lesson = scaled * spreads

@@ -13,14 +13,11 @@ from geodamage.assess.assessment import Assessment, Measurements, grade, measure
 from geodamage.assess.blocks import unit_of
 from geodamage.assess.settings import Settings
 from geodamage.assess.tiles import with_damaged_area
-from geodamage.assess.vote import block_chances
 from geodamage.classes import GRADES
 from geodamage.cover.stored import StoredCover
 from geodamage.labels.adaptation import (
-    SLIP,
     Evidence,
     Numbers,
-    Priors,
     fit_nudge,
     following,
     nudged,
@@ -33,6 +30,9 @@ from geodamage.models.folder import Model
 
 FOLDS = 10
 LEAST_GAIN = math.log(5)  # the labels must be five times as likely. Less is often chance
+# A block's label is judged by its class on the map, as the head's chances know nothing of a class
+# that the rate has raised. Such labels are noisy, so it takes three more right to be a clear gain.
+AGREES, DISAGREES = 0.5, 0.25  # the chance of a label, given the class
 SUGGESTIONS = 10
 BLOCK_SCORES = ("overall_accuracy", "kappa")
 ENOUGH_SEEN = 0.5  # of an example
@@ -94,10 +94,10 @@ class _Teaching:
     def head(self, lesson: Numbers | None, grades: pd.Series) -> Model:
         """Return the model with a head that follows a lesson, and then the graded blocks."""
         start = following(self.evidence, 0 if lesson is None else lesson[0])
-        return nudged(self.model, self.evidence, fit_nudge(self.evidence, grades, Priors(), start))
+        return nudged(self.model, self.evidence, fit_nudge(self.evidence, grades, start))
 
-    def verdicts(self, lesson: Numbers | None, model: Model, block_ids: pd.Index) -> pd.DataFrame:
-        """Return each block's `damage` and its chance of each grade, by its id."""
+    def verdicts(self, lesson: Numbers | None, model: Model, block_ids: pd.Index) -> pd.Series:
+        """Return each block's class, by its id."""
         measured = self.labelled
         if self.cells is not None and lesson is not None:
             tiles = measured.tiles
@@ -106,7 +106,7 @@ class _Teaching:
             tiles = with_damaged_area(tiles, self.cells.calibration.rubble_scale)
             measured = replace(measured, tiles=tiles)
         graded = grade(measured.of_blocks(block_ids), model, self.settings)
-        return graded.blocks.set_index("block_id")[["damage"]].join(block_chances(graded.tiles))
+        return graded.blocks.set_index("block_id").damage
 
     def chances(self, lesson: Numbers | None) -> pd.Series:
         """Return each example's chance of a collapse."""
@@ -132,26 +132,23 @@ def learn(
     """
     assessment = grade(measured, model, settings)
     teaching = _teaching(measured, stored, assessment, model, settings, labels, examples)
-    grades, used = teaching.grades, examples.loc[teaching.collapsed.index]
-    verdicts = [teaching.verdicts(None, model, grades.index)] if len(grades) else []
-    before = _scores(teaching, verdicts, teaching.chances(None))
-
-    after, with_cells = _cross_validate(teaching, with_cells=True), True
-    if not after.betters(before) and teaching.cells is not None and len(grades):
-        head_alone = _cross_validate(teaching, with_cells=False)
-        if head_alone.betters(before):
-            after, with_cells, used = head_alone, False, used[:0]
+    before = _as_mapped(teaching)
+    after, with_cells = _best_way(teaching, before)
     helps = after.betters(before)
+    grades = teaching.grades
+    used = examples.loc[teaching.collapsed.index] if with_cells else examples[:0]
 
     record = {"refit": {"image": image, "labels": len(grades) + len(used) if helps else 0}}
     card = replace(model.card, training=model.card.training | record)
     if helps:
         lesson = teaching.lesson(teaching.collapsed, grades) if with_cells else None
-        model, blocks = teaching.head(lesson, grades), measured.blocks
+        model = teaching.head(lesson, grades)
         if stored and teaching.cells is not None and lesson is not None:
-            card = replace(card, cover=(calibration := taught(teaching.cells, lesson)))
+            calibration = taught(teaching.cells, lesson)
+            card = replace(card, cover=calibration)
             measured = measure(stored.chunks(), stored.layout, calibration)
         assessment = grade(measured, model, settings)
+        blocks = measured.blocks
         ground = pd.concat([blocks[blocks.block_id.isin(grades.index)], used])
         card = replace(
             knowing(with_learned(card, ground), blocks),
@@ -159,9 +156,16 @@ def learn(
             accuracy={"cross_validated": after.blocks, "example_f1": after.example_f1},
         )
     unlabelled = assessment.blocks.set_index("block_id").drop(labels.index, errors="ignore")
-    label_next = worth_labelling(teaching.evidence, unlabelled.entropy.dropna(), SUGGESTIONS)
-    counts = len(grades), len(teaching.collapsed)
-    return Learned(replace(model, card=card), assessment, helps, *counts, before, after, label_next)
+    return Learned(
+        model=replace(model, card=card),
+        assessment=assessment,
+        helps=helps,
+        blocks=len(grades),
+        examples=len(teaching.collapsed),
+        before=before,
+        after=after,
+        label_next=worth_labelling(teaching.evidence, unlabelled.entropy.dropna(), SUGGESTIONS),
+    )
 
 
 def _teaching(
@@ -188,15 +192,33 @@ def _teaching(
     return _Teaching(model, settings, evidence, labelled, grades, seen.collapsed, its_block, cells)
 
 
+def _as_mapped(teaching: _Teaching) -> Scores:
+    """Score the model as it is."""
+    block_ids = teaching.grades.index
+    verdicts = [teaching.verdicts(None, teaching.model, block_ids)] if len(block_ids) else []
+    return _scores(teaching, verdicts, teaching.chances(None))
+
+
+def _best_way(teaching: _Teaching, before: Scores) -> tuple[Scores, bool]:
+    """Return the scores of a refit, and whether its cells learn too, or only its head."""
+    with_cells = _cross_validate(teaching, with_cells=True)
+    if with_cells.betters(before) or teaching.cells is None or teaching.grades.empty:
+        return with_cells, True
+    head_alone = _cross_validate(teaching, with_cells=False)
+    return (head_alone, False) if head_alone.betters(before) else (with_cells, True)
+
+
 def _cross_validate(teaching: _Teaching, with_cells: bool) -> Scores:
     """Score each label by a model that was not fitted to it."""
     grades, collapsed = teaching.grades, teaching.collapsed
     block_folds = _folds(grades)
     # A block's class can have been counted from its examples, so they are left out with it.
     example_folds = teaching.blocks_of_examples.map(block_folds).fillna(_folds(collapsed))
-    verdicts, chances = [], teaching.chances(None)
+    verdicts = []
+    chances = teaching.chances(None)
     for fold in sorted({*block_folds, *example_folds}):
-        held, shown = example_folds == fold, grades[block_folds != fold]
+        held = example_folds == fold
+        shown = grades[block_folds != fold]
         lesson = teaching.lesson(collapsed[~held], shown) if with_cells else None
         chances = chances.mask(held, teaching.chances(lesson))
         if len(held_blocks := grades.index[block_folds == fold]):
@@ -210,16 +232,15 @@ def _folds(labels: pd.Series) -> pd.Series:
     return pd.Series(np.arange(len(labels)) % FOLDS, in_order.index)[labels.index]
 
 
-def _scores(teaching: _Teaching, verdicts: list[pd.DataFrame], chances: pd.Series) -> Scores:
-    of_blocks, f1, f2, likelihoods = None, None, None, []
+def _scores(teaching: _Teaching, verdicts: list[pd.Series], chances: pd.Series) -> Scores:
+    of_blocks = f1 = f2 = None
+    likelihoods: list[float] = []
     if verdicts:
         grades = teaching.grades
         said = pd.concat(verdicts).loc[grades.index]
-        right = said[list(GRADES)].to_numpy()[np.arange(len(grades)), grades.map(GRADES.index)]
-        # Under the paper's rules a nudge can leave a block with no voting tile, and so no chances.
-        likelihoods.extend((1 - SLIP) * np.nan_to_num(right) + SLIP / len(GRADES))
+        likelihoods.extend(np.where(said == grades, AGREES, DISAGREES))
         fresh = grades.drop(teaching.model.card.learned_blocks, errors="ignore")
-        of_blocks = figures(fresh, said.damage[fresh.index]) if len(fresh) else None
+        of_blocks = figures(fresh, said[fresh.index]) if len(fresh) else None
     if teaching.cells is not None and len(chances):
         collapsed = teaching.collapsed.to_numpy(bool)
         likelihoods.extend(example_likelihoods(chances.to_numpy(), collapsed))
