@@ -38,14 +38,15 @@ LABELS, DRAWS = 20, 20
 
 def peer_embeddings(image, shapes):
     """Return the mean DINOv2 patch token inside each block, from a square around it."""
-    imagery, backbone, found = open_imagery([image]), AutoModel.from_pretrained(TEACHER).eval(), []
+    imagery = open_imagery([image])
+    backbone = AutoModel.from_pretrained(TEACHER).eval()
+    found = []
     for shape in shapes:
         west, south, east, north = shape.bounds
         side = max(east - west, north - south, WINDOW_PX * PIXEL_M)
-        bounds = (
-            np.array([west + east, south + north] * 2) / 2 + np.array([-1, -1, 1, 1]) * side / 2
-        )
-        rgb = read_pixels(imagery, tuple(bounds), side / WINDOW_PX).rgb
+        x, y = (west + east) / 2, (south + north) / 2
+        bounds = x - side / 2, y - side / 2, x + side / 2, y + side / 2
+        rgb = read_pixels(imagery, bounds, side / WINDOW_PX).rgb
         inside = geometry_mask(
             [shape], (16, 16), from_bounds(*bounds, 16, 16), all_touched=True, invert=True
         )
@@ -77,10 +78,8 @@ def block_kappas(town, folder):
     with reopened(folder) as (output, damage_map):
         features = kept_for_refit(output, damage_map)
     reference = damage_map.reference
-    truth, embeddings = (
-        reference.reference.to_numpy(),
-        peer_embeddings(town / "ortho.tif", reference.geometry),
-    )
+    truth = reference.reference.to_numpy()
+    embeddings = peer_embeddings(town / "ortho.tif", reference.geometry)
     kappas, learned = [], []
     for draw in range(DRAWS):
         given, rest = np.split(np.random.default_rng(draw).permutation(len(reference)), [LABELS])
@@ -88,9 +87,8 @@ def block_kappas(town, folder):
         log = read_given(drawn, damage_map, site_of(damage_map, None), Wording())
         refitted = regrade(damage_map, log, *features)
         learned.append(refitted.learned)
-        peer = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(
-            embeddings[given], truth[given]
-        )
+        peer = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+        peer.fit(embeddings[given], truth[given])
         answers = [reference.mapped, refitted.damage_map.reference.mapped, peer.predict(embeddings)]
         kappas.append([cohen_kappa_score(truth[rest], np.asarray(said)[rest]) for said in answers])
     names = ["kappa_no_labels", f"kappa_{LABELS}_labels", f"kappa_peer_{LABELS}_labels"]

@@ -2,7 +2,7 @@
 
     python pipelines/benchmark_review.py $GEODAMAGE_DATA runs/review [--only count|refit|blocks]
 
-It prints the figures of docs/checking.md. Its maps are kept until the model changes.
+It prints the figures of docs/checking.md. A second run reuses the chunks of its maps.
 """
 
 import argparse
@@ -37,11 +37,9 @@ from geodamage.labels.answers import as_answers
 from geodamage.labels.asking import draw_sample, sample_questions
 from geodamage.labels.log import Log
 from geodamage.models.card import MEAN, STD
-from geodamage.models.folder import load_model
 from geodamage.outputs.contents import read_results
 from geodamage.outputs.folder import OutputFolder
 from geodamage.workflows import Request, map_damage
-from geodamage.workflows.kept import MODEL
 from geodamage.workflows.measured import kept_cover
 from geodamage.workflows.refitting import kept_for_refit, regrade
 
@@ -51,13 +49,9 @@ CHIP_M, CHIP_PX = 20, 112
 
 
 def mapped(folder, image, **layers):
-    """Return a town's output folder and results, mapping it unless today's model already has."""
-    output, model = OutputFolder(folder), load_model()
-    if output.geopackage.exists():
-        kept = load_model(output.run_file(read_results(output.geopackage).about, MODEL))
-        if (kept.digest, kept.card) == (model.digest, model.card):
-            return output, read_results(output.geopackage)
+    """Map a town, and return its output folder and the model's own results."""
     map_damage(Request([image], output=folder, **layers))
+    output = OutputFolder(folder)
     return output, read_results(output.geopackage)
 
 
@@ -210,7 +204,7 @@ def refit_table(data, runs):
 
 
 def blocks_table(data, runs):
-    from benchmark_labels import block_kappas
+    from benchmark_labels import block_kappas  # imports torch, which `count` does without
 
     town = data / "towns/kahramanmaras"
     layers = {"roads": "roads.shp", "admin": "admin.geojson", "reference": "reference_blocks.gpkg"}

@@ -33,9 +33,32 @@ def corrected(
     results: DamageMap, log: Log, register: gpd.GeoDataFrame
 ) -> tuple[DamageMap, gpd.GeoDataFrame]:
     """Return the map to show, and the register of sites with those that it shows."""
-    image_id, blocks = results.about.image_id, with_clashes_prefixed(results.blocks, LABEL_COLUMNS)
-    given = log.labels
-    log = with_unmarked_collapses(with_surveyed_collapses(log, results), results)
+    with_found = with_unmarked_collapses(with_surveyed_collapses(log, results), results)
+    blocks = with_clashes_prefixed(results.blocks, LABEL_COLUMNS)
+    layers, fates = _corrected_features(results, blocks, with_found)
+    sites = _without_redrawn(layers[SITE.layer])
+    sites = sites.assign(site_id=lasting_ids(sites, register))
+    layers[SITE.layer] = listed_sites(sites, blocks, layers.get(ROAD.layer))
+
+    verdicts = resolve(blocks, BLOCK, with_found, results.about.image_id)
+    blocks = flag_strays(_with_verdicts(blocks, verdicts), with_found, results.about.image_id)
+    blocks = _summed_up(blocks, sites, layers.get(BUILDING.layer), results)
+    shown = replace(
+        results,
+        **{name: layer.reset_index(drop=True) for name, layer in layers.items()},
+        blocks=blocks,
+        scenes=None,
+        heaps=None,
+        admin=unit_totals(results.admin, blocks, sites[sites.verified != FALSE]),
+        labels=listing(log.labels, pd.concat([verdicts.labels, *fates]), blocks),
+    )
+    return shown, registered(register, sites)
+
+
+def _corrected_features(
+    results: DamageMap, blocks: gpd.GeoDataFrame, log: Log
+) -> tuple[dict[str, gpd.GeoDataFrame], list[pd.Series]]:
+    """Return the layers of sites, buildings and roads by name, and what became of their labels."""
     layers: dict[str, gpd.GeoDataFrame] = {}
     fates = []
     for subject in (SITE, BUILDING, ROAD):
@@ -45,35 +68,30 @@ def corrected(
         features = _with_drawn(_none(blocks) if mapped is None else mapped, subject, log, blocks)
         if mapped is None and features.empty:
             continue
-        verdicts = resolve(features, subject, log, image_id)
+        verdicts = resolve(features, subject, log, results.about.image_id)
         labelled = _with_verdicts(features, verdicts)
         labelled = labelled[~labelled.drawn | labelled.verified.notna()]
         if mapped is not None or len(labelled):
             layers[subject.layer] = labelled
         fates.append(verdicts.labels)
-    sites = _without_redrawn(layers[SITE.layer])
-    sites = sites.assign(site_id=lasting_ids(sites, register))
-    layers[SITE.layer] = listed_sites(sites, blocks, layers.get(ROAD.layer))
+    return layers, fates
 
-    verdicts = resolve(blocks, BLOCK, log, image_id)
-    blocks = flag_strays(_with_verdicts(blocks, verdicts), log, image_id)
-    true_sites, buildings = sites[sites.verified != FALSE], layers.get(BUILDING.layer)
+
+def _summed_up(
+    blocks: gpd.GeoDataFrame,
+    sites: gpd.GeoDataFrame,
+    buildings: gpd.GeoDataFrame | None,
+    results: DamageMap,
+) -> gpd.GeoDataFrame:
+    """Give corrected blocks their counts, their scene and the reasons to review them."""
     # Without footprints, the few buildings that were verified are no count of a block's.
-    blocks = recount(blocks, true_sites, None if results.buildings is None else buildings)
+    counted = None if results.buildings is None else buildings
+    blocks = recount(blocks, sites[sites.verified != FALSE], counted)
     views = scenes_of_blocks(blocks, results.scenes, results.about)
     blocks = blocks.assign(image=views.image, acquired=views.acquired)
     blocks = review(blocks, sites, buildings, views.weakness)
     first = [column for column in BLOCK_COLUMNS if column in blocks]
-    shown = replace(
-        results,
-        **{name: layer.reset_index(drop=True) for name, layer in layers.items()},
-        blocks=blocks[first + blocks.columns.difference(first, sort=False).tolist()],
-        scenes=None,
-        heaps=None,
-        admin=unit_totals(results.admin, blocks, true_sites),
-        labels=listing(given, pd.concat([verdicts.labels, *fates]), blocks),
-    )
-    return shown, registered(register, sites)
+    return blocks[first + blocks.columns.difference(first, sort=False).tolist()]
 
 
 def _none(blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
@@ -94,22 +112,7 @@ def _with_drawn(
         shapes = multipolygons(shapely.make_valid(shapes, method="structure"))
     drawn = gpd.GeoDataFrame({"drawn": True}, own.index, geometry=shapes, crs=mapped.crs)
     drawn = drawn[~drawn.is_empty]
-    if subject is not ROAD:
-        block = unit_of(drawn.geometry.to_numpy(), blocks.geometry.to_numpy())
-        drawn["block_id"] = blocks.block_id.array.take(block, allow_fill=True)
-    if subject is ROAD:
-        drawn = drawn.assign(access=NOT_ASSESSED, length_m=drawn.length.round(1))
-    if subject is BUILDING:
-        drawn = drawn.assign(state=NOT_ASSESSED, p_collapsed=np.nan)
-    if subject is SITE:
-        place = drawn.representative_point().to_crs(4326)
-        drawn = drawn.assign(
-            site_id=own.feature_id.fillna(site_ids(drawn.geometry)),
-            certainty=LIKELY,
-            area_m2=drawn.area.round(),
-            latitude=place.y.round(6),
-            longitude=place.x.round(6),
-        )
+    drawn = _described(drawn, own.feature_id, subject, blocks)
     features = with_clashes_prefixed(mapped, [*LABEL_COLUMNS, "drawn"]).assign(drawn=False)
     if drawn.empty:
         return features
@@ -117,6 +120,26 @@ def _with_drawn(
     exact = features.select_dtypes(["integer", "bool"]).convert_dtypes()
     features = features.assign(**exact)
     return pd.concat([features, drawn], ignore_index=True).astype({"drawn": bool})
+
+
+def _described(
+    drawn: gpd.GeoDataFrame, known_ids: pd.Series, subject: Subject, blocks: gpd.GeoDataFrame
+) -> gpd.GeoDataFrame:
+    """Give drawn outlines the columns that the model gives its own."""
+    if subject is ROAD:
+        return drawn.assign(access=NOT_ASSESSED, length_m=drawn.length.round(1))
+    block = unit_of(drawn.geometry.to_numpy(), blocks.geometry.to_numpy())
+    drawn = drawn.assign(block_id=blocks.block_id.array.take(block, allow_fill=True))
+    if subject is BUILDING:
+        return drawn.assign(state=NOT_ASSESSED, p_collapsed=np.nan)
+    place = drawn.representative_point().to_crs(4326)
+    return drawn.assign(
+        site_id=known_ids.fillna(site_ids(drawn.geometry)),
+        certainty=LIKELY,
+        area_m2=drawn.area.round(),
+        latitude=place.y.round(6),
+        longitude=place.x.round(6),
+    )
 
 
 def _latest_outlines(labels: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
