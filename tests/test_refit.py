@@ -70,7 +70,7 @@ def test_few_or_one_sided_labels_do_no_harm(folder, clean, harsh, choose):
     assert layer(folder).damage.equals(clean.damage)
 
 
-def test_two_blocks_put_right_are_no_reason_to_regrade_the_rest(folder, clean):
+def test_two_near_misses_are_no_reason_to_regrade_the_rest(folder, clean):
     graded = clean[clean.damage.isin(["slight", "moderate", "severe"])]
     labels = graded.damage.copy()
     labels[graded.query("damage == 'moderate'").damage_rate.nlargest(2).index] = "severe"

@@ -31,8 +31,8 @@ from geodamage.models.folder import Model
 FOLDS = 10
 LEAST_GAIN = math.log(5)  # the labels must be five times as likely. Less is often chance
 # A block's label is judged by its class on the map, as the head's chances know nothing of a class
-# that the rate has raised. Such labels are noisy, so it takes three more right to be a clear gain.
-AGREES, DISAGREES = 0.5, 0.25  # the chance of a label, given the class
+# that the rate has raised. Such labels are noisy, so no one block can make a clear gain.
+LABEL_CHANCES = np.array([0.5, 0.3, 0.2])  # that it is that class, the next, or further off
 SUGGESTIONS = 10
 BLOCK_SCORES = ("overall_accuracy", "kappa")
 ENOUGH_SEEN = 0.5  # of an example
@@ -238,7 +238,7 @@ def _scores(teaching: _Teaching, verdicts: list[pd.Series], chances: pd.Series) 
     if verdicts:
         grades = teaching.grades
         said = pd.concat(verdicts).loc[grades.index]
-        likelihoods.extend(np.where(said == grades, AGREES, DISAGREES))
+        likelihoods.extend(LABEL_CHANCES[_classes_apart(said, grades)])
         fresh = grades.drop(teaching.model.card.learned_blocks, errors="ignore")
         of_blocks = figures(fresh, said[fresh.index]) if len(fresh) else None
     if teaching.cells is not None and len(chances):
@@ -247,6 +247,13 @@ def _scores(teaching: _Teaching, verdicts: list[pd.Series], chances: pd.Series) 
         marked = chances.to_numpy() >= teaching.cells.calibration.possibly_collapsed_from
         f1, f2 = (_f_score(marked, collapsed, beta) for beta in (1, 2))
     return Scores(of_blocks, f1, float(np.log(likelihoods).sum()), f2 or 0)
+
+
+def _classes_apart(said: pd.Series, grades: pd.Series) -> np.ndarray:
+    """Under the paper's rules a nudge can leave a block with no grade, which is the furthest."""
+    places = {name: place for place, name in enumerate(GRADES)}
+    apart = (said.map(places) - grades.map(places)).abs()
+    return np.asarray(apart.fillna(len(GRADES) - 1), int)
 
 
 def _f_score(marked: np.ndarray, collapsed: np.ndarray, beta: int) -> float | None:
