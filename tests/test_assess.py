@@ -30,6 +30,7 @@ from painted import (
 from geodamage.assess.assessment import assess
 from geodamage.assess.blocks import street_blocks
 from geodamage.assess.settings import Settings
+from geodamage.assess.sites import count_sites
 from geodamage.assess.street_network import noded
 from geodamage.cover.cover_map import read_cover
 from geodamage.cover.store import ChunkStore
@@ -68,6 +69,17 @@ def test_a_site_is_likely_by_its_sure_cells_and_counts_on_each_block_that_it_bur
     assert sites.area_m2.tolist() == [144, 1024, 1600]
     assert sites.certainty.tolist() == ["likely", "likely", "possible"]
     assert sorted(found.blocks.collapses) == [1, 1, 2, 2]
+
+
+@given(seeds)
+@settings(max_examples=3, phases=[Phase.generate])
+def test_a_drawn_site_counts_on_the_blocks_that_a_found_one_does(seed):
+    found = assessed(laid_out(squares(28, gap=8)), heaps(np.random.default_rng(seed)))
+    sites, blocks = found.collapses, found.blocks
+    drawn = sites[["geometry"]]
+    for some in (drawn, pd.concat([sites[::2], drawn[1::2]])):
+        assert count_sites(some, blocks).tolist() == blocks.collapses.tolist()
+    assert blocks.collapses.any()
 
 
 def test_a_ruined_quarter_is_parted_between_its_heaps_and_none_of_it_is_lost():

@@ -247,6 +247,17 @@ def test_the_pages_keep_their_pictures_without_the_work_folder(
     assert len(pictures()[1]) == len(in_report) > 1
 
 
+def test_a_rewrite_reads_no_close_up_twice(folder, monkeypatch):
+    def pictures():
+        return re.findall(r"data:image/[^\"]*", (folder / "report.html").read_text())
+
+    before = pictures()
+    monkeypatch.delattr("geodamage.imagery.neighbours.read_pixels")
+    run("report", folder)
+    assert pictures() == before and len(before) > 1
+    assert "on_blocks" not in layer(folder, "collapses")
+
+
 def test_an_image_keeps_its_date_and_credit(map_town, tmp_path):
     def provenance(image, *options):
         facts = about(map_town(image, *options))

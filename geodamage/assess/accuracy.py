@@ -16,6 +16,7 @@ from geodamage.classes import BLOCK_CLASSES, GRADES, NOT_ASSESSED, SEVERE
 Counts = NDArray[Any]
 FORMAT = 1
 RESAMPLES = 2000
+BINS = 10  # of confidence, for the calibration error
 
 
 def kappa(confusion: Counts) -> Counts:
@@ -78,6 +79,7 @@ def accuracy(compared: pd.DataFrame) -> dict[str, Any] | None:
     if fresh.empty:
         return None
     sure = fresh[~fresh.doubtful]
+    some_doubt = 0 < len(sure) < len(fresh)
     seen = fresh[~fresh.mapped.isin([NOT_ASSESSED, NOT_MAPPED])]
     return {
         "format": FORMAT,
@@ -86,15 +88,13 @@ def accuracy(compared: pd.DataFrame) -> dict[str, Any] | None:
         "coverage": _number(len(seen) / len(fresh)),
         "seen": figures(seen.reference, seen.mapped) if len(seen) else None,
         "left_out_as_learned": len(compared) - len(fresh),
-        "without_doubtful": figures(sure.reference, sure.mapped)
-        if 0 < len(sure) < len(fresh)
-        else None,
+        "without_doubtful": figures(sure.reference, sure.mapped) if some_doubt else None,
     }
 
 
-def calibration_error(confidence: Counts, right: Counts, bins: int = 10) -> float:
+def calibration_error(confidence: Counts, right: Counts) -> float:
     """Return the expected calibration error over bins of equal width."""
-    which = np.minimum(confidence * bins, bins - 1).astype(int)
+    which = np.minimum(confidence * BINS, BINS - 1).astype(int)
     return float(np.abs(np.bincount(which, confidence - right)).sum() / len(confidence))
 
 

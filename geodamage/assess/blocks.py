@@ -6,15 +6,19 @@ import pandas as pd
 import shapely
 from numpy.typing import NDArray
 
+from geodamage.assess.places import positions, with_repeats_numbered
 from geodamage.assess.street_network import cut, faces, gap_closers, inside
 from geodamage.classes import WINDOW_M
-from geodamage.geometry import Shapes, multipolygons
+from geodamage.geometry import Shapes, cut_to, multipolygons
 from geodamage.layers.names import JOINER
 
 LARGEST_BLOCK_M2 = 62_500  # anything larger is open ground, and is split by the grid
 SLIVER_M2, SLIVER_WIDTH_M = 400, 10
+SLIVER_ROUNDS = 4
 SMALLEST_PART_M2 = 2000
-CRUMB_M2 = 1.0
+CRUMB_M2, TOUCH_M = 1.0, 0.01
+BORDER_REACH_M = 2000  # beyond the area, which a block can run out of
+NAMING_SPOTS, FRONTAGE_M, MOST_NAMES = 8, 10, 4  # spots on a rim, each named for a street this near
 SNAP_M = 1e-6  # a cut adds vertices to a border, which then matches its neighbour's only this well
 
 
@@ -29,49 +33,53 @@ def street_blocks(streets: Shapes, area: shapely.Geometry, units: Shapes) -> Sha
     lines = np.concatenate([streets, gap_closers(streets, rim)])
     closed = faces(lines)
     shapely.prepare(area)
-    closed = closed[
-        (shapely.area(closed) <= LARGEST_BLOCK_M2) & (_within_m2(closed, area) > CRUMB_M2)
-    ]
-    # Only lines in or around the open ground can cut it, and in a city those are few.
-    rest = shapely.get_parts(area.difference(shapely.coverage_union_all(closed)))
-    near = np.unique(shapely.STRtree(lines).query(rest, "dwithin", 0.01)[1])
-    pieces = faces(np.concatenate([lines[near], rim]))
-    open_ground = pieces[inside(pieces, rest)]
-    huge = (
-        shapely.area(open_ground) > LARGEST_BLOCK_M2
-        if len(streets)
-        else np.ones(len(open_ground), bool)
-    )
+    closed = closed[(shapely.area(closed) <= LARGEST_BLOCK_M2) & shapely.intersects(area, closed)]
+    within_m2 = shapely.area(cut_to(closed, area))
+    closed, within_m2 = closed[within_m2 > CRUMB_M2], within_m2[within_m2 > CRUMB_M2]
     # A large block that is mostly outside would leave a block's worth of seen ground ungraded.
-    size, within = shapely.area(closed), _within_m2(closed, area)
-    parted = (size > WINDOW_M**2) & (within < size / 2) & (within > SMALLEST_PART_M2)
-    parts = [
-        closed[~parted],
-        cut(closed[parted], rim),
-        open_ground[~huge],
-        cut(open_ground[huge], _grid_lines(area)),
-    ]
-    blocks = np.concatenate(parts)
+    size_m2 = shapely.area(closed)
+    parted = (size_m2 > WINDOW_M**2) & (within_m2 < size_m2 / 2) & (within_m2 > SMALLEST_PART_M2)
 
+    open_ground = _open_ground(area, closed, lines, rim)
+    gridded = (shapely.area(open_ground) > LARGEST_BLOCK_M2) | (len(streets) == 0)
+    blocks = np.concatenate(
+        [
+            closed[~parted],
+            cut(closed[parted], rim),
+            open_ground[~gridded],
+            cut(open_ground[gridded], _grid_lines(area)),
+        ]
+    )
     zones = np.zeros(len(blocks), int)
     if len(units):
-        near = shapely.buffer(area.envelope, 2000, join_style="mitre")
-        blocks = cut(blocks, shapely.intersection(shapely.boundary(units), near))
-        # Units can overlap, so a zone is ground that lies in the same set of them.
-        unit, block = shapely.STRtree(shapely.point_on_surface(blocks)).query(units, "intersects")
-        sets = pd.Series(unit).groupby(block).agg(frozenset)
-        blocks, zones = blocks[sets.index], pd.factorize(sets)[0]
+        blocks, zones = _within_units(blocks, units, area)
     blocks = merge_slivers(blocks, zones)
-    return np.asarray(
-        blocks[(shapely.area(blocks) > CRUMB_M2) & shapely.dwithin(area, blocks, 0.01)]
-    )
+    shapely.prepare(area)
+    kept = (shapely.area(blocks) > CRUMB_M2) & shapely.dwithin(area, blocks, TOUCH_M)
+    return np.asarray(blocks[kept])
 
 
-def _within_m2(blocks: Shapes, area: shapely.Geometry) -> NDArray[np.float64]:
-    within = np.asarray(shapely.area(blocks) * shapely.intersects(area, blocks))
-    crossing = (within > 0) & ~shapely.contains(area, blocks)
-    within[crossing] = shapely.area(shapely.intersection(blocks[crossing], area))
-    return within
+def _open_ground(area: shapely.Geometry, closed: Shapes, lines: Shapes, rim: Shapes) -> Shapes:
+    """Return the rest of the area, in the pieces that the lines and its rim make of it."""
+    rest = shapely.get_parts(area.difference(shapely.coverage_union_all(closed)))
+    # Only lines in or around it can cut it, and in a city those are few.
+    _, near = shapely.STRtree(lines).query(rest, "dwithin", TOUCH_M)
+    pieces = faces(np.concatenate([lines[np.unique(near)], rim]))
+    return np.asarray(pieces[inside(pieces, rest)])
+
+
+def _within_units(
+    blocks: Shapes, units: Shapes, area: shapely.Geometry
+) -> tuple[Shapes, NDArray[np.int64]]:
+    """Cut blocks at the units' borders. Returns the pieces in any unit, and the zone of each.
+
+    Units can overlap, so a zone is ground that lies in the same set of them.
+    """
+    surroundings = shapely.buffer(area.envelope, BORDER_REACH_M, join_style="mitre")
+    pieces = cut(blocks, shapely.intersection(shapely.boundary(units), surroundings))
+    unit, piece = shapely.STRtree(shapely.point_on_surface(pieces)).query(units, "intersects")
+    sets = pd.Series(unit).groupby(piece).agg(frozenset)
+    return pieces[sets.index], pd.factorize(sets)[0]
 
 
 def _grid_lines(area: shapely.Geometry) -> Shapes:
@@ -91,7 +99,7 @@ def unit_of(blocks: Shapes, units: Shapes) -> Shapes:
     return found
 
 
-def merge_slivers(blocks: Shapes, zones: Shapes, rounds: int = 4) -> Shapes:
+def merge_slivers(blocks: Shapes, zones: Shapes) -> Shapes:
     """Join each sliver to the block of its zone with which it shares the longest border.
 
     Traffic islands and strips between carriageways hold no buildings of their own.
@@ -108,15 +116,13 @@ def merge_slivers(blocks: Shapes, zones: Shapes, rounds: int = 4) -> Shapes:
         (pairs.sliver != pairs.neighbour) & (zones[pairs.sliver] == zones[pairs.neighbour])
     ]
     rims = shapely.boundary(blocks)
-    pairs["border"] = shapely.length(
-        shapely.intersection(rims[pairs.sliver], rims[pairs.neighbour], grid_size=SNAP_M)
-    ).round(2)
-    pairs = pairs[pairs.border > 0].sort_values(["border", "neighbour"])
-
     owner = np.where(thin, -1, np.arange(len(blocks)))
-    for _ in range(rounds):  # a sliver among slivers joins once its neighbour has
+    for _ in range(SLIVER_ROUNDS):  # a sliver among slivers joins once its neighbour has
         ready = pairs[(owner[pairs.sliver] < 0) & (owner[pairs.neighbour] >= 0)]
-        owner[ready.sliver] = owner[ready.neighbour]
+        shared = shapely.intersection(rims[ready.sliver], rims[ready.neighbour], grid_size=SNAP_M)
+        ready = ready.assign(border=shapely.length(shared).round(2))
+        longest_last = ready[ready.border > 0].sort_values(["border", "neighbour"])
+        owner[longest_last.sliver] = owner[longest_last.neighbour]
     merged = blocks.copy()
     joined = slivers[owner[slivers] >= 0]
     for block, members in pd.Series(joined).groupby(owner[joined]):
@@ -129,17 +135,14 @@ def named_blocks(blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     shapes = multipolygons(blocks.geometry.to_numpy())
     blocks = blocks.set_geometry(gpd.GeoSeries(shapes, blocks.index, blocks.crs))
     solid = blocks.geometry[~blocks.is_empty]
-    centres, inner = solid.centroid.to_crs(4326), solid.representative_point().to_crs(4326)
+    centres = solid.centroid.to_crs(4326)
     places = [
         f"{'NS'[y < 0]}{abs(y):.4f}{'EW'[x < 0]}{abs(x):.4f}"
         for x, y in zip(centres.x, centres.y, strict=True)
     ]
     ids = pd.Series(places, solid.index, "str").reindex(blocks.index, fill_value="NOWHERE")
-    rank = pd.DataFrame({"id": ids, "area": -blocks.area.round(1), "x": centres.x, "y": centres.y})
-    repeat = rank.sort_values(["area", "x", "y"]).groupby("id").cumcount().reindex(blocks.index)
-    blocks.insert(0, "block_id", ids.where(repeat == 0, ids + "-" + (repeat + 1).astype("str")))
-    blocks = blocks.assign(latitude=inner.y.round(6), longitude=inner.x.round(6))
-    return blocks.sort_values("block_id", ignore_index=True)
+    blocks.insert(0, "block_id", with_repeats_numbered(ids, blocks.area.round(1), centres))
+    return blocks.assign(**positions(solid)).sort_values("block_id", ignore_index=True)
 
 
 def rim_spots(blocks: Shapes, count: int) -> Shapes:
@@ -149,13 +152,13 @@ def rim_spots(blocks: Shapes, count: int) -> Shapes:
     return np.asarray(shapely.line_interpolate_point(rims[:, None], places, normalized=True))
 
 
-def bounding_streets(blocks: Shapes, streets: gpd.GeoSeries, most: int = 4) -> list[str]:
+def bounding_streets(blocks: Shapes, streets: gpd.GeoSeries) -> list[str]:
     """Name the streets around each block, longest frontage first. The index holds their names."""
-    spots = rim_spots(blocks, 8)
-    spot, street = streets.sindex.nearest(spots.ravel(), return_all=False, max_distance=10)
-    found = pd.DataFrame({"block": spot // 8, "name": streets.index[street]})
+    spots = rim_spots(blocks, NAMING_SPOTS)
+    spot, street = streets.sindex.nearest(spots.ravel(), return_all=False, max_distance=FRONTAGE_M)
+    found = pd.DataFrame({"block": spot // NAMING_SPOTS, "name": streets.index[street]})
     ranked = found.value_counts(sort=False).sort_index().sort_values(ascending=False, kind="stable")
     names: list[list[str]] = [[] for _ in blocks]
     for block, name in ranked.index:
         names[block] += [part for part in name.split(JOINER) if part not in names[block]]
-    return [", ".join(own[:most]) for own in names]
+    return [", ".join(own[:MOST_NAMES]) for own in names]

@@ -11,6 +11,7 @@ from scipy import ndimage
 
 from geodamage.classes import CELL_M
 from geodamage.cover.cover_map import Cover, CoverMap, read_cover
+from geodamage.cover.store import EncodedChunk
 from geodamage.models.card import CoverCalibration
 from geodamage.models.head import Floats
 
@@ -55,6 +56,12 @@ def with_lost_roofs(cover: Cover, earlier: Earlier) -> Cover:
     rubble = cover.rubble + earlier.lost
     debris = np.maximum(cover.debris, rubble * (earlier.lost > 0))
     return cover._replace(rubble=rubble, debris=debris)
+
+
+def read_with_lost_roofs(chunk: EncodedChunk, calibration: CoverCalibration) -> Cover:
+    """Read a chunk's cover, with the roofs that are gone since any earlier image as rubble."""
+    cover = read_cover(chunk.cover, calibration)
+    return with_lost_roofs(cover, compare_with_earlier(cover, chunk.before, calibration))
 
 
 def _laid_on(now: Cover, then: Cover) -> tuple[Floats, Floats]:

@@ -34,6 +34,8 @@ MUCH = 0.25  # of the footprints' area
 
 
 class Verdict(Enum):
+    """Whether the footprints lie on their roofs."""
+
     RIGHT = auto()
     SHIFTED = auto()
     SHIFTED_OR_RAZED = auto()  # they fit roofs elsewhere, but their own may be gone

@@ -12,6 +12,7 @@ from geodamage.layers.wording import BUILDING_STATES, DAMAGED, DESTROYED, INTACT
 AS_A_WHOLE = {DESTROYED: SEVERE, DAMAGED: MODERATE, POSSIBLE: SLIGHT, INTACT: SLIGHT}
 COLLAPSE, NO_COLLAPSE = "collapse", "no_collapse"
 NOT_MAPPED = "not_mapped"
+LEAST_MAPPED, MUCH_LEARNED = 0.5, 0.1  # shares of a polygon
 
 
 def reference_blocks(grades: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
@@ -21,50 +22,52 @@ def reference_blocks(grades: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd.
     damaged buildings alone gives no rate, only whether each block holds a collapse.
     """
     grades = grades[grades.meaning != NOT_ASSESSED]
-    of_buildings, areas = grades.meaning.isin(BUILDING_STATES), grades.whole
-    own = grades[areas].assign(
-        reference=grades.meaning.replace(AS_A_WHOLE), doubtful=grades.meaning == POSSIBLE
+    areas, spots = grades[grades.whole], grades[~grades.whole]
+    areas = areas.assign(
+        reference=areas.meaning.replace(AS_A_WHOLE), doubtful=areas.meaning == POSSIBLE
     )
-
-    spots = grades[~areas].assign(
-        block=unit_of(grades.geometry[~areas].to_numpy(), blocks.geometry.to_numpy())
-    )
+    spots = spots.assign(block=unit_of(spots.geometry.to_numpy(), blocks.geometry.to_numpy()))
     spots = spots[spots.block >= 0]
-    counts = pd.crosstab(spots.block, spots.meaning).reindex(
-        columns=[*BUILDING_STATES, *BLOCK_CLASSES], fill_value=0
-    )
-    hit, standing = counts[DESTROYED] + counts[DAMAGED], counts[POSSIBLE] + counts[INTACT]
-    if len(spots) and of_buildings.all() and not (grades.meaning == INTACT).any():
+    counts = pd.crosstab(spots.block, spots.meaning)
+    counts = counts.reindex(columns=[*BUILDING_STATES, *BLOCK_CLASSES], fill_value=0)
+    damage_only = grades.meaning.isin(BUILDING_STATES).all() and INTACT not in set(grades.meaning)
+    if len(spots) and damage_only:
         counts = counts.reindex(range(len(blocks)), fill_value=0)
-        fallen = counts[DESTROYED if counts[DESTROYED].any() else DAMAGED] > 0
-        reference, doubtful = (
-            fallen.map({True: COLLAPSE, False: NO_COLLAPSE}),
-            ~fallen & counts.any(axis=1),
-        )
+        classes = _by_collapses(counts)
     else:
-        reference = (hit / (hit + standing)).map(grade)
-        doubtful = ((hit + counts[POSSIBLE]) / (hit + standing)).map(grade) != reference
-        # A point can also grade its whole block. The worst comes first, to win a tie.
-        named = counts[[*GRADES[::-1], *BLOCK_CLASSES[len(GRADES) :]]]
-        reference = reference.mask(named.any(axis=1), named.idxmax(axis=1))
-        doubtful &= ~named.any(axis=1)
-    graded = (
-        counts[list(BUILDING_STATES)]
-        .sum(axis=1)
-        .mask(counts[list(BLOCK_CLASSES)].any(axis=1))
-        .to_numpy(float)
-    )
-    counted = gpd.GeoDataFrame(
-        {
-            "reference": reference.to_numpy(),
-            "doubtful": doubtful.to_numpy(),
-            "graded_buildings": graded,
-        },
-        geometry=blocks.geometry.to_numpy()[counts.index.to_numpy(int)],
-        crs=blocks.crs,
-    )
-    joined = pd.concat([own[["reference", "doubtful", "geometry"]], counted], ignore_index=True)
+        classes = _by_rate(counts)
+
+    graded_whole = counts[list(BLOCK_CLASSES)].any(axis=1)
+    buildings = counts[list(BUILDING_STATES)].sum(axis=1).mask(graded_whole).astype(float)
+    outlines = blocks.geometry.to_numpy()[counts.index.to_numpy(int)]
+    table = classes.assign(graded_buildings=buildings)
+    counted = gpd.GeoDataFrame(table, geometry=outlines, crs=blocks.crs)
+    joined = pd.concat([areas[["reference", "doubtful", "geometry"]], counted], ignore_index=True)
     return joined.astype({"reference": "str", "doubtful": bool})
+
+
+def _by_collapses(counts: pd.DataFrame) -> pd.DataFrame:
+    """Say which blocks hold a collapse. One with only lesser damage is in doubt."""
+    fallen = counts[DESTROYED if counts[DESTROYED].any() else DAMAGED] > 0
+    reference = fallen.map({True: COLLAPSE, False: NO_COLLAPSE})
+    return pd.DataFrame({"reference": reference, "doubtful": ~fallen & counts.any(axis=1)})
+
+
+def _by_rate(counts: pd.DataFrame) -> pd.DataFrame:
+    """Class blocks by their buildings. One whose class hangs on the doubtful ones is in doubt."""
+    hit = counts[DESTROYED] + counts[DAMAGED]
+    buildings = hit + counts[POSSIBLE] + counts[INTACT]
+    reference = (hit / buildings).map(grade)
+    at_worst = ((hit + counts[POSSIBLE]) / buildings).map(grade)
+    # A point can also grade its whole block. The worst comes first, to win a tie.
+    named = counts[[*GRADES[::-1], *BLOCK_CLASSES[len(GRADES) :]]]
+    is_named = named.any(axis=1)
+    return pd.DataFrame(
+        {
+            "reference": reference.mask(is_named, named.idxmax(axis=1)),
+            "doubtful": (at_worst != reference) & ~is_named,
+        }
+    )
 
 
 def compare(
@@ -74,35 +77,28 @@ def compare(
 
     A polygon is `learned` where much of it was a label that the model learned from.
     """
-    row, block = blocks.sindex.query(reference.geometry, "intersects")
-    shapes = reference.geometry.to_numpy()[row]
     said = blocks.damage
     if reference.reference.isin([COLLAPSE, NO_COLLAPSE]).any():
         said = (blocks.collapses.fillna(0) > 0).map({True: COLLAPSE, False: NO_COLLAPSE})
         said = said.mask((said == NO_COLLAPSE) & (blocks.damage == NOT_ASSESSED), NOT_ASSESSED)
+    row, block = blocks.sindex.query(reference.geometry, "intersects")
+    shapes = reference.geometry.to_numpy()[row]
+    shared = shapely.intersection(shapes, blocks.geometry.to_numpy()[block])
     parts = pd.DataFrame(
         {
             "row": row,
             "said": said.array[block],
             "learned": blocks.block_id.isin(learned).array[block],
+            "share": shapely.area(shared) / shapely.area(shapes),
         }
     )
-    parts["cover"] = shapely.area(
-        shapely.intersection(shapes, blocks.geometry.to_numpy()[block])
-    ) / shapely.area(shapes)
-    parts = parts[parts.groupby("row").cover.transform("sum") >= 0.5]
-    widest = (
-        parts.groupby(["row", "said"], as_index=False)
-        .cover.sum()
-        .sort_values("cover")
-        .groupby("row")
-        .said.last()
-    )
+    parts = parts[parts.groupby("row").share.transform("sum") >= LEAST_MAPPED]
+
     rows = np.arange(len(reference))
+    by_class = parts.groupby(["row", "said"], as_index=False).share.sum()
+    widest = by_class.sort_values("share").groupby("row").said.last()
     mapped = widest.reindex(rows).fillna(NOT_MAPPED).astype("str").to_numpy()
-    seen_before = (parts.cover * parts.learned).groupby(parts.row).sum().reindex(
-        rows, fill_value=0
-    ) > 0.1
+    learned_share = np.bincount(parts.row, parts.share * parts.learned, len(rows))
     return reference.assign(
-        mapped=mapped, agrees=mapped == reference.reference, learned=seen_before.to_numpy()
+        mapped=mapped, agrees=mapped == reference.reference, learned=learned_share > MUCH_LEARNED
     )

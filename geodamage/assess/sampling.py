@@ -13,9 +13,8 @@ import shapely
 from numpy.typing import NDArray
 
 from geodamage.assess.damage_map import DamageMap
-from geodamage.assess.earlier import compare_with_earlier, with_lost_roofs
+from geodamage.assess.earlier import read_with_lost_roofs
 from geodamage.classes import CELL_M, NOT_ASSESSED
-from geodamage.cover.cover_map import read_cover
 from geodamage.cover.store import EncodedChunk
 from geodamage.cover.windows import HAIR_M, own_cells
 from geodamage.geometry import diced, multipolygons, unions
@@ -61,8 +60,7 @@ def square_frame(
 
 def _square_sums(chunk: EncodedChunk, calibration: CoverCalibration) -> pd.Series:
     """Add up the chances of a chunk's cells, by the column and row of their square."""
-    cover = read_cover(chunk.cover, calibration)
-    cover = with_lost_roofs(cover, compare_with_earlier(cover, chunk.before, calibration))
+    cover = read_with_lost_roofs(chunk, calibration)
     rows, columns = np.nonzero(own_cells(chunk.stride))
     x, y = chunk.cover.west + (columns + 0.5) * CELL_M, chunk.cover.north - (rows + 0.5) * CELL_M
     chances = (cover.debris + ROOF_CHANCE * cover.standing)[rows, columns]

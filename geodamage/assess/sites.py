@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from geodamage.assess.earlier import Earlier, compare_with_earlier, with_lost_roofs
+from geodamage.assess.places import positions, with_repeats_numbered
 from geodamage.classes import CELL_M, LIKELY, POSSIBLE
 from geodamage.cover.cover_map import Cover
 from geodamage.cover.layout import Layout
@@ -103,15 +104,13 @@ def find_sites(
 
     parts = _parts(outlines, layout.blocks)
     main_block = parts[parts.largest].drop_duplicates("site").set_index("site").block
-    place = outlines.representative_point().to_crs(4326)
     columns = {
         "site_id": site_ids(outlines),
         "certainty": pd.array(np.where(likely[kept], LIKELY, POSSIBLE), "str"),
         "before": pd.Series(before[kept], dtype="str").replace("", None),
         "block_id": main_block.map(layout.blocks.block_id).astype("str"),
         "area_m2": outlines.area.round(),
-        "latitude": place.y.round(6),
-        "longitude": place.x.round(6),
+        **positions(outlines),
         ON_BLOCKS: _blocks_of(parts, outlines.index, layout.blocks),
     }
     sites = gpd.GeoDataFrame(columns, outlines.index, geometry=outlines)
@@ -135,10 +134,7 @@ def site_ids(outlines: gpd.GeoSeries) -> pd.Series:
     """
     centres = outlines.centroid.to_crs(4326)
     names = [_grid_name(y) + _grid_name(x) for x, y in zip(centres.x, centres.y, strict=True)]
-    table = pd.DataFrame({"area": -outlines.area, "x": centres.x, "y": centres.y})
-    ids = pd.Series(names, outlines.index, "str")
-    repeat = table.sort_values(["area", "x", "y"]).groupby(ids).cumcount().reindex(ids.index)
-    return ids.where(repeat == 0, ids + "-" + (repeat + 1).astype("str"))
+    return with_repeats_numbered(pd.Series(names, outlines.index, "str"), outlines.area, centres)
 
 
 def _grid_name(degrees: float) -> str:

@@ -35,6 +35,7 @@ def gap_closers(edges: Shapes, others: Shapes) -> Shapes:
 
 
 def faces(lines: Shapes) -> Shapes:
+    """Return the polygons that lines enclose, whether or not they are noded."""
     return np.asarray(shapely.get_parts(shapely.polygonize([shapely.union_all(lines)])))
 
 

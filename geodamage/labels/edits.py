@@ -65,14 +65,15 @@ def _newly_drawn(view: gpd.GeoDataFrame, subject: Subject) -> pd.Series:
         return pd.Series(False, view.index)
     known_as = view[OUTLINE].astype("str")
     moved = known_as != outline_ids(view.geometry)
-    copied = known_as.isin(known_as[~moved])
+    copied = (~moved).groupby(known_as, dropna=False).transform("any")
     may_move = view.drawn.eq(True).fillna(False) | (subject is SITE)
     return moved & (known_as.isna() | copied | may_move)
 
 
 def removed(view: gpd.GeoDataFrame, shown: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """Return what was deleted or redrawn: the model's sites as false, and drawings cleared."""
-    gone = shown[~outline_ids(shown.geometry).isin(outline_ids(view.geometry))]
+    outlines = outline_ids(shown.geometry).astype(object)  # Arrow's strings are slow to look up
+    gone = shown[~outlines.isin(outline_ids(view.geometry))]
     return gone.rename(columns={"site_id": "feature_id", "certainty": "mapped"}).assign(
         verified=pd.Series(FALSE, gone.index, "str").mask(gone.drawn), purpose=CORRECTION
     )

@@ -5,6 +5,7 @@ What the labels add up to is for `rule.py` to say.
 
 import hashlib
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import geopandas as gpd
 import numpy as np
@@ -121,8 +122,8 @@ def digest(*parts: object) -> str:
 def outline_ids(shapes: gpd.GeoSeries) -> pd.Series:
     """Name shapes by their vertices, so that a polygon and its multipolygon are the same."""
     points = shapely.get_coordinates(shapes.to_numpy())
-    ends = shapes.count_coordinates().cumsum()
-    names = [hashlib.sha256(own.tobytes()).hexdigest()[:16] for own in np.split(points, ends)[:-1]]
+    spans = pairwise([0, *shapes.count_coordinates().cumsum()])
+    names = [hashlib.sha256(points[start:end]).hexdigest()[:16] for start, end in spans]
     return pd.Series(names, shapes.index, "str")
 
 

@@ -6,6 +6,8 @@ import geopandas as gpd
 import pandas as pd
 import shapely
 
+from geodamage.labels.log import outline_ids
+
 COLUMNS = {"site_id": "str", "certainty": "str", "drawn": bool, "shown": bool}
 DRIFT_M = 4  # a cell, by which an outline can move between two images
 
@@ -21,6 +23,30 @@ def lasting_ids(sites: gpd.GeoDataFrame, register: gpd.GeoDataFrame) -> pd.Serie
     When a site splits, the part most like it keeps the id. A site that the analyst drew has the
     first claim on the id that it was drawn with.
     """
+    unchanged = _ids_of_unchanged(sites, register)
+    ids: dict[int, str] = unchanged.to_dict()
+    taken = set(unchanged)
+    pairs = _overlaps(sites.drop(unchanged.index), register)
+    for site, site_id in zip(pairs.site, pairs.site_id, strict=True):
+        if site not in ids and site_id not in taken:
+            ids[site] = site_id
+            taken.add(site_id)
+    taken |= set(register.site_id)
+    for site, wanted in sites.site_id.drop(list(ids)).items():
+        ids[site] = _unused(wanted, taken)
+        taken.add(ids[site])
+    return pd.Series(ids, sites.index, "str")
+
+
+def _ids_of_unchanged(sites: gpd.GeoDataFrame, register: gpd.GeoDataFrame) -> pd.Series:
+    """Spare the slow overlay the model's sites that were shown just as they are, as most were."""
+    shown = register[register.shown & ~register.site_id.isin(sites.site_id[sites.drawn])]
+    by_outline = dict(zip(outline_ids(shown.geometry), shown.site_id, strict=True))
+    return outline_ids(sites.geometry[~sites.drawn]).map(by_outline).dropna().drop_duplicates()
+
+
+def _overlaps(sites: gpd.GeoDataFrame, register: gpd.GeoDataFrame) -> pd.DataFrame:
+    """Pair each `site` with the `site_id` of each known one near it, the best claim first."""
     new, old = register.sindex.query(sites.geometry, "dwithin", distance=DRIFT_M)
     ours, known = (
         shapely.buffer(shapes, DRIFT_M / 2, quad_segs=2)
@@ -36,24 +62,12 @@ def lasting_ids(sites: gpd.GeoDataFrame, register: gpd.GeoDataFrame) -> pd.Serie
         }
     )
     pairs["claimed"] = sites.drawn.array[new] & (pairs.site_id == sites.site_id.array[new])
-    pairs = pairs[pairs.alike > 0].sort_values(["claimed", "shown", "alike"], ascending=False)
-
-    ids: dict[int, str] = {}
-    taken = set()
-    for site, site_id in zip(pairs.site, pairs.site_id, strict=True):
-        if site not in ids and site_id not in taken:
-            ids[site] = site_id
-            taken.add(site_id)
-    taken |= set(register.site_id)
-    for site, wanted in sites.site_id.drop(list(ids)).items():
-        ids[site] = _unused(wanted, taken)
-        taken.add(ids[site])
-    return pd.Series(ids, sites.index, "str")
+    return pairs[pairs.alike > 0].sort_values(["claimed", "shown", "alike"], ascending=False)
 
 
 def registered(register: gpd.GeoDataFrame, sites: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """Return the register with the sites that are shown now."""
-    gone = register[~register.site_id.isin(sites.site_id)].assign(shown=False)
+    gone = register[~register.site_id.astype(object).isin(sites.site_id)].assign(shown=False)
     return pd.concat([gone, sites.assign(shown=True)[register.columns]], ignore_index=True)
 
 

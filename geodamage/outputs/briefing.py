@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pandas as pd
+
 from geodamage.assess.access import REACH_RULE
 from geodamage.assess.site_list import RANK_RULE
 from geodamage.classes import GRADES, NEW, NEWLY_SEEN, NOT_ASSESSED, WORSE
@@ -50,6 +52,7 @@ def briefing(
         worst=records(summary.worst[:BLOCK_ROWS]),
         to_review=records(summary.to_review[:BLOCK_ROWS]),
         unseen=records(unseen.assign(area_m2=unseen.area).nlargest(BLOCK_ROWS, "area_m2")),
+        raised=blocks.get("raised_by_rate", pd.Series()).sum(),  # format 1 did not record it
         crs=blocks.crs.name,
     )
 

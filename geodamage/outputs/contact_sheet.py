@@ -9,6 +9,7 @@ COLUMNS, SIDE, CAPTION = 8, 168, 26
 
 
 def contact_sheet(classes: Mapping[str, Sequence[Path]]) -> Image.Image:
+    """Return the sheet, given each class's sample files."""
     sheet = Image.new("RGB", (COLUMNS * (SIDE + 4), len(classes) * (SIDE + CAPTION)), "white")
     for row, (name, paths) in enumerate(classes.items()):
         top = row * (SIDE + CAPTION)

@@ -20,6 +20,8 @@ WEB_MAP = "map.html"
 
 @dataclass(frozen=True)
 class OutputFolder:
+    """The names of what a map's folder holds."""
+
     path: Path
 
     @classmethod

@@ -19,7 +19,7 @@ from geodamage.assess.totals import (
     shade,
     site_kind,
 )
-from geodamage.classes import FALSE, HOLDS_COLLAPSE, MODERATE, SEVERE
+from geodamage.classes import COLLAPSED, FALSE, HOLDS_COLLAPSE, MODERATE, POSSIBLY_COLLAPSED, SEVERE
 from geodamage.geometry import cut_to
 from geodamage.layers.roads import road_names
 from geodamage.outputs import palette
@@ -48,6 +48,11 @@ class Overview:
     to_review: gpd.GeoDataFrame  # most urgent first
     accuracy: dict[str, Any] | None
     estimate: Estimate | None
+
+    @property
+    def ruins(self) -> gpd.GeoDataFrame:
+        """The buildings that have collapsed, or possibly have."""
+        return self.buildings[self.buildings.final.isin([COLLAPSED, POSSIBLY_COLLAPSED])]
 
 
 def overview(damage_map: DamageMap) -> Overview:

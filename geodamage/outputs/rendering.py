@@ -31,6 +31,7 @@ def percent(share: float | None) -> str:
 
 
 def number(value: float | None, digits: int = 0) -> str:
+    """Write a number with its thousands apart, or "n/a" for none."""
     return "n/a" if value is None else f"{value:,.{digits}f}"
 
 
@@ -76,4 +77,5 @@ TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan"
 
 
 def render(template: str, **values: Any) -> str:
+    """Fill in one of the templates."""
     return TEMPLATES.get_template(template).render(**values)

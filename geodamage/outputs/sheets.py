@@ -11,7 +11,7 @@ import shapely
 from PIL import ImageOps
 from pyproj import Proj
 
-from geodamage.classes import COLLAPSED, GRADES, POSSIBLY_COLLAPSED
+from geodamage.classes import GRADES
 from geodamage.geometry import strokes
 from geodamage.imagery.pictures import Picture
 from geodamage.imagery.raster import Bounds
@@ -72,7 +72,8 @@ class Frame(NamedTuple):
 
     def path(self, shapes: Iterable[shapely.Geometry]) -> str:
         """Return the outlines of some shapes as one SVG path."""
-        lines, _ = strokes(shapely.simplify(np.asarray(shapes), self.mm / 20))
+        lines, _ = strokes(np.asarray(shapes))
+        lines = shapely.simplify(lines, self.mm / 20, preserve_topology=False)
         points, ring = shapely.get_coordinates(lines, return_index=True)
         steps = zip(np.diff(ring, prepend=-1).tolist(), self.placed(points), strict=True)
         return "".join(f"{'M' if starts else ' '}{x} {y}" for starts, (x, y) in steps)
@@ -107,7 +108,6 @@ def _sheet(
     blocks, sites = frame.holding(summary.blocks), frame.holding(summary.sites)
     damaged = blocks[blocks.final.isin(GRADES[1:])]
     dotted = sites[~sites.block_id.isin(damaged.block_id)] if frame.far else sites
-    buildings = summary.buildings
     beyond = shapely.box(*frame.bounds).buffer(frame.width / 10).bounds
     centre = gpd.GeoSeries([shapely.box(*frame.bounds).centroid], crs=blocks.crs).to_crs(4326)
     longitude, latitude = centre.x[0], centre.y[0]
@@ -118,7 +118,7 @@ def _sheet(
         "image": _backdrop(pictures, frame),
         "shades": frame.paths(blocks, "shade"),
         "unseen": frame.path(frame.holding(summary.unseen).geometry),
-        "ruins": frame.paths(buildings[buildings.final.isin([COLLAPSED, POSSIBLY_COLLAPSED])]),
+        "ruins": frame.paths(summary.ruins),
         "roads": {} if frame.far else frame.paths(summary.roads),
         "borders": frame.path(summary.borders.clip_by_rect(*beyond)),
         "sites": {kind: frame.placed(_spots(own)) for kind, own in dotted.groupby("final")},

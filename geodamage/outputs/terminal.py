@@ -51,6 +51,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
 def show_table(
     header: Sequence[str], rows: Iterable[Iterable[object]], text_columns: int = 1
 ) -> None:
+    """Print a table. Columns after the first `text_columns` hold numbers, and keep to the right."""
     columns = [
         Column(name, justify="left" if i < text_columns else "right", overflow="fold")
         for i, name in enumerate(header)
@@ -63,6 +64,7 @@ def show_table(
 
 
 def show_facts(facts: Mapping[str, str]) -> None:
+    """Print names and facts in two columns."""
     width = max(map(len, facts))
     for name, fact in facts.items():
         say(f"{name:{width}}  {fact}")
@@ -142,6 +144,7 @@ def show_labels(damage_map: DamageMap) -> None:
 
 
 def show_accuracy(found: Mapping[str, Any]) -> None:
+    """Print the confusion matrix, and what it means in words."""
     confusion = found["confusion"]
     mapped = list(next(iter(confusion.values())))
     rows = [
@@ -209,6 +212,7 @@ def _show_classes(found: Mapping[str, Any]) -> None:
 
 
 def show_comparison(rows: Sequence[Mapping[str, Any]]) -> None:
+    """Print a table of models for each dataset."""
     for dataset in dict.fromkeys(row["dataset"] for row in rows):
         cells = [
             (

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import folium
 import geopandas as gpd
@@ -17,9 +18,8 @@ from PIL import Image
 from pyproj import Transformer
 
 from geodamage.assess.access import REACH_RULE
-from geodamage.assess.damage_map import DamageMap
+from geodamage.assess.damage_map import About, DamageMap
 from geodamage.assess.site_list import RANK_RULE
-from geodamage.classes import COLLAPSED, POSSIBLY_COLLAPSED
 from geodamage.geometry import strokes
 from geodamage.imagery.pictures import Picture
 from geodamage.layers.antimeridian import unbroken_degrees
@@ -59,7 +59,7 @@ def web_map(
     summary: Overview,
     pictures: Sequence[Picture],
     close_ups: Sequence[Picture],
-) -> str:
+) -> bytes:
     """Return the page."""
     areas = separate_areas(summary)
     degrees = unbroken_degrees(summary.blocks)
@@ -67,11 +67,31 @@ def web_map(
     layers = _layers(summary, damage_map.reference, to_degrees)
     data = layers | {
         "image": summary.about.image_id,
-        "basemap": summary.about.basemap,
         "areas": [_corners(area, to_degrees) for area in areas],
         "pictures": [_placed(item, to_degrees) for item in pictures],
         "closeUps": [_placed(item, to_degrees) for item in close_ups],
     }
+    panel = render(
+        "map/panel.html",
+        about=summary.about,
+        summary=summary,
+        says=sentences.of_map(summary),
+        accuracy_words=accuracy_words,
+        rank_rule=RANK_RULE,
+        reach_rule=REACH_RULE,
+        areas=areas,
+        disagreeing=len(layers["wrong"]),
+        has_before=any(item.when == "before" for item in pictures),
+    )
+    # The data goes in last, as each template would make another copy of its many megabytes.
+    mark = uuid4().hex
+    before, after = _page(summary.about, panel, mark).encode().split(mark.encode())
+    compact = json.dumps(data, separators=(",", ":"), allow_nan=False).encode()
+    return b"".join([before, compact.replace(b"<", rb"\u003c"), after])  # no text ends the script
+
+
+def _page(about: About, panel: str, data_mark: str) -> str:
+    """Return the page around its panel, with a mark where its data is to go."""
     page = folium.Map(
         tiles=None,
         prefer_canvas=True,
@@ -86,23 +106,13 @@ def web_map(
     leaflet = files("xstatic.pkg.leaflet") / "data"
     head = render(
         "map/head.html",
-        about=summary.about,
+        about=about,
         leaflet_js=(leaflet / "leaflet.js").read_text("utf-8").split("//# sourceMappingURL")[0],
         leaflet_css=(leaflet / "leaflet.css").read_text("utf-8"),
     )
-    panel = render(
-        "map/panel.html",
-        about=summary.about,
-        summary=summary,
-        says=sentences.of_map(summary),
-        accuracy_words=accuracy_words,
-        rank_rule=RANK_RULE,
-        reach_rule=REACH_RULE,
-        areas=areas,
-        disagreeing=len(layers["wrong"]),
-        has_before=any(item.when == "before" for item in pictures),
+    script = render(
+        "map/page.js", data_mark=data_mark, basemap=about.basemap, map_name=page.get_name()
     )
-    script = render("map/page.js", data=data, map_name=page.get_name())
     root = page.get_root()
     assert isinstance(root, folium.Figure)
     root.header.add_child(_Verbatim(head))
@@ -115,9 +125,8 @@ def _layers(
     summary: Overview, reference: gpd.GeoDataFrame | None, to_degrees: Transformer
 ) -> dict[str, Any]:
     """Return all that the page draws and lists."""
-    blocks, buildings = summary.blocks, summary.buildings
-    if len(buildings) > MOST_BUILDINGS:
-        buildings = buildings[buildings.final.isin([COLLAPSED, POSSIBLY_COLLAPSED])]
+    blocks = summary.blocks
+    buildings = summary.ruins if len(summary.buildings) > MOST_BUILDINGS else summary.buildings
     wrong = blocks[:0] if reference is None else reference[~reference.agrees & ~reference.learned]
     facts = {
         "blocks": (blocks.round({"building_m2": 0, "damaged_m2": 0}), BLOCK_FACTS),
@@ -148,7 +157,7 @@ def _by_street(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
 
 def pictures_in(page: Path, damage_map: DamageMap) -> tuple[list[Picture], list[Picture]]:
     """Return the pictures and close-ups in an earlier web map of the same image, if any."""
-    data = _data_in(page)
+    data = _constant_in(page, "data")
     # A page of format 1 does not name its image.
     if not data or data.get("image", damage_map.about.image_id) != damage_map.about.image_id:
         return [], []
@@ -161,15 +170,17 @@ def pictures_in(page: Path, damage_map: DamageMap) -> tuple[list[Picture], list[
 
 def basemap_in(page: Path) -> str | None:
     """Return the URL of an earlier web map's base map, if any."""
-    return _data_in(page).get("basemap")
+    url: str | None = _constant_in(page, "basemapUrl")
+    return url
 
 
-def _data_in(page: Path) -> dict[str, Any]:
+def _constant_in(page: Path, name: str) -> Any:
+    """Read a value back from a page's script. None if the page is gone, or holds no such value."""
     try:
-        found = re.findall(r"const data = (.*);$", page.read_text("utf-8"), re.M)
-        return dict(json.loads(found[-1]))
+        found = re.findall(rf"\n  const {name} = (.*);\r?\n".encode(), page.read_bytes())
+        return json.loads(found[-1])
     except (FileNotFoundError, IndexError, ValueError):
-        return {}
+        return None
 
 
 def _features(
@@ -182,8 +193,8 @@ def _features(
 def _outlines(shapes: gpd.GeoSeries, to_degrees: Transformer) -> list[list[list[int]]]:
     """Return each shape's lines as steps in millionths of a degree: a third the size of GeoJSON."""
     lines, owners = strokes(shapes.to_numpy())
-    # One by one, as keeping a city's streets from crossing each other takes seconds.
-    metres, ring = shapely.get_coordinates(shapely.simplify(lines, DETAIL_M), return_index=True)
+    lines = shapely.simplify(lines, DETAIL_M, preserve_topology=False)
+    metres, ring = shapely.get_coordinates(lines, return_index=True)
     longitudes, latitudes = to_degrees.transform(*metres.T)
     points = (np.c_[latitudes, longitudes] * 1e6).round().astype(int)
     steps = np.diff(points, axis=0, prepend=points[:1])

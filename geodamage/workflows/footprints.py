@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import shapely
 
-from geodamage.assess.earlier import compare_with_earlier, with_lost_roofs
+from geodamage.assess.earlier import read_with_lost_roofs
 from geodamage.assess.footprint_shift import REACH_M, Verdict, footprint_shift
-from geodamage.cover.cover_map import Cover, read_cover
+from geodamage.cover.cover_map import Cover
 from geodamage.cover.layout import Layout
 from geodamage.cover.store import EncodedChunk
 from geodamage.errors import InputError
@@ -52,8 +52,5 @@ def on_their_roofs(
 def _covers(
     chunks: Iterable[EncodedChunk], model: Model
 ) -> Iterator[tuple[shapely.Polygon, Cover]]:
-    calibration = cover_of(model)
     for chunk in chunks:
-        cover = read_cover(chunk.cover, calibration)
-        change = compare_with_earlier(cover, chunk.before, calibration)
-        yield shapely.box(*chunk.cover.bounds), with_lost_roofs(cover, change)
+        yield shapely.box(*chunk.cover.bounds), read_with_lost_roofs(chunk, cover_of(model))

@@ -22,6 +22,7 @@ from geodamage.workflows.request import Request
 from geodamage.workflows.survey import Inputs, lay_out, read_inputs
 
 MOST_CUT_KM2 = 2000  # cutting the largest area into blocks would take minutes
+TRIALS = 8  # windows that the encoder is timed on
 START_S = 6
 OVERHEAD = 1.7  # reading, tiles and outputs, over the encoder's own time
 
@@ -121,13 +122,11 @@ def _file_names(scenes: Sequence[Scene]) -> str:
     return in_short([file_name(path) for path in paths])
 
 
-def _seconds_a_window(models: tuple[Model, ...], trials: int = 8) -> float:
+def _seconds_a_window(models: tuple[Model, ...]) -> float:
     encode = job_encoder(models, threads=1)
-    window, masks = (
-        np.zeros((WINDOW_PX, WINDOW_PX, 3), np.uint8),
-        np.ones((2, WINDOW_CELLS, WINDOW_CELLS), np.float32),
-    )
+    window = np.zeros((WINDOW_PX, WINDOW_PX, 3), np.uint8)
+    masks = np.ones((2, WINDOW_CELLS, WINDOW_CELLS), np.float32)
     encode([window], [masks])
     start = time.perf_counter()
-    encode([window] * trials, [masks] * trials)
-    return (time.perf_counter() - start) / trials
+    encode([window] * TRIALS, [masks] * TRIALS)
+    return (time.perf_counter() - start) / TRIALS

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -112,16 +112,21 @@ def _attempt(edition: _Edition, staged: Path) -> DamageMap | None:
             return None
         spent = [path for path in spent if not watched[path].changed]
     # A write-ahead log that is still there belongs to a program that has the file open.
-    stale = [path for path in spent if not path.with_suffix(".gpkg-wal").exists()]
+    closed = [path for path in spent if not path.with_suffix(".gpkg-wal").exists()]
     exported = [name for kind in shown.about.exports for name in file_names(kind)]
-    optional = [ACCURACY, ESTIMATE, *exported]
-    stale += [folder.path / name for name in optional if name not in documents]
-    with ExitStack() as moves:  # each is tried, even if Excel holds one of them open
-        for name in documents:
-            moves.callback((staged / name).replace, folder.path / name)
-        for path in stale:
-            moves.callback(path.unlink, missing_ok=True)
+    outdated = {ACCURACY, ESTIMATE, *exported} - documents.keys()
+    moves = {staged / name: folder.path / name for name in documents}
+    _move_in(moves, stale=[*closed, *(folder.path / name for name in outdated)])
     return shown
+
+
+def _move_in(moves: Mapping[Path, Path], stale: Sequence[Path]) -> None:
+    """Move files and delete the stale. Each is tried, even if Excel holds one of them open."""
+    with ExitStack() as steps:
+        for source, target in moves.items():
+            steps.callback(source.replace, target)
+        for path in stale:
+            steps.callback(path.unlink, missing_ok=True)
 
 
 def _stand_in(edition: _Edition, staged: Path) -> Path:
@@ -147,20 +152,17 @@ def _write_geopackage(edition: _Edition, path: Path, earlier: Sequence[Path]) ->
     """Write the record and the layers that show it, given what the earlier GeoPackages hold."""
     results = edition.results
     history = gather_history(edition.folder, earlier, results, edition.imagery, edition.given)
-    about = _with_provenance(results.about, earlier, history.log)
-    exports = kinds_to_write(edition.folder, edition.exports, _exports_held(earlier))
-    basemap = basemap_in(edition.folder.path / WEB_MAP) if about.basemap is None else about.basemap
-    about = replace(about, exports=exports, basemap=basemap)
-    about, last = numbered(about, next(iter(earlier), None), history)
+    about = _with_lasting_facts(edition, earlier, history.log)
+    about, last = numbered(about, earlier[0] if earlier else None, history)
     dated_results = _with_dates(replace(results, about=about))
-    about = dated_results.about
+
     shown, register = corrected(dated_results, history.log, history.register)
     shown = with_estimate(with_changes(shown, last), dated_results, history.log)
-    ours = {
-        name: layer.columns.tolist() for name, layer in shown.layers.items() if name in SUBJECTS
-    }
-    shown = replace(shown, about=replace(about, columns=ours, notice=notice(shown.estimate)))
-    shown, left_notes = restore_notes(shown, read_notes(earlier, results.blocks.crs))
+    ours = {name: list(layer.columns) for name, layer in shown.layers.items() if name in SUBJECTS}
+    about = replace(shown.about, columns=ours, notice=notice(shown.estimate))
+    notes = read_notes(earlier, results.blocks.crs)
+    shown, left_notes = restore_notes(replace(shown, about=about), notes)
+
     styles = read_layer(path, STYLES) if path.exists() and STYLES in layer_names(path) else None
     write_geopackage(path, shown, left_notes | {STYLES: layer_styles(shown, styles)})
     history = History(history.log, register, drawings_in(shown))
@@ -168,8 +170,12 @@ def _write_geopackage(edition: _Edition, path: Path, earlier: Sequence[Path]) ->
     return shown
 
 
-def _with_provenance(about: About, earlier: Sequence[Path], log: Log) -> About:
-    """A folder keeps its title, and an image its last date and credit."""
+def _with_lasting_facts(edition: _Edition, earlier: Sequence[Path], log: Log) -> About:
+    """A folder keeps its title, exports and base map, and an image its last date and credit."""
+    folder, about = edition.folder, edition.results.about
+    about = replace(about, exports=kinds_to_write(folder, edition.exports, _exports_held(earlier)))
+    if about.basemap is None:
+        about = replace(about, basemap=basemap_in(folder.path / WEB_MAP))
     for last in map(read_about, reversed(earlier)):
         about = replace(about, title=about.title or last.title)
         if same_image(log.images, last.image_id, about.image_id):
@@ -197,7 +203,7 @@ def _documents(edition: _Edition, shown: DamageMap) -> dict[str, bytes]:
     imagery = edition.imagery and as_graded(edition.imagery, edition.results.scenes)
     pictures, close, sharp = illustrations(edition.folder, shown, summary, imagery)
     documents = {
-        WEB_MAP: web_map(shown, summary, pictures, [] if sharp else list(close.values())).encode(),
+        WEB_MAP: web_map(shown, summary, pictures, [] if sharp else list(close.values())),
         "report.html": briefing(summary, pictures, close).encode(),
         "summary.csv": summary_csv(shown),
     }

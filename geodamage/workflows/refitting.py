@@ -77,13 +77,8 @@ def refit(
     """
     with reopened(folder) as (output, results):
         wording, imagery = Wording(label_column, words or {}), run_imagery(output, results.about)
-        given = read_given(
-            labels,
-            results,
-            site_of(results, assume_crs, allow_ballpark),
-            wording,
-            output.geopackages,
-        )
+        site = site_of(results, assume_crs, allow_ballpark)
+        given = read_given(labels, results, site, wording, output.geopackages)
         log = gather_history(output, output.geopackages, results, imagery, given).log
         found = regrade(results, log, *kept_for_refit(output, results))
         _replace_model(output, found.model)

@@ -81,7 +81,8 @@ def report(
         about, wording = results.about, Wording(label_column, words or {})
         site = site_of(results, assume_crs, allow_ballpark)
         given = read_given(labels, results, site, wording, output.geopackages)
-        check_dates(dates := listed(acquired), about.images, about.event_date)
+        dates = listed(acquired)
+        check_dates(dates, about.images, about.event_date)
         about = replace(about, dates=dates or about.dates, credit=credit or about.credit)
         about = replace(about, title=title or about.title, basemap=tile_url(basemap))
         imagery = run_imagery(output, about)
@@ -114,13 +115,8 @@ def evaluate(
     with reopened(folder) as (output, damage_map):
         about, blocks = damage_map.about, damage_map.blocks
         wording = Wording(label_column, words or {})
-        graded = read_reference(
-            reference,
-            "--reference",
-            site_of(damage_map, assume_crs, allow_ballpark),
-            blocks,
-            wording,
-        )
+        site = site_of(damage_map, assume_crs, allow_ballpark)
+        graded = read_reference(reference, "--reference", site, blocks, wording)
         about = replace(about, inputs=about.inputs | {"reference": source_name(reference)})
         compared = replace(
             damage_map, about=about, reference=compare(graded, blocks, about.learned_blocks)

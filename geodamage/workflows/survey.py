@@ -51,17 +51,11 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Survey(Inputs):
     """The inputs, with their ground cut into blocks."""
 
-    imagery: Imagery
-    scenes: gpd.GeoDataFrame
-    predating: Imagery
-    before: Imagery | None
-    site: Site
     layout: Layout
     units: gpd.GeoDataFrame
-    roads: gpd.GeoDataFrame | None
     reference: gpd.GeoDataFrame | None
 
 
@@ -88,25 +82,18 @@ def lay_out(inputs: Inputs, request: Request) -> Survey:
     lines = np.array([], object) if roads is None else noded(centre_lines(roads))
     blocks = _blocks(request, site, lines, admin)
     units = _units(admin, blocks, site, given=request.blocks is not None)
-    blocks["unit"] = units.unit.reindex(
-        unit_of(blocks.geometry.to_numpy(), units.geometry.to_numpy())
-    ).array
+    its_unit = unit_of(blocks.geometry.to_numpy(), units.geometry.to_numpy())
+    blocks["unit"] = units.unit.reindex(its_unit).array
     names = _named_streets(roads)
     around = pd.Series(bounding_streets(blocks.geometry.to_numpy(), names), blocks.index, "str")
     blocks["streets"] = around.where(around != "")
     reference = None
     if request.reference is not None:
-        reference = read_reference(
-            request.reference,
-            "--reference",
-            site,
-            blocks,
-            Wording(request.label_column, request.words),
-        )
+        wording = Wording(request.label_column, request.words)
+        reference = read_reference(request.reference, "--reference", site, blocks, wording)
     area = _mapped_area(blocks, site, admin, given=request.blocks is not None)
     layout = Layout(blocks, area, inputs.imagery.outline, lines, inputs.footprints, names)
-    images = inputs.imagery, inputs.scenes, inputs.predating, inputs.before
-    return Survey(*images, site, layout, units, roads, reference)
+    return Survey(**vars(inputs), layout=layout, units=units, reference=reference)
 
 
 def _open_images(request: Request) -> tuple[Imagery, gpd.GeoDataFrame, Imagery]:
@@ -179,9 +166,8 @@ def _blocks(
     if request.blocks is not None:
         given = with_clashes_prefixed(read_layer(request.blocks, BLOCKS, site), BLOCK_COLUMNS)
         return named_blocks(given[given.intersects(site.area)] if request.bbox else given)
-    shapes = street_blocks(
-        lines, site.area, lines[:0] if admin is None else admin.geometry.to_numpy()
-    )
+    districts = np.array([], object) if admin is None else admin.geometry.to_numpy()
+    shapes = street_blocks(lines, site.area, districts)
     if not len(shapes):
         raise InputError(
             f"{request.names.get('admin', request.names['image'])}: leaves no ground to map. Check "

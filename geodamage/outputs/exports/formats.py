@@ -33,14 +33,17 @@ NAMED_BY = {
 
 
 def as_geojson(name: str, layer: gpd.GeoDataFrame, about: About) -> bytes:
+    """Return a feature collection."""
     return str(_stamped(layer, about).to_json(drop_id=True, ensure_ascii=False)).encode()
 
 
 def as_table(name: str, layer: gpd.GeoDataFrame, about: About) -> bytes:
+    """Return the attributes as CSV, whose positions stand for the outlines."""
     return as_csv(pd.DataFrame(_stamped(layer, about).drop(columns="geometry")))
 
 
 def as_zipped_shapefile(name: str, layer: gpd.GeoDataFrame, about: About) -> bytes:
+    """Return a shapefile's files in one archive, with names and text cut to fit."""
     table = _stamped(layer, about).rename(columns=SHORT_NAMES)
     for column, text in table.select_dtypes("str").items():
         table[column] = text.map(_cut_short, na_action="ignore").astype("str")
@@ -86,13 +89,9 @@ def _distinct_names(words: pd.DataFrame) -> list[str]:
 
 def _parts(shape: shapely.Geometry) -> list[tuple[str, list[str]]]:
     """Return the kind of each part of a shape, and the coordinates of its rings or its line."""
-    return [
-        (
-            part.geom_type,
-            [
-                " ".join(f"{x},{y}" for x, y in line.coords)
-                for line in ([part] if part.geom_type == "LineString" else shapely.get_rings(part))
-            ],
-        )
-        for part in shapely.get_parts(shape)
-    ]
+    return [(part.geom_type, _coordinates(part)) for part in shapely.get_parts(shape)]
+
+
+def _coordinates(part: shapely.Geometry) -> list[str]:
+    lines = [part] if part.geom_type == "LineString" else shapely.get_rings(part)
+    return [" ".join(f"{x},{y}" for x, y in line.coords) for line in lines]

@@ -5,8 +5,7 @@ from collections.abc import Collection
 import geopandas as gpd
 import shapely
 
-from geodamage.assess.totals import shade
-from geodamage.classes import COLLAPSED, POSSIBLY_COLLAPSED
+from geodamage.assess.places import positions
 from geodamage.layers.antimeridian import in_degrees
 from geodamage.outputs.overview import Overview
 
@@ -35,12 +34,11 @@ def field_layers(summary: Overview, names: Collection[str]) -> dict[str, gpd.Geo
 
     `damage`, `state` and `access` prefer `verified`. Each layer is indexed by how it is drawn.
     """
-    blocks, buildings, roads = summary.blocks, summary.buildings, summary.roads
+    blocks, roads = summary.blocks, summary.roads
     places = blocks.set_index("block_id")[["streets", "unit"]]
-    ruins = buildings[buildings.final.isin([COLLAPSED, POSSIBLY_COLLAPSED])]
-    ruins = ruins.drop(columns=places.columns, errors="ignore").join(places, on="block_id")
+    ruins = summary.ruins.drop(columns=places.columns, errors="ignore").join(places, on="block_id")
     layers = {
-        BLOCKS: blocks.assign(model_damage=blocks.damage, damage=blocks.final, final=shade(blocks)),
+        BLOCKS: blocks.assign(model_damage=blocks.damage, damage=blocks.final, final=blocks.shade),
         SITES: summary.sites.join(places.streets, on="block_id"),
         RUINS: _with_position(ruins.assign(state=ruins.final)),
         ROADS: _with_position(roads.assign(access=roads.final)),
@@ -54,8 +52,7 @@ def field_layers(summary: Overview, names: Collection[str]) -> dict[str, gpd.Geo
 
 
 def _with_position(layer: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
-    place = layer.representative_point().to_crs(4326)
-    return layer.assign(latitude=place.y.round(6), longitude=place.x.round(6))
+    return layer.assign(**positions(layer.geometry))
 
 
 def _for_the_field(layer: gpd.GeoDataFrame, columns: list[str]) -> gpd.GeoDataFrame:

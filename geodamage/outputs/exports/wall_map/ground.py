@@ -9,8 +9,7 @@ import shapely
 from rasterio.features import geometry_mask
 from rasterio.transform import from_bounds
 
-from geodamage.assess.totals import shade
-from geodamage.classes import COLLAPSED, NOT_ASSESSED, POSSIBLY_COLLAPSED
+from geodamage.classes import NOT_ASSESSED
 from geodamage.imagery.pictures import Picture
 from geodamage.layers.antimeridian import unbroken_degrees
 from geodamage.outputs import palette
@@ -24,7 +23,6 @@ PIXEL, GREY_STEP = 0.17, 17  # of the image on paper: 150 dpi, in few greys for 
 # The image's black on paper, and its grey that prints white: over it, classes must differ in grey.
 DARKEST, BRIGHTEST = 145, 190
 FADING = 0.75
-RUINS = (POSSIBLY_COLLAPSED, COLLAPSED)
 GRID_STEPS = [step * 10.0**power for power in range(-4, 2) for step in (1, 2, 5)]  # in degrees
 MOST_GRID_LINES = 10
 GRID_COLOUR = "#1f3d7a"
@@ -34,11 +32,10 @@ def draw_ground(page: Page, sheet: Sheet, summary: Overview, pictures: Sequence[
     """Draw all but the names."""
     blocks = sheet.showing(summary.blocks)
     _draw_image(page, sheet, pictures, blocks.geometry)
-    for name, own in blocks.groupby(shade(blocks)):
+    for name, own in blocks.groupby("shade"):
         symbols.blocks(page, own.geometry, name)
     symbols.blocks(page, sheet.showing(summary.unseen).geometry, NOT_ASSESSED)
-    ruins = summary.buildings[summary.buildings.final.isin(RUINS)]
-    for state, own in sheet.showing(ruins).groupby("final"):
+    for state, own in sheet.showing(summary.ruins).groupby("final"):
         symbols.buildings(page, own.geometry, state)
     symbols.borders(page, sheet.on_paper(summary.borders.to_numpy()))
     if sheet.legible:

@@ -15,9 +15,9 @@ from pyproj import Proj
 from geodamage.assess.access import REACH_RULE
 from geodamage.assess.site_list import RANK_RULE
 from geodamage.assess.totals import shade
+from geodamage.classes import COLLAPSED, POSSIBLY_COLLAPSED
 from geodamage.outputs import palette
 from geodamage.outputs.exports.wall_map import symbols
-from geodamage.outputs.exports.wall_map.ground import RUINS
 from geodamage.outputs.exports.wall_map.page import FRAME, HEIGHT, WIDTH, Page, fitted
 from geodamage.outputs.exports.wall_map.sheets import Sheet
 from geodamage.outputs.overview import Overview, records
@@ -100,7 +100,7 @@ def _legend_rows(
     for name, swatch in palette.SHADES.items():
         draw = partial(symbols.blocks, page, shade=name)
         rows.append((draw, "area", swatch.label, number((shades == name).sum())))
-    for state in filter(summary.states.get, reversed(RUINS)):
+    for state in filter(summary.states.get, (COLLAPSED, POSSIBLY_COLLAPSED)):
         draw = partial(symbols.buildings, page, state=state)
         rows.append((draw, "area", palette.BUILDINGS[state].label, number(summary.states[state])))
     for kind, mark in palette.SITES.items():

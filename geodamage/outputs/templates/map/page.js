@@ -1,7 +1,8 @@
 // Folium makes the map further down the page, so this waits for it.
 addEventListener("DOMContentLoaded", () => {
   const map = {{ map_name }};
-  const data = {{ data|tojson }};
+  const data = {{ data_mark }};
+  const basemapUrl = {{ basemap|tojson }};
 
   // A swatch is [colour, label, opacity], and a site's mark [fill, edge, label, dashed, size].
   const SHADES = {{ palette.SHADES|tojson }}, RATES = {{ palette.RATES|tojson }};

@@ -38,8 +38,8 @@ map.on("moveend", () => closeUps.forEach((picture) =>
   show(picture, map.getZoom() >= CLOSE_ZOOM && map.getBounds().intersects(picture.bounds))));
 
 // The user's own tiles are fetched only once they are asked for. They replace the image.
-if (data.basemap) {
+if (basemapUrl) {
   map.createPane("basemap").style.zIndex = 260;
-  const basemap = L.tileLayer(data.basemap, { pane: "basemap", maxNativeZoom: 18, maxZoom: 21 });
+  const basemap = L.tileLayer(basemapUrl, { pane: "basemap", maxNativeZoom: 18, maxZoom: 21 });
   byId("basemap").onchange = (event) => show(basemap, event.target.checked);
 }
