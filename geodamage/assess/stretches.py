@@ -18,7 +18,7 @@ COLUMNS = ["access", "length_m", "rubble_m", "unseen_m", "way_in"]
 ON_LINE_M = 1e-5  # by which noding can move a line
 SHORTEST_M = 0.01  # less is left over from closing a gap
 RIM_M = 1  # a street is often the very border of the area, and of its unseen ground
-DICE_M = 200
+MANY_VERTICES, DICE_M = 1000, 200  # a polygon with more is quicker to overlay in squares
 BRIDGE = r"y(es)?|t(rue)?|-?1(\.0)?|bridge|viaduct|evet|s[ií]|oui|ja"
 
 
@@ -59,8 +59,9 @@ def road_stretches(
 
 def parts_on(lines: Shapes, polygons: Shapes) -> tuple[Shapes, NDArray[np.int64]]:
     """Return the parts of lines that lie on some polygons, and the line that each is of."""
-    large = shapely.length(polygons) > 4 * DICE_M
-    pieces = np.concatenate([polygons[~large], diced(polygons[large], DICE_M)[0]])
+    intricate = shapely.get_num_coordinates(polygons) > MANY_VERTICES
+    squares, _ = diced(polygons[intricate], DICE_M)
+    pieces = np.concatenate([polygons[~intricate], squares])
     piece, line = shapely.STRtree(lines).query(pieces, "intersects")
     return cut_to(lines[line], pieces[piece]), line
 

@@ -23,6 +23,7 @@ from geodamage.outputs.overview import Overview
 # In millimetres on A4.
 LARGEST_MM, SMALLEST_MM, INSET_MM = (182, 122), (70, 60), 88
 LABEL_RADIUS_MM, MARGIN_MM, PIXEL_MM = 2.4, 3, 0.13
+DETAIL_MM = 0.05  # by which a drawn outline may stray
 DOT_MM, DOT_M = 0.7, 25  # a site's dot is the smaller of these in radius
 FAR_M_PER_MM = 22  # beyond which streets run together, and a dot hides its block
 DARKEST = 120  # of the picture under the colours, which must still differ in grey
@@ -73,7 +74,7 @@ class Frame(NamedTuple):
     def path(self, shapes: Iterable[shapely.Geometry]) -> str:
         """Return the outlines of some shapes as one SVG path."""
         lines, _ = strokes(np.asarray(shapes))
-        lines = shapely.simplify(lines, self.mm / 20, preserve_topology=False)
+        lines = shapely.simplify(lines, self.mm * DETAIL_MM, preserve_topology=False)
         points, ring = shapely.get_coordinates(lines, return_index=True)
         steps = zip(np.diff(ring, prepend=-1).tolist(), self.placed(points), strict=True)
         return "".join(f"{'M' if starts else ' '}{x} {y}" for starts, (x, y) in steps)
