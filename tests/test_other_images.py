@@ -1,6 +1,7 @@
 """A label given for other pixels is kept, and lowers no class until it is confirmed."""
 
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -20,6 +21,9 @@ from helpers import (
     write_image,
 )
 from rasterio.transform import Affine
+
+from geodamage.assess.change import Issue, with_changes
+from geodamage.outputs.contents import read_results
 
 LAYERS = TOWN[1:]
 
@@ -47,6 +51,7 @@ def test_a_milder_label_waits_and_a_worse_one_stands(map_town, folder, clean, ru
     assert blocks.review_reason[[ruin, intact]].str.contains("another image").all()
     assert layer(folder, "admin").severe.sum() == (blocks.damage == "severe").sum() + 1
     assert "1 label held back" in run("report", folder)
+    assert blocks.damage_before[ruin] == "slight" and blocks.change.isna()[ruin]
     assert "no label is a grade for this image" in refusal("refit", folder)
 
     verify(folder, {ruin: "slight"})
@@ -126,3 +131,26 @@ def test_a_small_change_makes_another_image(map_town, folder, ruin, tmp_path, ch
     verify(folder, {ruin: "slight"})
     map_town(write_image(tmp_path / "ortho.tif", pixels, **place), *LAYERS)
     assert not verified(folder) and len(layer(folder, "labels")) == 1
+
+
+@pytest.mark.parametrize(
+    ("then", "label", "now", "change"),
+    [
+        ("severe", "slight", "severe", None),
+        ("severe", "slight", "moderate", None),
+        ("severe", "not_assessed", "severe", None),
+        ("slight", "slight", "severe", "worse"),
+        ("moderate", "slight", "severe", "worse"),
+        ("not_assessed", "slight", "severe", "worse"),
+    ],
+)
+def test_a_held_back_label_hides_no_new_damage_and_makes_none(sample, then, label, now, change):
+    results = read_results(sample / "damage.gpkg")
+
+    def shown(**classes):
+        blocks, sites = results.blocks[:1].assign(**classes), results.collapses[:0]
+        return replace(results, blocks=blocks, collapses=sites.assign(verified=None))
+
+    last = Issue.of(shown(damage=then, verified=label))
+    blocks = with_changes(shown(damage=now, verified=None, unconfirmed=label), last).blocks
+    assert blocks.change.dropna().tolist() == ([change] if change else [])

@@ -31,13 +31,14 @@ RANKS = {NO_BUILDINGS: 0} | {name: rank for rank, name in enumerate(GRADES)}
 class Issue:
     """What a map showed, with the analyst's corrections."""
 
-    blocks: gpd.GeoDataFrame  # `block_id` and `damage`
+    blocks: gpd.GeoDataFrame  # `block_id`, `damage`, and the class that the model `mapped`
     sites: gpd.GeoDataFrame  # without the false ones
 
     @classmethod
     def of(cls, shown: DamageMap) -> "Issue":
         """Take from a corrected map all that a later one is compared with."""
-        blocks = shown.blocks[["block_id", "geometry"]].assign(damage=final_class(shown.blocks))
+        blocks = shown.blocks[["block_id", "geometry"]]
+        blocks = blocks.assign(damage=final_class(shown.blocks), mapped=shown.blocks.damage)
         sites = shown.collapses[shown.collapses.verified != FALSE].assign(certainty=site_kind)
         columns = ["site_id", "certainty", "area_m2", "latitude", "longitude", "geometry"]
         if (gone := shown.vanished_sites) is not None:  # cloud can last for several issues
@@ -57,7 +58,9 @@ def with_changes(shown: DamageMap, last: Issue | None) -> DamageMap:
         blocks = blocks.assign(change=nothing, damage_before=nothing)
         return replace(shown, blocks=blocks, collapses=sites.assign(change=nothing))
     before = _classes_before(blocks, last.blocks)
-    blocks = blocks.assign(change=block_changes(before, final_class(blocks)), damage_before=before)
+    changes = block_changes(before.damage, final_class(blocks))
+    changes = changes.mask(_only_held_back(blocks, before))
+    blocks = blocks.assign(change=changes, damage_before=before.damage)
     new = (sites.verified != FALSE) & ~_near(sites, last.sites)
     sites = sites.assign(change=pd.Series(NEW, sites.index, "str").where(new))
     gone = last.sites[~_near(last.sites, sites)].reset_index(drop=True)
@@ -83,13 +86,19 @@ def block_changes(before: pd.Series, now: pd.Series) -> pd.Series:
     return named.where(named != "")
 
 
-def _classes_before(blocks: gpd.GeoDataFrame, earlier: gpd.GeoDataFrame) -> pd.Series:
+def _only_held_back(blocks: gpd.GeoDataFrame, before: pd.DataFrame) -> pd.Series:
+    """Find the blocks that lost the label which they showed, though the model sees no worse."""
+    no_worse = blocks.damage.map(RANKS) <= before.mapped.map(RANKS)
+    return no_worse & (blocks.unconfirmed == before.damage)
+
+
+def _classes_before(blocks: gpd.GeoDataFrame, earlier: gpd.GeoDataFrame) -> pd.DataFrame:
     """Match blocks by id, and those that were cut anew by their place."""
-    by_id = blocks.block_id.map(earlier.set_index("block_id").damage).astype("str")
-    recut = blocks.geometry[by_id.isna()]
-    holder = unit_of(recut.to_numpy(), earlier.geometry.to_numpy())
-    by_place = pd.Series(earlier.damage.array.take(holder, allow_fill=True), recut.index)
-    return by_id.fillna(by_place)
+    row = pd.Index(earlier.block_id).get_indexer(blocks.block_id)
+    recut = row < 0
+    row[recut] = unit_of(blocks.geometry.to_numpy()[recut], earlier.geometry.to_numpy())
+    classes = earlier[["damage", "mapped"]].astype("str").reset_index(drop=True)
+    return classes.reindex(row).set_axis(blocks.index)
 
 
 def _near(sites: gpd.GeoDataFrame, others: gpd.GeoDataFrame) -> pd.Series:
