@@ -82,6 +82,12 @@ def test_a_drawn_site_counts_on_the_blocks_that_a_found_one_does(seed):
     assert blocks.collapses.any()
 
 
+def test_one_heap_is_one_site_however_large():
+    heap = box(20, 20, 100, 100)
+    sites = assessed(laid_out([TOWN]), [(heap, RUBBLE)]).collapses
+    assert len(sites) == 1 and sites.area_m2.item() >= heap.area > 5000
+
+
 def test_a_ruined_quarter_is_parted_between_its_heaps_and_none_of_it_is_lost():
     quarter = box(0, 20, 224, 100)
     piles = [box(x, 48, x + 20, 68) for x in (20, 72, 132, 184)]
