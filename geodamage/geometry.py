@@ -1,6 +1,8 @@
 """Small geometry helpers that work on whole arrays."""
 
 import json
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, product
 from typing import Any
 
@@ -15,6 +17,7 @@ from geodamage.classes import CELL_M
 
 Shapes = NDArray[Any]  # of shapely geometries
 SAMPLES = 2  # along each side of a cell
+THREADS = 4
 
 
 def multipolygons(shapes: Shapes) -> Shapes:
@@ -97,8 +100,15 @@ def cut_to(shapes: Shapes, masks: Shapes | shapely.Geometry) -> Shapes:
     crossing = ~shapely.covers(masks, shapes)
     shapely.destroy_prepared(masks)
     parts = shapes.copy()
-    parts[crossing] = shapely.intersection(shapes[crossing], masks[crossing])
+    parts[crossing] = in_threads(shapely.intersection, shapes[crossing], masks[crossing])
     return parts
+
+
+def in_threads(function: Callable[..., NDArray[Any]], *arrays: Shapes) -> NDArray[Any]:
+    """Apply a function to parts of arrays at once. GEOS allows that unless shapes are prepared."""
+    parts = [np.array_split(array, THREADS) for array in arrays]
+    with ThreadPoolExecutor(THREADS) as threads:
+        return np.concatenate(list(threads.map(function, *parts)))
 
 
 def diced(shapes: Shapes, side_m: float) -> tuple[Shapes, NDArray[np.int64]]:

@@ -3,6 +3,8 @@
 No road is called open, as a street can be cut by what no image shows.
 """
 
+from functools import partial
+
 import geopandas as gpd
 import numpy as np
 import pandas as pd
@@ -15,7 +17,7 @@ from geodamage.classes import CELL_M, FALSE, NO_RUBBLE_SEEN, NOT_ASSESSED, RUBBL
 from geodamage.cover.cover_map import Cover
 from geodamage.cover.store import EncodedChunk
 from geodamage.cover.windows import own_cells
-from geodamage.geometry import Shapes, cell_outlines, connected
+from geodamage.geometry import Shapes, cell_outlines, connected, in_threads
 
 ACCESS = (RUBBLE_ON_ROAD, NO_RUBBLE_SEEN, NOT_ASSESSED)
 THICK = 1 / 3  # of a cell; less is dust, or the toe of a heap
@@ -80,13 +82,17 @@ def final_access(roads: pd.DataFrame) -> pd.Series:
 
 def reach(sites: gpd.GeoDataFrame, roads: gpd.GeoDataFrame) -> pd.DataFrame:
     """Return how far each site is from a clear road, and whether it is `reached` by one."""
-    network = shapely.STRtree(_clear_network(roads))
-    (site, _), metres = network.query_nearest(
-        sites.geometry.to_numpy(), return_distance=True, all_matches=False
-    )
-    distance = pd.Series(metres.round(), sites.index[site]).reindex(sites.index)
+    to_network = partial(_distances, shapely.STRtree(_clear_network(roads)))
+    distance = pd.Series(in_threads(to_network, sites.geometry.to_numpy()).round(), sites.index)
     reached = (distance <= REACH_M).astype("boolean")
     return pd.DataFrame({"reached": reached, "clear_road_m": distance})
+
+
+def _distances(network: shapely.STRtree, shapes: Shapes) -> NDArray[np.float64]:
+    (shape, _), metres = network.query_nearest(shapes, return_distance=True, all_matches=False)
+    distances = np.full(len(shapes), np.nan)
+    distances[shape] = metres
+    return distances
 
 
 def _clear_network(roads: gpd.GeoDataFrame) -> Shapes:

@@ -11,6 +11,7 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
+from numpy.typing import NDArray
 
 from geodamage.assess.buildings import grade_buildings
 from geodamage.assess.findings import Findings, measure_chunk
@@ -21,10 +22,9 @@ from geodamage.assess.tiles import WINDOW, grade_tiles, with_damaged_area
 from geodamage.assess.unseen import find_unseen
 from geodamage.assess.vote import count_on_blocks, vote
 from geodamage.cover.layout import Layout
-from geodamage.cover.store import EncodedChunk
+from geodamage.cover.store import BareTiles, EncodedChunk
 from geodamage.models.card import CoverCalibration
 from geodamage.models.folder import Model, cover_of
-from geodamage.models.head import Floats
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Measurements:
     blocks: gpd.GeoDataFrame
     counts: pd.DataFrame  # of the sites and buildings on each block
     tiles: gpd.GeoDataFrame
-    vectors: Floats  # one a tile
+    vectors: NDArray[np.float16]  # one a tile
     collapses: gpd.GeoDataFrame
     buildings: gpd.GeoDataFrame | None
     unseen: gpd.GeoDataFrame | None  # None for a map whose chunks kept no cover map
@@ -77,17 +77,25 @@ def measure(
     chunks: Iterable[EncodedChunk], layout: Layout, calibration: CoverCalibration
 ) -> Measurements:
     """Read the cover maps. Each is let go before the next, so chunks can come from a generator."""
-    findings = [measure_chunk(chunk, layout, calibration) for chunk in chunks]
-    return join_findings(findings, layout, calibration)
+    findings, bare = [], []
+    for chunk in chunks:
+        findings.append(measure_chunk(chunk, layout, calibration))
+        bare.append(BareTiles(chunk.tiles.outlines, chunk.tiles.vectors))
+    return join_findings(findings, bare, layout, calibration)
 
 
 def join_findings(
-    findings: Sequence[Findings], layout: Layout, calibration: CoverCalibration
+    findings: Sequence[Findings],
+    bare: Iterable[BareTiles],
+    layout: Layout,
+    calibration: CoverCalibration,
 ) -> Measurements:
-    """Make whole layers of what each chunk shows."""
-    blocks, tiled = layout.blocks, [found for found in findings if len(found.tiles)]
-    tiles = pd.concat([found.tiles for found in tiled], ignore_index=True)
-    tiles = with_damaged_area(gpd.GeoDataFrame(tiles, crs=blocks.crs), calibration.rubble_scale)
+    """Make whole layers of what each chunk shows. `bare` has the same chunks' tiles, in order."""
+    blocks = layout.blocks
+    outlines, vectors = _joined(bare)
+    table = pd.concat([found.tiles for found in findings if len(found.tiles)], ignore_index=True)
+    tiles = gpd.GeoDataFrame(table, geometry=outlines, crs=blocks.crs)
+    tiles = with_damaged_area(tiles, calibration.rubble_scale)
     sites = find_sites(pd.concat(found.rubble for found in findings), layout, calibration)
     buildings = None
     if layout.footprints is not None:
@@ -99,12 +107,17 @@ def join_findings(
         blocks=blocks,
         counts=count_on_blocks(blocks, sites, buildings, without_buildings(layout, tiles)),
         tiles=tiles,
-        vectors=np.concatenate([found.vectors for found in tiled], dtype=np.float32),
+        vectors=vectors,
         collapses=sites,
         buildings=buildings,
         unseen=find_unseen(pd.concat(found.unseen for found in findings), ground, layout),
         heaps=gpd.GeoDataFrame(geometry=heaps, crs=blocks.crs),
     )
+
+
+def _joined(bare: Iterable[BareTiles]) -> BareTiles:
+    outlines, vectors = zip(*(tiles for tiles in bare if len(tiles.outlines)), strict=True)
+    return BareTiles(np.concatenate(outlines), np.concatenate(vectors))
 
 
 def grade(measured: Measurements, model: Model, settings: Settings) -> Assessment:

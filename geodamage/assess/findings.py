@@ -3,10 +3,8 @@
 from typing import NamedTuple
 
 import geopandas as gpd
-import numpy as np
 import pandas as pd
 import shapely
-from numpy.typing import NDArray
 
 from geodamage.assess.access import heaps_on
 from geodamage.assess.buildings import measure_footprints
@@ -26,8 +24,7 @@ class Findings(NamedTuple):
     """A chunk's part of each layer. Pieces that cross its border are still to be joined."""
 
     square: shapely.Geometry  # the ground that it speaks for
-    tiles: pd.DataFrame
-    vectors: NDArray[np.float16]  # one a tile
+    tiles: pd.DataFrame  # without their outlines and vectors, which are large, and stored already
     under_footprints: pd.DataFrame
     rubble: pd.DataFrame
     heaps: Shapes
@@ -43,7 +40,6 @@ def measure_chunk(chunk: EncodedChunk, layout: Layout, calibration: CoverCalibra
     return Findings(
         square=own_square(chunk.cover.west, chunk.cover.north, chunk.stride),
         tiles=measure_tiles(chunk, cover, earlier, footprints.cells, calibration),
-        vectors=chunk.tiles.vectors,
         under_footprints=footprints.under,
         rubble=rubble_pieces(chunk, cover, calibration, earlier),
         heaps=heaps_on(layout.street_tree, chunk, cover),

@@ -47,7 +47,7 @@ def review(
         blocks.damage == NOT_ASSESSED,
     )
     votes = np.sort(blocks[[f"votes_{name}" for name in GRADES]].to_numpy(), axis=1)
-    siteless = ~(collapse | possible | blocks.block_id.isin(sites.block_id))
+    siteless = ~(collapse | possible | blocks.block_id.astype(object).isin(sites.block_id))
     close_vote = votes[:, -1] - votes[:, -2] < 0.2 * votes.sum(1)
     rubble = (blocks.damaged_m2 / 1000).clip(upper=1)
     unseen_share = (

@@ -14,13 +14,21 @@ from geodamage.cover.cover_map import Cover
 from geodamage.cover.layout import Layout
 from geodamage.cover.store import EncodedChunk
 from geodamage.cover.windows import own_cells
-from geodamage.geometry import Shapes, cell_outlines, connected, cut_to, multipolygons, unions
+from geodamage.geometry import (
+    Shapes,
+    cell_outlines,
+    connected,
+    cut_to,
+    in_threads,
+    multipolygons,
+    unions,
+)
 from geodamage.models.card import CoverCalibration
 from geodamage.models.head import Floats
 
 # A smaller or narrower part of a site has only spilled across the street.
 SPILL_M2, SPILL_WIDTH_M = 60, 5
-QUARTER_M2 = 5000  # no one team can be sent to more, so there each heap is a site of its own
+QUARTER_M2 = 5000  # more is too much for one team, so there each heap is a site of its own
 HEAP_CELLS, SMALLEST_PART_M2 = 11, 300  # heaps peak at least half this many cells apart
 LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZ"  # without I and O, which pass for digits
 STEPS_A_DEGREE = 10_000  # about 11 m each
@@ -100,7 +108,7 @@ def find_sites(
     shapely.prepare(layout.area)
     kept = sure | lost | (shapely.area(wholes) >= calibration.possible_m2)
     kept &= shapely.intersects(layout.area, wholes)
-    outlines = gpd.GeoSeries(_smoothed(wholes[kept]), crs=layout.blocks.crs)
+    outlines = gpd.GeoSeries(in_threads(_smoothed, wholes[kept]), crs=layout.blocks.crs)
 
     parts = _parts(outlines, layout.blocks)
     main_block = parts[parts.largest].drop_duplicates("site").set_index("site").block

@@ -60,7 +60,7 @@ def measure_tiles(
     for name, layer in layers.items():
         windows = np.lib.stride_tricks.sliding_window_view(layer, (WINDOW_CELLS, WINDOW_CELLS))
         table[name] = np.einsum("tij,tij->t", weights, windows[rows, columns]).astype(float)
-    return pd.DataFrame(table | {"geometry": tiles.outlines})
+    return pd.DataFrame(table)
 
 
 def with_damaged_area(tiles: gpd.GeoDataFrame, rubble_scale: float) -> gpd.GeoDataFrame:
@@ -80,7 +80,8 @@ def grade_tiles(
 ) -> gpd.GeoDataFrame:
     """Add each tile's probabilities, class, building share, and whether it is kept and votes."""
     batches = np.array_split(vectors, len(vectors) // BATCH + 1)
-    answers = np.concatenate([model.head(batch, model.card.dropout) for batch in batches])
+    widened = (batch.astype(np.float32) for batch in batches)
+    answers = np.concatenate([model.head(batch, model.card.dropout) for batch in widened])
     found = pd.DataFrame(answers, tiles.index, model.card.classes)
     chances = found.reindex(columns=TILE_CLASSES, fill_value=0).astype(float)
     grades = middle_grade(chances[list(GRADES)].to_numpy())

@@ -106,7 +106,8 @@ def block_counts(blocks: gpd.GeoDataFrame, sites: gpd.GeoDataFrame) -> pd.DataFr
     counts |= {"verified_blocks": verified, "review_blocks": blocks.review}
     counts |= {"seen_blocks": blocks.damage != NOT_ASSESSED}
 
-    its_block = sites.block_id.where(sites.block_id.isin(blocks.block_id))
+    on_a_block = sites.block_id.astype(object).isin(blocks.block_id)  # Arrow's strings are slow
+    its_block = sites.block_id.where(on_a_block)
     stray = sites.geometry[its_block.isna()]
     site, nearest = blocks.sindex.nearest(stray, return_all=False)
     its_block[stray.index[site]] = blocks.block_id.to_numpy()[nearest]

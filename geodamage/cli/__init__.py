@@ -1,5 +1,6 @@
 """The command line. A command imports its workflow only when it runs, so `--help` is instant."""
 
+import atexit
 import gc
 import logging
 import os
@@ -76,6 +77,9 @@ def main() -> None:
     """
     LOGGER.handlers = [Notes()]
     gc.set_threshold(100_000)  # a city is millions of small objects, and hardly any garbage
+    atexit.register(gc.freeze)  # or Python spends half a second on collecting it as it ends
+    # Arrow's own allocator would keep a store of freed memory beside the system's.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     for name in FOREIGN_SETTINGS:
         if name in os.environ and not Path(os.environ[name]).is_relative_to(sys.prefix):
             del os.environ[name]

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from io import BytesIO
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 import numpy as np
@@ -37,7 +37,14 @@ class EncodedTiles:
 
     @property
     def outlines(self) -> Shapes:
-        return np.asarray(shapely.get_parts(shapely.from_wkb(self.wkb.tobytes())))
+        return _outlines(self.wkb)
+
+
+class BareTiles(NamedTuple):
+    """What is known of a chunk's tiles without reading its cover map."""
+
+    outlines: Shapes
+    vectors: NDArray[np.float16]
 
 
 @dataclass(frozen=True)
@@ -91,6 +98,11 @@ class ChunkStore:
         with self.opened(key) as arrays:
             return _unpacked(arrays)
 
+    def load_tiles(self, key: str) -> BareTiles:
+        """Read no more of a chunk than its tiles' outlines and vectors."""
+        with self.opened(key) as arrays:
+            return BareTiles(_outlines(arrays["wkb"]), arrays["vectors"])
+
     def keys_by_place(self) -> defaultdict[str, list[str]]:
         """List the folder once, as doing so for each chunk would grow with the area squared."""
         keys = defaultdict(list)
@@ -125,6 +137,10 @@ def read_chunk(file: IO[bytes]) -> EncodedChunk:
     """Read one of the files that `ChunkStore.undamaged` returns."""
     with np.load(file) as arrays:
         return _unpacked(arrays)
+
+
+def _outlines(wkb: NDArray[np.uint8]) -> Shapes:
+    return np.asarray(shapely.get_parts(shapely.from_wkb(wkb.tobytes())))
 
 
 def _unpacked(arrays: Any) -> EncodedChunk:

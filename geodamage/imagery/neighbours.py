@@ -11,7 +11,7 @@ from geodamage.imagery.raster import Bounds
 from geodamage.imagery.reader import Imagery, Pixels, read_pixels
 
 NEIGHBOURS_M = 672  # each read levels 11 ha or more around it, so views this near are read as one
-READERS = 3  # threads, which GDAL lets decode at the same time
+READERS = 2  # threads, which GDAL lets decode at the same time; each takes some 80 MB
 
 
 def read_views(

@@ -188,7 +188,7 @@ def _teaching(
         seen = examples[cells.examples @ cells.cover.seen >= ENOUGH_SEEN]
     block = unit_of(seen.geometry.to_numpy(), blocks.geometry.to_numpy())
     its_block = pd.Series(blocks.block_id.array.take(block, allow_fill=True), seen.index)
-    evidence = scene_evidence(assessment.tiles, measured.vectors, model)
+    evidence = scene_evidence(assessment.tiles, measured.vectors.astype(np.float32), model)
     return _Teaching(model, settings, evidence, labelled, grades, seen.collapsed, its_block, cells)
 
 

@@ -19,6 +19,7 @@ from geodamage.cover.store import ChunkStore
 from geodamage.cover.windows import chunk_corners, chunks
 from geodamage.cover.worker import Job
 from geodamage.errors import InputError
+from geodamage.memory import release_freed_memory
 from geodamage.models.folder import Model, cover_of, with_cover
 from geodamage.notes import kept_notes
 from geodamage.workflows.footprints import on_their_roofs
@@ -54,7 +55,10 @@ def grade_survey(
     with kept_notes() as notes:
         layout = on_their_roofs(town.layout, request, map(store.load, encoding.keys), model)
     if layout is town.layout:
-        measured = join_findings([findings.pop(key) for key in encoding.keys], layout, calibration)
+        bare = map(store.load_tiles, encoding.keys)
+        measured = join_findings(
+            [findings.pop(key) for key in encoding.keys], bare, layout, calibration
+        )
     else:  # the footprints were moved
         measured = measure(map(store.load, encoding.keys), layout, calibration)
     assessment = grade(measured, model, request.settings)
@@ -74,6 +78,7 @@ def _encode_survey(
     corners, work = chunk_corners(town.layout, stride), chunks(town.layout, stride)
     job = Job(town.imagery, with_cover(model), _overview_pixel_m(town), town.before, request.device)
     progress(0, len(corners))
+    release_freed_memory()  # for the workers
     with connect(len(corners), request.workers, request.scheduler, request.device) as cluster:
         encoding = encode_chunks(
             cluster, job, work, store, lambda done: progress(done, len(corners)), on_stored

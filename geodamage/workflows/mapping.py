@@ -24,7 +24,7 @@ from geodamage.workflows.measured import keep_for_refit
 from geodamage.workflows.progress import Progress, silent
 from geodamage.workflows.publishing import publish
 from geodamage.workflows.request import Request
-from geodamage.workflows.survey import Survey, survey
+from geodamage.workflows.survey import Survey, lay_out, read_inputs
 
 
 def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
@@ -41,20 +41,31 @@ def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
     """
     model = load_damage_model(request.model)
     with kept_notes() as notes:
-        town = survey(request)  # imagery, and blocks from roads and borders
+        town, network = _survey_with_network(request)  # imagery, and blocks from roads and borders
     model = replace(model, card=knowing(model.card, town.layout.blocks))
-    with locked(request.folder) as folder, ThreadPoolExecutor(1) as meanwhile:
+    with locked(request.folder) as folder:
         if folder.geopackage.exists():
             read_about(folder.geopackage)  # refuses now what could not be rewritten later
-        network = None if town.roads is None else meanwhile.submit(road_network, town.roads)
         graded = grade_survey(town, model, request, folder.chunks, progress)  # tiles, and the vote
         about = replace(_about(request, town, model, graded.encoding), notes=notes + graded.notes)
-        damage_map = _damage_map(about, town, graded, network.result() if network else None)
+        damage_map = _damage_map(about, town, graded, network)
         keep_run(folder, about, model, graded.encoding.pictures, request, town.imagery)
         if town.before:
             keep_earlier(folder, about, request, town.before)
         keep_for_refit(folder, about, graded.layout, cover_of(model))
-        return publish(folder, damage_map, request.export, town.imagery)
+        imagery = town.imagery
+        del town, network, graded  # writing the outputs takes more memory than any other step
+        return publish(folder, damage_map, request.export, imagery)
+
+
+def _survey_with_network(request: Request) -> tuple[Survey, Network | None]:
+    """Cut the roads into stretches beside the blocks, while no worker needs the other core."""
+    inputs = read_inputs(request)
+    if inputs.roads is None:
+        return lay_out(inputs, request), None
+    with ThreadPoolExecutor(1) as meanwhile:
+        network = meanwhile.submit(road_network, inputs.roads.copy())
+        return lay_out(inputs, request), network.result()
 
 
 def _damage_map(about: About, town: Survey, graded: Graded, network: Network | None) -> DamageMap:

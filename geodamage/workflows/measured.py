@@ -88,7 +88,7 @@ def _from_format_1(store: ChunkStore, damage_map: DamageMap) -> Measurements:
         blocks=blocks,
         counts=count_on_blocks(blocks, sites, buildings, pd.Series(False, blocks.index)),
         tiles=with_damaged_area(tiles, damage_map.about.rubble_scale),
-        vectors=np.concatenate(vectors, dtype=np.float32),
+        vectors=np.concatenate(vectors),
         collapses=sites,
         buildings=buildings,
         unseen=damage_map.unseen,

@@ -18,6 +18,7 @@ from geodamage.labels.estimating import with_estimate
 from geodamage.labels.images import same_image
 from geodamage.labels.log import Log
 from geodamage.labels.subjects import SUBJECTS
+from geodamage.memory import release_freed_memory
 from geodamage.options import Export
 from geodamage.outputs.briefing import briefing
 from geodamage.outputs.checking import estimate_json, notice
@@ -199,9 +200,11 @@ def _with_dates(results: DamageMap) -> DamageMap:
 
 
 def _documents(edition: _Edition, shown: DamageMap) -> dict[str, bytes]:
+    release_freed_memory()  # the threads that read close-ups cannot reuse it
     summary = overview(shown)
     imagery = edition.imagery and as_graded(edition.imagery, edition.results.scenes)
     pictures, close, sharp = illustrations(edition.folder, shown, summary, imagery)
+    release_freed_memory()  # nor we theirs
     documents = {
         WEB_MAP: web_map(shown, summary, pictures, [] if sharp else list(close.values())),
         "report.html": briefing(summary, pictures, close).encode(),

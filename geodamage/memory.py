@@ -1,0 +1,10 @@
+"""Handing memory back to the system between the steps of a large map."""
+
+import ctypes
+import platform
+
+
+def release_freed_memory() -> None:
+    """Have glibc return its freed pages. After a city's overlays it keeps more than are in use."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
