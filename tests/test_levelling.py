@@ -153,6 +153,17 @@ def test_cloud_over_half_of_an_image_does_not_darken_the_rest(tmp_path):
     assert cloudy[:, 1120:].mean() == pytest.approx(clear[:, 1120:].mean(), rel=0.05)
 
 
+@pytest.mark.parametrize("flat", [(246, 250), (30, 40)], ids=["thick cloud", "sea"])
+def test_flat_ground_between_clouds_sets_no_tones(whole, tmp_path, flat):
+    pixels, place = read_image()
+    rows, columns = np.indices(pixels.shape[1:]) % 112
+    pixels[:, (rows < 40) & (columns < 40)] = 255  # a puff over every part of the town
+    pixels[:, :, 896:] = np.random.default_rng(0).integers(*flat, pixels[:, :, 896:].shape)
+    (cloudy,) = open_imagery([write_image(tmp_path / "a.tif", pixels, **place)]).deliveries
+    (clear,) = whole[0].deliveries
+    assert not cloudy.tones.hazy and sum(cloudy.tones.span) >= sum(clear.tones.span)
+
+
 @pytest.mark.parametrize("form", LOSSES)
 def test_ground_without_detail_is_blurred(form, tmp_path):
     pixels, place = read_image()

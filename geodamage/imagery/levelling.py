@@ -29,6 +29,7 @@ SMOOTH = 0.05  # of its brightness, by which cloud differs at most from the pixe
 GLARE, BRIGHT = 1.3, 0.9  # it is this many times as bright as this share of textured ground,
 CLOUD_SAMPLES, RIM_SAMPLES = 3, 12  # at least this wide, and has a thin rim
 PALE, BANK_SAMPLES = 0.6, 9  # a bank of cloud lies this far up a window's span, and is this wide
+LAND_SPAN = 0.5  # the least that land has of the span from its shadows to a cloud
 STEPS = 1024  # in the tone curve
 
 
@@ -72,16 +73,25 @@ def _without_glare(layers: Layers) -> NDArray[np.bool_]:
 
 
 def usual_tones(windows: list[Layers], glaring: bool) -> Tones:
-    """Sum up a sample of a delivery's windows, leaving out those with cloud unless all have it.
+    """Sum up a sample of a delivery's windows, leaving out those with cloud if others show land.
 
     Their pale middle tones would raise the gamma, and so darken the ground far from any cloud.
     """
     tones = np.array([window_tones(window, glaring) for window in windows]).reshape(-1, 3, 3)
     shown = np.isfinite(tones).all((1, 2))
-    clear = shown & ~np.fromiter(map(_holds_cloud, windows, tones), bool)
-    tones = tones[clear if clear.any() else shown]
-    if not len(tones):
+    if not shown.any():
         return Tones(glaring=glaring)
+    clear = shown & ~np.fromiter(map(_holds_cloud, windows, tones), bool)
+    with_cloud = _summed_up(tones[shown], glaring)
+    if not clear.any():
+        return with_cloud
+    without_cloud = _summed_up(tones[clear], glaring)
+    # What is left may be mostly sea, or cloud so thick that it is one flat white.
+    shows_land = sum(without_cloud.span) >= LAND_SPAN * sum(with_cloud.span)
+    return without_cloud if shows_land else with_cloud
+
+
+def _summed_up(tones: Values, glaring: bool) -> Tones:
     contrast = (tones[:, 2] - tones[:, 0]).sum(1)
     # Buildings have more contrast than the land around them, and are what must look right.
     black, middle, white = tones[contrast >= np.median(contrast)].transpose(1, 0, 2)
