@@ -10,6 +10,7 @@ import shapely
 from geodamage.assess.access import with_access
 from geodamage.assess.blocks import unit_of
 from geodamage.assess.damage_map import BLOCK_COLUMNS, DamageMap
+from geodamage.assess.places import positions
 from geodamage.assess.review import review
 from geodamage.assess.scenes import scenes_of_blocks
 from geodamage.assess.site_list import listed_sites
@@ -132,13 +133,11 @@ def _described(
     drawn = drawn.assign(block_id=blocks.block_id.array.take(block, allow_fill=True))
     if subject is BUILDING:
         return drawn.assign(state=NOT_ASSESSED, p_collapsed=np.nan)
-    place = drawn.representative_point().to_crs(4326)
     return drawn.assign(
         site_id=known_ids.fillna(site_ids(drawn.geometry)),
         certainty=LIKELY,
         area_m2=drawn.area.round(),
-        latitude=place.y.round(6),
-        longitude=place.x.round(6),
+        **positions(drawn.geometry),
     )
 
 
