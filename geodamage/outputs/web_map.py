@@ -4,8 +4,9 @@ import base64
 import io
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
+from itertools import chain, starmap
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -64,8 +65,10 @@ def web_map(
     areas = separate_areas(summary)
     degrees = unbroken_degrees(summary.blocks)
     to_degrees = Transformer.from_crs(summary.blocks.crs, degrees, always_xy=True)
-    layers = _layers(summary, damage_map.reference, to_degrees)
-    data = layers | {
+    wrong = _disagreeing(summary, damage_map.reference)
+    others = {
+        "worst": summary.worst.block_id.tolist(),
+        "toReview": summary.to_review.block_id.tolist(),
         "image": summary.about.image_id,
         "areas": [_corners(area, to_degrees) for area in areas],
         "pictures": [_placed(item, to_degrees) for item in pictures],
@@ -80,14 +83,25 @@ def web_map(
         rank_rule=RANK_RULE,
         reach_rule=REACH_RULE,
         areas=areas,
-        disagreeing=len(layers["wrong"]),
+        disagreeing=len(wrong),
         has_before=any(item.when == "before" for item in pictures),
     )
     # The data goes in last, as each template would make another copy of its many megabytes.
     mark = uuid4().hex
     before, after = _page(summary.about, panel, mark).encode().split(mark.encode())
-    compact = json.dumps(data, separators=(",", ":"), allow_nan=False).encode()
-    return b"".join([before, compact.replace(b"<", rb"\u003c"), after])  # no text ends the script
+    members = starmap(_json_member, chain(_layers(summary, wrong, to_degrees), others.items()))
+    return b"".join([before, b"{", b",".join(members), b"}", after])
+
+
+def _json_member(name: str, value: Any) -> bytes:
+    compact = json.dumps(value, separators=(",", ":"), allow_nan=False).encode()
+    return f'"{name}":'.encode() + compact.replace(b"<", rb"\u003c")  # no text ends the script
+
+
+def _disagreeing(summary: Overview, reference: gpd.GeoDataFrame | None) -> gpd.GeoDataFrame:
+    if reference is None:
+        return summary.blocks[:0]
+    return reference[~reference.agrees & ~reference.learned]
 
 
 def _page(about: About, panel: str, data_mark: str) -> str:
@@ -122,12 +136,11 @@ def _page(about: About, panel: str, data_mark: str) -> str:
 
 
 def _layers(
-    summary: Overview, reference: gpd.GeoDataFrame | None, to_degrees: Transformer
-) -> dict[str, Any]:
-    """Return all that the page draws and lists."""
+    summary: Overview, wrong: gpd.GeoDataFrame, to_degrees: Transformer
+) -> Iterator[tuple[str, Any]]:
+    """Yield what the page draws, one layer at a time, as lists take far more memory than JSON."""
     blocks = summary.blocks
     buildings = summary.ruins if len(summary.buildings) > MOST_BUILDINGS else summary.buildings
-    wrong = blocks[:0] if reference is None else reference[~reference.agrees & ~reference.learned]
     facts = {
         "blocks": (blocks.round({"building_m2": 0, "damaged_m2": 0}), BLOCK_FACTS),
         "sites": (summary.sites, SITE_FACTS),
@@ -136,12 +149,10 @@ def _layers(
         "roads": (_by_street(summary.roads), ["final", "street"]),
     }
     shapes = {"unseen": summary.unseen, "borders": summary.borders, "wrong": wrong}
-    return {
-        **{name: _features(*layer, to_degrees) for name, layer in facts.items()},
-        **{name: _outlines(layer.geometry, to_degrees) for name, layer in shapes.items()},
-        "worst": summary.worst.block_id.tolist(),
-        "toReview": summary.to_review.block_id.tolist(),
-    }
+    for name, (layer, columns) in facts.items():
+        yield name, _features(layer, columns, to_degrees)
+    for name, layer in shapes.items():
+        yield name, _outlines(layer.geometry, to_degrees)
 
 
 def _by_street(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
