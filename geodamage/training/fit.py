@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
@@ -116,10 +117,12 @@ def fit(
     checkpoint: Path,
     validate: Callable[[Network], dict[str, float]] | None = None,
     advance: Callable[[int, int], None] = lambda done, total: None,
+    mine: Callable[[Network], Sampler] | None = None,
 ) -> History:
     """Train the network in place, and return each epoch's figures.
 
-    With validate, which gives at least a `loss`, the best epoch's weights are kept.
+    With validate, which gives at least a `loss`, the best epoch's weights are kept. With mine,
+    each epoch after the first draws from the sampler that it makes for the weights so far.
     """
     device = best_device()
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -142,6 +145,8 @@ def fit(
     steps = max(1, schedule.epoch_windows // schedule.batch)
     total = steps * schedule.epochs
     while len(history) < schedule.epochs and not 0 < schedule.patience <= _stale_epochs(history):
+        if mine and history:
+            batches = replace(batches, sampler=mine(cast(Network, averaged.module).eval()))
         network.train()
         for part in frozen:
             part.eval()
@@ -208,10 +213,10 @@ def _loader(batches: Batches, steps: range, device: torch.device) -> DataLoader[
 
 
 def _moving_average(network: Network, memory: float) -> AveragedModel:
-    """Its memory grows with the steps taken, so that the starting weights are soon forgotten."""
+    """Until its memory is full, each step counts by its number, so the start is soon forgotten."""
 
     def follow(old: Tensor, new: Tensor, steps: Tensor | int) -> Tensor:
-        return old + (new - old) * (1 - min(memory, int(steps) / (int(steps) + 10)))
+        return old + (new - old) * (1 - min(memory, int(steps) / (int(steps) + 2)))
 
     return AveragedModel(network, avg_fn=follow, use_buffers=True)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ from pydantic import Field
 from geodamage.classes import TILE_CLASSES
 from geodamage.errors import InputError
 from geodamage.models.card import Card, CoverCalibration
-from geodamage.models.encoder import onnx_encoder
 from geodamage.models.folder import Model, load_model, save_model
 from geodamage.models.networks import build_network, full_settings
 from geodamage.models.networks.base import Network, TileNetwork
@@ -28,7 +28,7 @@ from geodamage.training.export import round_weights
 from geodamage.training.fit import fit
 from geodamage.training.pretrained import load_pretrained
 from geodamage.training.schedule import Schedule
-from geodamage.training.teacher.completion import teach
+from geodamage.training.teacher.completion import TaughtScene, teach
 from geodamage.training.teacher.features import TEACHER
 
 
@@ -66,18 +66,21 @@ def run_recipe(recipe: Recipe, advance: Callable[[int, int], None]) -> Model:
 
     labelled = [scene for ground in used for scene in read_scenes(ground)]
     scenes = teach(labelled, Path(recipe.teacher_cache), recipe.fit.seed)
-    if first and first.card.cover:
-        encode = onnx_encoder(first, torch.get_num_threads())
-        scenes = [with_mistakes(scene, encode) for scene in scenes]
     sampler = WindowSampler(scenes, shared=not isinstance(network, TileNetwork))
     source = f"{first.card.name} {first.digest}" if first else load_pretrained(network, sampler)
     job = recipe.architecture, settings, source, used, recipe.fit
-    fit(network, sampler, recipe.fit, checkpoint_for(recipe.output, *job), advance=advance)
+    checkpoint = checkpoint_for(recipe.output, *job)
+    mine = partial(_mined, scenes) if settings.get("cover") else None
+    fit(network, sampler, recipe.fit, checkpoint, advance=advance, mine=mine)
 
     card = recipe_card(recipe, network, used, source or "random weights")
     model = finish(network, card, sampler, grounds, folds, recipe.cover)
     save_model(model, Path(recipe.output))
     return model
+
+
+def _mined(scenes: Sequence[TaughtScene], network: Network) -> WindowSampler:
+    return WindowSampler([with_mistakes(scene, network) for scene in scenes], shared=True)
 
 
 def _training_grounds(

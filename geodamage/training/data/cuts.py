@@ -43,7 +43,7 @@ def interest(scene: TaughtScene) -> Cells:
     roughness = cell_means(np.abs(green - np.roll(green, 2, axis=1)))
     rough_ground = scene.cover[..., GROUND] * np.clip(roughness / 35, 0, 1) ** 2
     shown = scene.cover @ np.array([0.07, 1, 5, 0.15])
-    return np.asarray(shown + 0.8 * rough_ground + 6 * scene.mistaken, np.float32)
+    return np.asarray(shown + 0.8 * rough_ground + 20 * scene.mistaken, np.float32)
 
 
 def heaps(scene: TaughtScene) -> Cells:

@@ -1,28 +1,36 @@
-"""Hard negatives: ground that a model takes for rubble, to be shown to the next more often."""
+"""Hard negatives: ground that the network takes for rubble, to be shown to it more often."""
 
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
+import torch
 
 from geodamage.classes import CELL_PX, RUBBLE, WINDOW_CELLS, WINDOW_PX
-from geodamage.models.encoder import Encoder
+from geodamage.models.networks.base import Network
+from geodamage.training.fit import mixed_precision
 from geodamage.training.teacher.completion import TaughtScene
 
 
-def with_mistakes(scene: TaughtScene, encode: Encoder) -> TaughtScene:
+def with_mistakes(scene: TaughtScene, network: Network) -> TaughtScene:
     """Mark the false rubble in a scene. Only where nothing collapsed is it surely false."""
     if scene.ground.survey != "intact":
         return scene
-    mistaken = np.zeros(scene.cover.shape[:2], np.float32)
-    whole = np.ones((1, WINDOW_CELLS, WINDOW_CELLS), np.float32)
-    height, width = len(mistaken), len(mistaken.T)
-    starts = [range(0, size - WINDOW_CELLS + 1, WINDOW_CELLS) for size in (height, width)]
+    known = scene.cover.sum(-1)
+    mistaken = np.zeros_like(known)
+    starts = [range(0, size - WINDOW_CELLS + 1, WINDOW_CELLS) for size in known.shape]
     for top, left in product(*starts):
         cells = np.s_[top : top + WINDOW_CELLS, left : left + WINDOW_CELLS]
-        if scene.cover[cells].any():
+        if known[cells].any():
             window = scene.rgb[top * CELL_PX :, left * CELL_PX :][:WINDOW_PX, :WINDOW_PX]
-            cover = encode([window], [whole])[0].cover
-            assert cover is not None
-            mistaken[cells] = cover[RUBBLE] * scene.cover[cells].sum(-1)
+            mistaken[cells] = _rubble(network, torch.tensor(window)).numpy() * known[cells]
     return replace(scene, mistaken=mistaken)
+
+
+@torch.no_grad()
+def _rubble(network: Network, window: torch.Tensor) -> torch.Tensor:
+    device = next(network.parameters()).device
+    whole = torch.ones(1, 1, WINDOW_CELLS, WINDOW_CELLS, device=device)
+    with mixed_precision(device):
+        logits: torch.Tensor = network(window[None].to(device), whole).cover[0]
+    return logits.float().softmax(0)[RUBBLE].cpu()

@@ -21,7 +21,7 @@ from geodamage.training.data.grounds import Ground
 from geodamage.training.data.scenes import Cells, LabelledScene
 from geodamage.training.teacher.features import TEACHER_WIDTH, scene_features
 
-DISTILLED_WIDTH = 48
+DISTILLED_WIDTH = 96
 BROKEN = 0.5  # how much of a house that half stands is rubble
 CELLS_PER_SHARE, STEPS = 6000, 2500
 Features = NDArray[np.float16]
@@ -35,7 +35,7 @@ class TaughtScene:
     rgb: NDArray[np.uint8]
     cover: Cells  # (rows, columns, 4); a cell's sum is its weight, 0 where nothing is known
     features: Features  # (rows, columns, DISTILLED_WIDTH)
-    mistaken: Cells | float = 0.0  # how far an earlier model saw rubble where there is none
+    mistaken: Cells | float = 0.0  # how far the network sees rubble where there is none
 
 
 def teach(scenes: Sequence[LabelledScene], cache: Path, seed: int) -> list[TaughtScene]:
