@@ -1,7 +1,6 @@
 """The cover map: what the network saw in each 4 m cell, and the one way to read it."""
 
 from dataclasses import dataclass
-from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -11,6 +10,8 @@ from scipy import ndimage
 from scipy.special import expit, logit
 
 from geodamage.classes import BUILDING, CELL_M, RUBBLE, UNSEEN, WINDOW_CELLS
+from geodamage.cover.threshold import rubble_threshold
+from geodamage.imagery.filters import dilated, wide_parts
 from geodamage.imagery.raster import Bounds
 from geodamage.models.card import CoverCalibration
 from geodamage.models.head import Floats
@@ -70,13 +71,19 @@ def feature_bytes(features: Floats) -> NDArray[np.int8]:
     return np.asarray((features / FEATURE_STEP).round().clip(-127, 127), np.int8)
 
 
+def seen_share(cover_map: CoverMap, calibration: CoverCalibration) -> Floats:
+    """Return how much of each cell was examined, and shows no cloud, haze or deep shadow."""
+    hidden = cover_map.probabilities[UNSEEN].astype(np.float32) >= calibration.unseen_from
+    return np.asarray(cover_map.examined * ~(hidden | _veiled(cover_map, calibration)))
+
+
 def read_cover(cover_map: CoverMap, calibration: CoverCalibration) -> Cover:
     """Turn the network's probabilities into how much of each cell is seen, standing and rubble."""
     probabilities = cover_map.probabilities.astype(np.float32)
-    clear = (probabilities[UNSEEN] < calibration.unseen_from) & ~_veiled(cover_map, calibration)
-    seen = cover_map.examined * clear
+    seen = seen_share(cover_map, calibration)
     standing, rubble = counted_shares(probabilities, calibration) * seen
-    chance = _site_chance(probabilities, calibration) * seen * _is_built(probabilities, calibration)
+    is_built = _built(probabilities) >= calibration.faintest_building
+    chance = _site_chance(probabilities, calibration) * seen * is_built
     # A roof amid rubble has often come down whole, and one odd cell amid roofs is often clutter.
     around = ndimage.gaussian_filter(chance, calibration.spread_m / CELL_M, mode="nearest")
     cover = Cover(seen, standing, rubble, (chance + around * seen) / 2)
@@ -108,29 +115,12 @@ def counted_shares(probabilities: Floats, calibration: CoverCalibration) -> Floa
     """Return how much of each cell counts as standing and as rubble, by a soft threshold."""
     chance = probabilities[RUBBLE].clip(1e-4, 1 - 1e-4)
     built = _built(probabilities)
-    threshold = _threshold(chance, built, calibration)
+    threshold = rubble_threshold(chance, built, calibration)
     rubble = expit(calibration.rubble_slope * (logit(probabilities[RUBBLE]) - logit(threshold)))
     standing = probabilities[BUILDING] * (1 - rubble) / (1 - chance)
     # Rock, surf and dumps look a little like rubble, and mostly like bare ground.
     rubble = rubble * built**calibration.bare_discount
-    return np.asarray(np.stack([standing, rubble]) * _is_built(probabilities, calibration))
-
-
-def _threshold(chance: Floats, built: Floats, calibration: CoverCalibration) -> Floats:
-    """Return the chance at which half of a cell is rubble, from how ruined its quarter looks.
-
-    On ground unlike its training, the network marks the right places but faintly. So the threshold
-    falls where much of what is built looks a little like rubble, and rises again where rubble is
-    plain. A faint ruined quarter counts whole; a lone doubt or a heap's fringe does not.
-    """
-    nearby = _gaussian(len(chance), calibration.nearby_m / CELL_M)
-    rubble_nearby, built_nearby = nearby @ np.stack([chance * built, built]) @ nearby.T
-    ruin = (rubble_nearby / np.maximum(built_nearby, calibration.sparsest)).clip(1e-4)
-    for_faint = (calibration.faint_ruin / ruin) ** calibration.steepness
-    for_faint = for_faint.clip(calibration.faintest_rubble, calibration.lone_from)
-    plainness = np.minimum(ruin / calibration.plain_ruin, 1) ** calibration.steepness
-    for_plain = calibration.rubble_rise * plainness
-    return np.asarray(np.maximum(for_faint, for_plain))
+    return np.asarray(np.stack([standing, rubble]) * (built >= calibration.faintest_building))
 
 
 def _site_chance(probabilities: Floats, calibration: CoverCalibration) -> Floats:
@@ -141,31 +131,21 @@ def _built(probabilities: Floats) -> Floats:
     return np.asarray(np.minimum(probabilities[BUILDING] + probabilities[RUBBLE], 1))
 
 
-def _is_built(probabilities: Floats, calibration: CoverCalibration) -> NDArray[np.bool_]:
-    return _built(probabilities) >= calibration.faintest_building
-
-
-@cache
-def _gaussian(size: int, spread: float) -> Floats:
-    """Return a Gaussian filter as a matrix, which is far quicker for one this wide."""
-    identity = np.eye(size, dtype=np.float32)
-    return np.asarray(ndimage.gaussian_filter1d(identity, spread, axis=0))
-
-
 def _veiled(cover_map: CoverMap, calibration: CoverCalibration) -> NDArray[np.bool_]:
     """Find haze that has bleached rubble away. Roofs show through it, so the network trusts it.
 
     Wide pale ground without a shadow is veiled at any hint of cloud, which a white roof lacks.
     """
     pale = cover_map.brightness > calibration.pale
-    # Dust is as pale as haze, and rubble that still shows is never hidden.
-    shows_rubble = _site_chance(cover_map.probabilities, calibration) >= calibration.possible_from
     hint = cover_map.probabilities[UNSEEN] >= calibration.hint_of_cloud
     veiled = np.zeros_like(pale)
     # A window at a time, so that no cell hangs on whether the next window was mapped too.
     for row, column in product(range(0, cover_map.size, WINDOW_CELLS), repeat=2):
         square = np.s_[row : row + WINDOW_CELLS, column : column + WINDOW_CELLS]
         if pale[square].sum() >= VEIL_CELLS**2 / 4 and hint[square].any():  # spares most windows
-            wide = ndimage.grey_opening(pale[square], VEIL_CELLS)
-            veiled[square] = wide & ndimage.maximum_filter(hint[square], VEIL_CELLS)
-    return np.asarray(veiled & ~shows_rubble)
+            wide = wide_parts(pale[square], VEIL_CELLS)
+            # Dust is as pale as haze, and rubble that still shows is never hidden.
+            chance = _site_chance(cover_map.probabilities[:, *square], calibration)
+            no_rubble = chance < calibration.possible_from
+            veiled[square] = wide & dilated(hint[square], VEIL_CELLS) & no_rubble
+    return veiled

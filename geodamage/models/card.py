@@ -25,9 +25,12 @@ class CoverCalibration:
     shade: float = 0.75  # which has under this share of its light in the other view
     # Half of a cell counts as rubble at a threshold. These defaults leave chances as they are.
     lone_from: float = 0.5  # the threshold in an intact quarter
-    faint_ruin: float = 1.0  # it falls once the quarter's mean chance of rubble is over this,
+    faint_ruin: float = 1.0  # it falls once the quarter's mean squared chance is over this,
     faintest_rubble: float = 0.02  # to no less than this,
-    plain_ruin: float = 1.0  # and by this mean
+    above_usual: float = 0.0  # nor than this many times the chance on its soundest roofs,
+    never_usual: float = 0.15  # unless that is over this
+    plain_ruin: float = 1.0  # by this mean,
+    sure_from: float = 1.0  # or where the network is this sure of the rubble that it sees,
     rubble_rise: float = 0.0  # it has risen again to this
     steepness: float = 4  # the power of the mean by which it falls and rises
     nearby_m: float = 160  # a quarter's reach; less, and classes flip with the pixel size
