@@ -12,8 +12,10 @@ from geodamage.classes import (
     BACKGROUND,
     COLLAPSED,
     GRADES,
+    MODERATE_FROM,
     NO_BUILDINGS,
     NOT_ASSESSED,
+    SEVERE,
     SEVERE_ABOVE,
     SLIGHT,
     grade,
@@ -24,6 +26,7 @@ from geodamage.models.head import entropy
 LEAST_SEEN = 0.5
 SMALLEST_HOUSE_M2 = 25
 KNOWN_ROOF_M2 = 100  # in an earlier image, as good as a footprint
+RATE_SLOPE = 2  # how fast a class grows surer with the log-odds of its rate
 CHANCES = [f"p_{name}" for name in GRADES]
 
 
@@ -53,6 +56,23 @@ def block_chances(tiles: pd.DataFrame) -> pd.DataFrame:
     return sums.div(tiles.weight.groupby(tiles.block_id).sum(), axis=0).set_axis(GRADES, axis=1)
 
 
+def raised_chances(chances: pd.DataFrame, rates: pd.Series) -> pd.DataFrame:
+    """Do to chances what `at_least` does to grades. A rate on a boundary gives even odds.
+
+    >>> sure = pd.DataFrame({"slight": [1.0], "moderate": [0.0], "severe": [0.0]})
+    >>> raised_chances(sure, pd.Series([0.5])).round(2).loc[0].tolist()
+    [0.5, 0.34, 0.16]
+    """
+    damaged, severe = (
+        expit(RATE_SLOPE * (logit(rates.fillna(0)) - logit(boundary)))
+        for boundary in (MODERATE_FROM, SEVERE_ABOVE)
+    )
+    damaged = np.maximum(damaged, 1 - chances[SLIGHT])
+    severe = np.maximum(severe, chances[SEVERE])
+    raised = pd.concat([1 - damaged, damaged - severe, severe], axis=1, keys=GRADES)
+    return raised.clip(lower=0)
+
+
 def vote(
     blocks: gpd.GeoDataFrame,
     counts: pd.DataFrame,
@@ -74,8 +94,9 @@ def vote(
     rate = (damaged_m2 / building_m2).where(built).round(3)
 
     voted = grades = majority(votes)
+    chances = block_chances(tiles).reindex(blocks.block_id).set_axis(blocks.index)
     if card.rate_floor and settings.rules == "default":
-        grades = at_least(voted, rate)
+        grades, chances = at_least(voted, rate), raised_chances(chances, rate)
     lost_share = (lost_m2 / building_m2).where(built)
     grades = at_least(grades, lost_share)
     has_grade = (
@@ -88,7 +109,6 @@ def vote(
     empty = (seen >= LEAST_SEEN) & ~built & ~known
     damage = grades.where(has_grade, np.where(empty, NO_BUILDINGS, NOT_ASSESSED))
 
-    chances = block_chances(tiles).reindex(blocks.block_id).set_axis(blocks.index)
     sure_of_empty = (sums.empty_m2 / sums.seen_m2).clip(upper=0.99) * seen
     confidence = _confidence(chances, grades, card).where(has_grade, sure_of_empty.where(empty))
     unknown = (damage == NOT_ASSESSED) & (counts.collapses == 0)
