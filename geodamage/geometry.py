@@ -13,7 +13,7 @@ from rasterio import features
 from rasterio.transform import from_origin
 from scipy import sparse
 
-from geodamage.classes import CELL_M
+from geodamage.classes import CELL_M, CELL_PX
 
 Shapes = NDArray[Any]  # of shapely geometries
 SAMPLES = 2  # along each side of a cell
@@ -61,9 +61,10 @@ def cell_shares(shapes: Shapes, west: float, north: float, size: int) -> sparse.
     )
 
 
-def cell_means(values: NDArray[np.generic], size: int) -> NDArray[np.float32]:
-    """Return the mean of each square of size x size bytes or booleans."""
-    rows = values.reshape(len(values) // size, size, -1).sum(1, dtype=np.uint16)
+def cell_means(values: NDArray[np.generic], size: int = CELL_PX) -> NDArray[np.float32]:
+    """Return the mean of each square of size x size values."""
+    roomy = np.promote_types(values.dtype, np.uint16)  # NumPy's own choice for bytes is far slower
+    rows = values.reshape(len(values) // size, size, -1).sum(1, dtype=roomy)
     means: NDArray[np.float32] = rows.reshape(len(rows), -1, size).sum(2, dtype=np.float32)
     return means / np.float32(size**2)
 

@@ -13,10 +13,11 @@ from helpers import (
 )
 from PIL import Image
 
+from geodamage.geometry import cell_means
 from geodamage.models.folder import load_model
 from geodamage.training.calibration.search import GRIDS
 from geodamage.training.data.grounds import Ground, read_grounds
-from geodamage.training.data.scenes import cell_means, read_scenes
+from geodamage.training.data.scenes import read_scenes
 from geodamage.training.recipe import Recipe
 from geodamage.workflows.comparing import Comparison
 from geodamage.workflows.pipelines import job_of, read_pipeline

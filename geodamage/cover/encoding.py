@@ -22,7 +22,7 @@ NO_TILE = np.zeros((1, WINDOW_CELLS, WINDOW_CELLS), np.float32)
 def encode_chunk(chunk: Chunk, pixels: Pixels, encode: Encoder) -> EncodedChunk:
     """Return the chunk's cover map, and a vector for each of its tiles."""
     found = windows(chunk, pixels.valid)
-    valid, plots = cell_means(pixels.valid, CELL_PX), _plots(chunk)
+    valid, plots = cell_means(pixels.valid), _plots(chunk)
     counted = valid * plots
     # A window in a gap between blocks has no tile, but a network needs a mask.
     masks = [one.masks * counted[one.cells] if len(one.masks) else NO_TILE for one in found]
@@ -33,10 +33,10 @@ def encode_chunk(chunk: Chunk, pixels: Pixels, encode: Encoder) -> EncodedChunk:
         chunk.north,
         probabilities=layers[: len(COVER)].astype(np.float16),
         feature_bytes=feature_bytes(layers[len(COVER) :]),
-        brightness=np.ceil(cell_means(pixels.rgb[..., 1], CELL_PX)).astype(np.uint8),
+        brightness=np.ceil(cell_means(pixels.rgb[..., 1])).astype(np.uint8),
         valid=valid.astype(np.float16),
-        blurred=cell_means(pixels.blurred, CELL_PX).astype(np.float16),
-        unreadable=cell_means(pixels.unreadable, CELL_PX) > 0,
+        blurred=cell_means(pixels.blurred).astype(np.float16),
+        unreadable=cell_means(pixels.unreadable) > 0,
     )
     tiles = _tiles(chunk, found, answers)
     return EncodedChunk(chunk.stride, cover, tiles, plots.astype(np.float16))

@@ -13,7 +13,7 @@ import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from geodamage.classes import CELL_PX, UNSEEN, WINDOW_CELLS
+from geodamage.classes import UNSEEN, WINDOW_CELLS
 from geodamage.cover.cover_map import CoverMap, read_cover
 from geodamage.cover.store import EncodedChunk, EncodedTiles
 from geodamage.geometry import cell_means
@@ -52,8 +52,8 @@ class Clarity(NamedTuple):
 
 def best_clarity(pixels: Pixels, hazy: bool) -> Clarity:
     """Judge a view before the network has seen it, by the most that it could show."""
-    valid, sharp = (cell_means(m, CELL_PX) for m in (pixels.valid, pixels.valid & ~pixels.blurred))
-    light = _highlights(np.ceil(cell_means(pixels.rgb[..., 1], CELL_PX)))
+    valid, sharp = (cell_means(m) for m in (pixels.valid, pixels.valid & ~pixels.blurred))
+    light = _highlights(np.ceil(cell_means(pixels.rgb[..., 1])))
     level = np.where(sharp == 1, HAZY if hazy else CLEAR, OBSCURED * (valid > 0) + sharp)
     return Clarity(level, light, cell_texture(pixels.rgb[..., 1], pixels.valid))
 

@@ -68,6 +68,7 @@ class Card:
     classes: list[str]
     cover: CoverCalibration | None = None  # None: the network draws no cover map
     rate_floor: bool = False  # grade no block milder than its damage rate says
+    lean: float = 0.0  # how far its head leans mild, which is safe only under that floor
     dropout: float = DROPOUT
     confidence: tuple[float, float] = (1.0, 0.0)  # slope and offset on a block's log-odds
     training: dict[str, Any] = field(default_factory=dict)  # the data, its terms and the budget

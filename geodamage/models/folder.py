@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
@@ -79,6 +80,13 @@ def load_damage_model(name_or_folder: str | Path = DEFAULT_MODEL) -> Model:
             f"{name_or_folder}: not made for {WINDOW_PX} pixels of {PIXEL_M} m. Retrain it."
         )
     return model
+
+
+def moved_along_scale(model: Model, shift: float) -> Model:
+    """Return the model with each grade likelier than the one below it, by these log-odds."""
+    steps = [GRADES.index(name) - 1 if name in GRADES else 0 for name in model.card.classes]
+    bias = model.head.bias + shift * np.array(steps, np.float32)
+    return replace(model, head=replace(model.head, bias=bias))
 
 
 def with_cover(model: Model) -> tuple[Model, ...]:

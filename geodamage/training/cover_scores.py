@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from geodamage.geometry import cell_means
 from geodamage.models.card import CoverCalibration
 from geodamage.models.encoder import Encoder
 from geodamage.training.data.augment import billows
 from geodamage.training.data.cover_targets import CoverWindow, as_mapped, cover_answer
-from geodamage.training.data.scenes import cell_means
 
 CLOUDED_WINDOWS = 32
 # How far a share may fall, as that of a few buildings' cells wavers under any change.

@@ -180,7 +180,8 @@ def _train_cover(job: Training, first: Model, progress: Progress) -> Trained:
     before = score_cover(test, encode, calibration)
     after = score_cover(test, onnx_encoder(model, torch.get_num_threads()), calibration)
     if refused := harm(before, after):
-        model = replace(first, card=replace(card, confidence=first.card.confidence))
+        unchanged = replace(card, confidence=first.card.confidence, lean=first.card.lean)
+        model = replace(first, card=unchanged)
         calibration = cover_of(first)
     training = card.training | _provenance(job, schedule)
     model = replace(model, card=replace(model.card, cover=calibration, training=training))

@@ -6,9 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from geodamage.classes import BUILDING, GRADES, GROUND, RUBBLE, UNSEEN
+from geodamage.classes import BUILDING, GROUND, RUBBLE, UNSEEN
 from geodamage.cover.cover_map import counted_shares
-from geodamage.labels.adaptation import ALONG_THE_SCALE
 from geodamage.models.card import CoverCalibration
 from geodamage.models.networks.cct import CrossConvTransformer
 from geodamage.training.data.batch import Batches
@@ -17,9 +16,6 @@ from geodamage.training.data.windows import tile_classes
 from geodamage.training.fit import mixed_precision
 
 BATCHES, BATCH, HEAD_STEPS = 80, 16, 1500
-# A bare majority of wrecked tiles would class a block worse than its rate. So the head leans mild,
-# by these log-odds from one class to the next, and the rate raises what it understates.
-MILDER_BY = 2.0
 
 
 def align(network: CrossConvTransformer, sampler: Sampler, calibration: CoverCalibration) -> None:
@@ -64,8 +60,6 @@ def _fit_head(head: nn.Sequential, vectors: Tensor, classes: Tensor) -> None:
         optimiser.step()
         schedule.step()
     head.eval()
-    with torch.no_grad():
-        head[-1].get_parameter("bias")[: len(GRADES)] -= MILDER_BY * torch.tensor(ALONG_THE_SCALE)
 
 
 @torch.no_grad()

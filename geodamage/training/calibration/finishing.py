@@ -9,7 +9,7 @@ import torch
 
 from geodamage.cover.worker import job_encoder
 from geodamage.models.card import Card
-from geodamage.models.folder import Model, with_cover
+from geodamage.models.folder import Model, moved_along_scale, with_cover
 from geodamage.models.networks.base import Network
 from geodamage.models.networks.cct import CrossConvTransformer
 from geodamage.training.calibration.alignment import align
@@ -20,6 +20,9 @@ from geodamage.training.data.grounds import Ground
 from geodamage.training.data.sample import Sampler
 from geodamage.training.export import RANGE_SAMPLES, export
 
+# A bare majority of wrecked tiles would class a block worse than its rate. So the head leans mild,
+# by these log-odds from one class to the next, and the rate raises what it understates.
+LEAN = 2.0
 METHOD = (
     f"Squares of {BLOCK_M} m on ground that the model which mapped it never saw. The calibration "
     "was searched on the left-out ground. Where `cover` differs from that search, it was chosen on "
@@ -49,7 +52,8 @@ def finish(
         if isinstance(network, CrossConvTransformer) and network.decoder:
             cover = replace(search.cover(), **overruled)
             align(network, sampler, cover)
-            model = export(network, replace(card, cover=cover), samples)
+            model = export(network, replace(card, cover=cover, lean=LEAN), samples)
+            model = moved_along_scale(model, -LEAN)
         else:
             model = search.head(model)
     # The folds are scored as the model will read its cover map, and not as they read their own.

@@ -13,9 +13,9 @@ from geodamage.assess.assessment import measure
 from geodamage.assess.sites import find_sites, rubble_pieces
 from geodamage.classes import GRADES, LIKELY, MODERATE_FROM, SLIGHT
 from geodamage.cover.cover_map import read_cover
-from geodamage.labels.adaptation import ALONG_THE_SCALE, SLIP, grade_rows
+from geodamage.labels.adaptation import SLIP
 from geodamage.models.card import CoverCalibration
-from geodamage.models.folder import Model
+from geodamage.models.folder import Model, moved_along_scale
 from geodamage.training.calibration.left_out import LeftOut
 from geodamage.training.calibration.scores import (
     Scores,
@@ -26,7 +26,7 @@ from geodamage.training.calibration.scores import (
 from geodamage.training.data.grounds import FALLEN
 
 GRIDS = {
-    "faint_ruin": (0.003, 0.005, 0.007, 0.01, 0.014, 0.02, 0.03, 0.05, 0.1, 0.2),
+    "faint_ruin": (0.002, 0.004, 0.006, 0.008, 0.01, 0.014, 0.02, 0.03, 0.05, 0.08, 0.15),
     "possible_from": (0.03, 0.05, 0.07, 0.1, 0.13, 0.17, 0.24, 0.33, 0.45),
     "possible_m2": (16, 48, 96, 192, 384, 768, 1536),
     "likely_from": (0.1, 0.15, 0.2, 0.27, 0.35, 0.45, 0.55, 0.7, 0.85, 0.95),
@@ -115,19 +115,16 @@ class Search:
     def head(self, model: Model) -> Model:
         """Move the head of a model that borrows its rates along the damage scale."""
 
-        def moved(shift: float) -> Model:
-            bias = model.head.bias.copy()
-            bias[grade_rows(model)] += ALONG_THE_SCALE * shift
-            return replace(model, head=replace(model.head, bias=bias))
-
         def merit(shift: float) -> tuple[float, float]:
-            tables = [(g.is_counted, graded_blocks(g, moved(shift))) for g in self.grounds]
+            moved = moved_along_scale(model, shift)
+            tables = [(g.is_counted, graded_blocks(g, moved)) for g in self.grounds]
+            # On ground that is not counted, only the intact blocks have a true class.
             intact = [blocks.damage != SLIGHT for counted, blocks in tables if not counted]
             alarms = float(np.concatenate([[False], *intact]).mean())
             likelihood = sum(_log_likelihood(blocks) for counted, blocks in tables if counted)
             return -max(alarms, MOST_FALSE_ALARMS), likelihood
 
-        return moved(self.best("head_shift", merit))
+        return moved_along_scale(model, self.best("head_shift", merit))
 
 
 def _rate_merit(grounds: Sequence[LeftOut], calibration: CoverCalibration) -> tuple[float, float]:

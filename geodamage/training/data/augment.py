@@ -9,7 +9,8 @@ from PIL import Image, ImageFilter
 from scipy.spatial.transform import Rotation
 
 from geodamage.classes import CELL_PX, GROUND, UNSEEN, WINDOW_PX
-from geodamage.training.data.scenes import Cells, cell_means
+from geodamage.geometry import cell_means
+from geodamage.training.data.scenes import Cells
 
 Floats = NDArray[np.float32]
 

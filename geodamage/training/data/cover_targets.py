@@ -12,6 +12,7 @@ from scipy import ndimage
 
 from geodamage.classes import BUILDING, COVER, RUBBLE, WINDOW_CELLS
 from geodamage.cover.cover_map import Cover, CoverMap, read_cover
+from geodamage.geometry import cell_means
 from geodamage.models.card import CoverCalibration
 from geodamage.models.encoder import Encoder
 from geodamage.training.data.augment import veil
@@ -19,7 +20,7 @@ from geodamage.training.data.class_folders import load_image
 from geodamage.training.data.cover_windows import load_claims
 from geodamage.training.data.paper_augment import Augmentation
 from geodamage.training.data.sample import Sample
-from geodamage.training.data.scenes import Cells, cell_means
+from geodamage.training.data.scenes import Cells
 from geodamage.training.data.windows import random_tiles, tile_classes
 from geodamage.training.fit import resting_target
 

@@ -16,11 +16,12 @@ import shapely
 
 from geodamage.classes import PIXEL_M, WINDOW_CELLS, WINDOW_M, WINDOW_PX
 from geodamage.errors import InputError
+from geodamage.geometry import cell_means
 from geodamage.imagery.raster import Bounds
 from geodamage.imagery.reader import Imagery
 from geodamage.training.data.class_folders import COVER_FOLDER, is_ours
 from geodamage.training.data.grounds import FALLEN, STANDING
-from geodamage.training.data.scenes import REACHES, Cells, burn_buildings, burn_cells, cell_means
+from geodamage.training.data.scenes import REACHES, Cells, burn_buildings, burn_cells
 from geodamage.training.data.tile_samples import cut_sample
 
 NOT_RUBBLE = "not rubble"  # a false site, which may be roof or ground

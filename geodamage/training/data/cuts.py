@@ -10,9 +10,10 @@ from PIL import Image
 from scipy import ndimage
 
 from geodamage.classes import BUILDING, CELL_PX, GROUND, RUBBLE, WINDOW_CELLS, WINDOW_PX
+from geodamage.geometry import cell_means
 from geodamage.training.data.augment import Floats, feathered
 from geodamage.training.data.grounds import Ground
-from geodamage.training.data.scenes import Cells, cell_means
+from geodamage.training.data.scenes import Cells
 from geodamage.training.teacher.completion import TaughtScene
 
 Place = NDArray[np.float64]  # a row and a column, in pixels

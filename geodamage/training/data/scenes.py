@@ -12,6 +12,7 @@ from rasterio.transform import from_origin
 from scipy import ndimage
 
 from geodamage.classes import CELL_M, CELL_PX, COVER, PIXEL_M, WINDOW_M
+from geodamage.geometry import cell_means
 from geodamage.imagery.mosaic import read_mosaics
 from geodamage.imagery.raster import Bounds, shape_of
 from geodamage.imagery.reader import Pixels, read_pixels
@@ -120,13 +121,6 @@ def _gaps_smoothed(pixels: Pixels) -> NDArray[np.uint8]:
         faded = ((near + 0.02 * 110) / (weight + 0.02)).astype(np.uint8)
         np.copyto(band, faded.repeat(2, 0).repeat(2, 1), where=~pixels.valid)
     return rgb
-
-
-def cell_means(pixels: NDArray[np.generic]) -> Cells:
-    height, width = pixels.shape
-    cells = pixels.reshape(height // CELL_PX, CELL_PX, width // CELL_PX, CELL_PX)
-    means: Cells = cells.mean((1, 3), dtype=np.float32)
-    return means
 
 
 def burn_cells(shapes: gpd.GeoSeries, bounds: Bounds) -> Cells:

@@ -1,0 +1,56 @@
+"""Which faint rubble counts, on cover maps painted by colour."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from painted import BUNDLED, MODEL, TOWN, box, encoded, laid_out, squares
+
+from geodamage.assess.assessment import assess
+from geodamage.assess.settings import Settings
+from geodamage.cover.cover_map import counted_shares
+from geodamage.models.folder import moved_along_scale
+
+HEAP, BESIDE, FAR = np.s_[100:112, 100:112], np.s_[115:130, 100:130], np.s_[:20, :20]
+
+
+def counted(usual, *patches):
+    """Return the share that counts as rubble in a town of roofs, each with this chance of it."""
+    chance = np.full((224, 224), usual, np.float32)
+    for cells, value in patches:
+        chance[cells] = value
+    nothing = np.zeros_like(chance)
+    return counted_shares(np.stack([nothing, 1 - chance, chance, nothing]), BUNDLED.card.cover)[1]
+
+
+def test_faint_rubble_counts_beside_ruins_that_the_network_is_half_sure_of():
+    assert counted(0.01, (BESIDE, 0.1))[BESIDE].max() < 0.1
+    assert counted(0.01, (BESIDE, 0.1), (np.s_[80:112, 80:130], 0.5))[BESIDE].min() > 0.7
+
+
+def test_the_fringe_of_a_sure_heap_does_not_count():
+    shares = counted(0.003, (BESIDE, 0.1), (np.s_[90:112, 90:130], 0.95))
+    assert shares[BESIDE].max() < 0.2 and shares[HEAP].min() > 0.95
+
+
+@pytest.mark.parametrize("usual", [0.03, 0.06, 0.09])
+def test_roofs_that_all_look_a_little_like_rubble_stand_even_around_a_ruin(usual):
+    shares = counted(usual, (np.s_[90:112, 90:130], 0.6))
+    assert shares[FAR].max() < 0.4 and shares[BESIDE].max() < 0.4 and shares[HEAP].min() > 0.9
+
+
+def test_a_town_that_fell_whole_is_not_taken_for_its_own_usual_look():
+    assert all(counted(chance).min() > 0.5 for chance in (0.25, 0.5, 0.9))
+
+
+def test_the_papers_rules_take_the_heads_lean_off():
+    layout = laid_out(squares(56))
+    chunks = list(encoded(layout, [(TOWN, (0, 0, 255)), (box(0, 0, 112, 112), (255, 0, 0))]))
+    upright = replace(MODEL, card=replace(MODEL.card, lean=0))
+    leaning = moved_along_scale(replace(MODEL, card=replace(MODEL.card, lean=2)), -2)
+
+    def severe(model, rules):
+        return assess(chunks, layout, model, Settings(rules=rules)).tiles.p_severe.to_numpy()
+
+    assert severe(leaning, "paper") == pytest.approx(severe(upright, "default"), rel=1e-3)
+    assert (severe(leaning, "default") < severe(upright, "default")).all()
