@@ -220,6 +220,9 @@ def test_training_resumes_to_the_same_weights_and_stops_early(tmp_path, optimise
             np.eye(2, dtype="float32")[[index]],
         )
 
+    def noting(drawn):
+        return lambda rng: drawn.append(None) or draw(rng)
+
     def die(done, total):
         if done == 4:
             raise KeyboardInterrupt
@@ -233,6 +236,10 @@ def test_training_resumes_to_the_same_weights_and_stops_early(tmp_path, optimise
     )
     assert steps == [3, 4, 5, 6]
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict())
+
+    mined = []
+    fit(build("ms-slca-vit"), draw, schedule, tmp_path / "mined", mine=lambda _: noting(mined))
+    assert len(mined) == 2 * schedule.epoch_windows  # all but the first epoch's
 
     checks, seen = iter([3, 1, 2, 2, 0]), []
 

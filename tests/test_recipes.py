@@ -13,12 +13,17 @@ from helpers import (
 )
 from PIL import Image
 
+from geodamage.classes import BUILDING
 from geodamage.geometry import cell_means
 from geodamage.models.folder import load_model
+from geodamage.models.networks.loading import load_network
 from geodamage.training.calibration.search import GRIDS
+from geodamage.training.data.cuts import interest
 from geodamage.training.data.grounds import Ground, read_grounds
+from geodamage.training.data.mining import with_mistakes
 from geodamage.training.data.scenes import read_scenes
 from geodamage.training.recipe import Recipe
+from geodamage.training.teacher.completion import TaughtScene
 from geodamage.workflows.comparing import Comparison
 from geodamage.workflows.pipelines import job_of, read_pipeline
 from geodamage.workflows.training import Training
@@ -124,3 +129,19 @@ def test_no_value_of_the_bundled_model_sits_on_the_edge_of_its_search():
         for value in (searched, getattr(card.cover, name)):
             assert min(GRIDS[name]) < value < max(GRIDS[name]), name
     assert card.training["calibration"] and "amatrice" not in card.training["grounds"]
+
+
+def test_what_the_network_takes_for_rubble_on_intact_ground_is_drawn_more_often():
+    def taught(survey):
+        (scene,) = read_scenes(Ground("town", str(ORTHO), survey))
+        cover = np.zeros((*scene.usable.shape, 4), np.float32)
+        cover[..., BUILDING] = scene.usable
+        return TaughtScene(scene.ground, scene.rgb, cover, cover.astype(np.float16))
+
+    # The sample's ruins stand in for mistakes, as its ground is said to be intact.
+    network, intact = load_network(load_model()).eval(), taught("intact")
+    mined = with_mistakes(intact, network)
+    wrong = mined.mistaken > 0.5
+    before, after = (interest(one)[wrong].sum() / interest(one).sum() for one in (intact, mined))
+    assert wrong.any() and after > 3 * before
+    assert with_mistakes(taught("outlines"), network).mistaken == 0
