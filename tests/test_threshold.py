@@ -40,7 +40,7 @@ def test_roofs_that_all_look_a_little_like_rubble_stand_even_around_a_ruin(usual
 
 
 def test_a_town_that_fell_whole_is_not_taken_for_its_own_usual_look():
-    assert all(counted(chance).min() > 0.5 for chance in (0.25, 0.5, 0.9))
+    assert all(counted(chance).min() > 0.5 for chance in np.arange(0.2, 1, 0.05))
 
 
 def test_the_papers_rules_take_the_heads_lean_off():

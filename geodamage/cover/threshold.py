@@ -36,10 +36,11 @@ def rubble_threshold(chance: Floats, built: Floats, calibration: CoverCalibratio
     for_faint = falling.clip(lowest, calibration.lone_from)
 
     # Where rubble is plentiful, or the network sure of it, what is faint is a heap's fringe.
-    plenty = ruin / calibration.plain_ruin
-    sureness = sure_rubble / (rubble + TINY) / calibration.sure_from
-    plainness = np.maximum(plenty, sureness**2).clip(max=1) ** calibration.steepness
-    threshold = np.maximum(for_faint, calibration.rubble_rise * plainness)
+    sureness = sure_rubble / (rubble + TINY)
+    plenty, certainty = ruin / calibration.plain_ruin, (sureness / calibration.sure_from) ** 2
+    plainness = np.maximum(plenty, certainty).clip(max=1) ** calibration.steepness
+    # It stays below the chance that this rubble has, or a quarter that fell whole would not count.
+    threshold = np.maximum(for_faint, calibration.rubble_rise * sureness * plainness)
     return np.asarray(threshold.repeat(STEP, 0).repeat(STEP, 1)[: len(chance), : len(chance)])
 
 
