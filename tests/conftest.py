@@ -1,5 +1,6 @@
 """Real parts, started once: a Dask scheduler and worker, and the sample town mapped on them."""
 
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -14,6 +15,12 @@ from playwright.sync_api import sync_playwright
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def logging_on():
+    """A command that is interrupted turns logging off for the rest of its process."""
+    logging.disable(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

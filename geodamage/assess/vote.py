@@ -96,7 +96,9 @@ def vote(
     voted = grades = majority(votes)
     chances = block_chances(tiles).reindex(blocks.block_id).set_axis(blocks.index)
     if card.rate_floor and settings.rules == "default":
-        grades, chances = at_least(voted, rate), raised_chances(chances, rate)
+        grades = at_least(voted, rate)
+        if card.lean:  # such a head leaves the worse classes to the rate, and cannot vouch for them
+            chances = raised_chances(chances, rate)
     lost_share = (lost_m2 / building_m2).where(built)
     grades = at_least(grades, lost_share)
     has_grade = (
