@@ -23,8 +23,8 @@ from geodamage.workflows.survey import Inputs, lay_out, read_inputs
 
 MOST_CUT_KM2 = 2000  # cutting the largest area into blocks would take minutes
 TRIALS = 8  # windows that the encoder is timed on
-START_S = 6
-OVERHEAD = 1.7  # reading, tiles and outputs, over the encoder's own time
+START_S = 4
+OVERHEAD = 2.5  # reading, tiles and outputs, over the encoder's own time
 
 
 def plan_map(request: Request) -> dict[str, str]:
