@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from geodamage.classes import UNSEEN, WINDOW_CELLS
-from geodamage.cover.cover_map import CoverMap, read_cover
+from geodamage.cover.cover_map import CoverMap, read_cover, seen_share
 from geodamage.cover.store import EncodedChunk, EncodedTiles
 from geodamage.geometry import cell_means
 from geodamage.imagery.detail import cell_texture
@@ -110,7 +110,7 @@ def clearest(
 
 def _settled(cover_map: CoverMap, calibration: CoverCalibration) -> CoverMap:
     """Mark haze as unseen for good. It is known by its width, which patching takes away."""
-    hidden = (cover_map.examined > 0) & (read_cover(cover_map, calibration).seen == 0)
+    hidden = (cover_map.examined > 0) & (seen_share(cover_map, calibration) == 0)
     probabilities = cover_map.probabilities.copy()
     probabilities[UNSEEN][hidden] = 1
     return replace(cover_map, probabilities=probabilities)
