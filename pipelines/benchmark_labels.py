@@ -25,13 +25,13 @@ from geodamage.assess.vote import block_chances
 from geodamage.classes import GRADES, PIXEL_M, WINDOW_PX
 from geodamage.imagery.reader import read_pixels
 from geodamage.imagery.scenes import open_imagery
-from geodamage.layers.references import Wording
+from geodamage.layers.wording import Wording
 from geodamage.models.card import MEAN, STD
 from geodamage.outputs.contents import read_results
 from geodamage.training.teacher.features import TEACHER
 from geodamage.workflows.given import read_given
 from geodamage.workflows.refitting import kept_for_refit, regrade
-from geodamage.workflows.revising import reopened, site_of
+from geodamage.workflows.revising import region_of, reopened
 
 LABELS, DRAWS = 20, 20
 
@@ -84,7 +84,7 @@ def block_kappas(town, folder):
     for draw in range(DRAWS):
         given, rest = np.split(np.random.default_rng(draw).permutation(len(reference)), [LABELS])
         drawn = reference.iloc[given].assign(verified=truth[given])[["verified", "geometry"]]
-        log = read_given(drawn, damage_map, site_of(damage_map, None), Wording())
+        log = read_given(drawn, damage_map, region_of(damage_map, None), Wording())
         refitted = regrade(damage_map, log, *features)
         learned.append(refitted.learned)
         peer = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))

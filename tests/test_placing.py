@@ -27,7 +27,7 @@ from geodamage.assess.footprint_shift import Verdict, footprint_shift
 from geodamage.cover.cover_map import Cover
 from geodamage.errors import InputError
 from geodamage.geometry import burn, cell_means
-from geodamage.labels.learned import knowing, with_learned
+from geodamage.labels.learned import with_learned_blocks, with_learned_ground
 from geodamage.layers.antimeridian import EASTWARD, in_degrees
 from geodamage.layers.crs import check_datum
 from geodamage.models.folder import load_model
@@ -133,8 +133,8 @@ def test_no_export_wraps_round_the_world(fiji, map_town, tmp_path):
 def test_learned_ground_across_the_antimeridian(fiji):
     blocks = named_blocks(fiji[1](REFERENCE))
     across = blocks[in_degrees(blocks.geometry).count_geometries() > 1]
-    card = replace(with_learned(load_model().card, across), learned_blocks=[])
-    assert knowing(card, blocks).learned_blocks == across.block_id.tolist() != []
+    card = replace(with_learned_ground(load_model().card, across), learned_blocks=[])
+    assert with_learned_blocks(card, blocks).learned_blocks == across.block_id.tolist() != []
 
 
 def test_a_bbox_across_the_antimeridian(fiji):

@@ -21,13 +21,14 @@ from hypothesis import strategies as st
 from geodamage.errors import InputError
 from geodamage.layers.areas import read_districts, read_footprints
 from geodamage.layers.names import unit_names
-from geodamage.layers.references import Wording, read_grades
+from geodamage.layers.references import read_grades
 from geodamage.layers.roads import centre_lines, read_roads, road_names
-from geodamage.layers.roles import Site
+from geodamage.layers.roles import Region
 from geodamage.layers.tags import values_in
+from geodamage.layers.wording import Wording
 
 roads, districts, buildings = map(gpd.read_file, (ROADS, DISTRICTS, BUILDINGS))
-SITE = Site("EPSG:32634", districts.to_crs(32634).union_all().buffer(100))
+REGION = Region("EPSG:32634", districts.to_crs(32634).union_all().buffer(100))
 DIAGONAL = shapely.LineString(np.reshape(districts.total_bounds, (2, 2)))
 fallen = buildings.damage == "destroyed"
 GRADES = np.where(fallen, "destroyed", "intact").tolist()
@@ -46,11 +47,11 @@ def saved(frame, path, **options):
 
 
 def street_m(source):
-    return shapely.length(centre_lines(read_roads(source, SITE))).sum()
+    return shapely.length(centre_lines(read_roads(source, REGION))).sum()
 
 
 def grades_in(path, option="--reference"):
-    return read_grades(path, option, SITE, gpd.GeoDataFrame(), Wording()).meaning.tolist()
+    return read_grades(path, option, REGION, gpd.GeoDataFrame(), Wording()).meaning.tolist()
 
 
 def osm_file(path):
@@ -91,9 +92,9 @@ def test_overtures_segments(tmp_path, caplog, suffix):
         (path := tmp_path / "a.geojson").write_text(segments.to_json())
     else:
         path = saved(segments, tmp_path / f"a.{suffix}")
-    open_air_m = 0.75 * gpd.GeoSeries([DIAGONAL], crs=4326).to_crs(SITE.crs).length.item()
+    open_air_m = 0.75 * gpd.GeoSeries([DIAGONAL], crs=4326).to_crs(REGION.crs).length.item()
     assert street_m(path) == pytest.approx(street_m(ROADS) + open_air_m)
-    assert road_names(read_roads(path, SITE)).dropna().tolist() == roads.name.tolist()
+    assert road_names(read_roads(path, REGION)).dropna().tolist() == roads.name.tolist()
     assert "2 of 20 features left out, for not being roads" in caplog.text
     assert "1 of 18 roads cut no block" in caplog.text
 
@@ -106,7 +107,7 @@ def test_osmnxs_lists(written):
         tunnel=[written(["yes", "no"])] * 17,
     )
     assert street_m(edges) == pytest.approx(street_m(ROADS))
-    assert set(road_names(read_roads(edges, SITE))) == {"Şeyh's Yolu / Oven Lane"}
+    assert set(road_names(read_roads(edges, REGION))) == {"Şeyh's Yolu / Oven Lane"}
 
 
 @given(st.lists(st.text(st.characters(categories=["L", "N", "P"]), min_size=1), min_size=1))
@@ -122,10 +123,10 @@ def test_hots_exports_mix_kinds_of_feature(caplog):
         railway=[None, "rail", None],
         landuse=[None, None, "residential"],
     )
-    assert len(read_roads(lines, SITE)) == len(roads) and "3 of 19 features" in caplog.text
+    assert len(read_roads(lines, REGION)) == len(roads) and "3 of 19 features" in caplog.text
     tagged = {"building": np.where(fallen, "", "yes"), "destroyed_": np.where(fallen, "yes", "")}
     areas = with_rows(buildings.assign(**tagged), districts.geometry, landuse=["farm", "grass"])
-    assert len(read_footprints(areas, SITE)) == len(buildings)
+    assert len(read_footprints(areas, REGION)) == len(buildings)
 
 
 def test_other_mixtures_of_kinds():
@@ -135,21 +136,21 @@ def test_other_mixtures_of_kinds():
     houses = buildings.assign(building="yes")
     for key in ("building:part", "is_underground"):
         mixed = with_rows(houses, districts.geometry, **{key: [True, True]})
-        assert len(read_footprints(mixed, SITE)) == len(buildings)
+        assert len(read_footprints(mixed, REGION)) == len(buildings)
     units = pd.concat([districts.assign(boundary="administrative"), houses])
-    assert read_districts(units, SITE).name.tolist() == districts.name.tolist()
+    assert read_districts(units, REGION).name.tolist() == districts.name.tolist()
     for read, wrong in (
         (read_roads, roads.assign(osm_id=1, waterway="drain")),
         (read_footprints, districts.assign(osm_id=1, code=7203, fclass="residential")),
     ):
         with pytest.raises(InputError, match=r"holds no \w+ here"):
-            read(wrong, SITE)
+            read(wrong, REGION)
 
 
 def test_a_users_own_column_is_no_tag():
-    assert len(read_roads(roads.assign(highway="no", route="D400"), SITE)) == len(roads)
+    assert len(read_roads(roads.assign(highway="no", route="D400"), REGION)) == len(roads)
     numbered = buildings.assign(building=range(len(buildings)), landuse="housing")
-    assert len(read_footprints(numbered, SITE)) == len(buildings)
+    assert len(read_footprints(numbered, REGION)) == len(buildings)
 
 
 def test_openstreetmap_keeps_its_collapsed_buildings(tmp_path):
@@ -158,7 +159,7 @@ def test_openstreetmap_keeps_its_collapsed_buildings(tmp_path):
         gpd.read_file(town, layer=name).to_file(converted, layer=name)
     for path in (town, converted):
         assert street_m(path) == pytest.approx(street_m(ROADS), rel=1e-4)
-        assert len(read_footprints(path, SITE)) == len(buildings)
+        assert len(read_footprints(path, REGION)) == len(buildings)
         assert sorted(grades_in(path)) == sorted(GRADES)
     assert grades_in(town, "--labels") == ["destroyed"] * fallen.sum()
 
@@ -170,18 +171,18 @@ def test_ruins_are_footprints_but_graded_only_if_they_are_the_earthquakes(tmp_pa
     text = text.replace('"destroyed:building" v="house"', dated)
     path.write_text(text.replace(' id="', ' id="-').replace('ref="', 'ref="-'))  # as JOSM saves it
     old = text.count("demolished")
-    assert len(read_footprints(path, SITE)) == len(buildings)
+    assert len(read_footprints(path, REGION)) == len(buildings)
     assert grades_in(path).count("destroyed") == fallen.sum() - old
     assert f"{old} ruined or demolished buildings have no grade" in caplog.text
     told = Wording(words={"ruins": "destroyed"})
-    assert sorted(read_grades(path, "--reference", SITE, None, told).meaning) == sorted(GRADES)
+    assert sorted(read_grades(path, "--reference", REGION, None, told).meaning) == sorted(GRADES)
 
     both = {"damage": words.mask(fallen), "destroyed:building": np.where(fallen, "yes", None)}
     assert grades_in(buildings.assign(**both)) == GRADES
     first, *rest, last = text.splitlines()
     path.write_text("\n".join([first, *rest[::-1], last]))
     with pytest.raises(InputError, match="nodes do not all come before its ways"):
-        read_footprints(path, SITE)
+        read_footprints(path, REGION)
 
 
 def test_footprints_as_downloaded(tmp_path):
@@ -207,7 +208,7 @@ def test_footprints_as_downloaded(tmp_path):
     with zipfile.ZipFile(tmp_path / "google.zip", "w") as archive:
         archive.write(tmp_path / "google.csv", "google.csv")
     for path in tmp_path.iterdir():
-        found = read_footprints(path, SITE).to_crs(4326)
+        found = read_footprints(path, REGION).to_crs(4326)
         assert found.geom_equals_exact(buildings, 1e-8).all(), path.name
 
 
@@ -217,7 +218,7 @@ def test_a_large_file_is_read_only_near_the_image(tmp_path, monkeypatch, caplog)
     country = with_rows(buildings, [*buildings.translate(1, 0), None, shapely.Polygon()])
     country.to_wkt().to_csv(tmp_path / "a.csv.gz")
     for path in (tmp_path / "a.csv.gz", saved(country, tmp_path / "a.gpkg")):
-        assert len(read_footprints(path, SITE)) == len(buildings)
+        assert len(read_footprints(path, REGION)) == len(buildings)
         assert f"{path.name}: 2 of 866 features left out, for a missing geometry" in caplog.text
 
 
@@ -229,7 +230,7 @@ def test_broken_geometries_are_counted(tmp_path, caplog):
     table.to_parquet(tmp_path / "plain.parquet")
     files = [saved(spoilt, tmp_path / f"a.{suffix}") for suffix in ("gpkg", "geojson", "parquet")]
     for path in [*files, tmp_path / "plain.parquet"]:
-        assert len(read_footprints(path, SITE)) == len(buildings)
+        assert len(read_footprints(path, REGION)) == len(buildings)
         assert f"{path.name}: 3 of 436 features left out, for a broken or missing" in caplog.text
         assert f"{path.name}: 1 of 436 features left out, for not being polygons" in caplog.text
 
@@ -340,9 +341,9 @@ def test_a_shapefile_that_states_no_encoding(tmp_path, caplog):
     names = ["旧市街", "山手町"]
     for encoding in ("UTF-8", "CP932"):
         path = saved(districts.assign(name=names), tmp_path / "a.shp", encoding=encoding)
-        assert read_districts(path, SITE).name.tolist() == names
+        assert read_districts(path, REGION).name.tolist() == names
         path.with_suffix(".cpg").unlink()
-        is_right = read_districts(path, SITE).name.tolist() == names
+        is_right = read_districts(path, REGION).name.tolist() == names
         assert is_right == (encoding == "UTF-8") != ("encoding is not stated" in caplog.text)
 
 
@@ -365,7 +366,7 @@ def test_attributes_come_back_unchanged_and_notes_are_printed(scheduler, tmp_pat
 def test_a_refusal_names_the_real_cause(tmp_path):
     def refusal(path):
         with pytest.raises(InputError) as refused:
-            read_footprints(path, SITE)
+            read_footprints(path, REGION)
         return str(refused.value)
 
     def written(name, content):
@@ -408,13 +409,15 @@ def test_a_refusal_names_the_real_cause(tmp_path):
 
 
 def test_layers_that_would_take_hours_are_refused_or_cut_down():
-    west, south = SITE.area.bounds[:2]
+    west, south = REGION.area.bounds[:2]
     scribble = np.random.default_rng(0).uniform(0, 300, (500, 2)) + np.array([west, south])
     with pytest.raises(InputError, match="too many for admin"):
-        read_districts(gpd.GeoDataFrame(geometry=[shapely.Polygon(scribble)], crs=SITE.crs), SITE)
+        read_districts(
+            gpd.GeoDataFrame(geometry=[shapely.Polygon(scribble)], crs=REGION.crs), REGION
+        )
     highway = shapely.box(west - 4e5, south + 200, west + 4e5, south + 208)
-    surface = gpd.GeoDataFrame(geometry=[highway], crs=SITE.crs)
+    surface = gpd.GeoDataFrame(geometry=[highway], crs=REGION.crs)
     assert 2000 < street_m(surface) < 4000
     assert street_m(pd.concat([roads] * 3)) == pytest.approx(street_m(ROADS))
     copies = pd.concat([buildings.translate(shift, shift) for shift in np.arange(5) * 1e-5])
-    assert len(read_footprints(gpd.GeoDataFrame(geometry=copies), SITE)) == len(copies)
+    assert len(read_footprints(gpd.GeoDataFrame(geometry=copies), REGION)) == len(copies)

@@ -9,9 +9,10 @@ from rasterio.features import geometry_mask
 
 from geodamage.imagery.reader import read_pixels
 from geodamage.imagery.scenes import open_imagery
-from geodamage.layers.references import Wording, read_grades
+from geodamage.layers.references import read_grades
 from geodamage.layers.roads import centre_lines, read_roads
-from geodamage.layers.roles import Site
+from geodamage.layers.roles import Region
+from geodamage.layers.wording import Wording
 
 GRADES = ["slight", "moderate", "severe"]
 
@@ -158,7 +159,7 @@ def test_a_raster_of_one_value_is_not_assessed(real_data, map_town):
 def site_around(longitude, latitude):
     place = gpd.GeoSeries.from_xy([longitude], [latitude], crs=4326)
     crs = place.estimate_utm_crs()
-    return Site(crs.to_string(), place.to_crs(crs).buffer(60_000).iloc[0])
+    return Region(crs.to_string(), place.to_crs(crs).buffer(60_000).iloc[0])
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,9 @@ import pytest
 from helpers import BUILDINGS, ORTHO, REFERENCE, layer, refusal, run, verify
 
 from geodamage.errors import InputError
-from geodamage.layers.references import Wording, read_grades
-from geodamage.layers.roles import Site
+from geodamage.layers.references import read_grades
+from geodamage.layers.roles import Region
+from geodamage.layers.wording import Wording
 
 reference, buildings = gpd.read_file(REFERENCE), gpd.read_file(BUILDINGS).to_crs(32634)
 buildings = buildings[buildings.within(reference.to_crs(32634).union_all())]
@@ -63,14 +64,14 @@ def test_own_words_are_named_until_they_are_mapped(evaluated, expected, folder, 
     "header", ["damage,damage_2", "damage,damage", "label,New label", "damage_gra,grading"]
 )
 def test_a_second_column_of_grades_is_never_passed_over(tmp_path, header):
-    site = Site("EPSG:32634", points.union_all().envelope)
+    region = Region("EPSG:32634", points.union_all().envelope)
     spot = points.to_crs(4326).geometry.iloc[0]
 
     def read(grades, column=None):
         (path := tmp_path / "visits.csv").write_text(
             f"lon,lat,{header}\n{spot.x},{spot.y},intact,\n{spot.x},{spot.y},{grades}\n"
         )
-        return read_grades(path, "--labels", site, reference, Wording(column)).meaning.tolist()
+        return read_grades(path, "--labels", region, reference, Wording(column)).meaning.tolist()
 
     for differing in ("intact,destroyed", ",destroyed"):
         with pytest.raises(InputError, match="grade 1 of its features differently"):
@@ -194,3 +195,11 @@ def test_unseen_blocks_are_also_scored_apart(folder, clean, tmp_path):
 def test_corrections_never_raise_accuracy(evaluated, expected, folder):
     verify(folder, dict.fromkeys(layer(folder).index, "moderate"))
     assert evaluated(REFERENCE)["confusion"] == expected
+
+
+@pytest.mark.parametrize("values", [["house", "No"], [True, False], [1, 0]])
+def test_a_named_column_of_destroyed_buildings_is_read_as_yes_or_no(values):
+    given = points[["geometry"]][:2].assign(destroyed_building=values)
+    region = Region("EPSG:32634", points.union_all().envelope)
+    found = read_grades(given, "--labels", region, None, Wording("destroyed_building"))
+    assert found.meaning.tolist() == ["destroyed", "intact"]

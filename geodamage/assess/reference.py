@@ -7,9 +7,9 @@ import shapely
 
 from geodamage.assess.blocks import unit_of
 from geodamage.classes import BLOCK_CLASSES, GRADES, MODERATE, NOT_ASSESSED, SEVERE, SLIGHT, grade
-from geodamage.layers.wording import BUILDING_STATES, DAMAGED, DESTROYED, INTACT, POSSIBLE
+from geodamage.layers.wording import BUILDING_STATES, DAMAGED, DESTROYED, INTACT, POSSIBLY_DAMAGED
 
-AS_A_WHOLE = {DESTROYED: SEVERE, DAMAGED: MODERATE, POSSIBLE: SLIGHT, INTACT: SLIGHT}
+AS_A_WHOLE = {DESTROYED: SEVERE, DAMAGED: MODERATE, POSSIBLY_DAMAGED: SLIGHT, INTACT: SLIGHT}
 COLLAPSE, NO_COLLAPSE = "collapse", "no_collapse"
 NOT_MAPPED = "not_mapped"
 LEAST_MAPPED, MUCH_LEARNED = 0.5, 0.1  # shares of a polygon
@@ -24,7 +24,7 @@ def reference_blocks(grades: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd.
     grades = grades[grades.meaning != NOT_ASSESSED]
     areas, spots = grades[grades.whole], grades[~grades.whole]
     areas = areas.assign(
-        reference=areas.meaning.replace(AS_A_WHOLE), doubtful=areas.meaning == POSSIBLE
+        reference=areas.meaning.replace(AS_A_WHOLE), doubtful=areas.meaning == POSSIBLY_DAMAGED
     )
     spots = spots.assign(block=unit_of(spots.geometry.to_numpy(), blocks.geometry.to_numpy()))
     spots = spots[spots.block >= 0]
@@ -56,9 +56,9 @@ def _by_collapses(counts: pd.DataFrame) -> pd.DataFrame:
 def _by_rate(counts: pd.DataFrame) -> pd.DataFrame:
     """Class blocks by their buildings. One whose class hangs on the doubtful ones is in doubt."""
     hit = counts[DESTROYED] + counts[DAMAGED]
-    buildings = hit + counts[POSSIBLE] + counts[INTACT]
+    buildings = hit + counts[POSSIBLY_DAMAGED] + counts[INTACT]
     reference = (hit / buildings).map(grade)
-    at_worst = ((hit + counts[POSSIBLE]) / buildings).map(grade)
+    at_worst = ((hit + counts[POSSIBLY_DAMAGED]) / buildings).map(grade)
     # A point can also grade its whole block. The worst comes first, to win a tie.
     named = counts[[*GRADES[::-1], *BLOCK_CLASSES[len(GRADES) :]]]
     is_named = named.any(axis=1)

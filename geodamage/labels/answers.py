@@ -11,7 +11,7 @@ from geodamage.assess.damage_map import About
 from geodamage.classes import COLLAPSED, CONFIRMED, FALSE, STANDING
 from geodamage.errors import InputError
 from geodamage.geometry import multipolygons
-from geodamage.labels.edits import Editor, logged, signatures
+from geodamage.labels.edits import Editor, signatures, with_ids
 from geodamage.labels.log import Log, as_labels, last_answers
 from geodamage.labels.subjects import SITE, STAMPS
 from geodamage.layers.wording import fold
@@ -90,4 +90,4 @@ def typed_answers(
         [log.labels.question_id, log.labels.author]
     )
     own = earlier.agg(list).reindex(list(zip(labels.question_id, labels.author, strict=True)))
-    return logged(labels, own.set_axis(labels.index), log.labels, about, editor)
+    return with_ids(labels, own.set_axis(labels.index), log.labels, about, editor)

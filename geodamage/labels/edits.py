@@ -70,7 +70,7 @@ def _newly_drawn(view: gpd.GeoDataFrame, subject: Subject) -> pd.Series:
     return moved & (known_as.isna() | copied | may_move)
 
 
-def removed(view: gpd.GeoDataFrame, shown: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+def find_removals(view: gpd.GeoDataFrame, shown: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """Return what was deleted or redrawn: the model's sites as false, and drawings cleared."""
     outlines = outline_ids(shown.geometry).astype(object)  # Arrow's strings are slow to look up
     gone = shown[~outlines.isin(outline_ids(view.geometry))]
@@ -94,7 +94,7 @@ def as_typed_labels(
     over = labels.loc[under.feature].set_axis(under.index)
     under = under[(over.purpose == RULING) | (over.author == under.author)]
     replaces = under.label_id.astype(object).groupby(under.feature).agg(list)
-    return logged(labels, replaces, seen, about, editor)
+    return with_ids(labels, replaces, seen, about, editor)
 
 
 def signatures(edits: pd.DataFrame, editor: Editor) -> pd.DataFrame:
@@ -111,7 +111,7 @@ def signatures(edits: pd.DataFrame, editor: Editor) -> pd.DataFrame:
     )
 
 
-def logged(
+def with_ids(
     labels: gpd.GeoDataFrame,
     replaces: pd.Series,
     seen: gpd.GeoDataFrame,

@@ -15,10 +15,10 @@ from geodamage.imagery.raster import Scene
 
 def no_images(crs: object) -> gpd.GeoDataFrame:
     """Return the table with no image in it."""
-    return describe("", [], crs)
+    return image_rows("", [], crs)
 
 
-def describe(
+def image_rows(
     image_id: str, scenes: Sequence[Scene], crs: object, grounds: Shapes | None = None
 ) -> gpd.GeoDataFrame:
     """Return an image's rows. Without `grounds`, each scene has all that none before it covers."""

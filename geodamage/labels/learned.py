@@ -15,7 +15,7 @@ MARGIN_M = 1  # a neighbour that shares only a border, drawn a little apart, was
 LEAST_SHARE, LEAST_M2 = 0.1, 400  # either of a block is enough to have been
 
 
-def with_learned(card: Card, blocks: gpd.GeoDataFrame) -> Card:
+def with_learned_ground(card: Card, blocks: gpd.GeoDataFrame) -> Card:
     """Return the card with these blocks, or parts of blocks, added to what it has learned from."""
     outlines = in_degrees(blocks.geometry.make_valid()).make_valid()
     earlier = shapely.from_wkt(card.learned_ground)
@@ -27,7 +27,7 @@ def with_learned(card: Card, blocks: gpd.GeoDataFrame) -> Card:
     )
 
 
-def knowing(card: Card, blocks: gpd.GeoDataFrame) -> Card:
+def with_learned_blocks(card: Card, blocks: gpd.GeoDataFrame) -> Card:
     """Return the card with the ids of the blocks on its learned ground, however they were cut."""
     if card.learned_ground is None:
         return card

@@ -25,7 +25,7 @@ from geodamage.labels.adaptation import (
     worth_labelling,
 )
 from geodamage.labels.cells import Cells, example_likelihoods, fit_lesson, gather_cells, taught
-from geodamage.labels.learned import knowing, with_learned
+from geodamage.labels.learned import with_learned_blocks, with_learned_ground
 from geodamage.models.folder import Model
 
 FOLDS = 10
@@ -151,7 +151,7 @@ def learn(
         blocks = measured.blocks
         ground = pd.concat([blocks[blocks.block_id.isin(grades.index)], used])
         card = replace(
-            knowing(with_learned(card, ground), blocks),
+            with_learned_blocks(with_learned_ground(card, ground), blocks),
             name=f"{card.name} refitted",
             accuracy={"cross_validated": after.blocks, "example_f1": after.example_f1},
         )

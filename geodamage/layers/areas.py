@@ -2,16 +2,16 @@
 
 import geopandas as gpd
 
-from geodamage.layers.roles import ADMIN, FOOTPRINTS, Site
+from geodamage.layers.roles import ADMIN, FOOTPRINTS, Region
 from geodamage.layers.tags import DESTROYED_KEY, has_tag, is_other_kind, tag
 from geodamage.layers.vectors import Source, read_layer, without
 
 NOT_DISTRICTS = f"building|highway|landuse|natural|leisure|amenity|boundary|{DESTROYED_KEY}"
 
 
-def read_footprints(source: Source, site: Site) -> gpd.GeoDataFrame:
+def read_footprints(source: Source, region: Region) -> gpd.GeoDataFrame:
     """Return the buildings, fallen ones included."""
-    areas = read_layer(source, FOOTPRINTS, site)
+    areas = read_layer(source, FOOTPRINTS, region)
     other = is_other_kind(areas, "building")
     other |= has_tag(areas, "is_underground") | (tag(areas, "type") == "building_part")  # Overture
     if {"osm_id", "code", "fclass"} <= set(areas.columns):  # Geofabrik
@@ -19,9 +19,9 @@ def read_footprints(source: Source, site: Site) -> gpd.GeoDataFrame:
     return without(source, areas, other, "buildings")
 
 
-def read_districts(source: Source, site: Site) -> gpd.GeoDataFrame:
+def read_districts(source: Source, region: Region) -> gpd.GeoDataFrame:
     """Return the administrative units."""
-    areas = read_layer(source, ADMIN, site)
+    areas = read_layer(source, ADMIN, region)
     is_unit = has_tag(areas, "admin_level") | (tag(areas, "boundary") == "administrative")
     whole_map = "other_tags" in areas  # all of OpenStreetMap's areas
     other = whole_map | (has_tag(areas, NOT_DISTRICTS) & is_unit.any())

@@ -13,8 +13,8 @@ import shapely
 from pyarrow import parquet
 
 from geodamage.layers.crs import table_crs
-from geodamage.layers.roles import Role, Site
-from geodamage.layers.sizes import BATCH_ROWS, check_vertices, near_site
+from geodamage.layers.roles import Region, Role
+from geodamage.layers.sizes import BATCH_ROWS, check_vertices, near_region
 
 PART_BYTES = 32_000_000
 SHAPE_COLUMN = r"(the_|wkb_)?geom(etry)?(_wk[bt])?|wk[bt]|shape"
@@ -30,14 +30,14 @@ def parquet_files(path: Path) -> list[Path]:
     return [path] if is_parquet else []
 
 
-def read_parquet(name: str, files: list[Path], role: Role, site: Site) -> gpd.GeoDataFrame:
+def read_parquet(name: str, files: list[Path], role: Role, region: Region) -> gpd.GeoDataFrame:
     """Read a part at a time, as a file may hold a whole country."""
     frames, vertices = [], 0
     for path in files:
         with parquet.ParquetFile(path) as file:
             for batches in _parts(file.iter_batches(BATCH_ROWS)):
-                frame = _with_shapes(name, pa.Table.from_batches(batches), role, site)
-                frames.append(near_site(name, frame, role, site))
+                frame = _with_shapes(name, pa.Table.from_batches(batches), role, region)
+                frames.append(near_region(name, frame, role, region))
                 vertices += frames[-1].count_coordinates().sum()
                 check_vertices(name, vertices)
     if not frames:
@@ -45,13 +45,13 @@ def read_parquet(name: str, files: list[Path], role: Role, site: Site) -> gpd.Ge
     return pd.concat(frames, ignore_index=True)
 
 
-def _with_shapes(name: str, table: pa.Table, role: Role, site: Site) -> gpd.GeoDataFrame:
+def _with_shapes(name: str, table: pa.Table, role: Role, region: Region) -> gpd.GeoDataFrame:
     if b"geo" not in (table.schema.metadata or {}):
         columns = (c for c in table.column_names if re.fullmatch(SHAPE_COLUMN, c, re.I))
         if not (column := next(columns, None)):
             raise role.lacking(name)
         frame = _parsed(table, column)
-        return frame.set_crs(table_crs(name, site.assume_crs, frame.total_bounds))
+        return frame.set_crs(table_crs(name, region.assume_crs, frame.total_bounds))
     geo = json.loads(table.schema.metadata[b"geo"])
     stated = geo["columns"][geo["primary_column"]]
     if stated["encoding"] == "WKB":  # GeoPandas' reader would stop at one broken shape

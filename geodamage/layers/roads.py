@@ -12,7 +12,7 @@ from shapely.ops import substring
 from geodamage.errors import InputError
 from geodamage.geometry import Shapes
 from geodamage.layers.names import NAME, plain_names
-from geodamage.layers.roles import LINE, POLYGON, Role, Site
+from geodamage.layers.roles import LINE, POLYGON, Region, Role
 from geodamage.layers.tags import is_other_kind, tag, values_in
 from geodamage.layers.vectors import Source, find_column, read_layer, source_name, without
 from geodamage.limits import ROAD_KM_A_KM2
@@ -37,9 +37,9 @@ WIDEST_ROAD_M = 28
 SKELETON_STEP_M = 2.5
 
 
-def read_roads(source: Source, site: Site) -> gpd.GeoDataFrame:
+def read_roads(source: Source, region: Region) -> gpd.GeoDataFrame:
     """Return the roads with their attributes. Road surfaces stay polygons."""
-    roads = read_layer(source, ROADS, site)
+    roads = read_layer(source, ROADS, region)
     other = is_other_kind(roads, "highway") | tag(roads, "subtype").isin(["rail", "water"])
     roads = without(source, roads, other, "roads")
     surfaces = roads.geometry[roads.area > 0]
@@ -49,8 +49,8 @@ def read_roads(source: Source, site: Site) -> gpd.GeoDataFrame:
             f"{source_name(source)}: its polygons are too wide for roads. Give blocks with "
             "--blocks."
         )
-    on_image = shapely.clip_by_rect(roads.geometry[roads.area == 0].to_numpy(), *site.area.bounds)
-    length_km, area_km2 = shapely.length(on_image).sum() / 1e3, site.area.envelope.area / 1e6
+    on_image = shapely.clip_by_rect(roads.geometry[roads.area == 0].to_numpy(), *region.area.bounds)
+    length_km, area_km2 = shapely.length(on_image).sum() / 1e3, region.area.envelope.area / 1e6
     if length_km > ROAD_KM_A_KM2 * max(1, area_km2):
         raise InputError(
             f"{source_name(source)}: has over {ROAD_KM_A_KM2} km of lines a km², too many for "
@@ -62,8 +62,8 @@ def read_roads(source: Source, site: Site) -> gpd.GeoDataFrame:
             f"{minor:,} of {len(roads):,} roads cut no block, being paths, railways or tunnels.",
         )
     # One surface can be a whole country's, and its skeleton would take hours.
-    sprawling = surfaces[~surfaces.within(site.near)]
-    roads.loc[sprawling.index, "geometry"] = sprawling.intersection(site.near)
+    sprawling = surfaces[~surfaces.within(region.near)]
+    roads.loc[sprawling.index, "geometry"] = sprawling.intersection(region.near)
     return roads[~roads.is_empty].reset_index(drop=True)
 
 

@@ -49,7 +49,7 @@ FOOTPRINTS = Role(
 
 
 @dataclass(frozen=True)
-class Site:
+class Region:
     """Where the work is: layers come back in this CRS, and must touch this area."""
 
     crs: str
@@ -72,5 +72,5 @@ class Site:
         return boxes_around(near, crs, extent)
 
     def check_datum(self, name: str, crs: str, onto: object = None) -> None:
-        """Refuse a file that cannot be placed rightly in the site's CRS, or in another."""
+        """Refuse a file that cannot be placed rightly in the region's CRS, or in another."""
         check_datum(name, crs, onto or self.crs, self.place, self.allow_ballpark)

@@ -8,21 +8,21 @@ from numpy.typing import NDArray
 from geodamage.errors import InputError
 from geodamage.geometry import Shapes, strokes
 from geodamage.layers.crs import stated_crs
-from geodamage.layers.roles import Role, Site
+from geodamage.layers.roles import Region, Role
 from geodamage.limits import CROSSINGS, CROSSINGS_A_KM2, VERTICES
 
 BATCH_ROWS = 1000
 SAMPLED_SEGMENTS, FEWEST_SAMPLED_CROSSINGS = 1500, 20
 
 
-def near_site(name: str, frame: gpd.GeoDataFrame, role: Role, site: Site) -> gpd.GeoDataFrame:
+def near_region(name: str, frame: gpd.GeoDataFrame, role: Role, region: Region) -> gpd.GeoDataFrame:
     """Return the features that the role wants, and those with no shape, to be counted."""
     extent = frame.total_bounds
-    crs = stated_crs(name, frame.crs, site.assume_crs, extent)
+    crs = stated_crs(name, frame.crs, region.assume_crs, extent)
     frame = frame.set_crs(crs, allow_override=True)
     if role.whole:
         return frame
-    return frame[frame.envelope.intersects(site.surroundings(crs, extent)) | is_broken(frame)]
+    return frame[frame.envelope.intersects(region.surroundings(crs, extent)) | is_broken(frame)]
 
 
 def is_broken(frame: gpd.GeoDataFrame) -> NDArray[np.bool_]:
@@ -37,7 +37,7 @@ def check_vertices(name: str, vertices: int) -> None:
         )
 
 
-def check_crossings(name: str, shapes: Shapes, role: Role, site: Site) -> None:
+def check_crossings(name: str, shapes: Shapes, role: Role, region: Region) -> None:
     """Refuse a tangle, such as GPS tracks, which would take hours to mend or to cut ground with.
 
     Crossings can grow as the square of the segments, so they are counted in a sample.
@@ -56,7 +56,7 @@ def check_crossings(name: str, shapes: Shapes, role: Role, site: Site) -> None:
         return
     crossings = sampled * (len(starts) / len(chosen)) ** 2
     tangled_m2 = shapely.box(*shapely.total_bounds(segments[np.unique(first)])).area
-    if crossings > CROSSINGS + CROSSINGS_A_KM2 * min(tangled_m2, site.near.area) / 1e6:
+    if crossings > CROSSINGS + CROSSINGS_A_KM2 * min(tangled_m2, region.near.area) / 1e6:
         raise InputError(
             f"{name}: its lines cross about {float(f'{crossings:.2g}'):,.0f} times, too many for "
             f"{role.option.removeprefix('--')}. Check that it is the right layer."

@@ -19,7 +19,7 @@ from geodamage.layers.attributes import with_balloon_tables, with_declared_types
 from geodamage.layers.catalogue import Layer, choose_layers
 from geodamage.layers.crs import stated_crs, table_crs
 from geodamage.layers.parquet import parquet_files, read_parquet
-from geodamage.layers.roles import Role, Site
+from geodamage.layers.roles import Region, Role
 from geodamage.layers.sizes import BATCH_ROWS, check_vertices
 from geodamage.layers.unreadable import check_file, check_order, check_whole
 from geodamage.notes import note
@@ -35,17 +35,17 @@ GDAL_SETTINGS = {
 XML_SETTINGS = {"OSM_USE_CUSTOM_INDEXING": "NO"}  # JOSM's nodes have negative ids, in any order
 
 
-def read_file(source: str, role: Role, site: Site) -> gpd.GeoDataFrame:
-    """Read a file, or `file::layer`, in its own CRS. Features far from the site may be missing."""
+def read_file(source: str, role: Role, region: Region) -> gpd.GeoDataFrame:
+    """Read a file, or `file::layer`, in its own CRS. Features far off may be missing."""
     file, _, asked = source.partition("::")
     path = check_file(file)
     if parts := parquet_files(path):
-        return read_parquet(path.name, parts, role, site)
+        return read_parquet(path.name, parts, role, region)
     check_path(path)
     check_whole(path)
     check_order(path)
     with _gdal_settings(GDAL_SETTINGS | (XML_SETTINGS if path.suffix.lower() == ".osm" else {})):
-        frames = [_read_layer(path, at, role, site) for at in choose_layers(path, asked, role)]
+        frames = [_read_layer(path, at, role, region) for at in choose_layers(path, asked, role)]
     return pd.concat(frames, ignore_index=True)
 
 
@@ -65,17 +65,17 @@ def _gdal_settings(settings: dict[str, str]) -> Iterator[None]:
         pyogrio.set_gdal_config_options(dict.fromkeys(unset))
 
 
-def _read_layer(path: Path, layer: Layer, role: Role, site: Site) -> gpd.GeoDataFrame:
+def _read_layer(path: Path, layer: Layer, role: Role, region: Region) -> gpd.GeoDataFrame:
     info = pyogrio.read_info(layer.dataset, **layer.opening)
     driver, extent = info["driver"], info["total_bounds"] or [np.nan] * 4
     if not info["geometry_type"]:
         raise role.lacking(path.name)
     if info["features"] == 0 and "KML" not in driver:  # whose other folders may hold some
         raise InputError(f"{path.name}: holds no features. Check the export.")
-    crs = _crs(path.name, layer, info, site)
+    crs = _crs(path.name, layer, info, region)
     # GDAL's filter also drops features with a broken shape, so a small file is read without it.
     small = path.is_file() and path.stat().st_size < SMALL_FILE_BYTES and driver != "OSM"
-    bbox = None if role.whole or small else _bbox(path.name, site.surroundings(crs, extent))
+    bbox = None if role.whole or small else _bbox(path.name, region.surroundings(crs, extent))
     if driver != "OSM":  # slow to read twice, and never that dense
         # Counted as they stream by, so that a vast layer is refused before it fills memory.
         with _batches(layer, bbox=bbox, columns=[]) as batches:
@@ -109,16 +109,16 @@ def _count_shapeless(name: str, layer: Layer) -> None:
         note(name, f"{shapeless:,} {of} {rows:,} features left out, for a missing geometry.")
 
 
-def _crs(name: str, layer: Layer, info: dict[str, Any], site: Site) -> str:
+def _crs(name: str, layer: Layer, info: dict[str, Any], region: Region) -> str:
     if info["driver"] == "CSV" and not info["crs"]:
         with _batches(layer, columns=[]) as batches:
             first = [shape for batch in islice(batches, 1) for shape in batch[-1].to_pylist()]
         shapes = shapely.from_wkb([None, *first], on_invalid="ignore")
-        return table_crs(name, site.assume_crs, shapely.total_bounds(shapes))
+        return table_crs(name, region.assume_crs, shapely.total_bounds(shapes))
     extent = info["total_bounds"] or [np.nan]
     # GeoJSON that names no CRS is taken to be in degrees, whatever its coordinates.
     metres = info["driver"] == "GeoJSON" and info["crs"] == "EPSG:4326" and max(extent) > 360
-    return stated_crs(name, None if metres else info["crs"], site.assume_crs, extent)
+    return stated_crs(name, None if metres else info["crs"], region.assume_crs, extent)
 
 
 def _bbox(name: str, surroundings: shapely.MultiPolygon) -> tuple[float, ...]:

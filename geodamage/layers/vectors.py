@@ -1,4 +1,4 @@
-"""Vector layers, from a file or a GeoDataFrame, made clean and put in the site's CRS."""
+"""Vector layers, from a file or a GeoDataFrame, made clean and put in the region's CRS."""
 
 import re
 import warnings
@@ -20,8 +20,8 @@ from geodamage.errors import InputError
 from geodamage.geometry import Shapes
 from geodamage.layers.antimeridian import EASTWARD, rejoined, unbroken_degrees
 from geodamage.layers.attributes import storable
-from geodamage.layers.roles import Role, Site
-from geodamage.layers.sizes import check_crossings, check_vertices, is_broken, near_site
+from geodamage.layers.roles import Region, Role
+from geodamage.layers.sizes import check_crossings, check_vertices, is_broken, near_region
 from geodamage.layers.unreadable import unreadable
 from geodamage.layers.vector_files import read_file
 from geodamage.notes import note
@@ -41,28 +41,28 @@ def source_name(source: Source) -> str:
     return file_name(str(source))
 
 
-def read_layer(source: Source, role: Role, site: Site) -> gpd.GeoDataFrame:
+def read_layer(source: Source, role: Role, region: Region) -> gpd.GeoDataFrame:
     """Read a file, or `file::layer`, into valid 2D geometries of the role's dimensions."""
     name = source_name(source)
-    given = source if isinstance(source, gpd.GeoDataFrame) else _read(str(source), role, site)
-    frame = near_site(name, given, role, site).reset_index(drop=True)
-    site.check_datum(name, frame.crs)
+    given = source if isinstance(source, gpd.GeoDataFrame) else _read(str(source), role, region)
+    frame = near_region(name, given, role, region).reset_index(drop=True)
+    region.check_datum(name, frame.crs)
     check_vertices(name, frame.count_coordinates().sum())
-    shapes = _placed(frame.geometry, site)
-    check_crossings(name, shapes, role, site)
+    shapes = _placed(frame.geometry, region)
+    check_crossings(name, shapes, role, region)
     valid = shapely.make_valid(shapes)
     wanted = _of_dimensions(valid, role.dimensions)
-    if not shapely.intersects(wanted, site.area).any():
-        if shapely.intersects(valid, site.area).any():
+    if not shapely.intersects(wanted, region.area).any():
+        if shapely.intersects(valid, region.area).any():
             raise role.lacking(name)
-        raise InputError(f"{name}: {_why_elsewhere(given, frame.crs, site)}.")
+        raise InputError(f"{name}: {_why_elsewhere(given, frame.crs, region)}.")
 
     unwanted = shapely.is_missing(wanted) & ~shapely.is_missing(shapes)
     other = unwanted & ~np.isin(shapely.get_dimensions(shapes), role.dimensions)
     note_left_out(name, is_broken(frame) | (unwanted & ~other), "for a broken or missing geometry")
     note_left_out(name, other, f"for not being {role.kinds}")
     attributes = pd.DataFrame(frame.drop(columns=frame.geometry.name)).apply(storable)
-    layer = gpd.GeoDataFrame(attributes, geometry=wanted, crs=site.crs)
+    layer = gpd.GeoDataFrame(attributes, geometry=wanted, crs=region.crs)
     return layer if role.whole else layer[layer.geometry.notna()].reset_index(drop=True)
 
 
@@ -81,26 +81,26 @@ def without(
     return layer[~other].reset_index(drop=True)
 
 
-def _read(source: str, role: Role, site: Site) -> gpd.GeoDataFrame:
+def _read(source: str, role: Role, region: Region) -> gpd.GeoDataFrame:
     try:
         with warnings.catch_warnings(action="ignore"):  # GDAL's remarks on what we mend or count
-            return read_file(source, role, site)
+            return read_file(source, role, region)
     except READ_ERRORS as error:
         raise unreadable(source, error) from error
 
 
-def _placed(shapes: gpd.GeoSeries, site: Site) -> Shapes:
-    """Return flat shapes in the site's CRS, and None for those that have no place in it."""
-    if unbroken_degrees(site.place) == EASTWARD:
+def _placed(shapes: gpd.GeoSeries, region: Region) -> Shapes:
+    """Return flat shapes in the region's CRS, and None for those that have no place in it."""
+    if unbroken_degrees(region.place) == EASTWARD:
         shapes = rejoined(shapes)
-    placed = shapely.force_2d(shapes.to_crs(site.crs).to_numpy())
+    placed = shapely.force_2d(shapes.to_crs(region.crs).to_numpy())
     points, owners = shapely.get_coordinates(placed, return_index=True)
     placed[owners[~np.isfinite(points).all(1)]] = None
     placed[shapely.is_empty(placed)] = None
     return np.asarray(placed)
 
 
-def _why_elsewhere(frame: gpd.GeoDataFrame, crs: CRS, site: Site) -> str:
+def _why_elsewhere(frame: gpd.GeoDataFrame, crs: CRS, region: Region) -> str:
     """Name the cause, and the cure, of a layer's having nothing on the image."""
     if len(frame) and is_broken(frame).all():
         return "none of its features has a geometry that can be read. Export it again"
@@ -110,7 +110,7 @@ def _why_elsewhere(frame: gpd.GeoDataFrame, crs: CRS, site: Site) -> str:
             f"its coordinates are not degrees, as its CRS ({crs.name}) says. Assign the right one"
         )
     as_given, swapped = shapely.box(*extent), shapely.box(south, west, north, east)
-    near = site.surroundings(crs.srs, extent)
+    near = region.surroundings(crs.srs, extent)
     if near.intersects(swapped) and not near.intersects(as_given):
         return "does not overlap the image, but would with x and y swapped. Swap them in QGIS"
     return "does not overlap the image. Check that both are of one place, and their CRS"

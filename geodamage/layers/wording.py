@@ -3,13 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from geodamage.classes import MODERATE, NO_BUILDINGS, NOT_ASSESSED, SEVERE, SLIGHT
 from geodamage.errors import InputError
 
 # The state of one building. Our own classes describe a whole block.
-DESTROYED, DAMAGED, POSSIBLE, INTACT = "destroyed", "damaged", "possibly_damaged", "intact"
-BUILDING_STATES = (DESTROYED, DAMAGED, POSSIBLE, INTACT)
+DESTROYED, DAMAGED, POSSIBLY_DAMAGED, INTACT = "destroyed", "damaged", "possibly_damaged", "intact"
+BUILDING_STATES = (DESTROYED, DAMAGED, POSSIBLY_DAMAGED, INTACT)
 
 _WORDS = {
     SLIGHT: ["slightly damaged", "slight damage"],
@@ -24,7 +25,7 @@ _WORDS = {
         "damage",
         "major-damage",  # xBD
     ],
-    POSSIBLE: ["possible damage", "possible damaged", "possibly damage"],
+    POSSIBLY_DAMAGED: ["possible damage", "possible damaged", "possibly damage"],
     INTACT: [
         "no visible damage",
         "not affected",
@@ -34,6 +35,14 @@ _WORDS = {
         "undamaged",
     ],
 }
+
+
+@dataclass(frozen=True)
+class Wording:
+    """How to read a layer whose labels are not recognised by themselves."""
+
+    column: str | None = None
+    words: Mapping[str, str] = field(default_factory=dict)
 
 
 def fold(word: object) -> str:

@@ -12,7 +12,7 @@ import pandas as pd
 from geodamage.assess.damage_map import About, DamageMap
 from geodamage.errors import OutputError
 from geodamage.labels.answers import QUESTIONS, typed_answers
-from geodamage.labels.edits import Editor, as_typed_labels, find_edits, removed
+from geodamage.labels.edits import Editor, as_typed_labels, find_edits, find_removals
 from geodamage.labels.log import digest
 from geodamage.labels.questions import no_questions
 from geodamage.labels.subjects import SUBJECTS
@@ -51,7 +51,8 @@ def read_history(path: Path, editor: Editor) -> History:
     for name, view in views.items():
         subject = SUBJECTS[name]
         edits = find_edits(view, subject).to_crs(register.crs)
-        edits = gpd.GeoDataFrame(pd.concat([removed(view, history.removable(subject)), edits]))
+        removals = find_removals(view, history.removable(subject))
+        edits = gpd.GeoDataFrame(pd.concat([removals, edits]))
         if len(edits):
             log = log.with_labels(
                 as_typed_labels(edits, subject, history.log.labels, about, editor)

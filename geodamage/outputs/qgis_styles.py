@@ -7,7 +7,7 @@ from geodamage.assess.totals import MUCH_DAMAGE, RUINS
 from geodamage.classes import BLOCK_CLASSES
 from geodamage.labels.subjects import HIDDEN, SUBJECTS
 from geodamage.layers.vectors import find_column
-from geodamage.layers.wording import DAMAGED, DESTROYED, MEANINGS, POSSIBLE, fold
+from geodamage.layers.wording import DAMAGED, DESTROYED, MEANINGS, POSSIBLY_DAMAGED, fold
 from geodamage.outputs.geopackage import ABOUT
 from geodamage.outputs.xml_files import render_xml
 
@@ -101,7 +101,7 @@ def _road_grades(roads: pd.DataFrame) -> dict[str, str]:
     column = find_column(roads, "damage_gra|grading|damage")
     words = roads[column].dropna().unique() if column else []
     filters = {}
-    for meaning in (DESTROYED, DAMAGED, POSSIBLE):
+    for meaning in (DESTROYED, DAMAGED, POSSIBLY_DAMAGED):
         quoted = [
             "'" + str(w).replace("\\", "\\\\").replace("'", "''") + "'"
             for w in words

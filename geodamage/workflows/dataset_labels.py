@@ -9,8 +9,8 @@ from geodamage.classes import COLLAPSED, CONFIRMED, FALSE, STANDING
 from geodamage.errors import InputError
 from geodamage.labels.subjects import BLOCK, BUILDING, SITE
 from geodamage.layers import wording
-from geodamage.layers.references import Wording
 from geodamage.layers.vectors import Source, source_name
+from geodamage.layers.wording import Wording
 from geodamage.outputs.contents import has_log
 from geodamage.training.data import grounds
 from geodamage.training.data.cover_windows import NOT_RUBBLE
@@ -33,18 +33,18 @@ def read_dataset_labels(
 
     The buildings are empty where too few have fallen to teach a cover map.
     """
-    site, blocks = town.site, town.layout.blocks
+    region, blocks = town.region, town.layout.blocks
     if isinstance(source, str | Path) and not words.column and has_log(Path(source)):
-        said = _verified(Path(source), site.crs)
+        said = _verified(Path(source), region.crs)
         singles = said[said.layer != BLOCK.layer]
         if len(singles) and len(singles) == len(said):
             grades = None
         else:
-            grades = checked_grades(source, "--labels", site, blocks, words)
+            grades = checked_grades(source, "--labels", region, blocks, words)
     else:
-        grades = checked_grades(source, "--labels", site, blocks, words)
+        grades = checked_grades(source, "--labels", region, blocks, words)
         singles = grades[~grades.whole]
-    singles = singles[singles.meaning.isin(STATES) & singles.intersects(site.area)]
+    singles = singles[singles.meaning.isin(STATES) & singles.intersects(region.area)]
     buildings = singles[["geometry"]].assign(state=singles.meaning.map(STATES))
 
     fallen = int((buildings.state == grounds.FALLEN).sum())
@@ -52,7 +52,7 @@ def read_dataset_labels(
     name, settled = source_name(source), None
     try:
         if grades is not None:
-            settled = settled_blocks(name, grades, site, blocks)
+            settled = settled_blocks(name, grades, region, blocks)
     except InputError as error:
         if buildings.empty:
             raise

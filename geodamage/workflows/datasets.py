@@ -16,9 +16,9 @@ from geodamage.cover.store import ChunkStore
 from geodamage.errors import InputError, OutputError
 from geodamage.files import scratch_folder
 from geodamage.imagery.reader import Imagery
-from geodamage.layers.references import Wording
 from geodamage.layers.vector_files import check_path
 from geodamage.layers.vectors import Source, source_name
+from geodamage.layers.wording import Wording
 from geodamage.models.folder import load_model
 from geodamage.options import DATASET_STRIDE
 from geodamage.outputs.contact_sheet import contact_sheet
@@ -76,7 +76,7 @@ def build_dataset(
     beside = folder.resolve().with_name(f".partial-{uuid4().hex[:8]}")
     with writing(folder), scratch_folder(beside) as scratch:
         store, new = ChunkStore(Path(scratch, "chunks")), Path(scratch, "dataset")
-        samples, imagery = no_samples(town.site.crs), town.imagery
+        samples, imagery = no_samples(town.region.crs), town.imagery
         if given is not None:
             samples, imagery = _block_samples(given, town, request, store, seed, progress)
         samples, windows = split_together(samples, windows, seed)

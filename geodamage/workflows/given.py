@@ -18,21 +18,24 @@ from geodamage.labels.answers import as_answers
 from geodamage.labels.images import images_at, no_images
 from geodamage.labels.log import CORRECTION, SURVEY, Log, as_labels, label_ids
 from geodamage.labels.subjects import BLOCK, BUILDING
-from geodamage.layers.references import Wording
-from geodamage.layers.roles import Site
+from geodamage.layers.roles import Region
 from geodamage.layers.vectors import Source, source_name
-from geodamage.layers.wording import BUILDING_STATES, POSSIBLE
+from geodamage.layers.wording import BUILDING_STATES, POSSIBLY_DAMAGED, Wording
 from geodamage.notes import note
 from geodamage.outputs.contents import has_log, read_history, read_questions, someone_else
 from geodamage.workflows.answer_files import answer_table, read_answers
-from geodamage.workflows.labelled import checked_grades, gathered, settled
+from geodamage.workflows.labelled import checked_grades, graded_polygons, sure_polygons
 
 Given: TypeAlias = Source | pd.DataFrame  # a plain table can hold answers
 Sources: TypeAlias = Given | Sequence[Given] | None
 
 
 def read_given(
-    sources: Sources, results: DamageMap, site: Site, wording: Wording, maps: Sequence[Path] = ()
+    sources: Sources,
+    results: DamageMap,
+    region: Region,
+    wording: Wording,
+    maps: Sequence[Path] = (),
 ) -> Log | None:
     """Return the labels in some files, every row of them. One with no id is to be given now.
 
@@ -41,16 +44,16 @@ def read_given(
 
     def read(source: Given) -> Log:
         if isinstance(source, str | Path) and not wording.column and has_log(Path(source)):
-            return _of_a_colleague(Path(source)).to_crs(site.crs)
+            return _of_a_colleague(Path(source)).to_crs(region.crs)
         if (table := answer_table(source)) is not None:
-            answers = _answers(source, table, read_questions(maps, site.crs))
-            return Log(answers, no_images(site.crs))
-        return Log(_rows(source, results, site, wording), no_images(site.crs))
+            answers = _answers(source, table, read_questions(maps, region.crs))
+            return Log(answers, no_images(region.crs))
+        return Log(_rows(source, results, region, wording), no_images(region.crs))
 
     logs = list(map(read, [sources] if isinstance(sources, Given) else sources or ()))
     if not logs:
         return None
-    given = Log.empty(site.crs)
+    given = Log.empty(region.crs)
     for log in logs:
         given = given.with_images(log.images).with_questions(log.questions)
     return replace(given, labels=pd.concat([log.labels for log in logs], ignore_index=True))
@@ -77,14 +80,14 @@ def _answers(source: Given, table: pd.DataFrame, questions: gpd.GeoDataFrame) ->
     return labels.assign(label_id=label_ids(labels).where(labels.time.notna()))
 
 
-def _rows(source: Source, results: DamageMap, site: Site, wording: Wording) -> gpd.GeoDataFrame:
+def _rows(source: Source, results: DamageMap, region: Region, wording: Wording) -> gpd.GeoDataFrame:
     """Return a label for each row, and one for each block that graded buildings settle."""
     name, blocks = source_name(source), results.blocks
-    grades = checked_grades(source, "--labels", site, blocks, wording, everywhere=True)
+    grades = checked_grades(source, "--labels", region, blocks, wording, everywhere=True)
     of_one_building = grades.meaning.isin(BUILDING_STATES) & ~grades.whole
     # `not_assessed` fits a block and a building alike, so the rest of the file decides.
     of_one_building |= (grades.meaning == NOT_ASSESSED) & of_one_building.any()
-    surveyed = of_one_building | (grades.meaning == POSSIBLE)
+    surveyed = of_one_building | (grades.meaning == POSSIBLY_DAMAGED)
     rows = grades.assign(
         subject=pd.Series(BLOCK.name, grades.index).mask(of_one_building, BUILDING.name),
         purpose=pd.Series(CORRECTION, grades.index).mask(surveyed, SURVEY),
@@ -92,7 +95,7 @@ def _rows(source: Source, results: DamageMap, site: Site, wording: Wording) -> g
         **_dates(name, grades),
     )
     if (grades.meaning != NOT_ASSESSED).any():
-        totals = _totals(settled(gathered(name, grades, site, blocks), blocks), rows)
+        totals = _totals(sure_polygons(graded_polygons(name, grades, region, blocks), blocks), rows)
         rows = pd.concat([rows, totals], ignore_index=True)
 
     block = unit_of(rows.geometry.to_numpy(), blocks.geometry.to_numpy())

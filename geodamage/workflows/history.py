@@ -6,7 +6,7 @@ from pathlib import Path
 
 from geodamage.assess.damage_map import About, DamageMap
 from geodamage.imagery.reader import Imagery
-from geodamage.labels.images import describe
+from geodamage.labels.images import image_rows
 from geodamage.labels.log import Log
 from geodamage.labels.site_ids import no_sites
 from geodamage.outputs import format_1
@@ -32,7 +32,7 @@ def gather_history(
         log = log.merged(other)
     if imagery:
         grounds = None if results.scenes is None else results.scenes.geometry.to_numpy()
-        log = log.with_images(describe(results.about.image_id, imagery.scenes, crs, grounds))
+        log = log.with_images(image_rows(results.about.image_id, imagery.scenes, crs, grounds))
     log = _with_images_of_format_1(log, folder, list(map(read_about, geopackages)), imagery)
     return History(log, histories[0].register.to_crs(crs) if histories else no_sites(crs))
 
@@ -43,12 +43,12 @@ def _with_images_of_format_1(
     """Describe the images that are known by an id alone, if they are still at hand."""
     for about in runs:
         if about.image_id not in set(log.images.image_id) and (found := run_imagery(folder, about)):
-            log = log.with_images(describe(about.image_id, found.scenes, found.crs))
+            log = log.with_images(image_rows(about.image_id, found.scenes, found.crs))
     names = dict(zip(log.labels.image_id, log.labels.image, strict=True))
     names |= {about.image_id: about.inputs["image"] for about in runs}
     for image_id in sorted(names.keys() - set(log.images.image_id)):
         if imagery and (scenes := format_1.scenes_named(image_id, names[image_id], imagery.scenes)):
-            log = log.with_images(describe(image_id, scenes, imagery.crs))
+            log = log.with_images(image_rows(image_id, scenes, imagery.crs))
     return log
 
 

@@ -8,31 +8,32 @@ from geodamage.assess.blocks import SLIVER_M2, unit_of
 from geodamage.assess.reference import reference_blocks
 from geodamage.classes import BLOCK_CLASSES, GRADES
 from geodamage.errors import InputError
-from geodamage.layers.references import Wording, read_grades
-from geodamage.layers.roles import Site
+from geodamage.layers.references import read_grades
+from geodamage.layers.roles import Region
 from geodamage.layers.vectors import Source, source_name
+from geodamage.layers.wording import Wording
 
 FEWEST_GRADED = 3
 
 
 def read_reference(
-    source: Source, option: str, site: Site, blocks: gpd.GeoDataFrame, wording: Wording
+    source: Source, option: str, region: Region, blocks: gpd.GeoDataFrame, wording: Wording
 ) -> gpd.GeoDataFrame:
     """Return the graded polygons that a file gives on the image."""
-    grades = checked_grades(source, option, site, blocks, wording)
-    return gathered(source_name(source), grades, site, blocks)
+    grades = checked_grades(source, option, region, blocks, wording)
+    return graded_polygons(source_name(source), grades, region, blocks)
 
 
 def checked_grades(
     source: Source,
     option: str,
-    site: Site,
+    region: Region,
     blocks: gpd.GeoDataFrame,
     wording: Wording,
     everywhere: bool = False,
 ) -> gpd.GeoDataFrame:
     """Return a file's graded features, unless they grade houses in the words of blocks."""
-    grades = read_grades(source, option, site, blocks, wording, everywhere)
+    grades = read_grades(source, option, region, blocks, wording, everywhere)
     if _grades_houses(grades[grades.meaning.isin(GRADES)], blocks):
         raise InputError(
             f"{source_name(source)}: gives one block several classes, so they seem to be of "
@@ -41,12 +42,12 @@ def checked_grades(
     return grades
 
 
-def gathered(
-    name: str, grades: gpd.GeoDataFrame, site: Site, blocks: gpd.GeoDataFrame
+def graded_polygons(
+    name: str, grades: gpd.GeoDataFrame, region: Region, blocks: gpd.GeoDataFrame
 ) -> gpd.GeoDataFrame:
     """Return a file's grades as graded polygons on the image."""
     reference = reference_blocks(grades, blocks)
-    reference = reference[reference.intersects(site.area)].reset_index(drop=True)
+    reference = reference[reference.intersects(region.area)].reset_index(drop=True)
     if reference.empty:
         raise InputError(f"{name}: none of its graded features lies in a block. Check the file.")
     return reference
@@ -64,16 +65,16 @@ def _grades_houses(classes: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> bool:
 
 
 def settled_blocks(
-    name: str, grades: gpd.GeoDataFrame, site: Site, blocks: gpd.GeoDataFrame
+    name: str, grades: gpd.GeoDataFrame, region: Region, blocks: gpd.GeoDataFrame
 ) -> gpd.GeoDataFrame:
     """Return the polygons whose class a file's grades settle, and refuse it if they settle none."""
-    labels = gathered(name, grades, site, blocks)
+    labels = graded_polygons(name, grades, region, blocks)
     if not labels.reference.isin(BLOCK_CLASSES).all():
         raise InputError(
             f"{name}: lists damaged buildings only, which gives no share of a "
             "block. Add the undamaged ones, or label blocks."
         )
-    if (found := settled(labels, blocks)).empty:
+    if (found := sure_polygons(labels, blocks)).empty:
         raise InputError(
             f"{name}: no block has {FEWEST_GRADED} or more graded buildings that "
             "settle its class. Grade more of them, or label blocks."
@@ -81,7 +82,7 @@ def settled_blocks(
     return found
 
 
-def settled(labels: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+def sure_polygons(labels: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """Keep the gathered polygons whose class is sure. One standing house makes no block slight."""
     known = blocks.get("buildings", pd.Series(0, blocks.index)).iloc[
         unit_of(labels.geometry.to_numpy(), blocks.geometry.to_numpy())

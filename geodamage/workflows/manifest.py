@@ -9,7 +9,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from geodamage.classes import WINDOW_M
 from geodamage.errors import InputError
-from geodamage.labels.learned import with_learned
+from geodamage.labels.learned import with_learned_ground
 from geodamage.models.card import Card
 from geodamage.training.data.class_folders import COVER_FOLDER, is_ours
 from geodamage.training.data.cover_windows import list_windows
@@ -31,7 +31,7 @@ def with_taught_ground(card: Card, datasets: Sequence[str], layer: str) -> Card:
     for dataset in map(Path, datasets):
         has_layer = layer == SAMPLES or list_windows([dataset])  # format 1 has no cover windows
         if is_ours(dataset) and has_layer:
-            card = with_learned(card, _taught_by(dataset, layer))
+            card = with_learned_ground(card, _taught_by(dataset, layer))
     return card
 
 

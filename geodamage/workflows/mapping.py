@@ -11,7 +11,7 @@ from geodamage.assess.reference import compare
 from geodamage.assess.stretches import Network, road_network, road_stretches
 from geodamage.cover.cluster import Encoding
 from geodamage.imagery.folders import in_short
-from geodamage.labels.learned import knowing
+from geodamage.labels.learned import with_learned_blocks
 from geodamage.models.folder import Model, cover_of, load_damage_model
 from geodamage.notes import kept_notes
 from geodamage.options import listed
@@ -42,7 +42,7 @@ def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
     model = load_damage_model(request.model)
     with kept_notes() as notes:
         town, network = _survey_with_network(request)  # imagery, and blocks from roads and borders
-    model = replace(model, card=knowing(model.card, town.layout.blocks))
+    model = replace(model, card=with_learned_blocks(model.card, town.layout.blocks))
     with locked(request.folder) as folder:
         if folder.geopackage.exists():
             read_about(folder.geopackage)  # refuses now what could not be rewritten later

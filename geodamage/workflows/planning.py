@@ -38,7 +38,7 @@ def plan_map(request: Request) -> dict[str, str]:
         print(plan_map(Request(["ortho.tif"], roads="roads.shp"))["Expected time"])
     """
     models, inputs = with_cover(load_damage_model(request.model)), read_inputs(request)
-    area = inputs.site.area
+    area = inputs.region.area
     layers = {"roads": inputs.roads, "admin": inputs.admin, "footprints": inputs.footprints}
     if request.blocks is None and area.area > MOST_CUT_KM2 * 1e6:
         mapped_m2 = (area if inputs.admin is None else area & inputs.admin.union_all()).area
@@ -75,8 +75,8 @@ def _image_facts(inputs: Inputs, request: Request) -> dict[str, str]:
         )
     if inputs.before:
         facts["From before"] = _file_names(inputs.before.scenes)
-    facts["CRS"] = CRS(inputs.site.crs).name
-    facts["Area"] = f"{inputs.site.area.area / 1e6:,.2f} km²"
+    facts["CRS"] = CRS(inputs.region.crs).name
+    facts["Area"] = f"{inputs.region.area.area / 1e6:,.2f} km²"
     return facts
 
 
@@ -100,7 +100,7 @@ def _layer_facts(
 def _work_facts(
     mapped_m2: float, models: tuple[Model, ...], inputs: Inputs, request: Request
 ) -> dict[str, str]:
-    area, workers = inputs.site.area, request.workers or fitting_workers()
+    area, workers = inputs.region.area, request.workers or fitting_workers()
     windows = mapped_m2 / (request.settings.stride * PIXEL_M) ** 2
     if inputs.before:
         windows *= 1 + (inputs.before.outline & area).area / area.area

@@ -22,7 +22,7 @@ from geodamage.labels.log import Log
 from geodamage.labels.refit import learn
 from geodamage.labels.rule import ANOTHER_OUTLINE, NOT_A_CLASS, resolve
 from geodamage.labels.subjects import BLOCK
-from geodamage.layers.references import Wording
+from geodamage.layers.wording import Wording
 from geodamage.models.folder import CARD, Model, save_model
 from geodamage.outputs.folder import OutputFolder
 from geodamage.workflows.given import Sources, read_given
@@ -30,7 +30,7 @@ from geodamage.workflows.history import gather_history
 from geodamage.workflows.kept import MODEL, run_imagery
 from geodamage.workflows.measured import has_cover, kept_cover, measure_again
 from geodamage.workflows.publishing import publish
-from geodamage.workflows.revising import reopened, site_of
+from geodamage.workflows.revising import region_of, reopened
 
 FACTS = ("learned", "labels", "before", "after", "label_next", "examples", "f1_before", "f1_after")
 
@@ -77,8 +77,8 @@ def refit(
     """
     with reopened(folder) as (output, results):
         wording, imagery = Wording(label_column, words or {}), run_imagery(output, results.about)
-        site = site_of(results, assume_crs, allow_ballpark)
-        given = read_given(labels, results, site, wording, output.geopackages)
+        region = region_of(results, assume_crs, allow_ballpark)
+        given = read_given(labels, results, region, wording, output.geopackages)
         log = gather_history(output, output.geopackages, results, imagery, given).log
         found = regrade(results, log, *kept_for_refit(output, results))
         _replace_model(output, found.model)

@@ -11,9 +11,9 @@ from geodamage.assess.damage_map import DamageMap
 from geodamage.assess.reference import compare
 from geodamage.assess.scenes import check_dates
 from geodamage.classes import WINDOW_M
-from geodamage.layers.references import Wording
-from geodamage.layers.roles import Site
+from geodamage.layers.roles import Region
 from geodamage.layers.vectors import Source, source_name
+from geodamage.layers.wording import Wording
 from geodamage.options import Dates, Export, listed
 from geodamage.outputs.basemap import tile_url
 from geodamage.outputs.contents import read_results
@@ -34,14 +34,16 @@ def reopened(path: str | Path) -> Iterator[tuple[OutputFolder, DamageMap]]:
         yield folder, read_results(folder.geopackage)
 
 
-def site_of(damage_map: DamageMap, assume_crs: str | None, allow_ballpark: bool = False) -> Site:
+def region_of(
+    damage_map: DamageMap, assume_crs: str | None, allow_ballpark: bool = False
+) -> Region:
     """Return where a finished map is, for reading layers onto it."""
     bounds = damage_map.tiles.bounds
     # A box for each window, as joining a city's tiles takes seconds.
     windows = bounds.groupby([bounds.minx // WINDOW_M, bounds.miny // WINDOW_M])
     spans = windows.agg({"minx": "min", "miny": "min", "maxx": "max", "maxy": "max"})
     ground = shapely.union_all(shapely.box(*spans.to_numpy().T))
-    return Site(damage_map.blocks.crs.to_wkt(), ground, assume_crs, allow_ballpark)
+    return Region(damage_map.blocks.crs.to_wkt(), ground, assume_crs, allow_ballpark)
 
 
 def report(
@@ -79,8 +81,8 @@ def report(
     """
     with reopened(folder) as (output, results):
         about, wording = results.about, Wording(label_column, words or {})
-        site = site_of(results, assume_crs, allow_ballpark)
-        given = read_given(labels, results, site, wording, output.geopackages)
+        region = region_of(results, assume_crs, allow_ballpark)
+        given = read_given(labels, results, region, wording, output.geopackages)
         dates = listed(acquired)
         check_dates(dates, about.images, about.event_date)
         about = replace(about, dates=dates or about.dates, credit=credit or about.credit)
@@ -115,8 +117,8 @@ def evaluate(
     with reopened(folder) as (output, damage_map):
         about, blocks = damage_map.about, damage_map.blocks
         wording = Wording(label_column, words or {})
-        site = site_of(damage_map, assume_crs, allow_ballpark)
-        graded = read_reference(reference, "--reference", site, blocks, wording)
+        region = region_of(damage_map, assume_crs, allow_ballpark)
+        graded = read_reference(reference, "--reference", region, blocks, wording)
         about = replace(about, inputs=about.inputs | {"reference": source_name(reference)})
         compared = replace(
             damage_map, about=about, reference=compare(graded, blocks, about.learned_blocks)

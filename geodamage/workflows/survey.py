@@ -25,10 +25,10 @@ from geodamage.layers.antimeridian import within_bbox
 from geodamage.layers.areas import read_districts, read_footprints
 from geodamage.layers.crs import WGS84
 from geodamage.layers.names import unit_names
-from geodamage.layers.references import Wording
 from geodamage.layers.roads import centre_lines, read_roads, road_names, streets
-from geodamage.layers.roles import BLOCKS, Site
+from geodamage.layers.roles import BLOCKS, Region
 from geodamage.layers.vectors import read_layer, with_clashes_prefixed
+from geodamage.layers.wording import Wording
 from geodamage.options import listed
 from geodamage.workflows.labelled import read_reference
 from geodamage.workflows.request import Request
@@ -44,7 +44,7 @@ class Inputs:
     scenes: gpd.GeoDataFrame  # see `assess.scenes`
     predating: Imagery  # given to be graded, but dated before the earthquake
     before: Imagery | None
-    site: Site
+    region: Region
     roads: gpd.GeoDataFrame | None
     admin: gpd.GeoDataFrame | None
     footprints: gpd.GeoDataFrame | None
@@ -67,21 +67,23 @@ def survey(request: Request) -> Survey:
 def read_inputs(request: Request) -> Inputs:
     """Open all but the user's blocks and the reference, which is counted into blocks."""
     imagery, scenes, predating = _open_images(request)
-    site = Site(imagery.crs, _area(imagery, request), request.assume_crs, request.allow_ballpark)
-    before = _open_earlier(request, site, predating)
-    _check_datums([*imagery.scenes, *(before.scenes if before else ())], site)
-    roads = None if request.roads is None else read_roads(request.roads, site)
-    admin = None if request.admin is None else read_districts(request.admin, site)
-    footprints = None if request.footprints is None else read_footprints(request.footprints, site)
-    return Inputs(imagery, scenes, predating, before, site, roads, admin, footprints)
+    region = Region(
+        imagery.crs, _area(imagery, request), request.assume_crs, request.allow_ballpark
+    )
+    before = _open_earlier(request, region, predating)
+    _check_datums([*imagery.scenes, *(before.scenes if before else ())], region)
+    roads = None if request.roads is None else read_roads(request.roads, region)
+    admin = None if request.admin is None else read_districts(request.admin, region)
+    footprints = None if request.footprints is None else read_footprints(request.footprints, region)
+    return Inputs(imagery, scenes, predating, before, region, roads, admin, footprints)
 
 
 def lay_out(inputs: Inputs, request: Request) -> Survey:
     """Cut the ground into blocks, which takes time in proportion to its area."""
-    site, roads, admin = inputs.site, inputs.roads, inputs.admin
+    region, roads, admin = inputs.region, inputs.roads, inputs.admin
     lines = np.array([], object) if roads is None else noded(centre_lines(roads))
-    blocks = _blocks(request, site, lines, admin)
-    units = _units(admin, blocks, site, given=request.blocks is not None)
+    blocks = _blocks(request, region, lines, admin)
+    units = _units(admin, blocks, region, given=request.blocks is not None)
     its_unit = unit_of(blocks.geometry.to_numpy(), units.geometry.to_numpy())
     blocks["unit"] = units.unit.reindex(its_unit).array
     names = _named_streets(roads)
@@ -90,8 +92,8 @@ def lay_out(inputs: Inputs, request: Request) -> Survey:
     reference = None
     if request.reference is not None:
         wording = Wording(request.label_column, request.words)
-        reference = read_reference(request.reference, "--reference", site, blocks, wording)
-    area = _mapped_area(blocks, site, admin, given=request.blocks is not None)
+        reference = read_reference(request.reference, "--reference", region, blocks, wording)
+    area = _mapped_area(blocks, region, admin, given=request.blocks is not None)
     layout = Layout(blocks, area, inputs.imagery.outline, lines, inputs.footprints, names)
     return Survey(**vars(inputs), layout=layout, units=units, reference=reference)
 
@@ -115,12 +117,12 @@ def _open_images(request: Request) -> tuple[Imagery, gpd.GeoDataFrame, Imagery]:
     return imagery, scenes.assign(delivery=pd.factorize(scenes.delivery)[0]), predating
 
 
-def _open_earlier(request: Request, site: Site, predating: Imagery) -> Imagery | None:
+def _open_earlier(request: Request, region: Region, predating: Imagery) -> Imagery | None:
     """Return all the imagery from before the earthquake, if there is any."""
     if not request.before:
         return predating if predating.deliveries else None
-    before = open_imagery(request.before, request.before_bands, request.assume_crs, site.crs)
-    if not before.outline.intersects(site.area):
+    before = open_imagery(request.before, request.before_bands, request.assume_crs, region.crs)
+    if not before.outline.intersects(region.area):
         raise InputError(
             f"{request.names['before']}: does not overlap the image. Check that both are of "
             "one place."
@@ -135,10 +137,10 @@ def _open_earlier(request: Request, site: Site, predating: Imagery) -> Imagery |
     return replace(before, deliveries=before.deliveries + predating.deliveries)
 
 
-def _check_datums(scenes: list[Scene], site: Site) -> None:
+def _check_datums(scenes: list[Scene], region: Region) -> None:
     """Teams find the map's places by GPS, so an image must fit that as well as its layers."""
     for crs, name in {scene.crs: scene.name for scene in scenes}.items():
-        site.check_datum(name, crs, WGS84)
+        region.check_datum(name, crs, WGS84)
 
 
 def _area(imagery: Imagery, request: Request) -> shapely.Geometry:
@@ -161,43 +163,43 @@ def _area(imagery: Imagery, request: Request) -> shapely.Geometry:
 
 
 def _blocks(
-    request: Request, site: Site, lines: Shapes, admin: gpd.GeoDataFrame | None
+    request: Request, region: Region, lines: Shapes, admin: gpd.GeoDataFrame | None
 ) -> gpd.GeoDataFrame:
     if request.blocks is not None:
-        given = with_clashes_prefixed(read_layer(request.blocks, BLOCKS, site), BLOCK_COLUMNS)
-        return named_blocks(given[given.intersects(site.area)] if request.bbox else given)
+        given = with_clashes_prefixed(read_layer(request.blocks, BLOCKS, region), BLOCK_COLUMNS)
+        return named_blocks(given[given.intersects(region.area)] if request.bbox else given)
     districts = np.array([], object) if admin is None else admin.geometry.to_numpy()
-    shapes = street_blocks(lines, site.area, districts)
+    shapes = street_blocks(lines, region.area, districts)
     if not len(shapes):
         raise InputError(
             f"{request.names.get('admin', request.names['image'])}: leaves no ground to map. Check "
             "its extent."
         )
-    return named_blocks(gpd.GeoDataFrame(geometry=shapes, crs=site.crs))
+    return named_blocks(gpd.GeoDataFrame(geometry=shapes, crs=region.crs))
 
 
 def _mapped_area(
-    blocks: gpd.GeoDataFrame, site: Site, admin: gpd.GeoDataFrame | None, given: bool
+    blocks: gpd.GeoDataFrame, region: Region, admin: gpd.GeoDataFrame | None, given: bool
 ) -> shapely.Geometry:
     """Return the ground that the map speaks for. A user's own blocks can leave gaps in it."""
     shapes = blocks.geometry.to_numpy()
     if given:
-        searched = site.area & shapely.union_all(shapely.buffer(shapes, GAP_REACH_M, quad_segs=2))
+        searched = region.area & shapely.union_all(shapely.buffer(shapes, GAP_REACH_M, quad_segs=2))
     else:
-        searched = site.area if admin is None else site.area & admin.union_all()
+        searched = region.area if admin is None else region.area & admin.union_all()
     shapely.prepare(searched)
     return shapely.union_all([searched, *shapes[~shapely.contains(searched, shapes)]])
 
 
 def _units(
-    admin: gpd.GeoDataFrame | None, blocks: gpd.GeoDataFrame, site: Site, given: bool
+    admin: gpd.GeoDataFrame | None, blocks: gpd.GeoDataFrame, region: Region, given: bool
 ) -> gpd.GeoDataFrame:
     """Return the units that totals are given for: the user's, or one that holds every block."""
     if admin is None:
         shapes = blocks.geometry.to_numpy()
-        shapely.prepare(site.area)
-        parts = shapes if given else [site.area, *shapes[~shapely.contains(site.area, shapes)]]
-        admin = gpd.GeoDataFrame(geometry=[shapely.union_all(parts)], crs=site.crs)
+        shapely.prepare(region.area)
+        parts = shapes if given else [region.area, *shapes[~shapely.contains(region.area, shapes)]]
+        admin = gpd.GeoDataFrame(geometry=[shapely.union_all(parts)], crs=region.crs)
         names = pd.Series(["Mapped area"])
     else:
         touched = np.unique(blocks.sindex.query(admin.geometry, "intersects")[0])
@@ -206,7 +208,7 @@ def _units(
         names = unit_names(admin)
     units = with_clashes_prefixed(admin, [*totals.COLUMNS, "image", "notice"])
     units.insert(0, "unit", names.astype("str"))
-    return units.set_geometry(multipolygons(units.geometry.to_numpy()), crs=site.crs)
+    return units.set_geometry(multipolygons(units.geometry.to_numpy()), crs=region.crs)
 
 
 def _named_streets(roads: gpd.GeoDataFrame | None) -> gpd.GeoSeries:
