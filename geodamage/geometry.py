@@ -16,6 +16,7 @@ from scipy import sparse
 from geodamage.classes import CELL_M, CELL_PX
 
 Shapes = NDArray[Any]  # of shapely geometries
+Numbers = NDArray[np.int64]
 SAMPLES = 2  # along each side of a cell
 THREADS = 4
 
@@ -43,30 +44,62 @@ def cell_shares(shapes: Shapes, west: float, north: float, size: int) -> sparse.
     counts = width * (bottom - top + 1)
 
     # Every cell in every shape's bounding box, as one list.
-    owner = np.repeat(np.arange(len(shapes)), counts)
-    rank = np.arange(len(owner)) - (counts.cumsum() - counts)[owner]
-    row, column = top[owner] + rank // width[owner], left[owner] + rank % width[owner]
+    owner, rank = _ranges(np.zeros_like(counts), counts)
+    starts = np.r_[0, counts.cumsum()]
+    down, across = np.divmod(rank, width[owner])
+    cells = (top[owner] + down) * size + left[owner] + across
 
-    shapely.prepare(shapes)
-    hits = np.zeros(len(owner))
-    for across, down in product((np.arange(SAMPLES) + 0.5) / SAMPLES, repeat=2):
-        x, y = west + (column + across) * CELL_M, north - (row + down) * CELL_M
-        hits += shapely.intersects_xy(shapes[owner], x, y)
-    shapely.destroy_prepared(shapes)
-    missed = np.bincount(owner, hits, len(shapes)) == 0
-    hits += missed[owner]
+    shape, row, column = _samples_inside(shapes, west, north, size * SAMPLES)
+    first_cell = starts[:-1] - top * width - left
+    listed = first_cell[shape] + row // SAMPLES * width[shape] + column // SAMPLES
+    missed = np.bincount(shape, minlength=len(shapes)) == 0
+    hits = np.bincount(listed, minlength=len(cells)) + missed[owner]
     shares = hits * (shapely.area(shapes) / CELL_M**2 / np.bincount(owner, hits))[owner]
-    return sparse.csr_array(
-        (shares.astype(np.float32), (owner, row * size + column)), (len(shapes), size**2)
-    )
+    return sparse.csr_array((shares.astype(np.float32), cells, starts), (len(shapes), size**2))
+
+
+def _samples_inside(
+    shapes: Shapes, west: float, north: float, size: int
+) -> tuple[Numbers, Numbers, Numbers]:
+    """Return the shape, row and column of each sample that lies in a shape.
+
+    Along a row, an outline is entered and left by turns. That is far quicker than asking GEOS.
+    """
+    parts, part_owner = shapely.get_parts(shapes, return_index=True)
+    rings, ring_part = shapely.get_rings(parts, return_index=True)
+    points, ring = shapely.get_coordinates(rings, return_index=True)
+    places = (points - (west, north)) * (SAMPLES, -SAMPLES) / CELL_M - 0.5
+    # Growing by a hair takes in the samples on a box's outline, on all its sides alike.
+    middles = shapely.bounds(parts).reshape(-1, 2, 2).mean(1)[ring_part[ring]]
+    places += np.sign(points - middles) * (1e-9, -1e-9)
+    is_edge = ring[:-1] == ring[1:]
+    (x0, y0), (x1, y1) = places[:-1][is_edge].T, places[1:][is_edge].T
+
+    edge, row = _ranges(*np.ceil(np.sort([y0, y1], axis=0)).clip(0, size).astype(int))
+    x = x0[edge] + (x1 - x0)[edge] * (row - y0[edge]) / (y1 - y0)[edge]
+    part = ring_part[ring[:-1][is_edge]][edge]
+    enter, leave = np.lexsort([x, part * size + row]).reshape(-1, 2).T
+    run, column = _ranges(*np.ceil([x[enter], x[leave]]).clip(0, size).astype(int))
+    return part_owner[part[enter]][run], row[enter][run], column
+
+
+def _ranges(starts: Numbers, stops: Numbers) -> tuple[Numbers, Numbers]:
+    """List the numbers in some ranges, after the range that each is of.
+
+    >>> [numbers.tolist() for numbers in _ranges(np.array([5, 0, 1]), np.array([7, 0, 2]))]
+    [[0, 0, 2], [5, 6, 1]]
+    """
+    counts = stops - starts
+    owner = np.arange(len(counts)).repeat(counts)
+    return owner, np.arange(len(owner)) + (stops - counts.cumsum()).repeat(counts)
 
 
 def cell_means(values: NDArray[np.generic], size: int = CELL_PX) -> NDArray[np.float32]:
     """Return the mean of each square of size x size values."""
     roomy = np.promote_types(values.dtype, np.uint16)  # NumPy's own choice for bytes is far slower
-    rows = values.reshape(len(values) // size, size, -1).sum(1, dtype=roomy)
-    means: NDArray[np.float32] = rows.reshape(len(rows), -1, size).sum(2, dtype=np.float32)
-    return means / np.float32(size**2)
+    rows = values.reshape(len(values) // size, size, -1).sum(1, dtype=roomy).astype(np.float32)
+    sums = np.einsum("ijk->ij", rows.reshape(len(rows), -1, size))  # as is its sum of short runs
+    return np.asarray(sums / np.float32(size**2))
 
 
 def burn(shapes: Shapes, west: float, north: float, side_m: int) -> NDArray[np.uint8]:

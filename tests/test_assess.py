@@ -262,3 +262,14 @@ def test_a_shapes_cell_shares_add_up_to_it_and_lie_on_it(seed):
     rows, columns = np.divmod(np.arange(28**2), 28)
     centres = shares @ np.c_[columns * 4 + 2, 110 - rows * 4] / shares.sum(1)[:, None]
     assert centres == pytest.approx(shapely.get_coordinates(shapely.centroid(shapes)), abs=2)
+
+
+@given(seeds)
+def test_cell_shares_follow_holes_and_parts_past_the_squares_edge(seed):
+    rng = np.random.default_rng(seed)
+    discs = shapely.buffer(shapely.points(rng.uniform(0, 112, (2, 6, 2))), [[25], [9]])
+    shapes = shapely.symmetric_difference(*discs)
+    x, y = np.meshgrid(np.arange(1, 112, 2), np.arange(111, 0, -2))
+    for shape, shares in zip(shapes, cell_shares(shapes, 0, 112, 28).toarray(), strict=True):
+        inside = shapely.intersects_xy(shape, x, y).reshape(28, 2, 28, 2).sum((1, 3)).ravel()
+        assert shares * 16 == pytest.approx(inside / inside.sum() * shape.area, rel=1e-5)

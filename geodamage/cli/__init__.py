@@ -80,6 +80,8 @@ def main() -> None:
     atexit.register(gc.freeze)  # or Python spends half a second on collecting it as it ends
     # Arrow's own allocator would keep a store of freed memory beside the system's.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # After each small product, OpenBLAS's threads would spin on the workers' cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for name in FOREIGN_SETTINGS:
         if name in os.environ and not Path(os.environ[name]).is_relative_to(sys.prefix):
             del os.environ[name]

@@ -1,6 +1,5 @@
 """Looking through a chunk's deliveries in turn, each only where those before it did not see."""
 
-import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from io import BytesIO
@@ -9,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from xxhash import xxh3_128
 
 from geodamage.classes import CELL_M, CELL_PX, PIXEL_M
 from geodamage.cover.cover_map import read_cover
@@ -62,7 +62,7 @@ class Views:
         """Return a view of at least this part of the chunk, with its key."""
         chunk = self.chunk
         shapes = b"".join(shapely.to_wkb([*chunk.blocks, *chunk.streets]))
-        digest = hashlib.sha256(f"{self.facts} {chunk.stride} {chunk.block_ids.tolist()}".encode())
+        digest = xxh3_128(f"{self.facts} {chunk.stride} {chunk.block_ids.tolist()}".encode())
         digest.update(shapes)
         digest.update(np.ascontiguousarray(pixels.rgb).data)
         digest.update(np.packbits([pixels.valid, pixels.blurred, pixels.unreadable]).data)

@@ -15,14 +15,13 @@ import shapely
 from numpy.typing import NDArray
 
 from geodamage.classes import CELL_M, CELL_PX, PIXEL_M, WINDOW_CELLS, WINDOW_M, WINDOW_PX
-from geodamage.geometry import Shapes, cell_shares, multipolygons
+from geodamage.geometry import Numbers, Shapes, cell_shares, multipolygons
 from geodamage.imagery.raster import Bounds
 
 if TYPE_CHECKING:  # it brings GeoPandas, which workers have no use for
     from geodamage.cover.layout import Layout
 
 Metres = NDArray[np.float64]
-Numbers = NDArray[np.int64]
 CHUNK_PX = 8 * WINDOW_PX
 SMALLEST_TILE_M2 = 0.01
 HAIR_M = 0.001  # ground that only touches a square is not in it

@@ -8,20 +8,20 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from rasterio import DatasetReader
 from rasterio.windows import Window
 from scipy import fft, ndimage
 
 from geodamage.classes import CELL_PX, PIXEL_M, WINDOW_PX
-from geodamage.geometry import cell_means
+from geodamage.geometry import Numbers, cell_means
 from geodamage.imagery.failures import overlooking_damage
 from geodamage.imagery.filters import eroded
 from geodamage.limits import COARSEST_PIXEL_M
 
+Wavelengths = tuple[float, float]  # the shortest and the longest, in metres
 SQUARE_PX = WINDOW_PX // 2
-NOISE_M, TEXTURE_M, EDGES_M, SHAPES_M = (1, 1.15), (2.6, 3.4), (4.5, 6.5), (8, 20)  # wavelengths
+NOISE_M, TEXTURE_M, EDGES_M, SHAPES_M = (1, 1.15), (2.6, 3.4), (4.5, 6.5), (8, 20)
 # Power of texture over that of edges: towns at 0.5 m give 0.11 to 0.34, sharp pixels of 1.5 m give
 # 0.05 to 0.10, those of 2 m give 0.03 to 0.045, and noise with nothing under it gives 1.
 SOFTEST, NOISIEST = 0.048, 0.75
@@ -48,7 +48,10 @@ class Detail:
 
 def usual_detail(windows: list[NDArray[np.uint8]]) -> Detail:
     """Judge a delivery. Summing the power lets its buildings outweigh its sea and cloud."""
-    powers = np.array([_powers(window) for window in windows]).reshape(-1, 4)
+    if not windows:
+        return Detail()
+    powers = _powers(np.concatenate(windows, axis=1), [NOISE_M, TEXTURE_M, EDGES_M, SHAPES_M])
+    powers = powers.reshape(len(powers), -1).T
     powers = powers[powers.any(1)]
     if not len(powers):
         return Detail()
@@ -65,13 +68,10 @@ def _lattice(windows: list[NDArray[np.uint8]]) -> float:
     if not len(greens):
         return 0
     steps = np.abs(np.diff(greens, axis=2, prepend=greens[..., :1]))
-    spectra = np.abs(fft.rfft2(steps * _taper(WINDOW_PX))).sum(0)
+    taper = np.hanning(WINDOW_PX).astype(np.float32)
+    spectra = np.abs(fft.rfft2(steps * np.outer(taper, taper))).sum(0)
     lattices = _band(WINDOW_PX, COARSEST_PIXEL_M, WIDEST_LATTICE_M)
     return float(spectra[lattices].max() / max(spectra[0, 0], 1))
-
-
-def _taper(side: int) -> NDArray[np.float32]:
-    return np.outer(np.hanning(side), np.hanning(side)).astype(np.float32)
 
 
 def _band(side: int, shortest_m: float, longest_m: float) -> NDArray[np.bool_]:
@@ -82,7 +82,7 @@ def _band(side: int, shortest_m: float, longest_m: float) -> NDArray[np.bool_]:
 
 def blurred_squares(layers: NDArray[np.uint8], usual: Detail) -> NDArray[np.bool_]:
     """Find the squares that show shapes but no texture. Each also depends on its neighbours."""
-    _, texture, _, shapes = np.moveaxis(_powers(layers), -1, 0)
+    texture, shapes = _powers(layers, [TEXTURE_M, SHAPES_M])
     smooth = (shapes > PLAIN * usual.shapes) & (texture < SOFTEST_SQUARE * shapes)
     amid_blur = ndimage.convolve(smooth.astype(int), np.ones((3, 3), int), mode="constant") >= 3
     soft = texture < SOFTEST_BESIDE_BLUR * shapes
@@ -99,22 +99,40 @@ def cell_texture(green: NDArray[np.uint8], valid: NDArray[np.bool_]) -> NDArray[
     return np.asarray(ndimage.uniform_filter(power, AROUND_CELLS), np.float32)
 
 
-def _powers(layers: NDArray[np.uint8]) -> NDArray[np.float32]:
-    """Return each square's power of noise, texture, edges and shapes.
+def _powers(layers: NDArray[np.uint8], bands: list[Wavelengths]) -> NDArray[np.float32]:
+    """Return each square's mean power in some bands, as (bands, rows, columns).
 
-    A gap's edge would pass for all four, so a square with one gets 0.
+    A gap's edge would pass for power in all of them, so a square with one gets 0.
     """
-    side = SQUARE_PX
-    _, green, _, valid = sliding_window_view(layers, (side, side), (1, 2))[:, ::side, ::side]
-    whole = valid.all((2, 3))
-    squares = green[whole].astype(np.float32)
-    squares -= squares.mean((1, 2), keepdims=True)
-    squares *= _taper(side)
-    spectra = fft.rfft2(squares)
-    powers = np.zeros((*whole.shape, 4), np.float32)
-    for index, wavelengths in enumerate([NOISE_M, TEXTURE_M, EDGES_M, SHAPES_M]):
-        powers[whole, index] = (np.abs(spectra[:, _band(side, *wavelengths)]) ** 2).mean(1)
-    return powers
+    _, green, _, valid = layers
+    marks = np.array([_band(SQUARE_PX, *wavelengths) for wavelengths in bands])
+    down, across = (np.flatnonzero(marks.any((0, axis))) for axis in (2, 1))
+    power = np.abs(_spectra(green, down, across)) ** 2
+    means = [power[..., mark[np.ix_(down, across)]].mean(-1) for mark in marks]
+    return np.asarray(means * (cell_means(valid, SQUARE_PX) == 1))
+
+
+def _spectra(green: NDArray[np.uint8], down: Numbers, across: Numbers) -> NDArray[np.complex64]:
+    """Return each square's spectrum at some frequencies, as (rows, columns, down, across).
+
+    So few are needed that multiplying by their waves takes a third of the time of an FFT.
+    """
+    vertical, horizontal = _tapered_waves(down), _tapered_waves(across)
+    means = cell_means(green, SQUARE_PX)
+    spectra = []
+    for row in green.reshape(len(means), -1, SQUARE_PX):
+        # As pairs of reals, or NumPy would make the pixels complex first.
+        lines = (row.astype(np.float32) @ horizontal.view(np.float32)).view(np.complex64)
+        spectrum = vertical.T @ lines.reshape(SQUARE_PX, -1)
+        spectra.append(spectrum.reshape(len(down), -1, len(across)).swapaxes(0, 1))
+    of_flat_grey = np.outer(vertical.sum(0), horizontal.sum(0))
+    return np.asarray(spectra - means[..., None, None] * of_flat_grey)
+
+
+def _tapered_waves(frequencies: Numbers) -> NDArray[np.complex64]:
+    """Return (pixels, frequencies) waves, of so many cycles along a square's side."""
+    cycles = np.outer(np.arange(SQUARE_PX) / SQUARE_PX, frequencies)
+    return np.asarray(np.hanning(SQUARE_PX)[:, None] * np.exp(-2j * np.pi * cycles), np.complex64)
 
 
 def is_spoilt(source: DatasetReader, band: int, pixel_m: float) -> bool:

@@ -42,7 +42,8 @@ class Mosaic:
     def fill(self, layers: Layers, scene: Scene) -> None:
         """Take a scene's pixels where there are none yet."""
         fresh = layers[3] > self.layers[3]
-        np.copyto(self.layers, layers, where=fresh)
+        for ours, theirs in zip(self.layers, layers, strict=True):
+            ours += theirs * fresh.view(np.uint8)  # gaps are 0, and a masked copy is slow
         if scene.spoilt:
             self.spoilt[fresh] = True
 
