@@ -76,7 +76,7 @@ def main() -> None:
     Start with: geodamage map ortho.tif --roads roads.shp
     """
     LOGGER.handlers = [Notes()]
-    gc.set_threshold(100_000)  # a city is millions of small objects, and hardly any garbage
+    gc.set_threshold(500_000)  # imports and a city are many small objects, and hardly any garbage
     atexit.register(gc.freeze)  # or Python spends half a second on collecting it as it ends
     # Arrow's own allocator would keep a store of freed memory beside the system's.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

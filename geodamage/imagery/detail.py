@@ -4,6 +4,7 @@ Rubble is told from a roof by its texture at about 3 m. An image that has lost t
 smooth roofs, so it must count as unseen.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
@@ -107,26 +108,27 @@ def _powers(layers: NDArray[np.uint8], bands: list[Wavelengths]) -> NDArray[np.f
     _, green, _, valid = layers
     marks = np.array([_band(SQUARE_PX, *wavelengths) for wavelengths in bands])
     down, across = (np.flatnonzero(marks.any((0, axis))) for axis in (2, 1))
-    power = np.abs(_spectra(green, down, across)) ** 2
-    means = [power[..., mark[np.ix_(down, across)]].mean(-1) for mark in marks]
-    return np.asarray(means * (cell_means(valid, SQUARE_PX) == 1))
+    weights = marks[:, down][:, :, across] / marks.sum((1, 2), np.float32, keepdims=True)
+    rows = [
+        np.tensordot(weights, np.abs(spectra) ** 2, [(1, 2), (0, 2)])
+        for spectra in _spectra(green, down, across)
+    ]
+    return np.asarray(np.stack(rows, 1) * (cell_means(valid, SQUARE_PX) == 1))
 
 
-def _spectra(green: NDArray[np.uint8], down: Numbers, across: Numbers) -> NDArray[np.complex64]:
-    """Return each square's spectrum at some frequencies, as (rows, columns, down, across).
+def _spectra(
+    green: NDArray[np.uint8], down: Numbers, across: Numbers
+) -> Iterator[NDArray[np.complex64]]:
+    """Yield each row of squares' spectra at some frequencies, as (down, squares, across).
 
-    So few are needed that multiplying by their waves takes a third of the time of an FFT.
+    So few are needed that multiplying by their waves takes half the time of an FFT.
     """
     vertical, horizontal = _tapered_waves(down), _tapered_waves(across)
-    means = cell_means(green, SQUARE_PX)
-    spectra = []
-    for row in green.reshape(len(means), -1, SQUARE_PX):
+    for row in np.split(green, len(green) // SQUARE_PX):
+        lines = (row - cell_means(row, SQUARE_PX).repeat(SQUARE_PX)).reshape(-1, SQUARE_PX)
         # As pairs of reals, or NumPy would make the pixels complex first.
-        lines = (row.astype(np.float32) @ horizontal.view(np.float32)).view(np.complex64)
-        spectrum = vertical.T @ lines.reshape(SQUARE_PX, -1)
-        spectra.append(spectrum.reshape(len(down), -1, len(across)).swapaxes(0, 1))
-    of_flat_grey = np.outer(vertical.sum(0), horizontal.sum(0))
-    return np.asarray(spectra - means[..., None, None] * of_flat_grey)
+        along = (lines @ horizontal.view(np.float32)).view(np.complex64)
+        yield (vertical.T @ along.reshape(SQUARE_PX, -1)).reshape(len(down), -1, len(across))
 
 
 def _tapered_waves(frequencies: Numbers) -> NDArray[np.complex64]:
