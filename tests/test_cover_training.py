@@ -65,7 +65,8 @@ def ruins(scheduler, tmp_path_factory):
 def test_footprints_teach_a_model_that_maps(
     dataset, scheduler, map_town, sample, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("geodamage.workflows.training.RANGE_SAMPLES", 8)
+    for stage in ("cover", "classes"):
+        monkeypatch.setattr(f"geodamage.workflows.training.{stage}.RANGE_SAMPLES", 8)
     # Every roof is said to have come down whole, which no bundled model can know already.
     gpd.read_file(BUILDINGS).assign(damage="destroyed").to_file(tmp_path / "all.gpkg")
     roofs, folder = tmp_path / "set", tmp_path / "model"
@@ -97,7 +98,7 @@ def test_samples_and_cover_windows_share_their_splits(scheduler, tmp_path):
 
 
 def test_a_worse_cover_map_is_not_kept(ruins, tmp_path, monkeypatch):
-    monkeypatch.setattr("geodamage.workflows.training.RANGE_SAMPLES", 8)
+    monkeypatch.setattr("geodamage.workflows.training.cover.RANGE_SAMPLES", 8)
     # The labels to learn from now call every ruin a standing building.
     shutil.copytree(ruins, dataset := tmp_path / "set")
     for path in [*dataset.glob("cover/train/*.npy"), *dataset.glob("cover/validation/*.npy")]:

@@ -32,11 +32,12 @@ TINY = (
 
 
 def test_fine_tuning_gives_a_model_that_maps(dataset, map_town, clean, tmp_path, monkeypatch):
-    monkeypatch.setattr("geodamage.workflows.training.RANGE_SAMPLES", 2)
+    monkeypatch.setattr("geodamage.workflows.training.classes.RANGE_SAMPLES", 2)
     model = tmp_path / "model"
     assert "before training" in run("train", dataset, "--init", "cct", "--epochs", 2, "-o", model)
     assert not np.array_equal(load_model(model).head.weight, load_model().head.weight)
     assert load_model(model).card.rate_floor
+    assert load_model(model).card.lean == 0  # or the paper's rules would take it off a second time
     blocks = layer(map_town(*TOWN, "--model", model))
     assert (blocks.damage == clean.damage).mean() > 0.8
     # The cover map is kept, however few samples the new ranges would have come from.

@@ -12,7 +12,7 @@ from geodamage.cover.cover_map import Cover
 from geodamage.cover.store import EncodedChunk
 from geodamage.cover.windows import overlap_weights
 from geodamage.models.card import CoverCalibration
-from geodamage.models.folder import Model, moved_along_scale
+from geodamage.models.folder import Model, without_lean
 from geodamage.models.head import Floats
 
 GAP_CELLS = 5  # built-up ground is closed over gaps narrower than this
@@ -80,7 +80,7 @@ def grade_tiles(
 ) -> gpd.GeoDataFrame:
     """Add each tile's probabilities, class, building share, and whether it is kept and votes."""
     if settings.rules == "paper":  # no rate will raise a class, so the head must not lean mild
-        model = moved_along_scale(model, model.card.lean)
+        model = without_lean(model)
     batches = np.array_split(vectors, len(vectors) // BATCH + 1)
     widened = (batch.astype(np.float32) for batch in batches)
     answers = np.concatenate([model.head(batch, model.card.dropout) for batch in widened])

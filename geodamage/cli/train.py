@@ -45,7 +45,13 @@ from geodamage.options import Device
 )
 @options.declared("device", default=None, help="[default: a GPU if there is one]")
 def command(
-    datasets: tuple[str, ...], output: str, init: str | None, recipe: str | None, **given: Any
+    datasets: tuple[str, ...],
+    output: str,
+    recipe: str | None,
+    epochs: int | None,
+    seed: int | None,
+    device: Device | None,
+    **start: Any,
 ) -> None:
     """Train on folders from `geodamage dataset`, or on any folder of class folders.
 
@@ -53,23 +59,26 @@ def command(
 
     If it is killed, the same command goes on from the last finished epoch.
     """
-    _choose(given["device"])
+    _choose_device(device)
     from geodamage.outputs import terminal
-    from geodamage.workflows.training import Training, read_training, train
+    from geodamage.workflows.training import Training, train
+    from geodamage.workflows.training.job import read_training
 
     if recipe:
         job = read_training(recipe, datasets, output)
     else:
         job = Training(datasets=datasets, output=output)
-    budget = {name: given[name] for name in ("epochs", "seed") if given[name] is not None}
-    fit = replace(job.fit, **budget)
-    changes = {"init": init, "arch": given["arch"], "unfreeze": given["unfreeze"], "fit": fit}
-    job = job.model_copy(update={name: value for name, value in changes.items() if value})
+    # Options that are given overrule the recipe.
+    fit = replace(
+        job.fit, epochs=epochs or job.fit.epochs, seed=job.fit.seed if seed is None else seed
+    )
+    given = {name: value for name, value in start.items() if value}
+    job = job.model_copy(update=given | {"fit": fit})
     with terminal.progress_bar("Training") as progress:
         terminal.show_training(train(job, progress), Path(output))
 
 
-def _choose(device: Device | None) -> None:
+def _choose_device(device: Device | None) -> None:
     """Training takes any GPU that works: hide them from it, or say why there is none."""
     if device == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from geodamage.errors import ModelError
 from geodamage.files import replacing
 from geodamage.limits import MODEL_BYTES
 from geodamage.models.card import FORMAT, Card, CoverCalibration, read_card
-from geodamage.models.head import Head
+from geodamage.models.head import Floats, Head
 from geodamage.options import DEFAULT_MODEL
 
 BUNDLED = Path(__file__).parent / "bundled"
@@ -82,11 +83,26 @@ def load_damage_model(name_or_folder: str | Path = DEFAULT_MODEL) -> Model:
     return model
 
 
+def scale_steps(classes: Sequence[str]) -> Floats:
+    """Return each class's place on the damage scale, from its middle. Other classes have 0.
+
+    >>> scale_steps(["slight", "moderate", "severe", "background"]).tolist()
+    [-1.0, 0.0, 1.0, 0.0]
+    """
+    steps = [GRADES.index(name) - 1 if name in GRADES else 0 for name in classes]
+    return np.array(steps, np.float32)
+
+
 def moved_along_scale(model: Model, shift: float) -> Model:
     """Return the model with each grade likelier than the one below it, by these log-odds."""
-    steps = [GRADES.index(name) - 1 if name in GRADES else 0 for name in model.card.classes]
-    bias = model.head.bias + shift * np.array(steps, np.float32)
+    bias = model.head.bias + shift * scale_steps(model.card.classes)
     return replace(model, head=replace(model.head, bias=bias))
+
+
+def without_lean(model: Model) -> Model:
+    """Return the model with a head that leans neither mild nor harsh."""
+    upright = moved_along_scale(model, model.card.lean)
+    return replace(upright, card=replace(model.card, lean=0.0))
 
 
 def with_cover(model: Model) -> tuple[Model, ...]:

@@ -27,6 +27,8 @@ from geodamage.workflows.progress import silent
 
 
 class Entrant(Table):
+    """One network of a comparison."""
+
     name: str
     arch: str
     settings: dict[str, Any] = Field(default_factory=dict)
@@ -35,6 +37,8 @@ class Entrant(Table):
 
 
 class Comparison(Table):
+    """The [compare] table of a pipeline file."""
+
     datasets: Paths
     output: Located
     test_images: int = 1_000_000  # at most
@@ -57,18 +61,18 @@ def compare_models(comparison: Comparison) -> Iterator[dict[str, Any]]:
             saved = checkpoint.with_suffix(".json")
             if not saved.exists():
                 row = {"dataset": Path(dataset).name, "model": entrant.name}
-                row |= _enter(entrant, comparison, train, test, checkpoint)
+                row |= _train_and_score(entrant, comparison, train, test, checkpoint)
                 with replacing(saved) as partial:
                     partial.write_text(json.dumps(row))
             yield json.loads(saved.read_text())
 
 
-def _enter(
+def _train_and_score(
     entrant: Entrant, comparison: Comparison, train: Images, test: Images, checkpoint: Path
 ) -> dict[str, Any]:
     torch.manual_seed(comparison.fit.seed)
     network = build_network(entrant.arch, train.classes, entrant.settings)
-    row: dict[str, Any] = cost(network, test.sample(0))
+    row: dict[str, Any] = size_and_speed(network, test.sample(0))
     if entrant.train:
         row["pretrained"] = bool(entrant.pretrained and load_pretrained(network, train.draw))
         # No validation: picking an epoch would spend an unequal share of so small a budget.
@@ -85,7 +89,7 @@ def _enter(
 
 
 @torch.no_grad()
-def cost(network: Network, sample: Sample) -> dict[str, float]:
+def size_and_speed(network: Network, sample: Sample) -> dict[str, float]:
     """Return weights, multiply-adds and float32 images a second for each core's time."""
     batch = stack([sample])
     with FlopCounterMode(display=False) as counter:

@@ -1,0 +1,71 @@
+"""Where a run starts: a new network or a model's own, its card, and its checkpoint."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from geodamage.errors import InputError
+from geodamage.models.card import Card
+from geodamage.models.folder import Model
+from geodamage.models.networks import build_network, full_settings
+from geodamage.models.networks.base import HeadLayers, Network
+from geodamage.models.networks.loading import load_network
+from geodamage.options import DEFAULT_MODEL
+from geodamage.training.checkpoint import checkpoint_for
+from geodamage.training.classifier import Images
+from geodamage.training.pretrained import load_pretrained
+from geodamage.training.schedule import Schedule
+from geodamage.workflows.training.job import Training
+
+TERMS = "Those of its datasets."
+
+
+def new_network(job: Training, classes: list[str], images: Images) -> tuple[Network, Card]:
+    """Return a network with ImageNet's weights where they can be had, and its card."""
+    arch = job.arch or DEFAULT_MODEL
+    # Class labels cannot teach a cover map, so the model borrows the default's.
+    no_cover = {"cover": False} if arch == DEFAULT_MODEL else {}
+    settings = full_settings(arch, job.settings | no_cover)
+    network = build_network(arch, len(classes), settings)
+    source = load_pretrained(network, images.draw) if job.pretrained else None
+    training = {"started_from": source or "random weights", "terms": TERMS}
+    card = Card(job.name, arch, settings, classes, dropout=network.dropout, training=training)
+    return network, card
+
+
+def continued_network(job: Training, first: Model, classes: list[str]) -> tuple[Network, Card]:
+    """Return a model's network, with a new head if the classes differ, and its new card."""
+    card = first.card
+    if job.settings or job.arch not in (None, card.architecture):
+        raise InputError(
+            f"--init {job.init} is a {card.architecture}, and keeps its shape. Leave out --arch "
+            "and settings."
+        )
+    network = load_network(first)
+    if card.classes != classes:
+        hidden, width = first.head.hidden_weight.shape
+        network.head = HeadLayers(width, hidden, len(classes), network.dropout)
+    inherited_terms = card.training.get("terms", "").removeprefix(TERMS).strip()
+    return network, replace(
+        card,
+        name=job.name,
+        classes=classes,
+        # The cover map stays true only while all that draws it is frozen.
+        cover=card.cover if card.classes == classes and not job.unfreeze else None,
+        confidence=Card.confidence,
+        training={"started_from": card.name, "terms": f"{TERMS} {inherited_terms}".strip()},
+    )
+
+
+def job_checkpoint(job: Training, card: Card, first: Model | None, paths: list[Path]) -> Path:
+    """Return the checkpoint of just this job on just these files, in a folder that exists."""
+    files = [(path.resolve(), path.stat().st_mtime_ns) for path in paths]
+    asked = job.model_dump(exclude={"datasets", "output"})
+    Path(job.output).mkdir(parents=True, exist_ok=True)
+    return checkpoint_for(job.output, asked, card, first and first.digest, files)
+
+
+def provenance(job: Training, schedule: Schedule) -> dict[str, Any]:
+    """Return what a card says of the data and the budget."""
+    names = [Path(dataset).resolve().name for dataset in job.datasets]
+    return {"datasets": names, "fit": asdict(schedule)}
