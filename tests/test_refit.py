@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from geodamage.assess.buildings import collapse_chance
 from geodamage.cover.cover_map import Cover, lowest_shift, shifted
-from geodamage.labels.refit import Scores
+from geodamage.labels.cross_validation import Scores
 from geodamage.models.card import CoverCalibration
 from geodamage.models.folder import load_model, save_model
 

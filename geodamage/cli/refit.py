@@ -41,7 +41,7 @@ def command(folder: str, **arguments: Any) -> None:
     else:
         terminal.say(
             "The labels are too few, one-sided, or no clear help in cross-validation. So the model "
-            "stays as it is, and the other blocks keep their class."
+            "stays as map used it, and the other blocks keep their class from that run."
         )
     blocks = found.damage_map.blocks.set_index("block_id").loc[found.label_next]
     terminal.show_table(

@@ -12,8 +12,8 @@ import pandas as pd
 import scipy  # loads each part on first use, which spares `map` the optimisers
 from numpy.typing import NDArray
 
-from geodamage.classes import GRADES, SLIGHT
-from geodamage.models.folder import Model
+from geodamage.classes import GRADES, MODERATE, SLIGHT
+from geodamage.models.folder import Model, scale_steps
 from geodamage.models.head import Floats, softmax
 
 Numbers = NDArray[np.float64]
@@ -22,7 +22,7 @@ SLIP = 0.1  # the chance that a label is wrong
 FEWEST_LABELS, FEWEST_A_SIDE = 6, 2
 TILE_SHIFT = 0.6  # of its cells' shift, as many of those are sure either way
 LEAST_SPREAD = 0.1  # tiles that are all alike tell nothing of the head's gain
-ALONG_THE_SCALE, MIDDLE = np.array([-1.0, 0, 1]), np.array([0, 1.0, 0])
+ALONG_THE_SCALE, MIDDLE = scale_steps(GRADES), np.array(GRADES) == MODERATE
 # Standard deviations of the priors, in logits
 RATE_PRIOR = 2.0  # of the shift, as log-odds of a rate: a sure head takes more to move as far
 MIDDLE_PRIOR = 1.4  # of the term that widens or narrows `moderate`
@@ -68,7 +68,7 @@ def _gain(tiles: pd.DataFrame, logits: Numbers) -> float:
     return max(float(shared / (spread + LEAST_SPREAD)), 0)
 
 
-def following(evidence: Evidence, cell_shift: float) -> Numbers:
+def nudge_for_shift(evidence: Evidence, cell_shift: float) -> Numbers:
     """Return the nudge with which classes follow the rates, once their cells have been shifted."""
     nudge = np.zeros(2 + evidence.features.shape[1])
     nudge[0] = evidence.gain * TILE_SHIFT * cell_shift

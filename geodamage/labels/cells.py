@@ -185,7 +185,7 @@ def _blocks_fit(
     return float(np.log(likelihoods).sum()), (blocks.T @ by_rubble) * moving
 
 
-def taught(cells: Cells, lesson: Numbers) -> CoverCalibration:
+def taught_calibration(cells: Cells, lesson: Numbers) -> CoverCalibration:
     """Return the calibration with a lesson added to any that it has learned before."""
     weights = np.r_[lesson[0] - cells.centre @ lesson[1:], lesson[1:]]
     weights += cells.calibration.learned or 0
