@@ -106,6 +106,8 @@ def test_answers_give_a_count_in_every_output_until_the_ground_changes(map_town,
     assert layer(asked, "labels").question_id.nunique() == 100
     # The ten that are open would be answered in vain.
     assert true_answers(asked).question_id.equals(answers.question_id)
+    said = run("report", asked)
+    assert "The last sample was of other" in said and "answers so far" not in said
 
 
 def test_doubts_widen_the_interval_and_a_later_answer_settles_them(asked):

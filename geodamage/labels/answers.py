@@ -67,6 +67,7 @@ def question_layer(questions: gpd.GeoDataFrame, labels: gpd.GeoDataFrame) -> gpd
         answers=asked.question_id.map(words.groupby(last.question_id).agg(", ".join)).astype("str"),
         site_id=asked.site_id,
         image=asked.image,
+        current=asked.current,
         **{BEFORE: collapsed, **dict.fromkeys(STAMPS, nobody)},
         fid=asked.index + 1,  # QGIS saves pending edits by number, so none may move
     )

@@ -98,15 +98,16 @@ def samples_of(results: DamageMap, log: Log) -> list[gpd.GeoDataFrame]:
     return [sample for sample in reversed(samples) if _speaks_for(sample, results, log)]
 
 
-def worth_showing(results: DamageMap, log: Log) -> gpd.GeoDataFrame:
-    """Return the asked questions, less the open ones whose answers would not count for this map."""
+def shown_questions(results: DamageMap, log: Log) -> gpd.GeoDataFrame:
+    """Return the asked questions that are `current` for this map, and any others with answers."""
     questions = log.questions[log.questions.asked]
     samples = [sample.sample_id.iloc[0] for sample in samples_of(results, log)]
     image_ids = questions.image_id.unique()
     images = [one for one in image_ids if same_image(log.images, one, results.about.image_id)]
     current_site = (questions.purpose == SITE_CHECK) & questions.image_id.isin(images)
+    current = questions.sample_id.isin(samples) | current_site
     answered = questions.question_id.isin(log.labels.question_id)
-    return questions[questions.sample_id.isin(samples) | current_site | answered]
+    return questions.assign(current=current)[current | answered]
 
 
 def _speaks_for(sample: gpd.GeoDataFrame, results: DamageMap, log: Log) -> bool:

@@ -12,7 +12,7 @@ from geodamage.assess.estimate import FEWEST_ANSWERS, DistrictEstimate, Estimate
 from geodamage.assess.estimator import Sample, interval, total
 from geodamage.classes import COLLAPSED, LIKELY, POSSIBLE, POSSIBLY_COLLAPSED
 from geodamage.labels.answers import question_layer, with_answers
-from geodamage.labels.asking import opinions, samples_of, worth_showing
+from geodamage.labels.asking import opinions, samples_of, shown_questions
 from geodamage.labels.log import Log
 from geodamage.labels.questions import SQUARE, stratum_sizes
 
@@ -24,7 +24,7 @@ def with_estimate(shown: DamageMap, results: DamageMap, log: Log) -> DamageMap:
     """Add layer `questions`, and the estimate from the sample that has the most answers."""
     if log.questions.empty:
         return shown
-    shown = replace(shown, questions=question_layer(worth_showing(results, log), log.labels))
+    shown = replace(shown, questions=question_layer(shown_questions(results, log), log.labels))
     samples = [with_answers(sample, log.labels) for sample in samples_of(results, log)]
     usable = [sample for sample in samples if _is_enough(sample)]
     if not usable:

@@ -109,9 +109,12 @@ def unfinished(damage_map: DamageMap) -> str:
     questions = damage_map.questions
     if questions is None or damage_map.estimate:
         return ""
-    if not (answers := (questions.collapsed.notna() & (questions.purpose == SAMPLE)).sum()):
-        return ""
-    return (
-        f"{counted(answers, 'answer')} so far, but a count takes {FEWEST_ANSWERS} that could be "
-        "told, from the top of one sample of this image and ground. Run review for what is open."
-    )
+    answered = questions[questions.collapsed.notna() & (questions.purpose == SAMPLE)]
+    if answers := answered.current.sum():
+        return (
+            f"{counted(answers, 'answer')} so far, but a count takes {FEWEST_ANSWERS} that could "
+            "be told, from the top of one sample. Run review for what is open."
+        )
+    if len(answered):
+        return "The last sample was of other imagery, ground or footprints. Run review for a count."
+    return ""
