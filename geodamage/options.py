@@ -10,9 +10,10 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, Union
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, Union, get_args
 
 from geodamage.classes import WINDOW_PX
+from geodamage.errors import InputError
 
 if TYPE_CHECKING:
     import geopandas as gpd
@@ -44,9 +45,16 @@ def option(default: Any, help: str, metavar: str | None = None, flags: Sequence[
     return field(default_factory=lambda: copy(default), metadata=wording)
 
 
-def listed(dates: Dates) -> list[str]:
-    """Return dates as a list, however many were given."""
-    return [dates] if isinstance(dates, str) else list(dates or ())
+def listed(words: str | Sequence[str] | None) -> list[str]:
+    """Return dates or other words as a list, however many were given."""
+    return [words] if isinstance(words, str) else list(words or ())
+
+
+def check_choices(name: str, given: str | Sequence[str], choices: Any) -> None:
+    """Refuse a word that is not one of a Literal's. In Python, nothing else would."""
+    for word in listed(given):
+        if word not in get_args(choices):
+            raise InputError(f"{name}={word!r}: give one of {', '.join(get_args(choices))}.")
 
 
 @dataclass(frozen=True)

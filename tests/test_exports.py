@@ -10,17 +10,22 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
+from fontTools.ttLib import TTFont
 from helpers import about, edit, layer, run
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.font_manager import findfont
 from pypdf import PdfReader
 from pyproj import Transformer
 
+from geodamage.errors import InputError
 from geodamage.outputs.exports import export_files
+from geodamage.outputs.exports.wall_map import fonts
 from geodamage.outputs.exports.wall_map.ground import draw_ground
-from geodamage.outputs.exports.wall_map.lettering import letter
+from geodamage.outputs.exports.wall_map.lettering import draw_names
 from geodamage.outputs.exports.wall_map.page import FRAME, Page
 from geodamage.outputs.exports.wall_map.sheets import sheets_of
 from geodamage.outputs.overview import overview
+from geodamage.workflows import Request, report
 from geodamage.workflows.publishing import publish
 from geodamage.workflows.revising import reopened
 
@@ -102,6 +107,28 @@ def test_the_wall_map_is_a3_and_says_all_that_it_must(town, sites):
     assert false not in text
 
 
+def test_letters_that_the_own_font_lacks_come_from_the_machines(
+    town, tmp_path, monkeypatch, caplog
+):
+    about = replace(town[1].about, title="輪島")
+    summary = replace(town[1], about=about, sites=town[1].sites[:1], roads=town[1].roads[:0])
+    monkeypatch.setattr(fonts, "_installed", list)
+    export_files("pdf", summary, [])
+    assert "no font on this machine has the letters of '輪島" in caplog.text
+    caplog.clear()
+
+    font = TTFont(findfont(fonts.FONT))
+    for table in font["cmap"].tables:
+        table.cmap |= dict.fromkeys(map(ord, "輪島"), "A") if table.isUnicode() else {}
+    for record in font["name"].names:
+        record.string = "Local"
+    font.save(tmp_path / "local.ttf")
+    (tmp_path / "damaged.ttf").write_text("no font")
+    monkeypatch.setattr(fonts, "_installed", lambda: sorted(map(str, tmp_path.iterdir())))
+    pdf = export_files("pdf", summary, [])["wall_map.pdf"]
+    assert not caplog.text and b"+Local" in pdf
+
+
 def test_the_grid_is_true_and_crowded_ids_stay_apart(town):
     summary = town[1]
     crowd = pd.concat([summary.sites.assign(geometry=summary.sites.translate(x)) for x in (0, 9)])
@@ -115,7 +142,7 @@ def test_the_grid_is_true_and_crowded_ids_stay_apart(town):
         assert float(text.get_text()[:-2]) == pytest.approx(true, abs=1e-5)
     assert len(page.axes.texts) >= 8
 
-    assert letter(page, sheet, summary).named.mean() > 0.9
+    assert draw_names(page, sheet, summary).named.mean() > 0.9
     renderer, ids = FigureCanvasAgg(page.figure).get_renderer(), set(crowd.site_id)
     boxes = [t.get_window_extent(renderer) for t in page.axes.texts if t.get_text() in ids]
     assert not any(one.padded(-1).overlaps(other) for one, other in combinations(boxes, 2))
@@ -154,3 +181,11 @@ def test_later_commands_keep_the_title_and_the_exports_that_are_left(town, tmp_p
     run("report", folder, "--title", "Second")
     assert (folder / "blocks.kml").read_text() == "my own blocks"
     assert set(pd.read_csv(folder / "blocks.csv").title) == {"Second"}
+
+
+def test_a_misspelt_choice_is_refused_in_python_too(town):
+    for name, word in [("export", "KML"), ("rules", "Paper"), ("device", "gpu")]:
+        with pytest.raises(InputError, match=f"{name}='{word}': give one of"):
+            Request("ortho.tif", **{name: word})
+    with pytest.raises(InputError, match="export='shapefile'"):
+        report(town[0], export=["kml", "shapefile"])

@@ -126,17 +126,14 @@ class Map(Command):
     )
 
     def declare(self) -> None:
-        raster, rasters = (
-            core.QgsProcessingParameterRasterLayer,
-            core.QgsProcessingParameterMultipleLayers,
-        )
+        raster = core.QgsProcessingParameterRasterLayer
         self.addParameter(raster("IMAGE", "Image taken after the earthquake"))
         for name, label, kinds in self.LAYERS:
             self.add_optional(core.QgsProcessingParameterFeatureSource(name, label, kinds))
         self.add_optional(core.QgsProcessingParameterExtent("EXTENT", "Only this area"))
         self.add_optional(raster("BEFORE", "Image from before the earthquake"))
         self.add_optional(_folder_parameter("Output folder, if not beside the image"))
-        others = rasters(
+        others = core.QgsProcessingParameterMultipleLayers(
             "OTHERS", "Older scenes, for ground that it does not show", KINDS.TypeRaster
         )
         self.add_optional(others, advanced=True)

@@ -18,7 +18,7 @@ from geodamage.models.encoder import onnx_encoder
 from geodamage.models.folder import Model, load_model
 from geodamage.models.networks.loading import load_network
 from geodamage.models.networks.ms_slca_vit import MsSlcaVit
-from geodamage.options import DEFAULT_MODEL
+from geodamage.options import DEFAULT_MODEL, listed
 from geodamage.outputs.charts import dataset_chart, heat_maps
 from geodamage.outputs.contents import read_results
 from geodamage.outputs.folder import OutputFolder, writing
@@ -84,7 +84,7 @@ def _explain_block(
         raise InputError(
             f"{folder.path}: give --block the id of a block that was seen, such as {example}."
         )
-    imagery = run_imagery(folder, about, images)
+    imagery = run_imagery(folder, about, listed(images))
     if imagery is None:
         raise InputError(
             f"{about.inputs['image']}: has moved or changed since the map was made, or was a URL. "

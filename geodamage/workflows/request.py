@@ -10,7 +10,19 @@ from geodamage.errors import InputError
 from geodamage.imagery.folders import image_name, in_short
 from geodamage.layers.roles import MARGIN_M
 from geodamage.layers.vectors import source_name
-from geodamage.options import MAP_STRIDE, OPTIONS, Exports, Images, Layer, Options, listed
+from geodamage.options import (
+    MAP_STRIDE,
+    OPTIONS,
+    Device,
+    Export,
+    Exports,
+    Images,
+    Layer,
+    Options,
+    Rules,
+    check_choices,
+    listed,
+)
 from geodamage.outputs.basemap import tile_url
 
 LAYERS = [name for name, option in OPTIONS.items() if option.type == Layer]
@@ -33,6 +45,9 @@ class Request(Options):
         for name in LISTS:
             if isinstance(one := getattr(self, name), str | Path):  # or it is read letter by letter
                 object.__setattr__(self, name, [one])
+        check_choices("export", self.export, Export)
+        check_choices("rules", self.rules, Rules)
+        check_choices("device", self.device, Device)
         if self.workers and self.scheduler:
             raise InputError(
                 "--workers starts a cluster and --scheduler joins one. Give only one of them."

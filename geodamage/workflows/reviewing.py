@@ -22,6 +22,7 @@ from geodamage.labels.corrections import corrected
 from geodamage.labels.log import Log
 from geodamage.labels.questions import SAMPLE, SQUARE
 from geodamage.limits import SAMPLE_SIZE
+from geodamage.options import listed
 from geodamage.outputs.folder import OutputFolder
 from geodamage.outputs.review_page import Source, review_page
 from geodamage.workflows.history import gather_history
@@ -67,6 +68,7 @@ def review(
         raise InputError(f"--sample {sample}: give {FEWEST_ANSWERS} to {SAMPLE_SIZE}, such as 100.")
     if seed is not None and not 0 <= seed < 2**63:
         raise InputError(f"--seed {seed}: give a whole number from 0, such as 1.")
+    images = listed(images)
     with reopened(folder) as (output, results):
         imagery = run_imagery(output, results.about, images)
         if images and not imagery:

@@ -14,7 +14,7 @@ from geodamage.classes import WINDOW_M
 from geodamage.layers.roles import Region
 from geodamage.layers.vectors import Source, source_name
 from geodamage.layers.wording import Wording
-from geodamage.options import Dates, Export, listed
+from geodamage.options import Dates, Export, check_choices, listed
 from geodamage.outputs.basemap import tile_url
 from geodamage.outputs.contents import read_results
 from geodamage.outputs.folder import OutputFolder, locked
@@ -79,6 +79,7 @@ def report(
         result = report("town", labels="answers.csv", export=["gpx"])
         print(result.estimate.collapsed_buildings, result.estimate.interval_95)
     """
+    check_choices("export", export, Export)
     with reopened(folder) as (output, results):
         about, wording = results.about, Wording(label_column, words or {})
         region = region_of(results, assume_crs, allow_ballpark)

@@ -8,8 +8,10 @@ from matplotlib import rc_context
 from matplotlib.backends.backend_pdf import PdfPages
 
 from geodamage.imagery.pictures import Picture
+from geodamage.notes import note
+from geodamage.outputs.exports.wall_map.fonts import families_for
 from geodamage.outputs.exports.wall_map.ground import draw_ground
-from geodamage.outputs.exports.wall_map.lettering import letter
+from geodamage.outputs.exports.wall_map.lettering import draw_names
 from geodamage.outputs.exports.wall_map.margins import draw_margins
 from geodamage.outputs.exports.wall_map.page import Page
 from geodamage.outputs.exports.wall_map.sheets import sheets_of
@@ -19,10 +21,11 @@ from geodamage.outputs.overview import Overview
 def wall_map(summary: Overview, pictures: Sequence[Picture]) -> bytes:
     """Return the PDF, with a page for each sheet."""
     about, sheets = summary.about, sheets_of(summary, pictures)
+    _note_missing_letters(summary)
     facts = {"Title": about.heading, "Subject": about.provenance, "Creator": "geodamage"}
     with (
-        # A street may be named $x$. Type 42 keeps the text searchable.
-        rc_context({"text.parse_math": False, "pdf.fonttype": 42, "hatch.linewidth": 0.3}),
+        # A street may be named $x$. Type 42 would embed an OpenType font as the wrong kind.
+        rc_context({"text.parse_math": False, "pdf.fonttype": 3, "hatch.linewidth": 0.3}),
         warnings.catch_warnings(),
         PdfPages(file := io.BytesIO(), metadata=facts) as pdf,
     ):
@@ -30,7 +33,18 @@ def wall_map(summary: Overview, pictures: Sequence[Picture]) -> bytes:
         for sheet in sheets:
             page = Page()
             draw_ground(page, sheet, summary, pictures)
-            named = letter(page, sheet, summary)
+            named = draw_names(page, sheet, summary)
             draw_margins(page, sheet, len(sheets), summary, named)
             pdf.savefig(page.figure)
     return file.getvalue()
+
+
+def _note_missing_letters(summary: Overview) -> None:
+    about = summary.about
+    texts = [about.heading, about.provenance, *summary.roads.street.dropna().unique()]
+    if unwritten := next((text for text in texts if not families_for(text)), None):
+        note(
+            "wall_map.pdf",
+            f"no font on this machine has the letters of {unwritten!r}. Install one, such as its "
+            "script's Noto Sans, and run report.",
+        )

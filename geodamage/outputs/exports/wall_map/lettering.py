@@ -7,7 +7,8 @@ import shapely
 
 from geodamage.geometry import Shapes
 from geodamage.outputs.exports.wall_map import symbols
-from geodamage.outputs.exports.wall_map.page import FRAME, Page, in_font, width_of
+from geodamage.outputs.exports.wall_map.fonts import families_for
+from geodamage.outputs.exports.wall_map.page import FRAME, Page, width_of
 from geodamage.outputs.exports.wall_map.sheets import Sheet
 from geodamage.outputs.overview import Overview
 
@@ -36,7 +37,7 @@ class Room:
         return int(free.argmax())
 
 
-def letter(page: Page, sheet: Sheet, summary: Overview) -> pd.DataFrame:
+def draw_names(page: Page, sheet: Sheet, summary: Overview) -> pd.DataFrame:
     """Draw the dots, ids and street names. Returns the sheet's sites, and which are `named`."""
     sites = sheet.showing(summary.sites.set_geometry(summary.sites.representative_point()))
     first = sites[: MOST_IDS if sheet.legible else MOST_IDS_FROM_AFAR]
@@ -79,7 +80,7 @@ def _name_site(page: Page, room: Room, dot: shapely.Point, site_id: str, cut_off
 def _name_streets(page: Page, room: Room, roads: gpd.GeoDataFrame) -> None:
     """Name each street once, the longest first."""
     longest = roads.length.groupby(roads.street).sum().nlargest(MOST_STREETS)
-    for name in filter(in_font, longest.index):
+    for name in filter(families_for, longest.index):
         lines = shapely.get_parts(roads.geometry[roads.street == name].to_numpy())
         runs = shapely.get_parts(shapely.line_merge(shapely.multilinestrings(lines)))
         baselines = _baselines(runs, width_of(name, STREET_SIZE, "normal") + 0.6)
@@ -106,10 +107,9 @@ def _baselines(runs: Shapes, length: float) -> Shapes:
     )
     chords = np.hypot(*(last - first).T)
     straight = chords >= STRAIGHT * spans
-    middles, along = (
-        ((first + last) / 2)[straight],
-        (last - first)[straight] / chords[straight, None],
-    )
+    first, last = first[straight], last[straight]
+    middles = (first + last) / 2
+    along = (last - first) / chords[straight, None]
     across = along[:, ::-1] * (-1, 1) * BESIDE_STREET
     centres = np.stack([middles + across, middles - across], 1).reshape(-1, 2)
     half = np.repeat(along, 2, 0) * length / 2

@@ -111,10 +111,8 @@ def _legend_rows(
         rows.append((draw, "id", "Site that no clear road reaches", number((~sites.reached).sum())))
     if sheet.legible and len(roads):
         for access, swatch in palette.ROADS.items():
-            draw, km = (
-                partial(symbols.roads, page, access=access),
-                roads.length[roads.final == access].sum() / 1000,
-            )
+            draw = partial(symbols.roads, page, access=access)
+            km = roads.length[roads.final == access].sum() / 1000
             rows.append((draw, "line", swatch.label, f"{number(km, 1)} km"))
     if len(summary.borders):
         rows.append((partial(symbols.borders, page), "line", "District border", ""))

@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 import shapely
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from matplotlib.textpath import text_to_path
 
 from geodamage.geometry import strokes
+from geodamage.outputs.exports.wall_map.fonts import font_of, printable
 
 WIDTH, HEIGHT = 420, 297
 FRAME = (16, 22, 312, 272)  # of the map: left, bottom, right, top
 INCH, POINT = 25.4, 25.4 / 72
-FONT = "DejaVu Sans"
 
 
 class Page:
@@ -37,10 +36,12 @@ class Page:
         line = {"linewidth": width / POINT, "linestyle": "--" if dashed else "-"}
         self._add(_path(shapes), fill=False, edgecolor=colour, joinstyle="round", **line)
 
-    def write(self, x: float, y: float, text: str, size: float, **style: Any) -> None:
+    def write(
+        self, x: float, y: float, text: str, size: float, weight: str = "normal", **style: Any
+    ) -> None:
         """Write one line of text, centred on y. Its size is in points."""
-        style |= {"size": size, "family": FONT, "va": "center", "rotation_mode": "anchor"}
-        self.axes.text(x, y, printable(text), zorder=1, **style)
+        style |= {"va": "center", "rotation_mode": "anchor", "zorder": 1}
+        self.axes.text(x, y, printable(text), font=font_of(text, size, weight), **style)
 
     def _add(self, path: Path, **style: Any) -> None:
         if len(path):
@@ -53,25 +54,10 @@ def _path(shapes: Any) -> Path:
     return Path(points, np.where(np.diff(line, prepend=-1), Path.MOVETO, Path.LINETO))
 
 
-def printable(text: str) -> str:
-    """Put a space for each control character.
-
-    >>> printable("Mill\\x0b\\nStreet")
-    'Mill Street'
-    """
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
-
-
-def in_font(text: str) -> bool:
-    """Say whether the font has every letter of a text."""
-    font = get_font(findfont(FONT))
-    return all(font.get_char_index(ord(letter)) for letter in printable(text))
-
-
 @cache
 def width_of(text: str, size: float, weight: str = "normal") -> float:
     """Return the length of a line of text."""
-    font = FontProperties(family=FONT, size=size, weight=weight)
+    font = font_of(text, size, weight)
     return text_to_path.get_text_width_height_descent(printable(text), font, False)[0] * POINT
 
 
