@@ -229,7 +229,10 @@ def test_a_large_picture_is_decoded_once(tmp_path, monkeypatch):
     (scene,) = open_imagery([path]).scenes
     with source.opened(scene.source) as dataset:
         assert dataset.driver == "GTiff" and np.array_equal(dataset.read(), PIXELS)
-    Path(scene.source.copy).unlink()  # as for a worker on another machine
+    Path(scene.source.copy.path).unlink()
+    source._tiled_copy.cache_clear()  # as for a worker on another machine
+    with source.opened(scene.source) as dataset, source.opened(scene.source) as again:
+        assert dataset.driver == "GTiff" and dataset.name == again.name
     assert np.array_equal(read_mosaics([scene], scene.crs, [BOUNDS])[0].layers[:3], PIXELS)
 
     write_image(path, PIXELS[::-1], "PNG", **PLACE)

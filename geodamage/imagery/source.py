@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Lock
+from typing import NamedTuple
 
 import rasterio
 import rasterio.shutil
@@ -33,10 +35,18 @@ GDAL_SETTINGS = {
 REMOTE_SETTINGS = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"}
 SEQUENTIAL = ("JPEG", "PNG", "GIF", "BIGGIF", "WEBP")  # decoded from the top, for any part
 LARGEST_SEQUENTIAL_PX = 4_000_000
-MOST_COPIES = 8
+MOST_COPIES, TILED = 8, "tiled.tif"
+_copying = Lock()  # or each of a worker's threads would make its own copy
 
 # An unplaced image is refused in our own words. Set once, as threads undo each other's filters.
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio")
+
+
+class Copy(NamedTuple):
+    """A temporary file of a source's pixels that is quicker to read."""
+
+    path: str  # on the machine that opened the imagery
+    versions: tuple[tuple[int, int], ...]  # the size and time of each file that it was made from
 
 
 @dataclass(frozen=True)
@@ -46,7 +56,7 @@ class Source:
     files: tuple[str, ...]  # the paths or URLs that it is made of
     address: str  # what GDAL is given: its one file, or XML that describes it
     options: tuple[tuple[str, str], ...] = ()  # for GDAL's driver
-    copy: str = ""  # a temporary file of the same pixels that is quicker to read
+    copy: Copy | None = None
 
     @classmethod
     def of(cls, path: str) -> "Source":
@@ -79,11 +89,11 @@ def opened(source: Source) -> Iterator[rasterio.DatasetReader]:
 
 @contextmanager
 def as_stored(source: Source) -> Iterator[rasterio.DatasetReader]:
-    """Open a source as it is. A worker on another machine finds no copy, and reads the original."""
+    """Open a source as it is."""
     # GDAL would read the tiles or bands of files that are gone as blank, or fail only later.
     if not all(is_remote(path) or Path(path).exists() for path in source.files):
         raise RasterioIOError("A file is gone.")
-    address = source.copy if source.copy and Path(source.copy).exists() else source.address
+    address = _quickest_address(source)
     settings = GDAL_SETTINGS | (REMOTE_SETTINGS if is_remote(source.path) else {})
     with rasterio.Env(**settings), rasterio.open(address, **dict(source.options)) as dataset:
         yield dataset
@@ -95,8 +105,25 @@ def with_quick_copy(source: Source, dataset: rasterio.DatasetReader) -> Source:
     if not slow or is_remote(source.path):
         return source
     stats = [Path(file).stat() for file in dataset.files]  # its world file and mask too
-    folder = _tiled_copy(source, tuple((stat.st_size, stat.st_mtime_ns) for stat in stats))
-    return replace(source, copy=str(Path(folder.name, "tiled.tif")))
+    versions = tuple((stat.st_size, stat.st_mtime_ns) for stat in stats)
+    path = _own_copy(source, versions)
+    return replace(source, copy=Copy(path, versions)) if path else source
+
+
+def _quickest_address(source: Source) -> str:
+    if not source.copy:
+        return source.address
+    if Path(source.copy.path).exists():
+        return source.copy.path
+    # A worker on another machine cannot see that file.
+    return _own_copy(replace(source, copy=None), source.copy.versions) or source.address
+
+
+def _own_copy(source: Source, versions: object) -> str | None:
+    """Return this process's copy, or None if the source is damaged or the disk is full."""
+    with _copying:
+        path = Path(_tiled_copy(source, versions).name, TILED)
+    return str(path) if path.exists() else None
 
 
 @lru_cache(MOST_COPIES)
@@ -106,6 +133,6 @@ def _tiled_copy(source: Source, versions: object) -> TemporaryDirectory[str]:
     partial = Path(folder.name, "partial.tif")
     with suppress(RasterioError, CPLE_BaseError), as_stored(source) as dataset:
         rasterio.shutil.copy(dataset, partial, "GTiff", tiled=True, bigtiff="IF_SAFER")
-        partial.rename(partial.with_name("tiled.tif"))
+        partial.rename(partial.with_name(TILED))
     partial.unlink(missing_ok=True)
     return folder
