@@ -17,6 +17,7 @@ from scipy import ndimage
 from geodamage.imagery.reader import read_pixels
 from geodamage.imagery.scenes import open_imagery
 
+BILINEAR = Image.Resampling.BILINEAR
 AIRLIGHT = np.array([150, 170, 190])[:, None, None]
 TONES = {
     "haze": lambda rgb: rgb * 0.3 + AIRLIGHT * 0.7,
@@ -27,8 +28,8 @@ TONES = {
 }
 
 
-def compressed(image):
-    image.save(saved := io.BytesIO(), "JPEG", quality=5)
+def compressed(image, quality=5):
+    image.save(saved := io.BytesIO(), "JPEG", quality=quality)
     return Image.open(saved)
 
 
@@ -40,6 +41,7 @@ def noisy(image):
 LOSSES = {
     "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(2)),
     "enlarged": lambda image: image.reduce(5).resize(image.size),
+    "enlarged from 2 m": lambda image: image.reduce(4).resize(image.size, BILINEAR),
     "repeated": lambda image: image.reduce(4).resize(image.size, Image.Resampling.NEAREST),
     "repeated aslant": lambda image: (
         image.rotate(12).reduce(6).resize(image.size, Image.Resampling.NEAREST).rotate(-12)
@@ -182,6 +184,27 @@ def test_a_blurred_quarter_is_found_in_a_sharp_image(tmp_path, radius):
     roofs = rasterize(houses, blurred.shape, transform=place["transform"]) > 0
     assert blurred[:448, :672][roofs[:448, :672]].mean() > 0.95
     assert not blurred[560:].any() and not blurred[:, 784:].any()
+
+
+def test_a_coarse_file_is_found_among_sharp_ones(real_data, tmp_path):
+    pixels, place = read_image(real_data / "towns/antakya/ortho.tif")
+    pixels = pixels[:, :896, :1344]
+    coarse = through_pillow(pixels, lambda image: image.reduce(4).resize(image.size))
+    pixels[:, :, :672] = coarse[:, :, :672]
+    imagery = open_imagery(cut_up(tmp_path, pixels, place, [0, 672]))
+    blurred = read_pixels(imagery, imagery.outline.bounds).blurred
+    assert len(imagery.deliveries) == 1
+    assert blurred[112:-112, 112:560].mean() > 0.7 and not blurred[:, 784:].any()
+
+
+def test_compression_lends_no_texture_to_enlarged_pixels(real_data, tmp_path):
+    pixels, place = read_image(real_data / "towns/antakya/ortho.tif")
+    coarse = through_pillow(
+        pixels[:, :896, :896], lambda image: compressed(image.reduce(4).resize(image.size), 20)
+    )
+    imagery = open_imagery([write_image(tmp_path / "a.tif", coarse, **place)])
+    found = read_pixels(imagery, imagery.outline.bounds)
+    assert found.valid.any() and np.array_equal(found.blurred, found.valid)
 
 
 def test_sharp_pixels_of_a_metre_and_a_half_are_not_blurred(real_data, tmp_path):

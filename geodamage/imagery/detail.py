@@ -17,7 +17,7 @@ from scipy import fft, ndimage
 from geodamage.classes import CELL_PX, PIXEL_M, WINDOW_PX
 from geodamage.geometry import Numbers, cell_means
 from geodamage.imagery.failures import overlooking_damage
-from geodamage.imagery.filters import eroded
+from geodamage.imagery.filters import dilated, eroded
 from geodamage.limits import COARSEST_PIXEL_M
 
 Wavelengths = tuple[float, float]  # the shortest and the longest, in metres
@@ -26,6 +26,7 @@ NOISE_M, TEXTURE_M, EDGES_M, SHAPES_M = (1, 1.15), (2.6, 3.4), (4.5, 6.5), (8, 2
 # Power of texture over that of edges: towns at 0.5 m give 0.11 to 0.34, sharp pixels of 1.5 m give
 # 0.05 to 0.10, those of 2 m give 0.03 to 0.045, and noise with nothing under it gives 1.
 SOFTEST, NOISIEST = 0.048, 0.75
+SOFTEST_PART = 0.5  # of its delivery's own figure, which keeps a soft delivery in one piece
 # Texture over shapes. One square varies too much for the first measure, so this one is laxer.
 SOFTEST_SQUARE, SOFTEST_BESIDE_BLUR = 0.001, 0.003
 AROUND_CELLS = 41  # so wide that two views differ by their quality, and not by what fell
@@ -34,6 +35,10 @@ PLAIN = 0.03  # of a delivery's usual power of shapes; water and fields have no 
 # How much the steps between pixels rise and fall on a lattice: near 1 for coarse pixels that were
 # only repeated, and about 0.1 for JPEG's blocks.
 MOST_LATTICE, WIDEST_LATTICE_M = 0.35, 11
+# Enlarging smoothly, or compressing afterwards, leaves bends on a lattice instead: mostly 0.2 to
+# 0.5 from 2 m, and under 0.15 from 1.5 m. They can make up all the texture of so soft an image.
+MOST_BENT_LATTICE, SOFTEST_WITH_BENDS = 0.2, 0.09
+STEPS, BENDS = 1, 2  # the order of their differences
 
 PATCH_PX, JPEG_BLOCK_PX = 192, 8
 BLOCKIEST = 1.8  # steps at the borders of JPEG's blocks, over those inside them
@@ -45,6 +50,7 @@ class Detail:
 
     lost: bool = False
     shapes: float = 0.0  # the mean power at the size of buildings
+    sharpness: float = 0.0  # the power of texture over that of edges
 
 
 def usual_detail(windows: list[NDArray[np.uint8]]) -> Detail:
@@ -52,25 +58,26 @@ def usual_detail(windows: list[NDArray[np.uint8]]) -> Detail:
     if not windows:
         return Detail()
     powers = _powers(np.concatenate(windows, axis=1), [NOISE_M, TEXTURE_M, EDGES_M, SHAPES_M])
-    powers = powers.reshape(len(powers), -1).T
-    powers = powers[powers.any(1)]
-    if not len(powers):
+    shown = powers.any(0)
+    if not shown.any():
         return Detail()
-    noise, texture, edges, shapes = powers.mean(0).tolist()
+    noise, texture, edges, shapes = powers[:, shown].mean(1).tolist()
     # A sensor's noise has the same power at every wavelength, and is no detail.
     soft = texture - noise < max(SOFTEST * (edges - noise), SOFTEST_SQUARE * shapes)
-    noisy = texture > NOISIEST * edges
-    return Detail(lost=soft or noisy or _lattice(windows) > MOST_LATTICE, shapes=shapes)
+    sharpness = texture / edges
+    repeated = _lattice(windows, STEPS) > MOST_LATTICE
+    enlarged = sharpness < SOFTEST_WITH_BENDS and _lattice(windows, BENDS) > MOST_BENT_LATTICE
+    return Detail(soft or sharpness > NOISIEST or repeated or enlarged, shapes, sharpness)
 
 
-def _lattice(windows: list[NDArray[np.uint8]]) -> float:
+def _lattice(windows: list[NDArray[np.uint8]], order: int) -> float:
     """Measure the grid, at any angle, of pixels that are too coarse. Its edges pass for texture."""
     greens = np.array([window[1] for window in windows if window[3].all()], np.float32)
     if not len(greens):
         return 0
-    steps = np.abs(np.diff(greens, axis=2, prepend=greens[..., :1]))
+    differences = np.abs(np.diff(greens, order, axis=2, prepend=greens[..., :order]))
     taper = np.hanning(WINDOW_PX).astype(np.float32)
-    spectra = np.abs(fft.rfft2(steps * np.outer(taper, taper))).sum(0)
+    spectra = np.abs(fft.rfft2(differences * np.outer(taper, taper))).sum(0)
     lattices = _band(WINDOW_PX, COARSEST_PIXEL_M, WIDEST_LATTICE_M)
     return float(spectra[lattices].max() / max(spectra[0, 0], 1))
 
@@ -82,12 +89,19 @@ def _band(side: int, shortest_m: float, longest_m: float) -> NDArray[np.bool_]:
 
 
 def blurred_squares(layers: NDArray[np.uint8], usual: Detail) -> NDArray[np.bool_]:
-    """Find the squares that show shapes but no texture. Each also depends on its neighbours."""
-    texture, shapes = _powers(layers, [TEXTURE_M, SHAPES_M])
-    smooth = (shapes > PLAIN * usual.shapes) & (texture < SOFTEST_SQUARE * shapes)
-    amid_blur = ndimage.convolve(smooth.astype(int), np.ones((3, 3), int), mode="constant") >= 3
-    soft = texture < SOFTEST_BESIDE_BLUR * shapes
-    return np.asarray(smooth | (amid_blur & soft) | usual.lost)
+    """Find the squares that show shapes but no texture. Each depends on two more to every side."""
+    texture, edges, shapes = _powers(layers, [TEXTURE_M, EDGES_M, SHAPES_M])
+    has_shapes = shapes > PLAIN * usual.shapes
+    smooth = has_shapes & (texture < SOFTEST_SQUARE * shapes)
+    amid_blur = (_sum_of_nine(smooth) >= 3) & (texture < SOFTEST_BESIDE_BLUR * shapes)
+    # Nine squares are steady enough for the delivery's measure, which finds a coarse file in it.
+    softest = min(SOFTEST, SOFTEST_PART * usual.sharpness)
+    coarse = eroded(has_shapes, 3) & (_sum_of_nine(texture) < softest * _sum_of_nine(edges))
+    return np.asarray(smooth | amid_blur | dilated(coarse, 3) | usual.lost)
+
+
+def _sum_of_nine(squares: NDArray[np.generic]) -> NDArray[np.float32]:
+    return np.asarray(ndimage.convolve(squares, np.ones((3, 3)), np.float32, mode="constant"))
 
 
 def cell_texture(green: NDArray[np.uint8], valid: NDArray[np.bool_]) -> NDArray[np.float32]:
@@ -110,7 +124,7 @@ def _powers(layers: NDArray[np.uint8], bands: list[Wavelengths]) -> NDArray[np.f
     down, across = (np.flatnonzero(marks.any((0, axis))) for axis in (2, 1))
     weights = marks[:, down][:, :, across] / marks.sum((1, 2), np.float32, keepdims=True)
     rows = [
-        np.tensordot(weights, np.abs(spectra) ** 2, [(1, 2), (0, 2)])
+        np.tensordot(weights, np.abs(spectra) ** 2, ((1, 2), (0, 2)))
         for spectra in _spectra(green, down, across)
     ]
     return np.asarray(np.stack(rows, 1) * (cell_means(valid, SQUARE_PX) == 1))
@@ -125,7 +139,9 @@ def _spectra(
     """
     vertical, horizontal = _tapered_waves(down), _tapered_waves(across)
     for row in np.split(green, len(green) // SQUARE_PX):
-        lines = (row - cell_means(row, SQUARE_PX).repeat(SQUARE_PX)).reshape(-1, SQUARE_PX)
+        centred = row.astype(np.float32)
+        centred -= cell_means(row, SQUARE_PX).repeat(SQUARE_PX)
+        lines = centred.reshape(-1, SQUARE_PX)
         # As pairs of reals, or NumPy would make the pixels complex first.
         along = (lines @ horizontal.view(np.float32)).view(np.complex64)
         yield (vertical.T @ along.reshape(SQUARE_PX, -1)).reshape(len(down), -1, len(across))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rasterio.features import geometry_mask
 from rasterio.transform import from_origin
 
-from geodamage.classes import PIXEL_M, WINDOW_PX
+from geodamage.classes import PIXEL_M
 from geodamage.imagery.deliveries import Delivery
 from geodamage.imagery.detail import SQUARE_PX, blurred_squares
 from geodamage.imagery.levelling import levelled, surroundings
@@ -94,9 +94,8 @@ def read_delivery(
     else:
         (own,) = read_mosaics(delivery.scenes, crs, [bounds], pixel_m, patient)
 
-    rim = WINDOW_PX - SQUARE_PX  # one square around the rectangle's own is enough
-    squares = blurred_squares(around.layers[:, rim:-rim, rim:-rim], delivery.detail)
-    smooth = squares[:, (columns - rim) // SQUARE_PX].take((rows - rim) // SQUARE_PX, axis=0)
+    squares = blurred_squares(around.layers, delivery.detail)
+    smooth = squares[:, columns // SQUARE_PX].take(rows // SQUARE_PX, axis=0)
     valid = own.layers[3] > 0
     rgb = levelled(own.layers, bounds, around.layers, delivery.tones)
     return Pixels(rgb, valid, (smooth | own.spoilt) & valid, own.unreadable & ~valid)
