@@ -2,6 +2,7 @@
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 
 from geodamage.geometry import Shapes
 
@@ -14,11 +15,19 @@ def noded(lines: Shapes) -> Shapes:
     return np.asarray(shapely.get_parts(shapely.line_merge(shapely.union_all(lines))))
 
 
+def line_ends(lines: Shapes) -> NDArray[np.complex128]:
+    """Return each line's first and last point as x + iy, which sorts far quicker than pairs."""
+    counts = shapely.get_num_coordinates(lines)
+    stops = counts.cumsum()
+    points = shapely.get_coordinates(lines).view(complex).ravel()
+    return np.asarray(points[np.c_[stops - counts, stops - 1]])
+
+
 def gap_closers(edges: Shapes, others: Shapes) -> Shapes:
     """Return short lines from each dead end to the edges, other dead ends and others near it."""
-    ends = np.concatenate([shapely.get_coordinates(shapely.get_point(edges, i)) for i in (0, -1)])
-    places, counts = np.unique(ends, axis=0, return_counts=True)
-    dead_ends = shapely.points(places[counts == 1])
+    places, counts = np.unique(line_ends(edges), return_counts=True)
+    loose = places[counts == 1].view(float).reshape(-1, 2)
+    dead_ends = shapely.points(loose)
     targets = np.concatenate([edges, dead_ends, others])
     start, target = shapely.STRtree(targets).query(dead_ends, "dwithin", GAP_M)
     links = shapely.get_coordinates(shapely.shortest_line(dead_ends[start], targets[target]))
@@ -30,8 +39,15 @@ def gap_closers(edges: Shapes, others: Shapes) -> Shapes:
     apart = length[:, 0] > OVERSHOOT_M / 10
     links[apart, 1] += step[apart] / length[apart] * OVERSHOOT_M
     arms = np.array([[[0, 0], arm] for arm in [(1, 0), (0, 1), (-1, 0), (0, -1)]]) * OVERSHOOT_M
-    crosses = (places[counts == 1][:, None, None] + arms).reshape(-1, 2, 2)
+    crosses = (loose[:, None, None] + arms).reshape(-1, 2, 2)
     return np.asarray(shapely.linestrings(np.concatenate([links[apart], crosses])))
+
+
+def noded_with(edges: Shapes, more: Shapes) -> Shapes:
+    """Add lines to noded edges. Only the edges near them are noded again, as that is slow."""
+    near = np.unique(shapely.STRtree(more).query(edges)[0])
+    joined = shapely.get_parts(shapely.union_all(np.concatenate([edges[near], more])))
+    return np.concatenate([np.delete(edges, near), joined])
 
 
 def faces(lines: Shapes) -> Shapes:

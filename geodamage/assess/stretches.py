@@ -8,7 +8,7 @@ import pandas as pd
 import shapely
 from numpy.typing import NDArray
 
-from geodamage.assess.street_network import GAP_M, gap_closers, noded
+from geodamage.assess.street_network import GAP_M, gap_closers, line_ends, noded_with
 from geodamage.geometry import Shapes, connected, cut_to, diced, strokes
 from geodamage.layers.roads import centre_lines, streets
 from geodamage.layers.tags import tag
@@ -74,8 +74,9 @@ def _cut_at_junctions(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     roads, lines = streets(roads), centre_lines(roads)
     if not len(lines):
         return roads[:0]
-    closers = gap_closers(noded(lines), lines[:0])
-    pieces = shapely.get_parts(shapely.union_all(np.concatenate([lines, closers])))
+    network = shapely.union_all(lines)
+    closers = gap_closers(shapely.get_parts(shapely.line_merge(network)), lines[:0])
+    pieces = noded_with(shapely.get_parts(network), closers)
     pieces = pieces[shapely.length(pieces) > SHORTEST_M]
     middles = shapely.line_interpolate_point(pieces, 0.5, normalized=True)
     on_street = np.unique(shapely.STRtree(lines).query(middles, "dwithin", ON_LINE_M)[0])
@@ -93,13 +94,12 @@ def _cut_at_junctions(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
 
 def _runs(pieces: Shapes, kinds: pd.Series) -> NDArray[np.int64]:
     """Number the runs of the pieces that have a kind. Alike ones join where no third meets them."""
-    ends = pd.concat(
-        pd.DataFrame(shapely.get_coordinates(shapely.get_point(pieces, end)).round(2))
-        for end in (0, -1)
+    _, node, meeting = np.unique(
+        line_ends(pieces).ravel().round(2), return_inverse=True, return_counts=True
     )
-    ends = ends.assign(node=ends.groupby([0, 1]).ngroup(), piece=ends.index)
-    joints = ends[ends.groupby("node").piece.transform("size") == 2].groupby("node").piece
-    first, second = (kinds.index.get_indexer(side) for side in (joints.first(), joints.last()))
+    by_node = node.argsort()
+    joined = by_node[meeting[node[by_node]] == 2] // 2  # each piece has two ends
+    first, second = kinds.index.get_indexer(joined).reshape(-1, 2).T
     alike = (first >= 0) & (second >= 0) & (kinds.to_numpy()[first] == kinds.to_numpy()[second])
     return connected(first[alike], second[alike], len(kinds))
 
