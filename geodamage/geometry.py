@@ -113,7 +113,11 @@ def cell_outlines(
     labels: NDArray[np.integer], west: float, north: float
 ) -> tuple[Shapes, NDArray[np.int64]]:
     """Outline each connected run of cells with one label other than 0. Returns their labels too."""
-    grid = from_origin(west, north, CELL_M, CELL_M)
+    rows, columns = (np.flatnonzero(labels.any(axis)) for axis in (1, 0))
+    if not len(rows):
+        return np.array([], object), np.array([], int)
+    labels = labels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]  # GDAL walks every cell
+    grid = from_origin(west + columns[0] * CELL_M, north - rows[0] * CELL_M, CELL_M, CELL_M)
     found = list(features.shapes(labels, labels > 0, transform=grid))
     outlines = _polygons([outline["coordinates"] for outline, _ in found])
     return outlines, np.array([label for _, label in found], int)

@@ -252,7 +252,7 @@ def test_a_rewrite_reads_no_close_up_twice(folder, monkeypatch):
         return re.findall(r"data:image/[^\"]*", (folder / "report.html").read_text())
 
     before = pictures()
-    monkeypatch.delattr("geodamage.imagery.neighbours.read_pixels")
+    monkeypatch.delattr("geodamage.outputs.close_ups.read_close_up")
     run("report", folder)
     assert pictures() == before and len(before) > 1
     assert "on_blocks" not in layer(folder, "collapses")

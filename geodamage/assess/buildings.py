@@ -41,7 +41,7 @@ def measure_footprints(footprints: gpd.GeoSeries, chunk: EncodedChunk, cover: Co
     square, west, north = shapely.box(*chunk.cover.bounds), chunk.cover.west, chunk.cover.north
     near = footprints.iloc[np.sort(footprints.sindex.query(square, "intersects"))]
     if near.empty:
-        nothing = pd.DataFrame(columns=Cover._fields, dtype=float)
+        nothing = pd.DataFrame(np.zeros((0, len(cover))), near.index, Cover._fields)
         return Footprints(np.zeros_like(cover.seen), nothing, np.zeros(2))
     burnt = burn(near.to_numpy(), west, north, round(chunk.cover.size * CELL_M))
     cells = cell_means(burnt, int(CELL_M))

@@ -12,6 +12,7 @@ from scipy import ndimage
 from geodamage.classes import CELL_M
 from geodamage.cover.cover_map import Cover, CoverMap, read_cover
 from geodamage.cover.store import EncodedChunk
+from geodamage.imagery.filters import dilated
 from geodamage.models.card import CoverCalibration
 from geodamage.models.head import Floats
 
@@ -42,13 +43,13 @@ def compare_with_earlier(
     # A roof may have only leant out of sight, under a cloud or past the image's edge.
     roofs_now = cover.standing + 1 - cover.seen
     least_roof = calibration.gone_below * roofs * (roofs >= calibration.roof_from)
-    gone = ndimage.maximum_filter(roofs_now, reach) < least_roof
+    gone = dilated(roofs_now, reach) < least_roof
     patches, _ = ndimage.label(gone, np.ones((3, 3)))
     houses = gone & (np.bincount(patches.ravel())[patches] * CELL_M**2 >= calibration.lost_m2)
     # The lean that was allowed for took the rim off each lost roof.
-    whole = ndimage.maximum_filter(houses, reach) & (roofs_now < least_roof)
+    whole = dilated(houses, reach) & (roofs_now < least_roof)
     lost = (roofs - cover.standing - cover.rubble).clip(0) * cover.seen * whole
-    return Earlier(roofs, lost, ndimage.maximum_filter(debris, reach + 2))
+    return Earlier(roofs, lost, dilated(debris, reach + 2))
 
 
 def with_lost_roofs(cover: Cover, earlier: Earlier) -> Cover:

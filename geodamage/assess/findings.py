@@ -19,6 +19,8 @@ from geodamage.cover.windows import own_square
 from geodamage.geometry import Shapes
 from geodamage.models.card import CoverCalibration
 
+NO_FOOTPRINTS = gpd.GeoSeries()
+
 
 class Findings(NamedTuple):
     """A chunk's part of each layer. Pieces that cross its border are still to be joined."""
@@ -35,7 +37,7 @@ def measure_chunk(chunk: EncodedChunk, layout: Layout, calibration: CoverCalibra
     """Read a chunk's cover map. Nothing that is returned holds on to it."""
     cover = read_cover(chunk.cover, calibration)
     earlier = compare_with_earlier(cover, chunk.before, calibration)
-    outlines = gpd.GeoSeries() if layout.footprints is None else layout.footprints.geometry
+    outlines = NO_FOOTPRINTS if layout.footprints is None else layout.footprints.geometry
     footprints = measure_footprints(outlines, chunk, with_lost_roofs(cover, earlier))
     return Findings(
         square=own_square(chunk.cover.west, chunk.cover.north, chunk.stride),

@@ -23,6 +23,7 @@ from geodamage.geometry import (
     multipolygons,
     unions,
 )
+from geodamage.imagery.filters import dilated
 from geodamage.models.card import CoverCalibration
 from geodamage.models.head import Floats
 
@@ -54,7 +55,7 @@ def rubble_pieces(
     new = sure * (earlier.debris < calibration.likely_from)
     layers = {"sure_m2": sure, "new_m2": new, "lost_m2": earlier.lost}
     areas = {
-        name: np.bincount(pieces.ravel(), layer.ravel())[piece] * CELL_M**2
+        name: np.bincount(pieces[marked], layer[marked])[piece] * CELL_M**2
         for name, layer in layers.items()
     }
     return pd.DataFrame({"geometry": outlines, **areas})
@@ -73,9 +74,7 @@ def _patches(labels: NDArray[np.int32]) -> NDArray[np.int32]:
 def _nearest_heap(rubble: Floats, least: float) -> NDArray[np.int32]:
     """Number the peaks of the rubble from 1, and give each cell the number of the nearest."""
     smooth = ndimage.gaussian_filter(rubble, 2)
-    peaks, count = ndimage.label(
-        (smooth == ndimage.maximum_filter(smooth, HEAP_CELLS)) & (smooth > least / 2)
-    )
+    peaks, count = ndimage.label((smooth == dilated(smooth, HEAP_CELLS)) & (smooth > least / 2))
     if not count:
         return np.ones(rubble.shape, np.int32)
     nearest = ndimage.distance_transform_edt(peaks == 0, return_indices=True)[1]

@@ -8,9 +8,11 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
+from numpy.typing import NDArray
 
 from geodamage.assess.blocks import rim_spots
 from geodamage.cover.layout import Layout
+from geodamage.geometry import Shapes, in_threads
 
 STRIP_M = 20  # between centre lines, at the widest
 ROUNDABOUT_M, ROUNDNESS = 120, 0.95  # across; and area over a circle's with as long a rim
@@ -52,12 +54,15 @@ def _islands(layout: Layout) -> pd.DataFrame:
     if shapes.empty or not len(layout.streets):
         return kinds
     shapes = shapes[_along_one(shapes, gpd.GeoSeries(layout.streets, [""] * len(layout.streets)))]
-    width = 2 * shapely.length(shapely.maximum_inscribed_circle(shapes.to_numpy(), 0.5))
-    strips = shapes[width < STRIP_M]
+    strips = shapes[in_threads(_widths, shapes.to_numpy()) < STRIP_M]
     kinds["roundabout"] = circular & blocks.index.isin(shapes.index)
     kinds["strip"] = blocks.index.isin(strips.index)
     kinds["carriageways"] = blocks.index.isin(strips.index[_along_one(strips, layout.street_names)])
     return kinds
+
+
+def _widths(shapes: Shapes) -> NDArray[np.float64]:
+    return np.asarray(2 * shapely.length(shapely.maximum_inscribed_circle(shapes, 0.5)))
 
 
 def _along_one(shapes: gpd.GeoSeries, streets: gpd.GeoSeries) -> pd.Series:

@@ -3,7 +3,6 @@
 import geopandas as gpd
 import numpy as np
 import pandas as pd
-from scipy import ndimage
 
 from geodamage.assess.earlier import Earlier
 from geodamage.assess.settings import Settings
@@ -11,6 +10,7 @@ from geodamage.classes import BACKGROUND, CELL_M, GRADES, TILE_CLASSES, WINDOW_C
 from geodamage.cover.cover_map import Cover
 from geodamage.cover.store import EncodedChunk
 from geodamage.cover.windows import overlap_weights
+from geodamage.imagery.filters import dilated, eroded
 from geodamage.models.card import CoverCalibration
 from geodamage.models.folder import Model, without_lean
 from geodamage.models.head import Floats
@@ -35,13 +35,13 @@ def measure_tiles(
     """
     built, street = cover.standing + cover.rubble, 1 - chunk.plots
     solid = np.maximum(built, footprints) > calibration.built_up_from
-    inner = ~ndimage.maximum_filter(street >= 0.5, 2 * VERGE_CELLS + 1)
+    inner = ~dilated(street >= 0.5, 2 * VERGE_CELLS + 1)
     layers = {
         "ground_m2": np.ones_like(cover.seen),
         "seen_m2": cover.seen,
         "standing_m2": cover.standing * chunk.plots,
         "rubble_m2": cover.rubble * chunk.plots,
-        "built_up_m2": ndimage.grey_closing(solid, GAP_CELLS) * cover.seen,
+        "built_up_m2": eroded(dilated(solid, GAP_CELLS), GAP_CELLS) * cover.seen,
         "footprint_m2": footprints,
         "earlier_roof_m2": earlier.roofs * (earlier.roofs > 0.5) * chunk.plots,
         "lost_m2": earlier.lost * chunk.plots,

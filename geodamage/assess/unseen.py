@@ -23,6 +23,7 @@ from geodamage.cover.layout import Layout
 from geodamage.cover.store import EncodedChunk
 from geodamage.cover.windows import own_cells
 from geodamage.geometry import cell_outlines, cut_to, join_touching, multipolygons
+from geodamage.imagery.filters import dilated
 from geodamage.models.card import CoverCalibration
 
 CRUMB_M2 = 1.0
@@ -60,7 +61,7 @@ def _causes(
     return {
         UNREADABLE: missing & cover_map.unreadable,
         # An outline is only good to a cell or so, and its rim is no hole in the image.
-        OUTSIDE: missing & ndimage.maximum_filter(outside, 5),
+        OUTSIDE: missing & dilated(outside, 5),
         NO_DATA: missing,
         BLURRED: (cover_map.blurred > 0) & ~obscured,  # cloud and shadow lack detail too
         SHADOW: dark,

@@ -8,11 +8,11 @@ from itertools import islice
 from uuid import uuid4
 
 import shapely
-from distributed import KilledWorker
+from distributed import Client, KilledWorker
 from distributed.comm.core import CommClosedError
 
 from geodamage.cover.connection import SCHEDULER_GONE, Cluster, await_threads
-from geodamage.cover.store import ChunkStore
+from geodamage.cover.store import ChunkStore, EncodedChunk
 from geodamage.cover.windows import Chunk
 from geodamage.cover.worker import Job, JobPlugin, Outcome, work_on
 from geodamage.errors import ClusterError
@@ -52,19 +52,19 @@ def encode_chunks(
     chunks: Iterator[Chunk],
     store: ChunkStore,
     advance: Callable[[int], None],
-    on_stored: Callable[[str], None],
+    on_stored: Callable[[str, EncodedChunk], None],
 ) -> Encoding:
-    """Encode the chunks, and store each as it arrives. `on_stored` is then given its key."""
-    client, name, done = cluster.client, f"geodamage-{uuid4().hex}", Encoding()
+    """Encode the chunks, and store each as it arrives. `on_stored` then gets it, by its key."""
+    client, name, done = cluster.started(), f"geodamage-{uuid4().hex}", Encoding()
     client.register_plugin(JobPlugin(job, cluster.threads), name)
     gpu_faults: set[str] = set()
     try:
-        for number, outcome in enumerate(_outcomes(cluster, name, chunks, store), 1):
+        for number, outcome in enumerate(_outcomes(client, name, chunks, store), 1):
             if outcome:
                 for key, encoded in outcome.unstored.items():
                     store.save(key, encoded)
                 done.add(outcome)
-                on_stored(outcome.key)
+                on_stored(outcome.key, outcome.unstored.get(outcome.key) or store.load(outcome.key))
                 if outcome.gpu_fault and outcome.gpu_fault not in gpu_faults:
                     gpu_faults.add(outcome.gpu_fault)
                     note("--device cuda", f"{outcome.gpu_fault}. The processor does the work.")
@@ -85,14 +85,14 @@ def encode_chunks(
 
 
 def _outcomes(
-    cluster: Cluster, plugin: str, chunks: Iterator[Chunk], store: ChunkStore
+    client: Client, plugin: str, chunks: Iterator[Chunk], store: ChunkStore
 ) -> Iterator[Outcome | None]:
     """Yield each chunk's outcome as it arrives. Only a few are ever in the task graph."""
-    executor = cluster.client.get_executor(pure=False)
+    executor = client.get_executor(pure=False)
     keys = store.keys_by_place()
     pending: set[Future[Outcome | None]] = set()
     while True:
-        room = 3 * await_threads(cluster.client) - len(pending)
+        room = 3 * await_threads(client) - len(pending)
         for chunk in islice(chunks, max(room, 0)):
             stored = store.undamaged(keys[chunk.place])
             pending.add(executor.submit(work_on, plugin, chunk, stored))

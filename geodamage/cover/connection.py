@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -45,9 +45,9 @@ SCHEDULER_GONE = "The Dask scheduler is gone. Start it, and run the same command
 
 @dataclass(frozen=True)
 class Cluster:
-    """A Dask cluster that is ready for work."""
+    """A Dask cluster, which may still be starting."""
 
-    client: Client
+    started: Callable[[], Client]  # waits until it is ready for work
     threads: int  # that each worker's encoder may use
 
 
@@ -60,15 +60,19 @@ def fitting_workers(device: Device = "cpu") -> int:
 def connect(
     chunks: int, workers: int | None, scheduler: str | None, device: Device = "cpu"
 ) -> Iterator[Cluster]:
-    """Join a scheduler, or start workers for so many chunks, which listen to this machine only."""
+    """Join a scheduler, or start workers for so many chunks while the caller goes on.
+
+    Those listen to this machine only.
+    """
     if scheduler:
         with _join(scheduler) as client:
-            yield Cluster(client, threads=1)
+            yield Cluster(lambda: client, threads=1)
         return
     in_processes = workers is not None or chunks > FEW_CHUNKS
     workers = workers or max(1, min(fitting_workers(device), chunks))
-    with _start(workers, in_processes) as client:
-        yield Cluster(client, threads=max(1, CPU_COUNT // workers))
+    with ExitStack() as stack, ThreadPoolExecutor(1) as meanwhile:
+        starting = meanwhile.submit(stack.enter_context, _start(workers, in_processes))
+        yield Cluster(starting.result, threads=max(1, CPU_COUNT // workers))
 
 
 def await_threads(client: Client) -> int:
@@ -100,6 +104,7 @@ def _start(workers: int, in_processes: bool) -> Iterator[Client]:
                 dashboard_address="127.0.0.1:0",
                 scheduler_kwargs={"dashboard": False},
                 memory_limit=0,
+                preload=["geodamage.cover.worker"],
                 silence_logs=logging.CRITICAL,
             )
             stack.enter_context(cluster)

@@ -1,7 +1,7 @@
 """The cover map: what the network saw in each 4 m cell, and the one way to read it."""
 
 from dataclasses import dataclass
-from itertools import product
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ from scipy.special import expit, logit
 
 from geodamage.classes import BUILDING, CELL_M, RUBBLE, UNSEEN, WINDOW_CELLS
 from geodamage.cover.threshold import rubble_threshold
-from geodamage.imagery.filters import dilated, wide_parts
 from geodamage.imagery.raster import Bounds
 from geodamage.models.card import CoverCalibration
 from geodamage.models.head import Floats
@@ -136,16 +135,26 @@ def _veiled(cover_map: CoverMap, calibration: CoverCalibration) -> NDArray[np.bo
 
     Wide pale ground without a shadow is veiled at any hint of cloud, which a white roof lacks.
     """
-    pale = cover_map.brightness > calibration.pale
-    hint = cover_map.probabilities[UNSEEN] >= calibration.hint_of_cloud
-    veiled = np.zeros_like(pale)
-    # A window at a time, so that no cell hangs on whether the next window was mapped too.
-    for row, column in product(range(0, cover_map.size, WINDOW_CELLS), repeat=2):
-        square = np.s_[row : row + WINDOW_CELLS, column : column + WINDOW_CELLS]
-        if pale[square].sum() >= VEIL_CELLS**2 / 4 and hint[square].any():  # spares most windows
-            wide = wide_parts(pale[square], VEIL_CELLS)
-            # Dust is as pale as haze, and rubble that still shows is never hidden.
-            chance = _site_chance(cover_map.probabilities[:, *square], calibration)
-            no_rubble = chance < calibration.possible_from
-            veiled[square] = wide & dilated(hint[square], VEIL_CELLS) & no_rubble
-    return veiled
+    dark = cover_map.brightness <= calibration.pale
+    wide = _near(~_near(dark))
+    if not wide.any():
+        return wide
+    probabilities = cover_map.probabilities.astype(np.float32)
+    hint = probabilities[UNSEEN] >= calibration.hint_of_cloud
+    # Dust is as pale as haze, and rubble that still shows is never hidden.
+    no_rubble = _site_chance(probabilities, calibration) < calibration.possible_from
+    return np.asarray(wide & _near(hint) & no_rubble)
+
+
+def _near(cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Widen some cells into squares of a veil's width."""
+    reach = _reach(len(cells))
+    return np.asarray(reach @ cells.astype(np.float32) @ reach > 0)
+
+
+@cache
+def _reach(size: int) -> Floats:
+    """Keep to each window, so that no cell hangs on whether the next window was mapped too."""
+    one, other = np.indices((size, size))
+    in_one_window = one // WINDOW_CELLS == other // WINDOW_CELLS
+    return np.asarray(in_one_window & (abs(one - other) <= VEIL_CELLS // 2), np.float32)

@@ -22,6 +22,11 @@ class Layout:
     footprints: gpd.GeoDataFrame | None = None
     street_names: gpd.GeoSeries = field(default_factory=gpd.GeoSeries)  # named roads, by name
 
+    @property
+    def on_image(self) -> shapely.Geometry:
+        """The part of the mapped ground that the imagery covers."""
+        return self.area & self.image
+
     @cached_property
     def street_tree(self) -> shapely.STRtree:
         """The spatial index of the streets."""

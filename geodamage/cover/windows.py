@@ -8,7 +8,7 @@ that cropping or padding an image moves none of them.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import shapely
@@ -38,6 +38,15 @@ class Chunk:
     block_ids: NDArray[np.str_]
     blocks: Shapes
     streets: Shapes  # centre lines
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Travel as two collections. Dask pickles a task twice, and each shape takes its time."""
+        packed = shapely.geometrycollections
+        return vars(self) | {"blocks": packed(self.blocks), "streets": packed(self.streets)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        shapes = {name: shapely.get_parts(state[name]) for name in ("blocks", "streets")}
+        vars(self).update(state | shapes)
 
     @property
     def place(self) -> str:
@@ -81,10 +90,10 @@ def _chunk_side_m(stride: int) -> float:
     return ((CHUNK_PX // stride - 1) * stride + WINDOW_PX) * PIXEL_M
 
 
-def chunk_corners(layout: "Layout", stride: int) -> Metres:
-    """Return the north-west corner of every chunk that holds mapped ground on the image."""
+def chunk_corners(ground: shapely.Geometry, stride: int) -> Metres:
+    """Return the north-west corner of every chunk that holds some of this ground."""
     step = CHUNK_PX // stride * stride * PIXEL_M
-    shown = shapely.get_parts(multipolygons(np.array([layout.area & layout.image])))
+    shown = shapely.get_parts(multipolygons(np.array([ground])))
     corners = [np.zeros((0, 2))]
     for west, south, east, north in shapely.bounds(shown):
         columns = np.arange((west - WINDOW_M) // step, east // step + 1)
@@ -99,9 +108,9 @@ def chunk_corners(layout: "Layout", stride: int) -> Metres:
 def chunks(layout: "Layout", stride: int) -> Iterator[Chunk]:
     """Yield chunks one at a time, each with only its own blocks and streets."""
     blocks, block_ids = layout.blocks.geometry.to_numpy(), layout.blocks.block_id.to_numpy(str)
-    trees = shapely.STRtree(blocks), shapely.STRtree(layout.streets)
+    trees = shapely.STRtree(blocks), layout.street_tree
     side = _chunk_side_m(stride)
-    for west, north in chunk_corners(layout, stride).tolist():
+    for west, north in chunk_corners(layout.on_image, stride).tolist():
         box = shapely.box(west, north - side, west + side, north)
         own, near = (np.sort(tree.query(box, "intersects")) for tree in trees)
         area = layout.area & box

@@ -1,7 +1,9 @@
 """The one reader: any imagery as levelled 8-bit RGB on a metric grid, with what is valid in it."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
 
 import numpy as np
@@ -59,6 +61,32 @@ def read_pixels(
 
     With patient, a read that fails is tried again for a while before its ground is given up.
     """
+    read = partial(read_delivery, crs=imagery.crs, bounds=bounds, pixel_m=pixel_m, patient=patient)
+    return _as_chosen(imagery, bounds, pixel_m, read)
+
+
+def read_close_up(imagery: Imagery, bounds: Bounds) -> Pixels:
+    """Read a rectangle for the eye: levelled by its own ground alone, and not judged for blur.
+
+    The ground that `read_pixels` reads around it would take several times as long.
+    """
+
+    def read(delivery: Delivery) -> Pixels:
+        (own,) = read_mosaics(delivery.scenes, imagery.crs, [bounds])
+        margins = np.abs(np.subtract(surroundings(bounds), bounds)) / PIXEL_M
+        left, bottom, right, top = margins.round().astype(int)
+        alone = np.pad(own.layers, [(0, 0), (top, bottom), (left, right)])
+        valid = own.layers[3] > 0
+        rgb = levelled(own.layers, bounds, alone, delivery.tones)
+        return Pixels(rgb, valid, np.zeros_like(valid), own.unreadable & ~valid)
+
+    return _as_chosen(imagery, bounds, PIXEL_M, read)
+
+
+def _as_chosen(
+    imagery: Imagery, bounds: Bounds, pixel_m: float, read: Callable[[Delivery], Pixels]
+) -> Pixels:
+    """Lay on each other as many deliveries as the rectangle needs."""
     shape, box = shape_of(bounds, pixel_m), shapely.box(*bounds)
     grid = from_origin(bounds[0], bounds[3], pixel_m, pixel_m)
     pixels = Pixels(np.zeros((*shape, 3), np.uint8), *np.zeros((3, *shape), bool))
@@ -67,8 +95,7 @@ def read_pixels(
         if ground and (near := shapely.clip_by_rect(ground, *bounds)):
             chosen = geometry_mask([near], shape, grid, invert=True)
         if delivery.reaches(box) and (chosen.any() or not pixels.valid.all()):
-            part = read_delivery(delivery, imagery.crs, bounds, pixel_m, patient)
-            pixels = overlaid(pixels, part, chosen)
+            pixels = overlaid(pixels, read(delivery), chosen)
     return pixels
 
 

@@ -2,7 +2,8 @@
 
 import io
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import shapely
@@ -10,45 +11,48 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from geodamage.classes import PIXEL_M
-from geodamage.imagery.neighbours import read_views
 from geodamage.imagery.pictures import Picture, picture
 from geodamage.imagery.raster import Bounds
-from geodamage.imagery.reader import Imagery, Pixels
+from geodamage.imagery.reader import Imagery, Pixels, read_close_up
 from geodamage.outputs.overview import Overview
 
+Taken = dict[Bounds, Picture]  # by their views
 # All of them stay within a few megabytes.
 MARGIN_M, NARROWEST_M, WIDEST_M = 12, 80, 260
 NUMBERED = 12  # the sites that the briefing shows
 MOST_SITES, MOST_BLOCKS = 100, 20  # of each list in the web map
+READERS = 2  # threads, which GDAL lets decode at the same time
 
 
 def wanted_close_ups(summary: Overview, sharp: bool) -> dict[str, Bounds]:
-    """Return the first sites by id and, unless the web map is sharp all over, the first blocks."""
+    """Return a square view of the first sites by id and, unless all is sharp, the first blocks."""
     sites = summary.sites[: NUMBERED if sharp else MOST_SITES]
-    wanted = dict(zip(sites.site_id, sites.bounds.itertuples(index=False), strict=True))
+    places = dict(zip(sites.site_id, sites.bounds.itertuples(index=False), strict=True))
     for listed in () if sharp else (summary.worst, summary.to_review):
         blocks = listed[~listed.is_empty][:MOST_BLOCKS]
-        wanted |= zip(blocks.block_id, blocks.bounds.itertuples(index=False), strict=True)
-    return wanted
+        places |= zip(blocks.block_id, blocks.bounds.itertuples(index=False), strict=True)
+    return {name: _view(place) for name, place in places.items()}
 
 
-def close_ups(
-    wanted: Mapping[str, Bounds], source: Imagery | Sequence[Picture], ready: Sequence[Picture]
-) -> dict[str, Picture]:
-    """Return a square picture of each place, from the image or else from those kept of it.
+def read_close_ups(imagery: Imagery, views: Sequence[Bounds]) -> tuple[Taken, Taken]:
+    """Return the pictures of views that were read whole, and of those where a file failed."""
 
-    One that is `ready` is used as it is: reading is slow, and each compression loses a little.
-    """
-    views = {name: _view(place) for name, place in wanted.items()}
-    taken: dict[Bounds, Picture | None] = {item.bounds: item for item in ready}
-    missing = sorted(set(views.values()) - taken.keys())
-    if isinstance(source, Imagery):
-        for number, pixels in read_views(source, missing, PIXEL_M):
-            view = missing[number]
-            taken[view] = picture("after", pixels, view, _pixel_m(view))
-    else:
-        taken |= {view: _from_pictures(source, view) for view in missing}
-    return {name: item for name, view in views.items() if (item := taken[view])}
+    def read(view: Bounds) -> tuple[Picture | None, bool]:
+        pixels = read_close_up(imagery, view)
+        return picture("after", pixels, view, _pixel_m(view)), bool(pixels.unreadable.any())
+
+    whole: Taken = {}
+    holed: Taken = {}
+    with ThreadPoolExecutor(READERS) as readers:
+        for view, (item, failed) in zip(views, readers.map(read, views), strict=True):
+            if item:
+                (holed if failed else whole)[view] = item
+    return whole, holed
+
+
+def cut_close_ups(pictures: Sequence[Picture], views: Sequence[Bounds]) -> Taken:
+    """Make close-ups of other pictures, for want of the image."""
+    return {view: item for view in views if (item := _from_pictures(pictures, view))}
 
 
 def _view(place: Bounds) -> Bounds:

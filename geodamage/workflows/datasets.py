@@ -29,7 +29,7 @@ from geodamage.training.data.grounds import FALLEN
 from geodamage.training.data.splitting import SPLITS, split_together
 from geodamage.training.data.tile_samples import choose_samples, filed, no_samples, write_samples
 from geodamage.workflows.dataset_labels import read_dataset_labels
-from geodamage.workflows.grading import grade_survey
+from geodamage.workflows.grading import cluster_for, grade_survey, look_over
 from geodamage.workflows.manifest import write_manifest
 from geodamage.workflows.progress import Progress, silent
 from geodamage.workflows.request import Request
@@ -102,7 +102,9 @@ def _block_samples(
     blocks, model = _with_empty_ground(given, town.layout.blocks), load_model()
     town = replace(town, layout=replace(town.layout, blocks=blocks, area=blocks.union_all()))
     # The default model's cover map says where the building area is.
-    graded = grade_survey(town, model, request, store, progress)
+    with cluster_for(town.layout.on_image, request) as cluster:
+        seen = look_over(town, model, request, cluster, store, progress)
+    graded = grade_survey(town, seen, model, request, store)
     imagery = as_graded(town.imagery, graded.scenes)
     return choose_samples(graded.assessment.tiles, blocks, seed), imagery
 

@@ -1,7 +1,7 @@
 """Grading a survey's ground: the costly pass on Dask, and the assessment of what it saw."""
 
 import math
-from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import geopandas as gpd
@@ -13,9 +13,9 @@ from geodamage.assess.findings import Findings, measure_chunk
 from geodamage.assess.scenes import within_grounds
 from geodamage.classes import PIXEL_M
 from geodamage.cover.cluster import Encoding, encode_chunks
-from geodamage.cover.connection import connect
+from geodamage.cover.connection import Cluster, connect
 from geodamage.cover.layout import Layout
-from geodamage.cover.store import ChunkStore
+from geodamage.cover.store import ChunkStore, EncodedChunk
 from geodamage.cover.windows import chunk_corners, chunks
 from geodamage.cover.worker import Job
 from geodamage.errors import InputError
@@ -31,64 +31,73 @@ OVERVIEW_PIXELS = 14e6  # keeps the web map's pictures to a few megabytes, whate
 
 
 @dataclass(frozen=True)
+class Seen:
+    """What the costly pass saw of a survey."""
+
+    encoding: Encoding
+    findings: list[Findings]  # of its chunks, in the order of their keys
+
+
+@dataclass(frozen=True)
 class Graded:
     """What the model made of a survey."""
 
     layout: Layout  # with its footprints on their roofs
     assessment: Assessment
     scenes: gpd.GeoDataFrame  # each with the ground of which it gave the clearest view
-    encoding: Encoding
     notes: list[str]  # on any move of the footprints
 
 
-def grade_survey(
-    town: Survey, model: Model, request: Request, store: ChunkStore, progress: Progress
-) -> Graded:
-    """Run the network over a survey's ground, and measure each chunk while the workers go on."""
-    calibration = cover_of(model)
-    findings: dict[str, Findings] = {}
-
-    def measure_stored(key: str) -> None:
-        findings[key] = measure_chunk(store.load(key), town.layout, calibration)
-
-    encoding = _encode_survey(town, model, request, store, progress, measure_stored)
-    with kept_notes() as notes:
-        layout = on_their_roofs(town.layout, request, map(store.load, encoding.keys), model)
-    if layout is town.layout:
-        bare = map(store.load_tiles, encoding.keys)
-        measured = join_findings(
-            [findings.pop(key) for key in encoding.keys], bare, layout, calibration
-        )
-    else:  # the footprints were moved
-        measured = measure(map(store.load, encoding.keys), layout, calibration)
-    assessment = grade(measured, model, request.settings)
-    return Graded(layout, assessment, _graded_scenes(town, encoding), encoding, notes)
+def cluster_for(ground: shapely.Geometry, request: Request) -> AbstractContextManager[Cluster]:
+    """Join the request's scheduler, or start as many workers as this ground is worth."""
+    corners = chunk_corners(ground, request.settings.stride)
+    return connect(len(corners), request.workers, request.scheduler, request.device)
 
 
-def _encode_survey(
+def look_over(
     town: Survey,
     model: Model,
     request: Request,
+    cluster: Cluster,
     store: ChunkStore,
     progress: Progress,
-    on_stored: Callable[[str], None],
-) -> Encoding:
-    """Make the costly pass on Dask, or as much of it as the store does not hold already."""
-    stride = request.settings.stride
-    corners, work = chunk_corners(town.layout, stride), chunks(town.layout, stride)
+) -> Seen:
+    """Encode what the store does not hold already, and measure each chunk as the workers go on."""
+    layout, stride = town.layout, request.settings.stride
     job = Job(town.imagery, with_cover(model), _overview_pixel_m(town), town.before, request.device)
-    progress(0, len(corners))
+    total = len(chunk_corners(layout.on_image, stride))
+    findings: dict[str, Findings] = {}
+
+    def measure_stored(key: str, chunk: EncodedChunk) -> None:
+        findings[key] = measure_chunk(chunk, layout, cover_of(model))
+
+    progress(0, total)
     release_freed_memory()  # for the workers
-    with connect(len(corners), request.workers, request.scheduler, request.device) as cluster:
-        encoding = encode_chunks(
-            cluster, job, work, store, lambda done: progress(done, len(corners)), on_stored
-        )
+    work = chunks(layout, stride)
+    encoding = encode_chunks(
+        cluster, job, work, store, lambda done: progress(done, total), measure_stored
+    )
     if not encoding.has_tiles:
         raise InputError(
             f"{request.names['image']}: no block lies on a readable part of it. Check the file and "
             "the layers' extent."
         )
-    return encoding
+    return Seen(encoding, [findings.pop(key) for key in encoding.keys])
+
+
+def grade_survey(
+    town: Survey, seen: Seen, model: Model, request: Request, store: ChunkStore
+) -> Graded:
+    """Join what the chunks show into layers, and grade the tiles and blocks."""
+    calibration, keys = cover_of(model), seen.encoding.keys
+    with kept_notes() as notes:
+        layout = on_their_roofs(town.layout, request, map(store.load, keys), model)
+    if layout is town.layout:
+        measured = join_findings(seen.findings, map(store.load_tiles, keys), layout, calibration)
+    else:  # the footprints were moved
+        measured = measure(map(store.load, keys), layout, calibration)
+    assessment = grade(measured, model, request.settings)
+    return Graded(layout, assessment, _graded_scenes(town, seen.encoding), notes)
 
 
 def _graded_scenes(town: Survey, encoding: Encoding) -> gpd.GeoDataFrame:

@@ -41,7 +41,7 @@ def plan_map(request: Request) -> dict[str, str]:
     area = inputs.region.area
     layers = {"roads": inputs.roads, "admin": inputs.admin, "footprints": inputs.footprints}
     if request.blocks is None and area.area > MOST_CUT_KM2 * 1e6:
-        mapped_m2 = (area if inputs.admin is None else area & inputs.admin.union_all()).area
+        mapped_m2 = inputs.searched.area
         about_blocks = f"not cut, nor a reference read, in a dry run of over {MOST_CUT_KM2:,} km²"
     else:
         town = lay_out(inputs, request)

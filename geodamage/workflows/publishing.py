@@ -3,11 +3,14 @@
 import json
 import shutil
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from geodamage.assess.change import with_changes
+import pandas as pd
+
+from geodamage.assess.change import Issue, with_changes
 from geodamage.assess.damage_map import About, DamageMap
 from geodamage.assess.scenes import as_graded, dated, dates_in_words, predate
 from geodamage.errors import InputError
@@ -34,7 +37,7 @@ from geodamage.outputs.geopackage import (
     write_geopackage,
 )
 from geodamage.outputs.notes import mark_as_copies, read_notes, restore_notes
-from geodamage.outputs.overview import overview
+from geodamage.outputs.overview import Overview, overview
 from geodamage.outputs.qgis_styles import layer_styles
 from geodamage.outputs.record import History, drawings_in, write_record
 from geodamage.outputs.summary_csv import summary_csv
@@ -42,7 +45,7 @@ from geodamage.outputs.watched import Watched
 from geodamage.outputs.web_map import basemap_in, web_map
 from geodamage.workflows.exported import kinds_to_write, make_room
 from geodamage.workflows.history import gather_history, without_unused_images
-from geodamage.workflows.illustrating import illustrations
+from geodamage.workflows.illustrating import Illustrations, illustrations
 from geodamage.workflows.issues import keep_issue, numbered
 from geodamage.workflows.kept import forget_urls
 
@@ -58,6 +61,16 @@ class _Edition:
     imagery: Imagery | None
     given: Log | None
     exports: Sequence[str]
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """What a GeoPackage is to hold beside the model's results."""
+
+    shown: DamageMap
+    left_notes: Mapping[str, pd.DataFrame]  # the analyst's, by layer, whose features are gone
+    history: History
+    last: Issue | None  # that it is compared with
 
 
 def publish(
@@ -97,8 +110,7 @@ def _attempt(edition: _Edition, staged: Path) -> DamageMap | None:
         main = watched.pop(folder.geopackage, None)
         if main:
             shutil.copyfile(copies[0], new)
-        shown = _write_geopackage(edition, new, copies)
-        documents = _documents(edition, shown)
+        shown, documents = _write_outputs(edition, new, copies)
         for name, content in documents.items():
             with replacing(staged / name) as partial:
                 partial.write_bytes(content)
@@ -135,7 +147,7 @@ def _stand_in(edition: _Edition, staged: Path) -> Path:
     folder, new = edition.folder, staged / "new.gpkg"
     if not (staged / WEB_MAP).exists():  # it was locked even against reading
         new.unlink(missing_ok=True)
-        _write_geopackage(edition, new, [])
+        _write_geopackage(edition, _draft(edition, []), new)
     mark_as_copies(new)
     return new.replace(folder.next_stand_in())
 
@@ -149,8 +161,22 @@ def _has_only_our_layers(path: Path) -> bool:
     return set(layer_names(path)) <= {*read_about(path).layers, ABOUT}
 
 
-def _write_geopackage(edition: _Edition, path: Path, earlier: Sequence[Path]) -> DamageMap:
-    """Write the record and the layers that show it, given what the earlier GeoPackages hold."""
+def _write_outputs(
+    edition: _Edition, geopackage: Path, earlier: Sequence[Path]
+) -> tuple[DamageMap, dict[str, bytes]]:
+    """Write the GeoPackage. Returns the map that it shows, and the other files by their names."""
+    draft = _draft(edition, earlier)
+    shown, summary = draft.shown, overview(draft.shown)
+    imagery = edition.imagery and as_graded(edition.imagery, edition.results.scenes)
+    with ThreadPoolExecutor(1) as meanwhile:
+        pictures = meanwhile.submit(illustrations, edition.folder, shown, summary, imagery)
+        _write_geopackage(edition, draft, geopackage)
+    release_freed_memory()
+    return shown, _documents(shown, summary, pictures.result())
+
+
+def _draft(edition: _Edition, earlier: Sequence[Path]) -> _Draft:
+    """Apply to the results what the earlier GeoPackages hold."""
     results = edition.results
     history = gather_history(edition.folder, earlier, results, edition.imagery, edition.given)
     about = _with_lasting_facts(edition, earlier, history.log)
@@ -163,12 +189,16 @@ def _write_geopackage(edition: _Edition, path: Path, earlier: Sequence[Path]) ->
     about = replace(shown.about, columns=ours, notice=notice(shown.estimate))
     notes = read_notes(earlier, results.blocks.crs)
     shown, left_notes = restore_notes(replace(shown, about=about), notes)
-
-    styles = read_layer(path, STYLES) if path.exists() and STYLES in layer_names(path) else None
-    write_geopackage(path, shown, left_notes | {STYLES: layer_styles(shown, styles)})
     history = History(history.log, register, drawings_in(shown))
-    write_record(path, results, without_unused_images(history, about), last)
-    return shown
+    return _Draft(shown, left_notes, without_unused_images(history, about), last)
+
+
+def _write_geopackage(edition: _Edition, draft: _Draft, path: Path) -> None:
+    """Write the record, and the layers that show it."""
+    styles = read_layer(path, STYLES) if path.exists() and STYLES in layer_names(path) else None
+    others = {**draft.left_notes, STYLES: layer_styles(draft.shown, styles)}
+    write_geopackage(path, draft.shown, others)
+    write_record(path, edition.results, draft.history, draft.last)
 
 
 def _with_lasting_facts(edition: _Edition, earlier: Sequence[Path], log: Log) -> About:
@@ -199,12 +229,8 @@ def _with_dates(results: DamageMap) -> DamageMap:
     return replace(results, about=replace(about, acquired=dates_in_words(scenes)), scenes=scenes)
 
 
-def _documents(edition: _Edition, shown: DamageMap) -> dict[str, bytes]:
-    release_freed_memory()  # the threads that read close-ups cannot reuse it
-    summary = overview(shown)
-    imagery = edition.imagery and as_graded(edition.imagery, edition.results.scenes)
-    pictures, close, sharp = illustrations(edition.folder, shown, summary, imagery)
-    release_freed_memory()  # nor we theirs
+def _documents(shown: DamageMap, summary: Overview, images: Illustrations) -> dict[str, bytes]:
+    pictures, close, sharp = images
     documents = {
         WEB_MAP: web_map(shown, summary, pictures, [] if sharp else list(close.values())),
         "report.html": briefing(summary, pictures, close).encode(),

@@ -1,5 +1,6 @@
 """Before any long work: read and check every input, and lay out the blocks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import compress
 
@@ -27,8 +28,9 @@ from geodamage.layers.crs import WGS84
 from geodamage.layers.names import unit_names
 from geodamage.layers.roads import centre_lines, read_roads, road_names, streets
 from geodamage.layers.roles import BLOCKS, Region
-from geodamage.layers.vectors import read_layer, with_clashes_prefixed
+from geodamage.layers.vectors import Source, read_layer, with_clashes_prefixed
 from geodamage.layers.wording import Wording
+from geodamage.notes import kept_notes
 from geodamage.options import listed
 from geodamage.workflows.labelled import read_reference
 from geodamage.workflows.request import Request
@@ -48,6 +50,9 @@ class Inputs:
     roads: gpd.GeoDataFrame | None
     admin: gpd.GeoDataFrame | None
     footprints: gpd.GeoDataFrame | None
+    own_blocks: gpd.GeoDataFrame | None
+    searched: shapely.Geometry  # the ground in which rubble is sought
+    notes: list[str]  # on what was left out of them
 
 
 @dataclass(frozen=True)
@@ -65,37 +70,55 @@ def survey(request: Request) -> Survey:
 
 
 def read_inputs(request: Request) -> Inputs:
-    """Open all but the user's blocks and the reference, which is counted into blocks."""
-    imagery, scenes, predating = _open_images(request)
-    region = Region(
-        imagery.crs, _area(imagery, request), request.assume_crs, request.allow_ballpark
-    )
-    before = _open_earlier(request, region, predating)
-    _check_datums([*imagery.scenes, *(before.scenes if before else ())], region)
-    roads = None if request.roads is None else read_roads(request.roads, region)
-    admin = None if request.admin is None else read_districts(request.admin, region)
-    footprints = None if request.footprints is None else read_footprints(request.footprints, region)
-    return Inputs(imagery, scenes, predating, before, region, roads, admin, footprints)
+    """Open all but the reference, which is counted into blocks."""
+    with kept_notes() as notes:
+        imagery, scenes, predating = _open_images(request)
+        area = _area(imagery, request)
+        region = Region(imagery.crs, area, request.assume_crs, request.allow_ballpark)
+        before = _open_earlier(request, region, predating)
+        _check_datums([*imagery.scenes, *(before.scenes if before else ())], region)
+        roads = _read_if_given(read_roads, request.roads, region)
+        admin = _read_if_given(read_districts, request.admin, region)
+        footprints = _read_if_given(read_footprints, request.footprints, region)
+        blocks = _own_blocks(request, region)
+    layers = roads, admin, footprints, blocks
+    searched = _searched(region, admin, blocks)
+    return Inputs(imagery, scenes, predating, before, region, *layers, searched, notes)
+
+
+def _read_if_given(
+    read: Callable[[Source, Region], gpd.GeoDataFrame], source: Source | None, region: Region
+) -> gpd.GeoDataFrame | None:
+    return None if source is None else read(source, region)
 
 
 def lay_out(inputs: Inputs, request: Request) -> Survey:
     """Cut the ground into blocks, which takes time in proportion to its area."""
     region, roads, admin = inputs.region, inputs.roads, inputs.admin
     lines = np.array([], object) if roads is None else noded(centre_lines(roads))
-    blocks = _blocks(request, region, lines, admin)
-    units = _units(admin, blocks, region, given=request.blocks is not None)
+    given = inputs.own_blocks is not None
+    blocks = named_blocks(inputs.own_blocks if given else _cut_blocks(inputs, lines, request))
+    units = _units(admin, blocks, region, given)
     its_unit = unit_of(blocks.geometry.to_numpy(), units.geometry.to_numpy())
     blocks["unit"] = units.unit.reindex(its_unit).array
     names = _named_streets(roads)
     around = pd.Series(bounding_streets(blocks.geometry.to_numpy(), names), blocks.index, "str")
     blocks["streets"] = around.where(around != "")
-    reference = None
-    if request.reference is not None:
-        wording = Wording(request.label_column, request.words)
-        reference = read_reference(request.reference, "--reference", region, blocks, wording)
-    area = _mapped_area(blocks, region, admin, given=request.blocks is not None)
+    with kept_notes() as notes:
+        reference = _reference(request, region, blocks)
+    area = _with_overhangs(inputs.searched, blocks)
     layout = Layout(blocks, area, inputs.imagery.outline, lines, inputs.footprints, names)
-    return Survey(**vars(inputs), layout=layout, units=units, reference=reference)
+    noted = replace(inputs, notes=inputs.notes + notes)
+    return Survey(**vars(noted), layout=layout, units=units, reference=reference)
+
+
+def _reference(
+    request: Request, region: Region, blocks: gpd.GeoDataFrame
+) -> gpd.GeoDataFrame | None:
+    if request.reference is None:
+        return None
+    wording = Wording(request.label_column, request.words)
+    return read_reference(request.reference, "--reference", region, blocks, wording)
 
 
 def _open_images(request: Request) -> tuple[Imagery, gpd.GeoDataFrame, Imagery]:
@@ -162,33 +185,39 @@ def _area(imagery: Imagery, request: Request) -> shapely.Geometry:
     return area
 
 
-def _blocks(
-    request: Request, region: Region, lines: Shapes, admin: gpd.GeoDataFrame | None
-) -> gpd.GeoDataFrame:
-    if request.blocks is not None:
-        given = with_clashes_prefixed(read_layer(request.blocks, BLOCKS, region), BLOCK_COLUMNS)
-        return named_blocks(given[given.intersects(region.area)] if request.bbox else given)
-    districts = np.array([], object) if admin is None else admin.geometry.to_numpy()
-    shapes = street_blocks(lines, region.area, districts)
+def _own_blocks(request: Request, region: Region) -> gpd.GeoDataFrame | None:
+    if request.blocks is None:
+        return None
+    given = with_clashes_prefixed(read_layer(request.blocks, BLOCKS, region), BLOCK_COLUMNS)
+    return given[given.intersects(region.area)] if request.bbox else given
+
+
+def _searched(
+    region: Region, admin: gpd.GeoDataFrame | None, own_blocks: gpd.GeoDataFrame | None
+) -> shapely.Geometry:
+    """Take in the gaps that a user's own blocks can leave between them."""
+    if own_blocks is not None:
+        shapes = multipolygons(own_blocks.geometry.to_numpy())
+        return region.area & shapely.union_all(shapely.buffer(shapes, GAP_REACH_M, quad_segs=2))
+    return region.area if admin is None else region.area & admin.union_all()
+
+
+def _cut_blocks(inputs: Inputs, lines: Shapes, request: Request) -> gpd.GeoDataFrame:
+    districts = np.array([], object) if inputs.admin is None else inputs.admin.geometry.to_numpy()
+    shapes = street_blocks(lines, inputs.region.area, districts)
     if not len(shapes):
         raise InputError(
             f"{request.names.get('admin', request.names['image'])}: leaves no ground to map. Check "
             "its extent."
         )
-    return named_blocks(gpd.GeoDataFrame(geometry=shapes, crs=region.crs))
+    return gpd.GeoDataFrame(geometry=shapes, crs=inputs.region.crs)
 
 
-def _mapped_area(
-    blocks: gpd.GeoDataFrame, region: Region, admin: gpd.GeoDataFrame | None, given: bool
-) -> shapely.Geometry:
-    """Return the ground that the map speaks for. A user's own blocks can leave gaps in it."""
+def _with_overhangs(area: shapely.Geometry, blocks: gpd.GeoDataFrame) -> shapely.Geometry:
+    """Add to an area the blocks that run out of it."""
     shapes = blocks.geometry.to_numpy()
-    if given:
-        searched = region.area & shapely.union_all(shapely.buffer(shapes, GAP_REACH_M, quad_segs=2))
-    else:
-        searched = region.area if admin is None else region.area & admin.union_all()
-    shapely.prepare(searched)
-    return shapely.union_all([searched, *shapes[~shapely.contains(searched, shapes)]])
+    shapely.prepare(area)
+    return shapely.union_all([area, *shapes[~shapely.contains(area, shapes)]])
 
 
 def _units(
@@ -196,10 +225,8 @@ def _units(
 ) -> gpd.GeoDataFrame:
     """Return the units that totals are given for: the user's, or one that holds every block."""
     if admin is None:
-        shapes = blocks.geometry.to_numpy()
-        shapely.prepare(region.area)
-        parts = shapes if given else [region.area, *shapes[~shapely.contains(region.area, shapes)]]
-        admin = gpd.GeoDataFrame(geometry=[shapely.union_all(parts)], crs=region.crs)
+        whole = blocks.union_all() if given else _with_overhangs(region.area, blocks)
+        admin = gpd.GeoDataFrame(geometry=[whole], crs=region.crs)
         names = pd.Series(["Mapped area"])
     else:
         touched = np.unique(blocks.sindex.query(admin.geometry, "intersects")[0])
