@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from geodamage.assess.places import positions, with_repeats_numbered
 from geodamage.assess.street_network import cut, faces, gap_closers, inside, noded_with
 from geodamage.classes import WINDOW_M
-from geodamage.geometry import Shapes, cut_to, multipolygons, strokes
+from geodamage.geometry import Shapes, cut_to, multipolygons
 from geodamage.layers.names import JOINER
 
 LARGEST_BLOCK_M2 = 62_500  # anything larger is open ground, and is split by the grid
@@ -110,33 +110,23 @@ def merge_slivers(blocks: Shapes, zones: Shapes) -> Shapes:
     area = shapely.area(blocks)
     thin = (area < SLIVER_M2) | (2 * area < SLIVER_WIDTH_M * shapely.length(blocks))
     slivers = np.flatnonzero(thin)
-    pairs = _borders(blocks, slivers).sort_values(["border_m", "neighbour"])
-    pairs = pairs[
-        (pairs.sliver != pairs.neighbour) & (zones[pairs.sliver] == zones[pairs.neighbour])
-    ]
+    index, neighbour = shapely.STRtree(blocks).query(blocks[slivers], "dwithin", SNAP_M)
+    pairs = pd.DataFrame({"sliver": slivers[index], "neighbour": neighbour})
+    in_one_zone = zones[pairs.sliver] == zones[pairs.neighbour]
+    pairs = pairs[in_one_zone & (pairs.sliver != pairs.neighbour)]
+    rims = shapely.boundary(blocks)
     owner = np.where(thin, -1, np.arange(len(blocks)))
     for _ in range(SLIVER_ROUNDS):  # a sliver among slivers joins once its neighbour has
-        longest_last = pairs[(owner[pairs.sliver] < 0) & (owner[pairs.neighbour] >= 0)]
+        ready = pairs[(owner[pairs.sliver] < 0) & (owner[pairs.neighbour] >= 0)]
+        shared = shapely.intersection(rims[ready.sliver], rims[ready.neighbour], grid_size=SNAP_M)
+        ready = ready.assign(border=shapely.length(shared).round(2))
+        longest_last = ready[ready.border > 0].sort_values(["border", "neighbour"])
         owner[longest_last.sliver] = owner[longest_last.neighbour]
     merged = blocks.copy()
     joined = slivers[owner[slivers] >= 0]
     for block, members in pd.Series(joined).groupby(owner[joined]):
         merged[block] = shapely.union_all(blocks[[block, *members]], grid_size=SNAP_M)
     return np.delete(merged, joined)
-
-
-def _borders(blocks: Shapes, slivers: NDArray[np.int64]) -> pd.DataFrame:
-    """Measure each sliver's border with each block, by the sides whose middles lie on that."""
-    rings, sliver = strokes(blocks[slivers])
-    points, ring = shapely.get_coordinates(rings, return_index=True)
-    is_side = ring[:-1] == ring[1:]
-    starts, ends, ring = points[:-1][is_side], points[1:][is_side], ring[1:][is_side]
-    middles = shapely.STRtree(shapely.points((starts + ends) / 2))
-    neighbour, side = middles.query(blocks, "dwithin", SNAP_M)
-    sides = pd.DataFrame({"sliver": slivers[sliver[ring[side]]], "neighbour": neighbour})
-    sides["border_m"] = np.hypot(*(ends - starts)[side].T)
-    borders = sides.groupby(["sliver", "neighbour"], as_index=False).sum().round(2)
-    return borders[borders.border_m > 0]
 
 
 def named_blocks(blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
