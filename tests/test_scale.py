@@ -96,6 +96,12 @@ def test_a_worker_starts_without_the_libraries_of_the_client():
     assert not {"pandas", "matplotlib", "torch"} & set(loaded)
 
 
+def test_jobs_on_a_finished_map_start_without_dask():
+    listing = "import sys; from geodamage.workflows import refit, report; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
+    assert "geopandas" in loaded and "distributed" not in loaded
+
+
 @pytest.mark.parametrize("stop", [kill, ctrl_c])
 def test_a_killed_run_leaves_outputs_whole_and_resumes(strip, map_town, folder, stop):
     image, whole = strip

@@ -3,21 +3,38 @@
 Those that need torch are imported from their own modules: `training` and `explaining`.
 """
 
-from geodamage.workflows.datasets import build_dataset
-from geodamage.workflows.mapping import map_damage
-from geodamage.workflows.planning import plan_map
-from geodamage.workflows.refitting import refit
-from geodamage.workflows.request import Request
-from geodamage.workflows.reviewing import review
-from geodamage.workflows.revising import evaluate, report
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Request",
-    "build_dataset",
-    "evaluate",
-    "map_damage",
-    "plan_map",
-    "refit",
-    "report",
-    "review",
-]
+if TYPE_CHECKING:
+    from geodamage.workflows.datasets import build_dataset as build_dataset
+    from geodamage.workflows.mapping import map_damage as map_damage
+    from geodamage.workflows.planning import plan_map as plan_map
+    from geodamage.workflows.refitting import refit as refit
+    from geodamage.workflows.request import Request as Request
+    from geodamage.workflows.reviewing import review as review
+    from geodamage.workflows.revising import evaluate as evaluate
+    from geodamage.workflows.revising import report as report
+
+_MODULES = {
+    "Request": "request",
+    "build_dataset": "datasets",
+    "evaluate": "revising",
+    "map_damage": "mapping",
+    "plan_map": "planning",
+    "refit": "refitting",
+    "report": "revising",
+    "review": "reviewing",
+}
+__all__ = [*_MODULES]
+
+
+def __getattr__(name: str) -> object:
+    """Import a job only when it is named, so that `report` does not wait for Dask to load."""
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
