@@ -139,7 +139,7 @@ def test_learned_ground_across_the_antimeridian(fiji):
 
 def test_a_bbox_across_the_antimeridian(fiji):
     bbox = 179.999, -16.8005, -179.9995, -16.7995
-    area = survey(Request([fiji[0]], bbox=bbox)).site.area
+    area = survey(Request([fiji[0]], bbox=bbox)).region.area
     degrees = gpd.GeoSeries([area], crs=FIJI).to_crs(EASTWARD).item()
     assert degrees.bounds == pytest.approx((179.999, -16.8005, 180.0005, -16.7995), abs=1e-7)
     assert shapely.get_num_geometries(area) == 1

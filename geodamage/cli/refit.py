@@ -41,12 +41,14 @@ def command(folder: str, **arguments: Any) -> None:
     else:
         terminal.say(
             "The labels are too few, one-sided, or no clear help in cross-validation. So the model "
-            "stays as map used it, and the other blocks keep their class from that run."
+            "is not refitted, and the other blocks keep their class from `map`."
         )
+    terminal.say()
     blocks = found.damage_map.blocks.set_index("block_id").loc[found.label_next]
     terminal.show_table(
         ["Label these next", "Class", "Streets"],
         blocks[["damage", "streets"]].fillna("").itertuples(),
         text_columns=3,
     )
-    terminal.say(f"For the next scene: --model {list2cmdline([str(found.model_folder)])}")
+    if found.learned:
+        terminal.say(f"For the next scene: --model {list2cmdline([str(found.model_folder)])}")

@@ -1,5 +1,6 @@
 """`dataset --labels`: the blocks that a file grades, and its single buildings."""
 
+from functools import partial
 from pathlib import Path
 
 import geopandas as gpd
@@ -34,16 +35,7 @@ def read_dataset_labels(
     The buildings are empty where too few have fallen to teach a cover map.
     """
     region, blocks = town.region, town.layout.blocks
-    if isinstance(source, str | Path) and not words.column and has_log(Path(source)):
-        said = _verified(Path(source), region.crs)
-        singles = said[said.layer != BLOCK.layer]
-        if len(singles) and len(singles) == len(said):
-            grades = None
-        else:
-            grades = checked_grades(source, "--labels", region, blocks, words)
-    else:
-        grades = checked_grades(source, "--labels", region, blocks, words)
-        singles = grades[~grades.whole]
+    grades, singles = _grades_and_singles(source, town, words)
     singles = singles[singles.meaning.isin(STATES) & singles.intersects(region.area)]
     buildings = singles[["geometry"]].assign(state=singles.meaning.map(STATES))
 
@@ -63,6 +55,20 @@ def read_dataset_labels(
     if settled is None:
         raise InputError(f"{name}: has no verified block, nor can it {too_few}. Verify more.")
     return settled, buildings.iloc[:0]
+
+
+def _grades_and_singles(
+    source: Source, town: Survey, words: Wording
+) -> tuple[gpd.GeoDataFrame | None, gpd.GeoDataFrame]:
+    """Return all that can grade a block, if anything can, and the single buildings and sites."""
+    read = partial(checked_grades, source, "--labels", town.region, town.layout.blocks, words)
+    if isinstance(source, gpd.GeoDataFrame) or words.column or not has_log(Path(source)):
+        grades = read()
+        return grades, grades[~grades.whole]
+    said = _verified(Path(source), town.region.crs)
+    singles = said[said.layer != BLOCK.layer]
+    only_singles = 0 < len(singles) == len(said)
+    return (None if only_singles else read()), singles
 
 
 def _verified(path: Path, crs: str) -> gpd.GeoDataFrame:

@@ -26,6 +26,10 @@ from geodamage.outputs.rendering import number
 LEFT, RIGHT = FRAME[2] + 8, WIDTH - 8  # of the column beside the frame
 ROW, LETTERS_A_LINE = 3.6, 76
 BAR_LENGTHS = [step * 10**power for power in range(1, 7) for step in (1, 2, 5)]  # in metres
+FOOTNOTE = (
+    "Slight means under 50% damaged, which is not safe. Hatched ground was not seen, and faded "
+    "ground not mapped. The grid is in degrees of WGS 84."
+)
 # Each column's heading, where it is anchored, and by which end.
 TABLE = [
     ("#", 6, "right"),
@@ -46,10 +50,7 @@ def draw_margins(
     line = f"Sheet {sheet.number} of {sheets} · {made} · {about.provenance}"
     page.write(left, HEIGHT - 18, fitted(line, 9, room), 9)
     page.write(left, 13, fitted(about.notice, 8, room, "bold"), 8, weight="bold")
-    warning = (
-        "Under 50% damaged is not safe. Hatched ground was not seen, and faded ground not mapped."
-    )
-    page.write(left, 9, f"{warning} The grid is in degrees of WGS 84.", 8)
+    page.write(left, 9, FOOTNOTE, 8)
 
     _draw_scale(page, sheet, summary.blocks.crs)
     y = _draw_legend(page, FRAME[3] - 19, sheet, summary)
