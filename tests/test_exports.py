@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import shapely
 from fontTools.ttLib import TTFont
-from helpers import about, edit, layer, run
+from helpers import about, edit, layer, refusal, run
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.font_manager import findfont
 from pypdf import PdfReader
@@ -89,6 +89,12 @@ def test_kml_is_sound_with_distinct_names_and_a_point_on_each_site(town, sites):
     points = gpd.GeoSeries(shapely.get_geometry(found.geometry.to_numpy(), 0), crs=sites.crs)
     assert set(points.geom_type) == {"Point"}
     assert points.dwithin(sites.geometry, 0.2, align=False).all()
+
+
+@pytest.mark.parametrize("suffix", ["kml", "geojson", "csv", "shp.zip"])
+def test_the_models_classes_in_an_export_pass_for_no_labels(town, suffix):
+    said = refusal("report", town[0], "--labels", town[0] / f"blocks.{suffix}")
+    assert "verified" in said
 
 
 def test_the_wall_map_is_a3_and_says_all_that_it_must(town, sites):

@@ -17,6 +17,7 @@ from geodamage.notes import note
 FEWEST_UNMARKED = 0.2  # for each marked building, in a layer that holds all buildings
 # UNOSAT's later dates add a number, which a shapefile's short names count from 1.
 UNOSAT_FIELD = r"(?:main_damage_[a-z_]*class|main_da(?:m|mag)?|main_dmg|dmgcls|damage_class)_?(\d*)"
+MODELS_FIELD = "model_damage|model_dmg|p_collapsed?"  # marks one of our exports
 FIELDS = ("damage_gra", "grading", "damage")
 
 
@@ -51,6 +52,11 @@ def _typed_labels(
     # In our own files `damage` is the model's answer, which must never pass for a label.
     if column := columns.get((wording.column or "verified").lower()):
         return table[column]
+    if not wording.column and find_column(table, MODELS_FIELD):  # KML omits an empty `verified`
+        raise InputError(
+            f"{name}: holds the model's own answers, and none that is `verified`. Put yours in a "
+            "column of that name, or give --label-column."
+        )
     labels = None if wording.column else _found_labels(name, table, wording, unmarked_stand)
     if labels is None:
         raise InputError(
