@@ -11,6 +11,7 @@ from rasterio.transform import Affine, from_origin
 from scipy import ndimage
 
 from geodamage.imagery.filters import dilated, eroded, wide_parts
+from geodamage.imagery.keeping import keeping_open
 from geodamage.imagery.reader import read_pixels
 from geodamage.imagery.scenes import open_imagery
 
@@ -126,8 +127,10 @@ def test_a_spoilt_jpeg_tile_is_unreadable_and_its_neighbours_are_not(tmp_path, k
         file.seek(start + int(size * kept))
         file.write(bytes(size - int(size * kept)))
     imagery = open_imagery([path])
-    spoilt = read_pixels(imagery, (WEST, NORTH - 20, WEST + 20, NORTH))
-    assert spoilt.unreadable.all() and not spoilt.valid.any()
+    with keeping_open():  # as a worker reads neighbouring chunks
+        for _ in range(2):
+            spoilt = read_pixels(imagery, (WEST, NORTH - 20, WEST + 20, NORTH))
+            assert spoilt.unreadable.all() and not spoilt.valid.any()
     # Ground is given up a window at a time, and the next one starts 80 m into the image.
     assert read_pixels(imagery, (WEST + 80, NORTH - 20, WEST + 100, NORTH)).valid.all()
 

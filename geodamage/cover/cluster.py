@@ -5,6 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import TypeVar
 from uuid import uuid4
 
 import shapely
@@ -19,6 +20,9 @@ from geodamage.errors import ClusterError
 from geodamage.imagery.pictures import Picture
 from geodamage.notes import note
 
+T = TypeVar("T")
+TASKS_A_THREAD = 3  # so that no worker waits while the client is busy
+LONGEST_RUN = 4  # chunks in a task
 SILENCE_S = 5  # without a result, after which the cluster is asked whether it has workers
 
 
@@ -90,14 +94,28 @@ def _outcomes(
     """Yield each chunk's outcome as it arrives. Only a few are ever in the task graph."""
     executor = client.get_executor(pure=False)
     keys = store.keys_by_place()
-    pending: set[Future[Outcome | None]] = set()
+    runs = _runs(chunks, tasks=TASKS_A_THREAD * await_threads(client))
+    pending: set[Future[list[Outcome | None]]] = set()
     while True:
-        room = 3 * await_threads(client) - len(pending)
-        for chunk in islice(chunks, max(room, 0)):
-            stored = store.undamaged(keys[chunk.place])
-            pending.add(executor.submit(work_on, plugin, chunk, stored))
+        room = TASKS_A_THREAD * await_threads(client) - len(pending)
+        for run in islice(runs, max(room, 0)):
+            stored = store.undamaged(key for chunk in run for key in keys[chunk.place])
+            pending.add(executor.submit(work_on, plugin, run, stored))
         if not pending:
             return
         finished, pending = wait(pending, SILENCE_S, FIRST_COMPLETED)
         for future in finished:
-            yield future.result()
+            yield from future.result()
+
+
+def _runs(chunks: Iterator[T], tasks: int) -> Iterator[list[T]]:
+    """Group neighbours, which share ground to decode. Runs shorten so that workers end together.
+
+    >>> [len(run) for run in _runs(iter(range(17)), tasks=2)]
+    [4, 4, 4, 2, 1, 1, 1]
+    """
+    ahead: list[T] = []
+    while ahead := [*ahead, *islice(chunks, LONGEST_RUN * tasks - len(ahead))]:
+        length = max(1, len(ahead) // tasks)
+        yield ahead[:length]
+        del ahead[:length]

@@ -17,6 +17,7 @@ from geodamage.cover.looking import Views, look
 from geodamage.cover.store import FORMAT, EncodedChunk, chunk_key
 from geodamage.cover.windows import Chunk
 from geodamage.errors import GpuError
+from geodamage.imagery.keeping import keeping_open
 from geodamage.imagery.pictures import Picture, picture
 from geodamage.imagery.reader import Imagery
 from geodamage.models.encoder import Encoded, Encoder, onnx_encoder
@@ -85,10 +86,20 @@ def job_encoder(models: Sequence[Model], threads: int, gpu: int | None = None) -
     return encode
 
 
-def work_on(plugin_name: str, chunk: Chunk, stored: Mapping[str, bytes]) -> Outcome | None:
-    """Find the clearest view of a chunk, and of the earlier image, given what is stored for it."""
+def work_on(
+    plugin_name: str, run: Sequence[Chunk], stored: Mapping[str, bytes]
+) -> list[Outcome | None]:
+    """Find the clearest view of some neighbouring chunks, given what is stored for them."""
     plugin = get_worker().plugins[plugin_name]
     assert isinstance(plugin, JobPlugin)
+    with keeping_open():
+        return [_outcome_on_device(plugin, chunk, stored) for chunk in run]
+
+
+def _outcome_on_device(
+    plugin: JobPlugin, chunk: Chunk, stored: Mapping[str, bytes]
+) -> Outcome | None:
+    """Use a GPU if the job asks for one, until it fails."""
     if plugin.job.device == "cuda" and not plugin.gpu_fault:
         try:
             return _outcome(plugin, plugin.gpu, chunk, stored)

@@ -39,7 +39,7 @@ def read_shown(
         shown &= values.max(0) > LEAST_VALUE
 
     # Black is a gap, tagged or not. But shadows reach 0 and roofs 255, and true gaps are larger.
-    blank = (values == 0).all(0)
+    blank = ~values.any(0)
     if nodata is not None:
         no_data = (values == nodata).all(0)
         if values.dtype == np.uint8 and nodata in (0, 255):

@@ -14,8 +14,8 @@ from rasterio.transform import from_origin
 
 from geodamage.classes import PIXEL_M, WINDOW_PX
 from geodamage.imagery.failures import patiently
+from geodamage.imagery.keeping import reading
 from geodamage.imagery.raster import Bounds, Layers, Scene, read_layers, shape_of
-from geodamage.imagery.source import opened
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def read_mosaics(
 def failure_to_open(scene: Scene) -> RasterioError | None:
     """Return the error with which a scene cannot be opened at all, if there is one."""
     try:
-        with opened(scene.source):
+        with reading(scene.source):
             return None
     except RasterioError as error:
         return error
@@ -95,9 +95,9 @@ def failure_to_open(scene: Scene) -> RasterioError | None:
 
 def _fill(mosaics: Sequence[Mosaic], scene: Scene, crs: str) -> None:
     if lacking := [mosaic for mosaic in mosaics if mosaic.lacks(scene)]:
-        with opened(scene.source) as source:
+        with reading(scene.source) as dataset:
             for mosaic in lacking:
-                mosaic.fill(read_layers(source, scene, crs, mosaic.bounds, mosaic.pixel_m), scene)
+                mosaic.fill(read_layers(dataset, scene, crs, mosaic.bounds, mosaic.pixel_m), scene)
 
 
 def _salvage(parts: Sequence[Mosaic], scene: Scene, crs: str) -> None:
