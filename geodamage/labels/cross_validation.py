@@ -9,9 +9,7 @@ import pandas as pd
 
 from geodamage.assess.accuracy import figures
 from geodamage.classes import GRADES
-from geodamage.labels.cells import (
-    example_likelihoods,
-)
+from geodamage.labels.cells import example_likelihoods
 from geodamage.labels.labelled_scene import LabelledScene
 
 FOLDS = 10
