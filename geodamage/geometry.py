@@ -18,7 +18,8 @@ from geodamage.classes import CELL_M, CELL_PX
 Shapes = NDArray[Any]  # of shapely geometries
 Numbers = NDArray[np.int64]
 SAMPLES = 2  # along each side of a cell
-THREADS = 4
+THREADS = 2  # each keeps the memory that it has freed to itself
+BATCH = 500  # shapes that a thread takes at once, which bounds that
 
 
 def multipolygons(shapes: Shapes) -> Shapes:
@@ -144,7 +145,7 @@ def cut_to(shapes: Shapes, masks: Shapes | shapely.Geometry) -> Shapes:
 
 def in_threads(function: Callable[..., NDArray[Any]], *arrays: Shapes) -> NDArray[Any]:
     """Apply a function to parts of arrays at once. GEOS allows that unless shapes are prepared."""
-    parts = [np.array_split(array, THREADS) for array in arrays]
+    parts = [np.array_split(array, len(array) // BATCH + 1) for array in arrays]
     with ThreadPoolExecutor(THREADS) as threads:
         return np.concatenate(list(threads.map(function, *parts)))
 

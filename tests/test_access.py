@@ -131,6 +131,23 @@ def test_a_bridge_joins_roads_at_its_ends_and_not_those_under_it(no, yes):
         assert listed(sites, roads).reached.tolist() == reached
 
 
+@pytest.mark.parametrize("x", [103, 130, 152], ids=["by its end", "midway", "by its joint"])
+def test_a_junction_under_a_bridge_is_not_joined_to_it(x):
+    lines = {"Over": [(100, 100), (150, 100)], "Further": [(150, 100), (200, 100)]}
+    lines |= {"West": [(-50, 100), (98, 100)], "East": [(200, 100), (280, 100)]}
+    lines |= {"North": [(x, 100), (x, 180)], "South": [(x, 20), (x, 100)]}
+    roads = named(lines, bridge=["yes"] * 2 + ["no"] * 4)
+    sites = sites_at(box(260, 105, 270, 115), box(x + 5, 20, x + 15, 30))
+    assert listed(sites, graded(sites, roads=roads)).reached.tolist() == [True, False]
+
+
+def test_a_way_in_under_a_bridge_does_not_lead_onto_it():
+    lines = {"Over": [(100, 100), (200, 100)], "East": [(200, 100), (280, 100)]}
+    roads = named(lines | {"Under": [(150, 0), (150, 180)]}, bridge=["yes", "no", "no"])
+    sites = sites_at(box(260, 105, 270, 115), box(155, 20, 165, 30))
+    assert listed(sites, graded(sites, roads=roads)).reached.tolist() == [False, True]
+
+
 def test_a_street_is_judged_by_its_own_rubble_and_not_by_that_beside_it():
     rubble = np.zeros(own_cells(WINDOW_PX).shape, np.float32)
     rubble[42] = 0.1

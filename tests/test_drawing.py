@@ -71,8 +71,10 @@ def test_the_web_map_tells_them_apart(visit, folder, said, clean, quiet):
         content=".picture { display: none } .folium-map { background: #fff !important }"
     )
 
-    def look_at(place, zoom=17):
-        """Return the pixels around a place, and what a click on it says."""
+    box = page.locator(".folium-map").bounding_box()
+    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+    def pixels_at(place, zoom=17):
         (place,) = gpd.GeoSeries([place], crs=clean.crs).to_crs(4326)
         page.evaluate(
             f"void {name}.closePopup().setView([{place.y}, {place.x}], {zoom}, {{animate: false}})"
@@ -80,13 +82,14 @@ def test_the_web_map_tells_them_apart(visit, folder, said, clean, quiet):
         page.evaluate(
             "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
         )
-        box = page.locator(".folium-map").bounding_box()
-        x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
         shot = page.screenshot(clip={"x": x - 6, "y": y - 6, "width": 12, "height": 12})
+        return np.asarray(Image.open(io.BytesIO(shot)).convert("RGB"))
+
+    def look_at(place, zoom=17):
+        """Return the pixels around a place, and what a click on it says."""
+        pixels = pixels_at(place, zoom)
         page.mouse.click(x, y)
-        return np.asarray(Image.open(io.BytesIO(shot)).convert("RGB")), page.inner_text(
-            ".leaflet-popup-content"
-        )
+        return pixels, page.inner_text(".leaflet-popup-content")
 
     likely, possible, clouded = clean.representative_point()[quiet]
     for place, site_id, kind in [(likely, "A", "likely"), (possible, "B", "possible")]:
@@ -98,6 +101,8 @@ def test_the_web_map_tells_them_apart(visit, folder, said, clean, quiet):
         > 30
         > look_at(shapely.affinity.translate(clouded, 19))[0][..., 0].std()
     )
+    beyond = shapely.Point(clean.total_bounds[:2] - 30)
+    assert pixels_at(beyond).max() < 170 < pixels_at(shapely.affinity.translate(clouded, 19)).mean()
     seen = [look_at(house, 19) for house in layer(folder, "buildings").centroid]
     assert len({tuple(pixels[6, 6]) for pixels, _ in seen}) == len(STATES)
     assert any("collapsed; the model gives collapse 90%" in popup for _, popup in seen)

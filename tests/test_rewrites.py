@@ -32,6 +32,7 @@ from helpers import (
 )
 
 from geodamage.files import replacing
+from geodamage.imagery.reader import read_close_up
 from geodamage.outputs.watched import Watched
 from geodamage.workflows import publishing
 
@@ -256,6 +257,25 @@ def test_a_rewrite_reads_no_close_up_twice(folder, monkeypatch):
     run("report", folder)
     assert pictures() == before and len(before) > 1
     assert "on_blocks" not in layer(folder, "collapses")
+
+
+def test_a_close_up_with_a_read_hole_is_read_again(folder, monkeypatch):
+    def pictures():
+        run("report", folder)
+        return re.findall(r"data:image/[^\"]*", (folder / "report.html").read_text())
+
+    def half_failed(imagery, view):
+        pixels = read_close_up(imagery, view)
+        pixels.valid[:50], pixels.unreadable[:50] = False, True
+        return pixels
+
+    (kept,) = folder.glob("geodamage_work/run-*/close_ups.zip")
+    whole = re.findall(r"data:image/[^\"]*", (folder / "report.html").read_text())
+    kept.unlink()
+    with monkeypatch.context() as failing:
+        failing.setattr("geodamage.outputs.close_ups.read_close_up", half_failed)
+        assert pictures() != whole
+    assert pictures() == whole
 
 
 def test_an_image_keeps_its_date_and_credit(map_town, tmp_path):

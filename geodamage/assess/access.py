@@ -12,7 +12,7 @@ import shapely
 from numpy.typing import NDArray
 
 from geodamage.assess.street_network import GAP_M
-from geodamage.assess.stretches import COLUMNS, parts_on
+from geodamage.assess.stretches import COLUMNS, links, parts_on
 from geodamage.classes import CELL_M, FALSE, NO_RUBBLE_SEEN, NOT_ASSESSED, RUBBLE_ON_ROAD
 from geodamage.cover.cover_map import Cover
 from geodamage.cover.store import EncodedChunk
@@ -100,18 +100,20 @@ def _clear_network(roads: gpd.GeoDataFrame) -> Shapes:
 
     Where the roads end short of the edge, so that there is none, it is the longest network.
     """
-    access, way_in = final_access(roads), roads.way_in.fillna(False).astype(bool)
-    rubble = access == RUBBLE_ON_ROAD
+    access, lines = final_access(roads), roads.geometry.to_numpy()
+    rubble = (access == RUBBLE_ON_ROAD).to_numpy(bool, copy=True)
     # Rubble that the analyst drew as a line lies along or across a stretch, and shuts it.
-    _, shut = roads.sindex.query(roads.geometry[rubble & roads.drawn], "dwithin", distance=1)
-    rubble |= roads.index.isin(roads.index[shut])
-    clear = roads.geometry[(access == NO_RUBBLE_SEEN) & ~rubble].to_numpy()
-    if not len(clear):
-        return np.asarray(clear)
-    tree = shapely.STRtree(clear)
-    first, second = tree.query(shapely.boundary(clear), "dwithin", GAP_M)
-    network = connected(first, second, len(clear))
+    _, shut = roads.sindex.query(lines[rubble & roads.drawn], "dwithin", distance=1)
+    rubble[shut] = True
+    clear = (access == NO_RUBBLE_SEEN).to_numpy(bool) & ~rubble
+    pairs = links(roads)
+    first, second = pairs[:, clear[pairs].all(0)]
+    network = connected(first, second, len(roads))
+
+    way_in = roads.way_in.fillna(False).to_numpy(bool)
     if not way_in.any():
-        return np.asarray(clear[network == np.bincount(network, shapely.length(clear)).argmax()])
-    _, entered = tree.query(roads.geometry[way_in & ~rubble].to_numpy(), "dwithin", GAP_M)
-    return np.asarray(clear[np.isin(network, network[entered])])
+        longest = np.bincount(network, shapely.length(lines) * clear, minlength=1).argmax()
+        return np.asarray(lines[clear & (network == longest)])
+    open_way_in = way_in & ~rubble
+    entered = [*np.flatnonzero(open_way_in), *pairs[:, open_way_in[pairs].any(0)].ravel()]
+    return np.asarray(lines[clear & np.isin(network, network[entered])])

@@ -34,9 +34,31 @@ def road_network(roads: gpd.GeoDataFrame) -> Network:
     roads = with_clashes_prefixed(roads, COLUMNS)
     minor = roads.drop(streets(roads).index)
     minor = minor.set_geometry(minor.geometry.mask(minor.area > 0, minor.boundary))
-    bridge = tag(roads, "bridge").str.fullmatch(BRIDGE)
+    bridge = is_bridge(roads)
     levels = [_cut_at_junctions(roads[~bridge]), _cut_at_junctions(roads[bridge])]
     return Network(pd.concat(levels, ignore_index=True), minor)
+
+
+def is_bridge(roads: pd.DataFrame) -> NDArray[np.bool_]:
+    """Find the roads that a column or tag marks as a bridge."""
+    return np.asarray(tag(roads, "bridge").str.fullmatch(BRIDGE), bool)
+
+
+def links(stretches: gpd.GeoDataFrame) -> NDArray[np.int64]:
+    """Return the (2, pairs) stretches that lead into each other.
+
+    A bridge is joined to other roads only at its ends, and there only to the nearest.
+    """
+    lines, bridge = stretches.geometry.to_numpy(), is_bridge(stretches)
+    pairs = stretches.sindex.query(shapely.boundary(lines), "dwithin", distance=GAP_M)
+    on_one_level = pairs[:, bridge[pairs[0]] == bridge[pairs[1]]]
+
+    ends, span = shapely.get_parts(shapely.boundary(lines[bridge]), return_index=True)
+    end, met = stretches.sindex.query(ends, "dwithin", distance=GAP_M)
+    near = pd.DataFrame({"end": end, "bridge": np.flatnonzero(bridge)[span[end]], "met": met})
+    near = near.assign(gap_m=shapely.distance(ends[end], lines[met]))[near.met != near.bridge]
+    nearest = near[near.gap_m <= near.groupby("end").gap_m.transform("min") + SHORTEST_M]
+    return np.concatenate([on_one_level, nearest[["bridge", "met"]].to_numpy().T], axis=1)
 
 
 def road_stretches(

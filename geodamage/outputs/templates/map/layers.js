@@ -58,7 +58,11 @@ function dotStyle(site, view) {
 
 const lastFirst = [...sites.values()].reverse(); // so that the first in rank lies on top
 const blocked = roads.filter(({ final }) => final === "rubble");
+const world = [[-85, -540], [85, -540], [85, 540], [-85, 540]];
 const layers = {
+  // Ground without a block is dimmed, or it would pass for one that is lightly tinted.
+  unmapped: L.polygon([world, ...[...blocks.values()].flatMap(({ lines }) => lines)],
+    { ...blockPane, stroke: false, smoothFactor: 0, fillColor: UNMAPPED[0], fillOpacity: UNMAPPED[2] }),
   blocks: drawn(blocks.values(), polygon(blockPane, () => ({}))),
   unseen: outlines(data.unseen, blockPane, { stroke: false, fillColor: hatching, fillOpacity: 0.9 }),
   buildings: drawn(features(data.buildings), polygon(buildingPane, ({ final }) =>
