@@ -7,12 +7,15 @@ import pytest
 import rasterio
 import rasterio.shutil
 from helpers import read_image, write_image
+from painted import by_colour, laid_out, squares
 from rasterio.transform import Affine, from_origin
 from scipy import ndimage
 
+from geodamage.cover.encoding import encode_chunk
+from geodamage.cover.windows import chunks
 from geodamage.imagery.filters import dilated, eroded, wide_parts
 from geodamage.imagery.keeping import keeping_open
-from geodamage.imagery.reader import read_pixels
+from geodamage.imagery.reader import Pixels, read_pixels
 from geodamage.imagery.scenes import open_imagery
 
 WEST, NORTH, SIDE_M = 500_000, 3_900_000, 100
@@ -159,3 +162,20 @@ def test_the_quick_filters_are_scipys(size):
     assert (dilated(values, size) == ndimage.maximum_filter(values, size)).all()
     assert (eroded(values, size) == ndimage.minimum_filter(values, size)).all()
     assert (wide_parts(mask, size) == ndimage.grey_opening(mask, size)).all()
+
+
+def test_the_network_is_shown_ground_that_fades_into_a_gap():
+    shown = []
+
+    def watching(windows, masks):
+        shown.extend(windows)
+        return by_colour(windows, masks)
+
+    layout = laid_out(squares(112))
+    chunk = next(chunks(layout, 224))
+    valid = np.zeros((1792, 1792), bool)
+    valid[:224, -100:] = True
+    rgb = np.dstack([valid * np.uint8(200)] * 3)
+    encode_chunk(chunk, Pixels(rgb, valid, valid & False, valid & False), watching)
+    row = shown[0][100, :, 0].astype(int)
+    assert (row[-100:] == 200).all() and row[-101] > 180 and row.min() > 100

@@ -10,6 +10,7 @@ from geodamage.cover.cover_map import CoverMap, feature_bytes
 from geodamage.cover.store import EncodedChunk, EncodedTiles
 from geodamage.cover.windows import Chunk, Window, windows
 from geodamage.geometry import burn, cell_means
+from geodamage.imagery.fading import faded_into_gaps
 from geodamage.imagery.filters import dilated
 from geodamage.imagery.reader import Pixels
 from geodamage.models.encoder import Encoded, Encoder
@@ -26,7 +27,8 @@ def encode_chunk(chunk: Chunk, pixels: Pixels, encode: Encoder) -> EncodedChunk:
     counted = valid * plots
     # A window in a gap between blocks has no tile, but a network needs a mask.
     masks = [one.masks * counted[one.cells] if len(one.masks) else NO_TILE for one in found]
-    answers = encode([pixels.rgb[window.pixels] for window in found], masks)
+    images = [faded_into_gaps(pixels.rgb[one.pixels], pixels.valid[one.pixels]) for one in found]
+    answers = encode(images, masks)
     layers = _mosaic(found, answers, len(valid))
     cover = CoverMap(
         chunk.west,

@@ -13,9 +13,10 @@ from scipy import ndimage
 
 from geodamage.classes import CELL_M, CELL_PX, COVER, PIXEL_M, WINDOW_M
 from geodamage.geometry import cell_means
+from geodamage.imagery.fading import faded_into_gaps
 from geodamage.imagery.mosaic import read_mosaics
 from geodamage.imagery.raster import Bounds, shape_of
-from geodamage.imagery.reader import Pixels, read_pixels
+from geodamage.imagery.reader import read_pixels
 from geodamage.imagery.scenes import open_imagery
 from geodamage.training.data.chips import chip_sheet
 from geodamage.training.data.grounds import (
@@ -78,7 +79,8 @@ def _read_scene(ground: Ground, path: Path) -> LabelledScene:
         (unlevelled,) = read_mosaics(imagery.scenes, imagery.crs, [bounds])
         cloud = _thick_cloud(unlevelled.layers[:3].min(0))
     buildings = read_buildings(ground, inside)
-    return _labelled(ground, _gaps_smoothed(pixels), usable, cloud, buildings, bounds)
+    rgb = faded_into_gaps(pixels.rgb, pixels.valid)
+    return _labelled(ground, rgb, usable, cloud, buildings, bounds)
 
 
 def _labelled(
@@ -110,17 +112,6 @@ def burn_buildings(
     standing = burn_cells(outlines[stands], bounds)
     destroyed = burn_cells(outlines[buildings.state == FALLEN], bounds)
     return standing, destroyed, burn_cells(buildings[~stands].buffer(spread_m), bounds)
-
-
-def _gaps_smoothed(pixels: Pixels) -> NDArray[np.uint8]:
-    """Fade the ground into its gaps, so that their black edges cannot come to mean anything."""
-    weight = ndimage.uniform_filter(pixels.valid[::2, ::2].astype(np.float32), 7)
-    rgb = pixels.rgb.copy()
-    for band in np.moveaxis(rgb, -1, 0):
-        near = ndimage.uniform_filter(band[::2, ::2].astype(np.float32), 7)
-        faded = ((near + 0.02 * 110) / (weight + 0.02)).astype(np.uint8)
-        np.copyto(band, faded.repeat(2, 0).repeat(2, 1), where=~pixels.valid)
-    return rgb
 
 
 def burn_cells(shapes: gpd.GeoSeries, bounds: Bounds) -> Cells:
