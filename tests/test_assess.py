@@ -240,17 +240,18 @@ def test_the_store_keeps_faint_rubble_and_the_cells_features(tmp_path):
     assert cover.features[:, shown].mean(1) == pytest.approx([-598 / 255, 20 / 255], abs=0.025)
 
 
-def test_no_cover_map_is_held_once_the_next_has_been_read():
-    layout, maps = laid_out(squares(112)), []
+def test_no_cover_map_is_held_once_its_neighbour_has_been_read():
+    row_of_chunks = box(0, 0, 5000, 112)
+    layout, maps = laid_out(squares(112), area=row_of_chunks, image=row_of_chunks), []
 
     def watched():
         for chunk in encoded(layout, [(TOWN, RUBBLE)]):
-            assert not any(earlier() is not None for earlier in maps[:-1])
+            assert not any(earlier() is not None for earlier in maps[:-2])
             maps.append(weakref.ref(chunk.cover.probabilities))
             yield chunk
 
     assess(watched(), layout, MODEL, Settings())
-    assert len(maps) == 4
+    assert len(maps) == 7
 
 
 @given(seeds)

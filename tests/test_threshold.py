@@ -4,11 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import shapely
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from painted import BUNDLED, MODEL, TOWN, box, encoded, laid_out, squares
 
 from geodamage.assess.assessment import assess
 from geodamage.assess.settings import Settings
 from geodamage.cover.cover_map import counted_shares
+from geodamage.cover.threshold import rubble_threshold, tally
 from geodamage.models.folder import moved_along_scale
 
 HEAP, BESIDE, FAR = np.s_[100:112, 100:112], np.s_[115:130, 100:130], np.s_[:20, :20]
@@ -20,7 +24,13 @@ def counted(usual, *patches):
     for cells, value in patches:
         chance[cells] = value
     nothing = np.zeros_like(chance)
-    return counted_shares(np.stack([nothing, 1 - chance, chance, nothing]), BUNDLED.card.cover)[1]
+    probabilities, calibration = (
+        np.stack([nothing, 1 - chance, chance, nothing]),
+        BUNDLED.card.cover,
+    )
+    alone = tally(probabilities, 1 - nothing, 0, 896)
+    threshold = rubble_threshold([alone], (0, 0, 896, 896), calibration)
+    return counted_shares(probabilities, threshold, calibration)[1]
 
 
 def test_faint_rubble_counts_beside_ruins_that_the_network_is_half_sure_of():
@@ -54,3 +64,38 @@ def test_the_papers_rules_take_the_heads_lean_off():
 
     assert severe(leaning, "paper") == pytest.approx(severe(upright, "default"), rel=1e-3)
     assert (severe(leaning, "default") < severe(upright, "default")).all()
+
+
+def faint_town(east, north, only=np.s_[:], stride=224):
+    """Return the rates of a row of faintly marked blocks, which leads away from plainer ruins."""
+
+    def moved(x0, y0, x1, y1):
+        return box(x0 + east, y0 + north, x1 + east, y1 + north)
+
+    row = [moved(x, 0, x + 56, 56) for x in range(0, 560, 56)]
+    image, mapped = moved(-560, -448, 1008, 448), row[only]
+    layout = laid_out(mapped, area=shapely.union_all(mapped), image=image)
+    painted = [(image, (1, 0, 254)), (moved(-168, -56, -56, 112), (128, 0, 127))]
+    painted += [(block, (26, 0, 229)) for block in row]
+    found = assess(encoded(layout, painted, stride), layout, BUNDLED, Settings(stride))
+    return found.blocks.damage_rate[np.argsort(found.blocks.centroid.x.to_numpy())].to_numpy()
+
+
+@settings(max_examples=6)
+@given(st.integers(0, 15), st.integers(0, 15), st.sampled_from([224, 168]))
+def test_rates_do_not_hang_on_where_chunks_meet(east, north, stride):
+    rates = faint_town(0, 0)
+    assert rates[0] > 0.7 and rates[-1] < 0.1
+    assert faint_town(56 * east, 56 * north, stride=stride) == pytest.approx(rates, abs=0.08)
+
+
+def test_a_block_mapped_alone_keeps_the_rate_that_it_has_among_the_others():
+    assert faint_town(0, 0, np.s_[:1])[0] == pytest.approx(faint_town(0, 0)[0], abs=0.03)
+
+
+def test_a_small_image_of_a_faintly_ruined_quarter_is_not_outweighed_by_what_it_does_not_show():
+    image = box(0, 0, 112, 112)
+    layout = laid_out([box(56, 0, 112, 112)], area=image, image=image)
+    painted = [(image, (1, 0, 254)), (box(0, 0, 32, 56), (100, 0, 155))]
+    chunks = encoded(layout, [*painted, (box(56, 0, 112, 112), (26, 0, 229))])
+    assert assess(chunks, layout, BUNDLED, Settings()).blocks.damage_rate[0] > 0.7

@@ -22,6 +22,7 @@ from geodamage.assess.tiles import WINDOW, grade_tiles, with_damaged_area
 from geodamage.assess.unseen import find_unseen
 from geodamage.assess.vote import count_on_blocks, vote
 from geodamage.cover.layout import Layout
+from geodamage.cover.quarters import with_quarters
 from geodamage.cover.store import BareTiles, EncodedChunk
 from geodamage.models.card import CoverCalibration
 from geodamage.models.folder import Model, cover_of
@@ -76,9 +77,9 @@ def assess(
 def measure(
     chunks: Iterable[EncodedChunk], layout: Layout, calibration: CoverCalibration
 ) -> Measurements:
-    """Read the cover maps. Each is let go before the next, so chunks can come from a generator."""
+    """Read the cover maps. Only a few are held at once, so chunks can come from a generator."""
     findings, bare = [], []
-    for chunk in chunks:
+    for chunk in with_quarters(chunks, layout):
         findings.append(measure_chunk(chunk, layout, calibration))
         bare.append(BareTiles(chunk.tiles.outlines, chunk.tiles.vectors))
     return join_findings(findings, bare, layout, calibration)

@@ -1,4 +1,4 @@
-"""What one chunk's cover map shows. It needs no other chunk, so it can be read as it arrives."""
+"""What one chunk's cover map shows. It needs no more of the others than their tallies."""
 
 from typing import NamedTuple
 
@@ -35,7 +35,7 @@ class Findings(NamedTuple):
 
 def measure_chunk(chunk: EncodedChunk, layout: Layout, calibration: CoverCalibration) -> Findings:
     """Read a chunk's cover map. Nothing that is returned holds on to it."""
-    cover = read_cover(chunk.cover, calibration)
+    cover = read_cover(chunk.cover, calibration, chunk.tallies)
     earlier = compare_with_earlier(cover, chunk.before, calibration)
     outlines = NO_FOOTPRINTS if layout.footprints is None else layout.footprints.geometry
     footprints = measure_footprints(outlines, chunk, with_lost_roofs(cover, earlier))

@@ -1,5 +1,6 @@
 """The cover map: what the network saw in each 4 m cell, and the one way to read it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from scipy import ndimage
 from scipy.special import expit, logit
 
 from geodamage.classes import BUILDING, CELL_M, RUBBLE, UNSEEN, WINDOW_CELLS
-from geodamage.cover.threshold import rubble_threshold
+from geodamage.cover.threshold import Tally, built_chance, rubble_threshold, tally
 from geodamage.imagery.raster import Bounds
 from geodamage.models.card import CoverCalibration
 from geodamage.models.head import Floats
@@ -55,6 +56,11 @@ class CoverMap:
         sharp = (self.valid - self.blurred).astype(np.float32)
         return np.asarray(sharp * self.probabilities.any(0))
 
+    def tally(self, cells: NDArray[np.bool_] | bool = True) -> Tally:
+        """Sum up these cells for the quarters around them."""
+        probabilities = self.probabilities.astype(np.float32)
+        return tally(probabilities, self.examined * cells, self.west, self.north)
+
 
 class Cover(NamedTuple):
     """Shares of each cell. What is seen, and neither standing nor rubble, is bare ground."""
@@ -76,12 +82,18 @@ def seen_share(cover_map: CoverMap, calibration: CoverCalibration) -> Floats:
     return np.asarray(cover_map.examined * ~(hidden | _veiled(cover_map, calibration)))
 
 
-def read_cover(cover_map: CoverMap, calibration: CoverCalibration) -> Cover:
-    """Turn the network's probabilities into how much of each cell is seen, standing and rubble."""
+def read_cover(
+    cover_map: CoverMap, calibration: CoverCalibration, tallies: Sequence[Tally] = ()
+) -> Cover:
+    """Turn the network's probabilities into how much of each cell is seen, standing and rubble.
+
+    Without the tallies of its neighbourhood, it is read as if the image ended with it.
+    """
     probabilities = cover_map.probabilities.astype(np.float32)
     seen = seen_share(cover_map, calibration)
-    standing, rubble = counted_shares(probabilities, calibration) * seen
-    is_built = _built(probabilities) >= calibration.faintest_building
+    threshold = rubble_threshold(tallies or [cover_map.tally()], cover_map.bounds, calibration)
+    standing, rubble = counted_shares(probabilities, threshold, calibration) * seen
+    is_built = built_chance(probabilities) >= calibration.faintest_building
     chance = _site_chance(probabilities, calibration) * seen * is_built
     # A roof amid rubble has often come down whole, and one odd cell amid roofs is often clutter.
     around = ndimage.gaussian_filter(chance, calibration.spread_m / CELL_M, mode="nearest")
@@ -110,11 +122,12 @@ def lowest_shift(calibration: CoverCalibration) -> float:
     return float(np.clip(of_a_footprint, of_a_site, 0))
 
 
-def counted_shares(probabilities: Floats, calibration: CoverCalibration) -> Floats:
+def counted_shares(
+    probabilities: Floats, threshold: Floats, calibration: CoverCalibration
+) -> Floats:
     """Return how much of each cell counts as standing and as rubble, by a soft threshold."""
     chance = probabilities[RUBBLE].clip(1e-4, 1 - 1e-4)
-    built = _built(probabilities)
-    threshold = rubble_threshold(chance, built, calibration)
+    built = built_chance(probabilities)
     rubble = expit(calibration.rubble_slope * (logit(probabilities[RUBBLE]) - logit(threshold)))
     standing = probabilities[BUILDING] * (1 - rubble) / (1 - chance)
     # Rock, surf and dumps look a little like rubble, and mostly like bare ground.
@@ -123,11 +136,9 @@ def counted_shares(probabilities: Floats, calibration: CoverCalibration) -> Floa
 
 
 def _site_chance(probabilities: Floats, calibration: CoverCalibration) -> Floats:
-    return np.asarray(probabilities[RUBBLE] * _built(probabilities) ** calibration.site_discount)
-
-
-def _built(probabilities: Floats) -> Floats:
-    return np.asarray(np.minimum(probabilities[BUILDING] + probabilities[RUBBLE], 1))
+    return np.asarray(
+        probabilities[RUBBLE] * built_chance(probabilities) ** calibration.site_discount
+    )
 
 
 def _veiled(cover_map: CoverMap, calibration: CoverCalibration) -> NDArray[np.bool_]:

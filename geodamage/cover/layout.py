@@ -10,6 +10,8 @@ import shapely
 
 from geodamage.geometry import Shapes
 
+CONTEXT_M = 336  # so that a block's class does not hang on what else is mapped
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -22,10 +24,15 @@ class Layout:
     footprints: gpd.GeoDataFrame | None = None
     street_names: gpd.GeoSeries = field(default_factory=gpd.GeoSeries)  # named roads, by name
 
-    @property
-    def on_image(self) -> shapely.Geometry:
-        """The part of the mapped ground that the imagery covers."""
-        return self.area & self.image
+    @cached_property
+    def with_context(self) -> shapely.Geometry:
+        """The mapped ground and the quarters around it, by which its rubble is judged."""
+        return shapely.buffer(self.area, CONTEXT_M, quad_segs=2)
+
+    @cached_property
+    def looked_at(self) -> shapely.Geometry:
+        """The part of that which the imagery covers."""
+        return self.with_context & self.image
 
     @cached_property
     def street_tree(self) -> shapely.STRtree:

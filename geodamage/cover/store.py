@@ -16,6 +16,7 @@ import shapely
 from numpy.typing import NDArray
 
 from geodamage.cover.cover_map import CoverMap
+from geodamage.cover.threshold import Tally
 from geodamage.errors import OutputError
 from geodamage.files import replacing
 from geodamage.geometry import Shapes
@@ -56,6 +57,12 @@ class EncodedChunk:
     tiles: EncodedTiles
     plots: NDArray[np.float16]  # the share of each cell that is not street
     before: CoverMap | None = None  # of an image from before the earthquake
+    tallies: tuple[Tally, ...] = ()  # its own and its neighbours', from `Quarters`; never stored
+
+    @property
+    def corner(self) -> tuple[float, float]:
+        """Its west and north."""
+        return self.cover.west, self.cover.north
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class Chunk:
     west: float
     north: float
     stride: int
-    area: shapely.Geometry  # its part of the mapped ground
+    area: shapely.Geometry  # its part of the mapped ground, and of the context around that
     block_ids: NDArray[np.str_]
     blocks: Shapes
     streets: Shapes  # centre lines
@@ -90,9 +90,14 @@ def _chunk_side_m(stride: int) -> float:
     return ((CHUNK_PX // stride - 1) * stride + WINDOW_PX) * PIXEL_M
 
 
+def chunk_step_m(stride: int) -> float:
+    """Return how far apart the corners of neighbouring chunks are."""
+    return CHUNK_PX // stride * stride * PIXEL_M
+
+
 def chunk_corners(ground: shapely.Geometry, stride: int) -> Metres:
     """Return the north-west corner of every chunk that holds some of this ground."""
-    step = CHUNK_PX // stride * stride * PIXEL_M
+    step = chunk_step_m(stride)
     shown = shapely.get_parts(multipolygons(np.array([ground])))
     corners = [np.zeros((0, 2))]
     for west, south, east, north in shapely.bounds(shown):
@@ -110,15 +115,15 @@ def chunks(layout: "Layout", stride: int) -> Iterator[Chunk]:
     blocks, block_ids = layout.blocks.geometry.to_numpy(), layout.blocks.block_id.to_numpy(str)
     trees = shapely.STRtree(blocks), layout.street_tree
     side = _chunk_side_m(stride)
-    for west, north in chunk_corners(layout.on_image, stride).tolist():
+    for west, north in chunk_corners(layout.looked_at, stride).tolist():
         box = shapely.box(west, north - side, west + side, north)
         own, near = (np.sort(tree.query(box, "intersects")) for tree in trees)
-        area = layout.area & box
+        area = layout.with_context & box
         yield Chunk(west, north, stride, area, block_ids[own], blocks[own], layout.streets[near])
 
 
 def windows(chunk: Chunk, valid: NDArray[np.bool_]) -> list[Window]:
-    """Return the chunk's windows that hold valid pixels and mapped ground, with their tiles."""
+    """Return the chunk's windows that hold valid pixels and some of its area, with their tiles."""
     starts = np.array(list(product(chunk.starts, repeat=2)))
     west, north = chunk.west + starts[:, 1] * PIXEL_M, chunk.north - starts[:, 0] * PIXEL_M
     shown = [valid[row : row + WINDOW_PX, left : left + WINDOW_PX].any() for row, left in starts]

@@ -20,6 +20,7 @@ from geodamage.assess.buildings import FAINTEST_SHARE, collapse_chance, measure_
 from geodamage.assess.earlier import compare_with_earlier, with_lost_roofs
 from geodamage.classes import CELL_M, GRADES, MODERATE_FROM, SEVERE_ABOVE, SLIGHT
 from geodamage.cover.cover_map import Cover, lowest_shift, read_cover, shifted
+from geodamage.cover.quarters import with_quarters
 from geodamage.cover.store import EncodedChunk
 from geodamage.cover.stored import StoredCover
 from geodamage.cover.windows import own_cells
@@ -70,10 +71,10 @@ def gather_cells(stored: StoredCover, examples: gpd.GeoDataFrame, tiles: Shapes)
     given = stored.layout.footprints
     outlines = gpd.GeoSeries() if given is None else given.geometry
     layers, features, shares, sums = [], [], [], []
-    for chunk in stored.chunks():
+    for chunk in with_quarters(stored.chunks(), stored.layout):
         if not chunk.cover.probabilities.any():  # no window was run, so it has no features
             continue
-        cover = read_cover(chunk.cover, stored.calibration)
+        cover = read_cover(chunk.cover, stored.calibration, chunk.tallies)
         earlier = compare_with_earlier(cover, chunk.before, stored.calibration)
         with_lost = with_lost_roofs(cover, earlier)
         offset_m = measure_footprints(outlines, chunk, with_lost).offset_m
@@ -82,7 +83,7 @@ def gather_cells(stored: StoredCover, examples: gpd.GeoDataFrame, tiles: Shapes)
         under = _shares(moved, chunk)
         used = np.unique(under.indices)
         shares.append(under[:, used])
-        untaught = read_cover(chunk.cover, replace(stored.calibration, learned=None))
+        untaught = read_cover(chunk.cover, replace(stored.calibration, learned=None), chunk.tallies)
         stack = np.stack([*untaught, with_lost.debris * (earlier.lost > 0), chunk.plots])
         layers.append(stack.reshape(len(stack), -1)[:, used])
         terms = np.concatenate([np.ones_like(stack[:1]), chunk.cover.features])

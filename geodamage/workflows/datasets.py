@@ -102,7 +102,7 @@ def _block_samples(
     blocks, model = _with_empty_ground(given, town.layout.blocks), load_model()
     town = replace(town, layout=replace(town.layout, blocks=blocks, area=blocks.union_all()))
     # The default model's cover map says where the building area is.
-    with cluster_for(town.layout.on_image, request) as cluster:
+    with cluster_for(town.layout.looked_at, request) as cluster:
         seen = look_over(town, model, request, cluster, store, progress)
     graded = grade_survey(town, seen, model, request, store)
     imagery = as_graded(town.imagery, graded.scenes)

@@ -15,6 +15,7 @@ from geodamage.classes import PIXEL_M
 from geodamage.cover.cluster import Encoding, encode_chunks
 from geodamage.cover.connection import Cluster, connect
 from geodamage.cover.layout import Layout
+from geodamage.cover.quarters import Corner, Quarters
 from geodamage.cover.store import ChunkStore, EncodedChunk
 from geodamage.cover.windows import chunk_corners, chunks
 from geodamage.cover.worker import Job
@@ -65,11 +66,18 @@ def look_over(
     """Encode what the store does not hold already, and measure each chunk as the workers go on."""
     layout, stride = town.layout, request.settings.stride
     job = Job(town.imagery, with_cover(model), _overview_pixel_m(town), town.before, request.device)
-    total = len(chunk_corners(layout.on_image, stride))
-    findings: dict[str, Findings] = {}
+    total = len(chunk_corners(layout.looked_at, stride))
+    quarters = Quarters(layout)
+    corners: dict[str, Corner] = {}
+    findings: dict[Corner, Findings] = {}
+
+    def measure_ready(ready: dict[Corner, EncodedChunk]) -> None:
+        for corner, chunk in ready.items():
+            findings[corner] = measure_chunk(chunk, layout, cover_of(model))
 
     def measure_stored(key: str, chunk: EncodedChunk) -> None:
-        findings[key] = measure_chunk(chunk, layout, cover_of(model))
+        corners[key] = chunk.corner
+        measure_ready(quarters.add(chunk))
 
     progress(0, total)
     release_freed_memory()  # for the workers
@@ -82,7 +90,8 @@ def look_over(
             f"{request.names['image']}: no block lies on a readable part of it. Check the file and "
             "the layers' extent."
         )
-    return Seen(encoding, [findings.pop(key) for key in encoding.keys])
+    measure_ready(quarters.rest())
+    return Seen(encoding, [findings.pop(corners[key]) for key in encoding.keys])
 
 
 def grade_survey(

@@ -6,9 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from geodamage.classes import BUILDING, GROUND, RUBBLE, UNSEEN
+from geodamage.classes import BUILDING, GROUND, RUBBLE, UNSEEN, WINDOW_M
 from geodamage.cover.cover_map import counted_shares
+from geodamage.cover.threshold import rubble_threshold, tally
 from geodamage.models.card import CoverCalibration
+from geodamage.models.head import Floats
 from geodamage.models.networks.cct import CrossConvTransformer
 from geodamage.training.data.batch import Batches
 from geodamage.training.data.sample import Sampler
@@ -37,7 +39,7 @@ def align(network: CrossConvTransformer, sampler: Sampler, calibration: CoverCal
         cover = encoding.cover.float().softmax(1).permute(0, 2, 3, 1)
         vectors.append(encoding.vectors.flatten(0, 1).float())
         for masks, cells in zip(batch.masks.numpy(), cover.numpy().copy(), strict=True):
-            shares = counted_shares(np.moveaxis(cells, -1, 0), calibration)
+            shares = _counted(np.moveaxis(cells, -1, 0), calibration)
             cells[..., [BUILDING, RUBBLE]] = np.moveaxis(shares, 0, -1)
             cells[..., GROUND] = (1 - cells[..., UNSEEN] - shares.sum(0)).clip(0)
             classes.append(tile_classes(masks, cells))
@@ -47,6 +49,12 @@ def align(network: CrossConvTransformer, sampler: Sampler, calibration: CoverCal
     _fit_head(network.head, torch.cat(vectors), torch.tensor(np.concatenate(classes)))
     if decoder.summary:
         _fit_summary(decoder.summary, torch.cat(built_cells))
+
+
+def _counted(probabilities: Floats, calibration: CoverCalibration) -> Floats:
+    alone = tally(probabilities, np.ones_like(probabilities[0]), west=0, north=WINDOW_M)
+    threshold = rubble_threshold([alone], (0, 0, WINDOW_M, WINDOW_M), calibration)
+    return counted_shares(probabilities, threshold, calibration)
 
 
 def _fit_head(head: nn.Sequential, vectors: Tensor, classes: Tensor) -> None:
