@@ -76,12 +76,21 @@ def main() -> None:
     Start with: geodamage map ortho.tif --roads roads.shp
     """
     LOGGER.handlers = [Notes()]
+    _tune_process()
+    _drop_foreign_settings()
+
+
+def _tune_process() -> None:
+    """Set what a library must leave to its caller, before NumPy and Arrow load."""
     gc.set_threshold(500_000)  # imports and a city are many small objects, and hardly any garbage
     atexit.register(gc.freeze)  # or Python spends half a second on collecting it as it ends
     # Arrow's own allocator would keep a store of freed memory beside the system's.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # After each small product, OpenBLAS's threads would spin on the workers' cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def _drop_foreign_settings() -> None:
     for name in FOREIGN_SETTINGS:
         if name in os.environ and not Path(os.environ[name]).is_relative_to(sys.prefix):
             del os.environ[name]

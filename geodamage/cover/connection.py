@@ -105,7 +105,7 @@ def _start(workers: int, in_processes: bool) -> Iterator[Client]:
                 dashboard_address="127.0.0.1:0",
                 scheduler_kwargs={"dashboard": False},
                 memory_limit=0,
-                preload=["geodamage.cover.worker"],
+                preload=["geodamage.cover.worker"] if in_processes else [],
                 silence_logs=logging.CRITICAL,
             )
             stack.enter_context(cluster)

@@ -10,7 +10,7 @@ import shapely
 from numpy.typing import NDArray
 from xxhash import xxh3_128
 
-from geodamage.classes import CELL_M, CELL_PX, PIXEL_M
+from geodamage.classes import CELL_M, CELL_PX
 from geodamage.cover.cover_map import read_cover
 from geodamage.cover.encoding import encode_chunk
 from geodamage.cover.store import EncodedChunk, chunk_key, read_chunk
@@ -60,20 +60,24 @@ class Views:
 
     def encoded(self, pixels: Pixels, area: shapely.Geometry) -> tuple[str, EncodedChunk]:
         """Return a view of at least this part of the chunk, with its key."""
-        chunk = self.chunk
-        shapes = b"".join(shapely.to_wkb([*chunk.blocks, *chunk.streets]))
-        digest = xxh3_128(f"{self.facts} {chunk.stride} {chunk.block_ids.tolist()}".encode())
-        digest.update(shapes)
-        digest.update(np.ascontiguousarray(pixels.rgb).data)
-        digest.update(np.packbits([pixels.valid, pixels.blurred, pixels.unreadable]).data)
-        whole = chunk_key(chunk.place, digest.digest() + chunk.area.wkb)
-        part = chunk_key(chunk.place, digest.digest() + area.wkb)
+        chunk, digest = self.chunk, self._digest(pixels)
+        whole = chunk_key(chunk.place, digest + chunk.area.wkb)
+        part = chunk_key(chunk.place, digest + area.wkb)
         for key in (whole, part):
             if key in self.stored:
                 return key, read_chunk(BytesIO(self.stored[key]))
         if part not in self.fresh:
             self.fresh[part] = encode_chunk(replace(chunk, area=area), pixels, self.encoder())
         return part, self.fresh[part]
+
+    def _digest(self, pixels: Pixels) -> bytes:
+        chunk = self.chunk
+        digest = xxh3_128(f"{self.facts} {chunk.stride} {chunk.block_ids.tolist()}".encode())
+        digest.update(b"".join(shapely.to_wkb([*chunk.blocks, *chunk.streets])))
+        digest.update(np.ascontiguousarray(pixels.rgb).data)
+        for mask in (pixels.valid, pixels.blurred, pixels.unreadable):
+            digest.update(np.packbits(mask).data)
+        return digest.digest()
 
 
 def look(imagery: Imagery, views: Views, calibration: CoverCalibration) -> Sight | None:
@@ -99,7 +103,8 @@ def _clearest_view(
     chunk = views.chunk
     size = round((chunk.bounds[2] - chunk.west) / CELL_M)
     best = Clarity(*np.zeros((3, size, size), np.float32))
-    chosen, debris = np.zeros((size, size), np.int64), np.zeros((size, size), np.float32)
+    chosen = np.zeros((size, size), np.int64)  # each cell's view so far, among the parts
+    debris = np.zeros((size, size), np.float32)  # as that view shows it
     keys, numbers = [], []
     parts: list[EncodedChunk] = []
     pixels: Pixels | None = None
@@ -145,7 +150,7 @@ def _mapped(chunk: Chunk, cells: NDArray[np.bool_]) -> shapely.Geometry:
 
 def _read(delivery: Delivery, crs: str, chunk: Chunk) -> Pixels:
     """Read a chunk. A spoilt part of a file is only unseen, but a missing file stops the run."""
-    pixels = read_delivery(delivery, crs, chunk.bounds, PIXEL_M, patient=True)
+    pixels = read_delivery(delivery, crs, chunk.bounds, patient=True)
     if pixels.unreadable.any():
         for scene in delivery.scenes:
             if scene.outline.intersects(shapely.box(*chunk.bounds)):

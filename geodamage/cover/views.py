@@ -52,10 +52,12 @@ class Clarity(NamedTuple):
 
 def best_clarity(pixels: Pixels, hazy: bool) -> Clarity:
     """Judge a view before the network has seen it, by the most that it could show."""
-    valid, sharp = (cell_means(m) for m in (pixels.valid, pixels.valid & ~pixels.blurred))
-    light = _highlights(np.ceil(cell_means(pixels.rgb[..., 1])))
-    level = np.where(sharp == 1, HAZY if hazy else CLEAR, OBSCURED * (valid > 0) + sharp)
-    return Clarity(level, light, cell_texture(pixels.rgb[..., 1], pixels.valid))
+    green = pixels.rgb[..., 1]
+    shown = cell_means(pixels.valid) > 0
+    sharp = cell_means(pixels.valid & ~pixels.blurred)
+    level = np.where(sharp == 1, HAZY if hazy else CLEAR, OBSCURED * shown + sharp)
+    light = _highlights(np.ceil(cell_means(green)))
+    return Clarity(level, light, cell_texture(green, pixels.valid))
 
 
 def clarity(

@@ -1,5 +1,6 @@
 """What a Dask worker does. It imports little, so that workers start quickly and stay small."""
 
+import gc
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -73,6 +74,11 @@ class JobPlugin(WorkerPlugin):
         return self.loaded[gpu]
 
 
+def dask_setup(worker: Any) -> None:
+    """Spare the imports from every garbage collection. Dask calls this where it preloads us."""
+    gc.freeze()
+
+
 def job_encoder(models: Sequence[Model], threads: int, gpu: int | None = None) -> Encoder:
     """Return an encoder that takes vectors from the first model and the cover map from the last."""
     encoders = [
@@ -81,7 +87,8 @@ def job_encoder(models: Sequence[Model], threads: int, gpu: int | None = None) -
 
     def encode(windows: Sequence[NDArray[np.uint8]], masks: Sequence[Floats]) -> list[Encoded]:
         answers = [encoder(windows, masks) for encoder in encoders]
-        return [b._replace(vectors=a.vectors) for a, b in zip(answers[0], answers[-1], strict=True)]
+        pairs = zip(answers[0], answers[-1], strict=True)
+        return [last._replace(vectors=first.vectors) for first, last in pairs]
 
     return encode
 
@@ -129,10 +136,11 @@ def _outcome(
     if len(after.keys + earlier_keys) > 1:
         key = chunk_key(chunk.place, repr([after.keys, earlier_keys, calibration]).encode())
         joined = after.keys + earlier_keys
+    unstored = views.fresh if key in stored else views.fresh | {key: encoded}
     return Outcome(
         key=key,
         views=joined,
-        unstored=views.fresh | ({} if key in stored else {key: encoded}),
+        unstored=unstored,
         reused=not views.fresh,
         has_tiles=len(encoded.tiles.masks) > 0,
         unreadable_m2=int(np.count_nonzero(after.pixels.unreadable)) * PIXEL_M**2,

@@ -48,7 +48,7 @@ class Tones:
         return sum(self.span) < CLEAR_CONTRAST * sum(self.white)
 
 
-def window_tones(layers: Layers, glaring: bool) -> Values:
+def _window_tones(layers: Layers, glaring: bool) -> Values:
     """Return a window's black, middle and white for each band, or NaN if it shows too little."""
     sampled = np.ascontiguousarray(layers[:, ::SAMPLE_STEP, ::SAMPLE_STEP])
     counted = _without_glare(sampled) if glaring else sampled[3] > 0
@@ -77,7 +77,7 @@ def usual_tones(windows: list[Layers], glaring: bool) -> Tones:
 
     Their pale middle tones would raise the gamma, and so darken the ground far from any cloud.
     """
-    tones = np.array([window_tones(window, glaring) for window in windows]).reshape(-1, 3, 3)
+    tones = np.array([_window_tones(window, glaring) for window in windows]).reshape(-1, 3, 3)
     shown = np.isfinite(tones).all((1, 2))
     if not shown.any():
         return Tones(glaring=glaring)
@@ -98,8 +98,8 @@ def _summed_up(tones: Values, glaring: bool) -> Tones:
     span = np.maximum(white - black, 1)
     grey = np.median((middle - black) / span).clip(0.01, 0.99)
     gamma = np.clip(np.log(MIDDLE_GREY) / np.log(grey), *GAMMAS)
-    usual_white, usual_span = (tuple(np.median(bands, 0).tolist()) for bands in (white, span))
-    return Tones(usual_white, usual_span, float(gamma), glaring)
+    usual_white, usual_span = np.median([white, span], axis=1).tolist()
+    return Tones(tuple(usual_white), tuple(usual_span), float(gamma), glaring)
 
 
 def _holds_cloud(layers: Layers, tones: Values) -> bool:
@@ -127,10 +127,10 @@ def surroundings(bounds: Bounds) -> Bounds:
     return west, south, east, north
 
 
-def corner_levels(layers: Layers, usual: Tones) -> tuple[Values, Values]:
+def _corner_levels(layers: Layers, usual: Tones) -> tuple[Values, Values]:
     """Return the black point and the span, (3, rows, columns), where four whole windows meet."""
     windows = sliding_window_view(layers, (4, WINDOW_PX, WINDOW_PX))[0, ::WINDOW_PX, ::WINDOW_PX]
-    tones = np.array([[window_tones(one, usual.glaring) for one in row] for row in windows])
+    tones = np.array([[_window_tones(one, usual.glaring) for one in row] for row in windows])
     fours = sliding_window_view(tones, (2, 2), (0, 1))
     black = np.nan_to_num(np.fmin.reduce(fours[:, :, 0], axis=(3, 4)))
     white = np.nan_to_num(np.fmax.reduce(fours[:, :, 2], axis=(3, 4)), nan=255)
@@ -141,13 +141,13 @@ def corner_levels(layers: Layers, usual: Tones) -> tuple[Values, Values]:
     # A span that was widened grows towards the usual white first, and then downwards. Thus dark
     # ground stays dark, and cloud stays white.
     white = np.maximum(white, np.minimum(black + span, usual.white))
-    black, span = (np.moveaxis(a, -1, 0).astype(np.float32) for a in (white - span, span))
-    return black, span
+    black = white - span
+    return black.transpose(2, 0, 1).astype(np.float32), span.transpose(2, 0, 1).astype(np.float32)
 
 
 def levelled(layers: Layers, bounds: Bounds, around: Layers, usual: Tones) -> NDArray[np.uint8]:
     """Return (rows, columns, 3) levelled pixels. `around` shows the surroundings of the bounds."""
-    black, span = corner_levels(around, usual)
+    black, span = _corner_levels(around, usual)
     gain = (HEAD - FOOT) * STEPS / span
     offset = FOOT * STEPS - black * gain
     rows, columns = _places(bounds, layers.shape[1:])
@@ -156,7 +156,8 @@ def levelled(layers: Layers, bounds: Bounds, around: Layers, usual: Tones) -> ND
     # Levels are worked out once a cell, and a few rows at a time to stay in cache.
     cell_rows, heights = np.unique(rows, return_counts=True)
     cell_columns, widths = np.unique(columns, return_counts=True)
-    down, across = _blending(cell_rows, gain.shape[1]), _blending(cell_columns, gain.shape[2])
+    down = _blending(cell_rows, corners=gain.shape[1])
+    across = _blending(cell_columns, corners=gain.shape[2])
     gains, offsets = (down @ np.stack([gain, offset]) @ across.T).astype(np.float32)
     rgb = np.empty((*layers.shape[1:], 3), np.uint8)
     for row, (top, bottom) in enumerate(pairwise([0, *heights.cumsum()])):

@@ -54,14 +54,9 @@ class Imagery:
         return hashlib.sha256(repr(signatures).encode()).hexdigest()[:16]
 
 
-def read_pixels(
-    imagery: Imagery, bounds: Bounds, pixel_m: float = PIXEL_M, patient: bool = False
-) -> Pixels:
-    """Read a rectangle, which may reach past the scenes.
-
-    With patient, a read that fails is tried again for a while before its ground is given up.
-    """
-    read = partial(read_delivery, crs=imagery.crs, bounds=bounds, pixel_m=pixel_m, patient=patient)
+def read_pixels(imagery: Imagery, bounds: Bounds, pixel_m: float = PIXEL_M) -> Pixels:
+    """Read a rectangle, which may reach past the scenes."""
+    read = partial(read_delivery, crs=imagery.crs, bounds=bounds, pixel_m=pixel_m)
     return _as_chosen(imagery, bounds, pixel_m, read)
 
 
@@ -101,22 +96,27 @@ def _as_chosen(
 
 def overlaid(under: Pixels, over: Pixels, chosen: NDArray[np.bool_]) -> Pixels:
     """Take the second pixels where they are chosen, and wherever the first have a gap."""
-    taken, valid = over.valid & (chosen | ~under.valid), under.valid | over.valid
+    taken = over.valid & (chosen | ~under.valid)
+    valid = under.valid | over.valid
     rgb = np.where(taken[..., None], over.rgb, under.rgb) if under.valid.any() else over.rgb
     blurred = np.where(taken, over.blurred, under.blurred)
     return Pixels(rgb, valid, blurred, (under.unreadable | over.unreadable) & ~valid)
 
 
 def read_delivery(
-    delivery: Delivery, crs: str, bounds: Bounds, pixel_m: float, patient: bool
+    delivery: Delivery, crs: str, bounds: Bounds, pixel_m: float = PIXEL_M, patient: bool = False
 ) -> Pixels:
-    """Read a rectangle of one delivery, levelled and judged by the ground around it."""
+    """Read a rectangle of one delivery, levelled and judged by the ground around it.
+
+    With patient, a read that fails is tried again for a while before its ground is given up.
+    """
     outer = surroundings(bounds)
     (around,) = read_mosaics(delivery.scenes, crs, [outer], patient=patient)
     top, left = (outer[3] - bounds[3]) / PIXEL_M, (bounds[0] - outer[0]) / PIXEL_M
     height, width = shape_of(bounds, pixel_m)
     rows, columns = _under(top, height, pixel_m), _under(left, width, pixel_m)
-    if pixel_m == PIXEL_M and top % 1 == 0 and left % 1 == 0:
+    on_same_grid = pixel_m == PIXEL_M and top % 1 == 0 and left % 1 == 0
+    if on_same_grid:
         own = around.part(rows[0], columns[0], (height, width))
     else:
         (own,) = read_mosaics(delivery.scenes, crs, [bounds], pixel_m, patient)
