@@ -40,7 +40,8 @@ def weighted_kappa(confusion: pd.DataFrame) -> float:
     """Return quadratic kappa over the grades. A missing grade counts as the furthest one."""
     rows = confusion.reindex(GRADES, fill_value=0)
     counts = rows.reindex(columns=GRADES, fill_value=0).to_numpy(float, copy=True)
-    counts[[0, 1, 2], [2, 0, 0]] += rows.sum(axis=1).to_numpy() - counts.sum(1)
+    missing, furthest = rows.sum(axis=1).to_numpy() - counts.sum(1), [2, 0, 0]
+    counts[range(3), furthest] += missing
     weights = np.subtract.outer(range(3), range(3)) ** 2
     by_chance = (weights * np.outer(counts.sum(1), counts.sum(0))).sum()
     return float(1 - (weights * counts).sum() * counts.sum() / by_chance) if by_chance else np.nan
@@ -52,9 +53,8 @@ def figures(truth: Sequence[str] | pd.Series, said: Sequence[str] | pd.Series) -
     present = {*truth, *said}
     present |= set(GRADES) if present & set(GRADES) else set()
     names = [name for name in order if name in present] + sorted(present - set(order))
-    table = pd.crosstab(np.array(truth), np.array(said)).reindex(
-        index=names, columns=names, fill_value=0
-    )
+    table = pd.crosstab(np.array(truth), np.array(said))
+    table = table.reindex(index=names, columns=names, fill_value=0)
     counts, real = table.to_numpy(), table.index[table.any(axis=1)]
     right = pd.Series(counts.diagonal(), names)
     producers, users = right / table.sum(axis=1), right / table.sum(axis=0)

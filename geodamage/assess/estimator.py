@@ -64,9 +64,8 @@ def interval(sample: Sample, part: Part = True, level: float = 0.95) -> tuple[in
     mean, variance = _remainder(sample, most)
     heaviest = np.max(unasked / sample.drawn)
     mean, variance = mean + find * heaviest, variance + find**2 * heaviest * (heaviest + 1)
-    high = most.sum() + min(
-        _gamma_quantile(mean, variance, 1 - tail), unasked.sum() * largest.max()
-    )
+    at_worst = unasked.sum() * largest.max()
+    high = most.sum() + min(_gamma_quantile(mean, variance, 1 - tail), at_worst)
     return round(low), round(high)
 
 

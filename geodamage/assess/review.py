@@ -1,5 +1,7 @@
 """Which blocks a person should look at first, and why."""
 
+from typing import Any
+
 import geopandas as gpd
 import numpy as np
 import pandas as pd
@@ -17,6 +19,8 @@ from geodamage.classes import (
     POSSIBLY_COLLAPSED,
     SLIGHT,
 )
+
+Reasons = dict[str, tuple[pd.Series, Any]]  # where each applies, and its urgency there
 
 
 def review(
@@ -41,11 +45,9 @@ def review(
         collapse |= blocks.block_id.isin(buildings.block_id[states == COLLAPSED])
         possible |= blocks.block_id.isin(buildings.block_id[states == POSSIBLY_COLLAPSED])
         disputed |= blocks.block_id.isin(buildings.block_id[buildings.review])
-    graded, slight, unseen = (
-        blocks.damage.isin(GRADES),
-        blocks.damage == SLIGHT,
-        blocks.damage == NOT_ASSESSED,
-    )
+    graded, slight = blocks.damage.isin(GRADES), blocks.damage == SLIGHT
+    unseen, empty = blocks.damage == NOT_ASSESSED, blocks.damage == NO_BUILDINGS
+    damaged = graded & ~slight
     votes = np.sort(blocks[[f"votes_{name}" for name in GRADES]].to_numpy(), axis=1)
     siteless = ~(collapse | possible | blocks.block_id.astype(object).isin(sites.block_id))
     close_vote = votes[:, -1] - votes[:, -2] < 0.2 * votes.sum(1)
@@ -55,16 +57,13 @@ def review(
         if "buildings" in blocks
         else 0
     )
-    # Each reason with its urgency. What could hide a collapse comes before what is merely unsure.
-    reasons = {
+    # What could hide a collapse comes before what is merely unsure.
+    reasons: Reasons = {
         "a collapse inside a slight block": (slight & collapse, 1 + rubble),
         "a collapse in the part that was seen": (unseen & collapse, 1 + rubble),
-        "a collapse where no building was found": (
-            (blocks.damage == NO_BUILDINGS) & collapse,
-            1 + rubble,
-        ),
+        "a collapse where no building was found": (empty & collapse, 1 + rubble),
         # It matters most where the block's class would send nobody there.
-        "a possible collapse": (possible, np.where(graded & ~slight, 0.2, 0.9)),
+        "a possible collapse": (possible, np.where(damaged, 0.2, 0.9)),
         "much of it looks damaged, though no site was found": (
             slight & (blocks.damage_rate >= MUCH_DAMAGE) & siteless,
             0.9,
@@ -78,27 +77,23 @@ def review(
             for scene in weakness.dropna().unique()
         },
         "roofs are gone since the earlier image": (
-            graded & ~slight & (blocks.get("lost_m2", 0) > blocks.damaged_m2 / 2),
+            damaged & (blocks.get("lost_m2", 0) > blocks.damaged_m2 / 2),
             0.5,
         ),
         "buildings are there, but could not be graded": (unseen & (blocks.seen_share >= 0.5), 0.8),
         "no roof or rubble shows on many footprints": (graded & (unseen_share > 0.25), 0.8),
-        "there may be buildings after all": (
-            (blocks.damage == NO_BUILDINGS) & (blocks.confidence < 0.5),
-            0.6,
-        ),
+        "there may be buildings after all": (empty & (blocks.confidence < 0.5), 0.6),
         "the model is unsure": (blocks.entropy > 0.75, blocks.entropy / 2),
         "it nearly got another class": (graded & close_vote, 0.4),
         "part of it was not seen": (~unseen & (blocks.seen_share < 0.75), 0.3),
-        "its class rests on very little building": (
-            graded & ~slight & (blocks.building_m2 < 200),
-            0.3,
-        ),
-        "its class rests on scattered buildings": (
-            graded & ~slight & (blocks.kept_tiles == 0),
-            0.2,
-        ),
+        "its class rests on very little building": (damaged & (blocks.building_m2 < 200), 0.3),
+        "its class rests on scattered buildings": (damaged & (blocks.kept_tiles == 0), 0.2),
     }
+    return _ranked(blocks, reasons, disputed)
+
+
+def _ranked(blocks: gpd.GeoDataFrame, reasons: Reasons, disputed: pd.Series) -> gpd.GeoDataFrame:
+    """Put into words the reasons that apply to each block, and rank it by their urgency."""
     text = blocks.review_reason.fillna("")
     unsettled = blocks.verified.isna() | (text != "")
     text = text.mask(disputed, text + "; the label of a site or building in it is in doubt")

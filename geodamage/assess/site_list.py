@@ -5,7 +5,7 @@ import pandas as pd
 
 from geodamage.assess.access import reach
 from geodamage.assess.sites import ON_BLOCKS
-from geodamage.assess.totals import SITE_KINDS, site_kind
+from geodamage.assess.totals import SITE_KINDS, home_blocks, site_kind
 from geodamage.classes import FALSE
 from geodamage.layers.roads import road_names
 
@@ -21,11 +21,11 @@ def listed_sites(
     sites: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame, roads: gpd.GeoDataFrame | None
 ) -> gpd.GeoDataFrame:
     """Add `rank`, `street`, `unit`, `reached` and `clear_road_m`. No team goes to a false site."""
-    true = sites[sites.verified != FALSE]
+    true, units = sites[sites.verified != FALSE], blocks.set_index("block_id").unit
     sites = sites.assign(
         rank=_ranks(true),
         street=pd.Series(dtype="str"),
-        unit=_units(sites, blocks),
+        unit=home_blocks(sites, blocks).map(units).astype("str"),
         reached=pd.Series(dtype="boolean"),
         clear_road_m=pd.Series(dtype=float),
     )
@@ -48,11 +48,3 @@ def _nearest_streets(sites: gpd.GeoDataFrame, roads: gpd.GeoDataFrame) -> pd.Ser
         sites.representative_point(), return_all=False, max_distance=FARTHEST_STREET_M
     )
     return names.iloc[street].set_axis(sites.index[site])
-
-
-def _units(sites: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> pd.Series:
-    """Name the unit that each site is counted in: its block's, or else the nearest block's."""
-    stray = sites.geometry[sites.block_id.isna()]
-    site, nearest = blocks.sindex.nearest(stray, return_all=False)
-    block_ids = sites.block_id.fillna(blocks.block_id.iloc[nearest].set_axis(stray.index[site]))
-    return block_ids.map(blocks.set_index("block_id").unit).astype("str")

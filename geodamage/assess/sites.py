@@ -152,8 +152,8 @@ def _grid_name(degrees: float) -> str:
 def count_sites(sites: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> pd.Series:
     """Count the sites on each block. Those that `find_sites` did not make are laid on them now."""
     on_blocks = sites.get(ON_BLOCKS, pd.Series(index=sites.index, dtype=object))
-    others = sites.geometry[on_blocks.isna()]
-    on_blocks = on_blocks.fillna(_blocks_of(_parts(others, blocks), others.index, blocks))
+    if len(others := sites.geometry[on_blocks.isna()]):
+        on_blocks = on_blocks.fillna(_blocks_of(_parts(others, blocks), others.index, blocks))
     counts = on_blocks.explode().value_counts()
     return counts.reindex(blocks.block_id, fill_value=0).set_axis(blocks.index).rename(None)
 

@@ -91,28 +91,34 @@ def unknown_if_unseen(counts: pd.DataFrame, unseen: pd.Series) -> pd.DataFrame:
     """Make null each count of nothing found, in the rows whose ground was not seen."""
     counts = counts.astype("Int64")
     found = counts.filter(FOUND)
-    return counts.assign(**found.mask(found.eq(0).mul(unseen, axis=0).astype(bool)))
+    unknown = found.eq(0).mul(unseen, axis=0).astype(bool)
+    return counts.assign(**found.mask(unknown))
 
 
 def block_counts(blocks: gpd.GeoDataFrame, sites: gpd.GeoDataFrame) -> pd.DataFrame:
-    """Return what each block adds to a total. A site counts with its block, or else the nearest."""
-    final, verified = final_class(blocks), blocks.verified.isin(BLOCK_CLASSES)
-    seen = blocks.seen_share.mask(verified & (blocks.damage == NOT_ASSESSED), 1) * (
-        final != NOT_ASSESSED
-    )
-    counts = {"assessed_km2": blocks.area.fillna(0) * seen / 1e6, "blocks": 1}
+    """Return what each block adds to a total."""
+    final, shades = final_class(blocks), shade(blocks)
+    verified = blocks.verified.isin(BLOCK_CLASSES)
+    seen_by_analyst = verified & (blocks.damage == NOT_ASSESSED)
+    assessed = blocks.seen_share.mask(seen_by_analyst, 1) * (final != NOT_ASSESSED)
+    counts = {"assessed_km2": blocks.area.fillna(0) * assessed / 1e6, "blocks": 1}
     counts |= {name: final == name for name in BLOCK_CLASSES}
-    counts |= {name: shade(blocks) == name for name in SLIGHT_KINDS}
+    counts |= {name: shades == name for name in SLIGHT_KINDS}
     counts |= {"verified_blocks": verified, "review_blocks": blocks.review}
     counts |= {"seen_blocks": blocks.damage != NOT_ASSESSED}
 
+    found = site_counts(sites).groupby(home_blocks(sites, blocks)).sum()
+    found = found.reindex(blocks.block_id, fill_value=0).set_axis(blocks.index)
+    return pd.DataFrame(counts).join([found, blocks.filter(COUNTED)])
+
+
+def home_blocks(sites: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> pd.Series:
+    """Return the id of the block that each site counts with: its own, or else the nearest."""
     on_a_block = sites.block_id.astype(object).isin(blocks.block_id)  # Arrow's strings are slow
-    its_block = sites.block_id.where(on_a_block)
-    stray = sites.geometry[its_block.isna()]
+    home, stray = sites.block_id.where(on_a_block), sites.geometry[~on_a_block]
     site, nearest = blocks.sindex.nearest(stray, return_all=False)
-    its_block[stray.index[site]] = blocks.block_id.to_numpy()[nearest]
-    found = site_counts(sites).groupby(its_block).sum().reindex(blocks.block_id, fill_value=0)
-    return pd.DataFrame(counts).join([found.set_axis(blocks.index), blocks.filter(COUNTED)])
+    home[stray.index[site]] = blocks.block_id.to_numpy()[nearest]
+    return home
 
 
 def unit_totals(

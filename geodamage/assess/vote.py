@@ -101,9 +101,8 @@ def vote(
             chances = raised_chances(chances, rate)
     lost_share = (lost_m2 / building_m2).where(built)
     grades = at_least(grades, lost_share)
-    has_grade = (
-        built & ((votes.sum(axis=1) > 0) | (lost_share > SEVERE_ABOVE)) & (seen >= LEAST_SEEN)
-    )
+    has_say = (votes.sum(axis=1) > 0) | (lost_share > SEVERE_ABOVE)
+    has_grade = built & has_say & (seen >= LEAST_SEEN)
     # The few roofs that show do not speak for the many that do not.
     has_grade &= (grades != SLIGHT) | (counts.get("traceless", 0) <= footprints / 2)
     # Buildings that are known to be there, and got no vote, were not seen.

@@ -1,6 +1,7 @@
 """Charts for training reports and explanations."""
 
 import io
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -68,7 +69,7 @@ def heat_maps(
     """Draw the window, dimmed outside its tile, and each map over it."""
     count = 1 + len(maps) + bool(scale_weights)
     columns = min(count, 3)
-    rows = -(-count // columns)
+    rows = math.ceil(count / columns)
     figure = Figure((3.8 * columns, 4 * rows + 0.3), layout="constrained")
     figure.suptitle(title)
     extent = (0, 1, 0, 1)
@@ -80,9 +81,8 @@ def heat_maps(
         if mask.min() < 0.5 < mask.max():
             axes.contour(mask, [0.5], colors="white", extent=extent, origin="upper")
     if scale_weights:
-        figure.add_subplot(rows, columns, count, title="Scale weights").bar(
-            list(scale_weights), list(scale_weights.values())
-        )
+        axes = figure.add_subplot(rows, columns, count, title="Scale weights")
+        axes.bar(list(scale_weights), list(scale_weights.values()))
     return _png(figure)
 
 
@@ -95,9 +95,8 @@ def dataset_chart(
     figure = Figure((6.5 * panels, 5.5), layout="constrained")
     axes = figure.add_subplot(1, panels, 1, title="t-SNE of the tile vectors", xticks=[], yticks=[])
     # Matplotlib's third colour is green, which would fall to `severe`.
-    colours = {name: swatch.colour for name, swatch in palette.CLASSES.items()} | {
-        BACKGROUND: "0.6"
-    }
+    colours = {name: swatch.colour for name, swatch in palette.CLASSES.items()}
+    colours[BACKGROUND] = "0.6"
     dots = [
         axes.plot(*places[labels == i].T, "o", ms=4, mec="0.3", mew=0.4, c=colours.get(name))[0]
         for i, name in enumerate(classes)
@@ -105,14 +104,12 @@ def dataset_chart(
     axes.legend(dots, classes)
     if scale_weights:
         axes = figure.add_subplot(1, panels, 2, title="Scale weights by class")
-        present, below = np.unique(labels), np.zeros(len(np.unique(labels)))
+        present = np.unique(labels)
+        names, below = [classes[index] for index in present], np.zeros(len(present))
         for scale, weights in scale_weights.items():
             means = np.array([weights[labels == index].mean() for index in present])
-            axes.bar_label(
-                axes.bar([classes[i] for i in present], means, bottom=below, label=scale),
-                fmt="%.2f",
-                label_type="center",
-            )
+            bars = axes.bar(names, means, bottom=below, label=scale)
+            axes.bar_label(bars, fmt="%.2f", label_type="center")
             below += means
         axes.legend(loc="upper center", ncols=len(scale_weights))
         axes.set_ylim(0, 1.12)

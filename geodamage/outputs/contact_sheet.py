@@ -13,10 +13,10 @@ def contact_sheet(classes: Mapping[str, Sequence[Path]]) -> Image.Image:
     sheet = Image.new("RGB", (COLUMNS * (SIDE + 4), len(classes) * (SIDE + CAPTION)), "white")
     for row, (name, paths) in enumerate(classes.items()):
         top = row * (SIDE + CAPTION)
-        ImageDraw.Draw(sheet).text(
-            (2, top + 4), f"{name}: {len(paths)} samples", "black", font_size=16
-        )
-        for column, path in enumerate(paths[:: max(1, len(paths) // COLUMNS)][:COLUMNS]):
+        caption = f"{name}: {len(paths)} samples"
+        ImageDraw.Draw(sheet).text((2, top + 4), caption, "black", font_size=16)
+        evenly_spread = paths[:: max(1, len(paths) // COLUMNS)][:COLUMNS]
+        for column, path in enumerate(evenly_spread):
             with Image.open(path) as sample:
                 window = sample.convert("RGB")
                 shown = Image.composite(window, window.point(lambda value: value // 3), sample)

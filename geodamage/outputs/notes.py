@@ -96,9 +96,8 @@ def restore_notes(shown: DamageMap, notes: Notes) -> tuple[DamageMap, dict[str, 
 def _restore(
     features: gpd.GeoDataFrame, key: str, notes: gpd.GeoDataFrame
 ) -> tuple[gpd.GeoDataFrame, gpd.GeoDataFrame]:
-    notes = with_clashes_prefixed(
-        notes, [name for name in (*BLOCK_COLUMNS, *features.columns) if name != key]
-    )
+    ours = [name for name in (*BLOCK_COLUMNS, *features.columns) if name != key]
+    notes = with_clashes_prefixed(notes, ours)
     values = pd.DataFrame(notes.drop(columns=[key, "geometry"]))
     # A feature that was just drawn has no key yet, but has its outline.
     keys = features.drop_duplicates(OUTLINE).set_index(OUTLINE, drop=False)[key]

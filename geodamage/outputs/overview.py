@@ -99,7 +99,8 @@ def overview(damage_map: DamageMap) -> Overview:
 def _worst(blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """Leave out a block that the analyst set to `slight`, whatever the model measured on it."""
     gravity = blocks.shade.map({SEVERE: 2, MODERATE: 1, HOLDS_COLLAPSE: 0})
-    listed = blocks.assign(gravity=gravity)[(gravity > 0) | (gravity == 0) & blocks.verified.isna()]
+    slight_by_model = (gravity == 0) & blocks.verified.isna()
+    listed = blocks.assign(gravity=gravity)[(gravity > 0) | slight_by_model]
     return listed.sort_values(["gravity", "damaged_m2"], ascending=False, kind="stable")
 
 

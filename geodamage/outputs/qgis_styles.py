@@ -102,11 +102,11 @@ def _road_grades(roads: pd.DataFrame) -> dict[str, str]:
     words = roads[column].dropna().unique() if column else []
     filters = {}
     for meaning in (DESTROYED, DAMAGED, POSSIBLY_DAMAGED):
-        quoted = [
-            "'" + str(w).replace("\\", "\\\\").replace("'", "''") + "'"
-            for w in words
-            if MEANINGS.get(fold(w)) == meaning
-        ]
-        if quoted:
+        if quoted := [_quoted(word) for word in words if MEANINGS.get(fold(word)) == meaning]:
             filters[meaning] = f'"{column}" IN ({", ".join(quoted)})'
     return filters
+
+
+def _quoted(word: object) -> str:
+    """Write a user's value as a string in a QGIS expression."""
+    return "'" + str(word).replace("\\", "\\\\").replace("'", "''") + "'"

@@ -149,9 +149,5 @@ def worst_part(part: Part) -> str:
 
 def of_map(summary: Overview) -> dict[str, str]:
     """Return them all, by topic."""
-    said = {
-        topic.__name__: topic(summary)
-        for topic in (sites, blocks, buildings, roads, unseen, scenes, changes)
-    }
-    said |= checking.of_map(summary.estimate)
-    return said
+    topics = sites, blocks, buildings, roads, unseen, scenes, changes
+    return {topic.__name__: topic(summary) for topic in topics} | checking.of_map(summary.estimate)

@@ -20,6 +20,8 @@ from geodamage.outputs.overview import overview, records
 from geodamage.outputs.rendering import counted, number, percent
 from geodamage.outputs.sentences import COVER_FIGURES
 
+MOST_DISTRICTS = 10
+
 
 def say(text: object = "") -> None:
     """Print users' names as they are, never as markup, and whatever the terminal's encoding."""
@@ -78,20 +80,9 @@ def show_map(damage_map: DamageMap, folder: str | Path) -> None:
         ["Class", "Blocks"],
         [(swatch.label, number(totals[name])) for name, swatch in palette.SHADES.items()],
     )
-    units = damage_map.admin.nlargest(10, "damaged_m2")
     show_table(
         ["District", "Assessed km²", "Of its km²", "Severe", "Moderate", "Collapse sites"],
-        [
-            (
-                u["unit"],
-                number(u["assessed_km2"], 2),
-                number(u["unit_km2"], 2),
-                u["severe"],
-                u["moderate"],
-                "unknown" if u["collapses"] is None else u["collapses"],
-            )
-            for u in records(units)
-        ],
+        map(_district_row, records(damage_map.admin.nlargest(MOST_DISTRICTS, "damaged_m2"))),
     )
     if summary.accuracy:
         show_accuracy(summary.accuracy)
@@ -112,6 +103,12 @@ def show_map(damage_map: DamageMap, folder: str | Path) -> None:
         say(why)
     say(f"{about.notice} ({about.provenance})")
     say(f"Outputs are in {folder}: open map.html in a browser, or damage.gpkg in QGIS.")
+
+
+def _district_row(unit: Mapping[str, Any]) -> list[object]:
+    areas = number(unit["assessed_km2"], 2), number(unit["unit_km2"], 2)
+    sites = "unknown" if unit["collapses"] is None else unit["collapses"]
+    return [unit["unit"], *areas, unit["severe"], unit["moderate"], sites]
 
 
 def show_labels(damage_map: DamageMap) -> None:
@@ -197,11 +194,9 @@ def _show_classes(found: Mapping[str, Any]) -> None:
         for name, *scores, count in zip(*columns, strict=True)
     ]
     show_table(["Class", "Precision", "Recall", "F1", "Images"], rows)
-    before = (
-        f" ({percent(found['accuracy_before'])} before training)"
-        if "accuracy_before" in found
-        else ""
-    )
+    before = ""
+    if "accuracy_before" in found:
+        before = f" ({percent(found['accuracy_before'])} before training)"
     say(f"Started from {found['started_from']}. On {found['images']} {found['split']} images:")
     say(
         f"accuracy {percent(found['accuracy'])}{before}, kappa {number(found['kappa'], 2)}, ECE "
