@@ -93,11 +93,11 @@ def join_findings(
 ) -> Measurements:
     """Make whole layers of what each chunk shows. `bare` has the same chunks' tiles, in order."""
     blocks = layout.blocks
-    outlines, vectors = _joined(bare)
+    sites = find_sites(pd.concat(found.rubble for found in findings), layout, calibration)
+    outlines, vectors = _joined(bare)  # into the memory that the sites' overlays have freed
     table = pd.concat([found.tiles for found in findings if len(found.tiles)], ignore_index=True)
     tiles = gpd.GeoDataFrame(table, geometry=outlines, crs=blocks.crs)
     tiles = with_damaged_area(tiles, calibration.rubble_scale)
-    sites = find_sites(pd.concat(found.rubble for found in findings), layout, calibration)
     buildings = None
     if layout.footprints is not None:
         under = pd.concat(found.under_footprints for found in findings)

@@ -6,13 +6,16 @@ from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from uuid import uuid4
 
+import geopandas as gpd
+
 from geodamage import __version__
 from geodamage.assess.damage_map import About, DamageMap
 from geodamage.assess.reference import compare
-from geodamage.assess.stretches import road_network, road_stretches
+from geodamage.assess.stretches import Network, road_network, road_stretches
 from geodamage.cover.cluster import Encoding
 from geodamage.imagery.folders import in_short
 from geodamage.labels.learned import with_learned_blocks
+from geodamage.memory import release_freed_memory
 from geodamage.models.folder import Model, cover_of, load_damage_model
 from geodamage.options import listed
 from geodamage.outputs.basemap import tile_url
@@ -52,7 +55,8 @@ def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
         about = _about(request, town, model, seen.encoding)
         damage_map = _graded_map(about, town, seen, model, request, folder)  # tiles, and the vote
         imagery = town.imagery
-        del inputs, town, seen  # writing the outputs takes more memory than any other step
+        del inputs, town, seen  # to make room for the outputs
+        release_freed_memory()
         return publish(folder, damage_map, request.export, imagery)
 
 
@@ -62,7 +66,7 @@ def _graded_map(
     """Make the map's layers, and keep in the folder what later commands need of the run."""
     reference = roads = None
     with ThreadPoolExecutor(1) as meanwhile:  # the workers have left a core free
-        network = None if town.roads is None else meanwhile.submit(road_network, town.roads.copy())
+        network = None if town.roads is None else meanwhile.submit(_network, town.roads)
         graded = grade_survey(town, seen, model, request, folder.chunks)
         keep_run(folder, about, model, seen.encoding.pictures, request, town.imagery)
         if town.before:
@@ -75,6 +79,12 @@ def _graded_map(
         roads = road_stretches(network.result(), town.layout.area, found.unseen)
     layers = {"admin": town.units, "scenes": graded.scenes, "roads": roads, "reference": reference}
     return DamageMap(replace(about, notes=about.notes + graded.notes), **vars(found), **layers)
+
+
+def _network(roads: gpd.GeoDataFrame) -> Network:
+    network = road_network(roads.copy())
+    release_freed_memory()  # which no other thread could use
+    return network
 
 
 def _about(request: Request, town: Survey, model: Model, encoding: Encoding) -> About:
