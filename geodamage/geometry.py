@@ -1,7 +1,8 @@
 """Small geometry helpers that work on whole arrays."""
 
 import json
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, product
 from typing import Any
@@ -130,6 +131,17 @@ def _polygons(coordinates: list[list[list[tuple[float, float]]]]) -> Shapes:
     points = np.fromiter(chain.from_iterable(chain.from_iterable(rings)), float).reshape(-1, 2)
     offsets = tuple(np.cumsum([0, *map(len, parts)]) for parts in (rings, coordinates))
     return np.asarray(shapely.from_ragged_array(shapely.GeometryType.POLYGON, points, offsets))
+
+
+def packed(shapes: Shapes) -> bytes:
+    """Return shapes as bytes. Outlines of cells then take a tenth of the memory."""
+    return zlib.compress(shapely.to_wkb(shapely.geometrycollections(shapes)), level=1)
+
+
+def unpacked(packs: Iterable[bytes]) -> Shapes:
+    """Return the shapes of all the packs, in order."""
+    collections = (shapely.from_wkb(zlib.decompress(pack)) for pack in packs)
+    return np.concatenate([shapely.get_parts(collection) for collection in collections])
 
 
 def cut_to(shapes: Shapes, masks: Shapes | shapely.Geometry) -> Shapes:

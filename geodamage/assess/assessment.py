@@ -24,6 +24,7 @@ from geodamage.assess.vote import count_on_blocks, vote
 from geodamage.cover.layout import Layout
 from geodamage.cover.quarters import with_quarters
 from geodamage.cover.store import BareTiles, EncodedChunk
+from geodamage.geometry import unpacked
 from geodamage.models.card import CoverCalibration
 from geodamage.models.folder import Model, cover_of
 
@@ -93,7 +94,7 @@ def join_findings(
 ) -> Measurements:
     """Make whole layers of what each chunk shows. `bare` has the same chunks' tiles, in order."""
     blocks = layout.blocks
-    sites = find_sites(pd.concat(found.rubble for found in findings), layout, calibration)
+    sites = find_sites(_rubble(findings), layout, calibration)
     outlines, vectors = _joined(bare)  # into the memory that the sites' overlays have freed
     table = pd.concat([found.tiles for found in findings if len(found.tiles)], ignore_index=True)
     tiles = gpd.GeoDataFrame(table, geometry=outlines, crs=blocks.crs)
@@ -103,7 +104,7 @@ def join_findings(
         under = pd.concat(found.under_footprints for found in findings)
         buildings = grade_buildings(layout.footprints, under, blocks, calibration)
     ground = shapely.union_all([found.square for found in findings])
-    heaps = np.concatenate([found.heaps for found in findings])
+    heaps = unpacked(found.heaps for found in findings)
     return Measurements(
         blocks=blocks,
         counts=count_on_blocks(blocks, sites, buildings, without_buildings(layout, tiles)),
@@ -114,6 +115,11 @@ def join_findings(
         unseen=find_unseen(pd.concat(found.unseen for found in findings), ground, layout),
         heaps=gpd.GeoDataFrame(geometry=heaps, crs=blocks.crs),
     )
+
+
+def _rubble(findings: Sequence[Findings]) -> pd.DataFrame:
+    pieces = pd.concat(found.rubble for found in findings)
+    return pieces.assign(geometry=unpacked(found.rubble_outlines for found in findings))
 
 
 def _joined(bare: Iterable[BareTiles]) -> BareTiles:

@@ -16,7 +16,7 @@ from geodamage.cover.cover_map import read_cover
 from geodamage.cover.layout import Layout
 from geodamage.cover.store import EncodedChunk
 from geodamage.cover.windows import own_square
-from geodamage.geometry import Shapes
+from geodamage.geometry import packed
 from geodamage.models.card import CoverCalibration
 
 NO_FOOTPRINTS = gpd.GeoSeries()
@@ -28,8 +28,9 @@ class Findings(NamedTuple):
     square: shapely.Geometry  # the ground that it speaks for
     tiles: pd.DataFrame  # without their outlines and vectors, which are large, and stored already
     under_footprints: pd.DataFrame
-    rubble: pd.DataFrame
-    heaps: Shapes
+    rubble: pd.DataFrame  # of its pieces, without their outlines
+    rubble_outlines: bytes  # packed, as the workers need the memory meanwhile
+    heaps: bytes
     unseen: pd.DataFrame
 
 
@@ -39,11 +40,13 @@ def measure_chunk(chunk: EncodedChunk, layout: Layout, calibration: CoverCalibra
     earlier = compare_with_earlier(cover, chunk.before, calibration)
     outlines = NO_FOOTPRINTS if layout.footprints is None else layout.footprints.geometry
     footprints = measure_footprints(outlines, chunk, with_lost_roofs(cover, earlier))
+    rubble = rubble_pieces(chunk, cover, calibration, earlier)
     return Findings(
         square=own_square(chunk.cover.west, chunk.cover.north, chunk.stride),
         tiles=measure_tiles(chunk, cover, earlier, footprints.cells, calibration),
         under_footprints=footprints.under,
-        rubble=rubble_pieces(chunk, cover, calibration, earlier),
-        heaps=heaps_on(layout.street_tree, chunk, cover),
+        rubble=rubble.drop(columns="geometry"),
+        rubble_outlines=packed(rubble.geometry.to_numpy()),
+        heaps=packed(heaps_on(layout.street_tree, chunk, cover)),
         unseen=unseen_pieces(chunk, cover, layout.image, calibration),
     )

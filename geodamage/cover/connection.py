@@ -109,7 +109,7 @@ def _start(workers: int, in_processes: bool) -> Iterator[Client]:
                 silence_logs=logging.CRITICAL,
             )
             stack.enter_context(cluster)
-        yield stack.enter_context(Client(cluster, set_as_default=False))
+        yield stack.enter_context(Client(cluster, set_as_default=False, direct_to_workers=True))
 
 
 @contextmanager

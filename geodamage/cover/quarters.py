@@ -11,51 +11,54 @@ from geodamage.cover.threshold import Tally
 from geodamage.cover.windows import chunk_corners, chunk_step_m, own_cells
 
 Corner = tuple[float, float]
+Ready = dict[Corner, tuple[Tally, ...]]  # chunks, each with its own and its neighbours' tallies
 
 
 class Quarters:
-    """Takes a map's chunks in any order, and holds each only until its neighbours have come."""
+    """Takes a map's chunks in any order, keeps their tallies, and says when each can be read."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.to_come: set[Corner] = set()
         self.tallies: dict[Corner, Tally] = {}
-        self.waiting: dict[Corner, EncodedChunk] = {}
+        self.waiting: dict[Corner, list[Corner]] = {}  # with the corners around each
 
-    def add(self, chunk: EncodedChunk) -> dict[Corner, EncodedChunk]:
+    def add(self, chunk: EncodedChunk) -> Ready:
         """Return the chunks that are ready, now that this one has come."""
         if not self.tallies:
             self.to_come = {(x, y) for x, y in chunk_corners(self.layout.looked_at, chunk.stride)}
         self.to_come.discard(chunk.corner)
         self.tallies[chunk.corner] = chunk.cover.tally(own_cells(chunk.stride))
-        self.waiting[chunk.corner] = chunk
-        near = [self.waiting[corner] for corner in _around(chunk) if corner in self.waiting]
-        return self._released([one for one in near if self.to_come.isdisjoint(_around(one))])
+        self.waiting[chunk.corner] = _around(chunk)
+        near = [corner for corner in _around(chunk) if corner in self.waiting]
+        return self._released([one for one in near if self.to_come.isdisjoint(self.waiting[one])])
 
-    def rest(self) -> dict[Corner, EncodedChunk]:
+    def rest(self) -> Ready:
         """Return those whose neighbour never came, as no scene reached it."""
-        return self._released(list(self.waiting.values()))
+        return self._released(list(self.waiting))
 
-    def _released(self, chunks: list[EncodedChunk]) -> dict[Corner, EncodedChunk]:
+    def _released(self, corners: list[Corner]) -> Ready:
         ready = {}
-        for chunk in chunks:
-            near = [self.tallies[corner] for corner in _around(chunk) if corner in self.tallies]
-            ready[chunk.corner] = replace(self.waiting.pop(chunk.corner), tallies=tuple(near))
+        for corner in corners:
+            around = self.waiting.pop(corner)
+            ready[corner] = tuple(self.tallies[one] for one in around if one in self.tallies)
         return ready
 
 
 def with_quarters(chunks: Iterable[EncodedChunk], layout: Layout) -> Iterator[EncodedChunk]:
     """Yield a map's chunks in the same order, each with its tallies."""
     quarters = Quarters(layout)
-    order: deque[Corner] = deque()
-    ready: dict[Corner, EncodedChunk] = {}
+    held: deque[EncodedChunk] = deque()
+    ready: Ready = {}
     for chunk in chunks:
-        order.append(chunk.corner)
+        held.append(chunk)
         ready |= quarters.add(chunk)
-        while order and order[0] in ready:
-            yield ready.pop(order.popleft())
+        while held and held[0].corner in ready:
+            first = held.popleft()
+            yield replace(first, tallies=ready.pop(first.corner))
     ready |= quarters.rest()
-    yield from map(ready.pop, order)
+    for chunk in held:
+        yield replace(chunk, tallies=ready.pop(chunk.corner))
 
 
 def _around(chunk: EncodedChunk) -> list[Corner]:

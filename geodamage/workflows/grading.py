@@ -2,7 +2,7 @@
 
 import math
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import geopandas as gpd
 import numpy as np
@@ -15,7 +15,7 @@ from geodamage.classes import PIXEL_M
 from geodamage.cover.cluster import Encoding, encode_chunks
 from geodamage.cover.connection import Cluster, connect
 from geodamage.cover.layout import Layout
-from geodamage.cover.quarters import Corner, Quarters
+from geodamage.cover.quarters import Corner, Quarters, Ready
 from geodamage.cover.store import ChunkStore, EncodedChunk
 from geodamage.cover.windows import chunk_corners, chunks
 from geodamage.cover.worker import Job
@@ -29,6 +29,7 @@ from geodamage.workflows.request import Request
 from geodamage.workflows.survey import Survey
 
 OVERVIEW_PIXELS = 14e6  # keeps the web map's pictures to a few megabytes, whatever the area
+RELEASE_EVERY = 8  # chunks, which would in time touch every page that cutting the blocks freed
 
 
 @dataclass(frozen=True)
@@ -68,16 +69,19 @@ def look_over(
     job = Job(town.imagery, with_cover(model), _overview_pixel_m(town), town.before, request.device)
     total = len(chunk_corners(layout.looked_at, stride))
     quarters = Quarters(layout)
-    corners: dict[str, Corner] = {}
-    findings: dict[Corner, Findings] = {}
+    keys: dict[Corner, str] = {}
+    findings: dict[str, Findings] = {}
 
-    def measure_ready(ready: dict[Corner, EncodedChunk]) -> None:
-        for corner, chunk in ready.items():
-            findings[corner] = measure_chunk(chunk, layout, cover_of(model))
+    def measure_ready(ready: Ready) -> None:
+        for corner, tallies in ready.items():  # loaded again, as a whole column waits at a time
+            chunk = replace(store.load(keys[corner]), tallies=tallies)
+            findings[keys[corner]] = measure_chunk(chunk, layout, cover_of(model))
 
     def measure_stored(key: str, chunk: EncodedChunk) -> None:
-        corners[key] = chunk.corner
+        keys[chunk.corner] = key
         measure_ready(quarters.add(chunk))
+        if len(keys) % RELEASE_EVERY == 0:
+            release_freed_memory()
 
     progress(0, total)
     release_freed_memory()  # for the workers
@@ -91,7 +95,7 @@ def look_over(
             "the layers' extent."
         )
     measure_ready(quarters.rest())
-    return Seen(encoding, [findings.pop(corners[key]) for key in encoding.keys])
+    return Seen(encoding, [findings.pop(key) for key in encoding.keys])
 
 
 def grade_survey(
