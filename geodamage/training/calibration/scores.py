@@ -9,7 +9,7 @@ from geodamage.assess.accuracy import calibration_error, figures
 from geodamage.assess.assessment import Assessment, assess
 from geodamage.assess.settings import Settings
 from geodamage.assess.vote import block_chances
-from geodamage.classes import GRADES, LIKELY, SLIGHT, grade
+from geodamage.classes import GRADES, LIKELY, NO_BUILDINGS, SLIGHT, grade
 from geodamage.models.folder import Model
 from geodamage.training.calibration.left_out import LeftOut
 from geodamage.training.data.grounds import FALLEN, STANDING
@@ -53,12 +53,17 @@ def site_scores(left_out: LeftOut, sites: gpd.GeoDataFrame) -> Scores:
 
 
 def graded_blocks(left_out: LeftOut, model: Model) -> pd.DataFrame:
-    """Return the graded blocks that have a `truth`, with their chance of each grade."""
+    """Return the seen blocks that have a `truth`, with their chance of each grade."""
     return _with_truth(assess(left_out.chunks, left_out.layout, model, Settings()))
 
 
 def _with_truth(found: Assessment) -> pd.DataFrame:
     blocks = found.blocks.join(block_chances(found.tiles), on="block_id")
+    # A razed square that is drawn as empty is as much a miss as one drawn `slight`.
+    as_safe = {"damage": SLIGHT, "damage_rate": 0.0} | {
+        name: float(name == SLIGHT) for name in GRADES
+    }
+    blocks.loc[blocks.damage == NO_BUILDINGS, list(as_safe)] = list(as_safe.values())
     blocks = blocks[blocks.rate.notna() & blocks.damage.isin(GRADES)].drop(columns="geometry")
     return blocks.assign(truth=blocks.rate.map(grade))
 
