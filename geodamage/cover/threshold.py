@@ -78,8 +78,9 @@ def rubble_threshold(
     sureness = sure_rubble / rubble
     plenty, certainty = ruin / calibration.plain_ruin, (sureness / calibration.sure_from) ** 2
     plainness = np.maximum(plenty, certainty).clip(max=1) ** calibration.steepness
-    # It stays below the chance that this rubble has, or a quarter that fell whole would not count.
-    threshold = np.maximum(for_faint, calibration.rubble_rise * sureness * plainness)
+    # It stays below the chance that this rubble has, or a quarter that fell whole would not count,
+    # and further below where that is low: a network that is unsure marks less of each heap.
+    threshold = np.maximum(for_faint, calibration.rubble_rise * sureness**2 * plainness)
     return np.asarray(threshold.repeat(STEP, 0).repeat(STEP, 1)[:size, :size], np.float32)
 
 

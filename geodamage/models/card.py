@@ -31,7 +31,7 @@ class CoverCalibration:
     never_usual: float = 0.15  # unless that is over this
     plain_ruin: float = 1.0  # by this mean,
     sure_from: float = 1.0  # or where the network is this sure of the rubble that it sees,
-    rubble_rise: float = 0.0  # it has risen again to this share of that sureness
+    rubble_rise: float = 0.0  # it has risen again to this share of that sureness squared
     steepness: float = 4  # the power of the mean by which it falls and rises
     nearby_m: float = 160  # a quarter's reach; less, and classes flip with the pixel size
     sparsest: float = 0.4  # the least share taken as built, so that one house is not a quarter
