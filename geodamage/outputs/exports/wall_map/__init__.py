@@ -9,7 +9,7 @@ from matplotlib.backends.backend_pdf import PdfPages
 
 from geodamage.imagery.pictures import Picture
 from geodamage.notes import note
-from geodamage.outputs.exports.wall_map.fonts import families_for
+from geodamage.outputs.exports.wall_map.fonts import embedding, families_for
 from geodamage.outputs.exports.wall_map.ground import draw_ground
 from geodamage.outputs.exports.wall_map.lettering import draw_names
 from geodamage.outputs.exports.wall_map.margins import draw_margins
@@ -21,11 +21,15 @@ from geodamage.outputs.overview import Overview
 def wall_map(summary: Overview, pictures: Sequence[Picture]) -> bytes:
     """Return the PDF, with a page for each sheet."""
     about, sheets = summary.about, sheets_of(summary, pictures)
-    _note_missing_letters(summary)
+    about = summary.about
+    texts = [about.heading, about.provenance, *summary.roads.street.dropna().unique()]
+    _note_missing_letters(texts)
     facts = {"Title": about.heading, "Subject": about.provenance, "Creator": "geodamage"}
     with (
-        # A street may be named $x$. Type 42 would embed an OpenType font as the wrong kind.
-        rc_context({"text.parse_math": False, "pdf.fonttype": 3, "hatch.linewidth": 0.3}),
+        # A street may be named $x$.
+        rc_context(
+            {"text.parse_math": False, "pdf.fonttype": embedding(texts), "hatch.linewidth": 0.3}
+        ),
         warnings.catch_warnings(),
         PdfPages(file := io.BytesIO(), metadata=facts) as pdf,
     ):
@@ -39,9 +43,7 @@ def wall_map(summary: Overview, pictures: Sequence[Picture]) -> bytes:
     return file.getvalue()
 
 
-def _note_missing_letters(summary: Overview) -> None:
-    about = summary.about
-    texts = [about.heading, about.provenance, *summary.roads.street.dropna().unique()]
+def _note_missing_letters(texts: list[str]) -> None:
     if unwritten := next((text for text in texts if not families_for(text)), None):
         note(
             "wall_map.pdf",

@@ -36,6 +36,12 @@ def families_for(text: str) -> list[str] | None:
     return [FONT, _family(path)] if path else None
 
 
+def embedding(texts: list[str]) -> int:
+    """Return the PDF font type. Only 42 keeps words searchable, but it spoils OpenType fonts."""
+    needs_others = any(families_for(text) not in (None, [FONT]) for text in texts)
+    return 3 if needs_others else 42
+
+
 @cache
 def _installed() -> list[str]:
     """Return the machine's font files, the regular ones without serifs first."""
