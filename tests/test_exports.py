@@ -15,6 +15,7 @@ from helpers import about, edit, layer, refusal, run
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.font_manager import findfont
 from pypdf import PdfReader
+from pypdfium2 import PdfDocument
 from pyproj import Transformer
 
 from geodamage.errors import InputError
@@ -100,7 +101,9 @@ def test_the_models_classes_in_an_export_pass_for_no_labels(town, suffix):
 def test_the_wall_map_is_a3_and_says_all_that_it_must(town, sites):
     (page,) = PdfReader(town[0] / "wall_map.pdf").pages
     assert [round(side * 25.4 / 72) for side in page.mediabox.upper_right] == [420, 297]
-    text = " ".join(page.extract_text().split())
+    # As Chromium's viewer searches it. pypdf parts a tilted word wherever it is kerned.
+    (viewed,) = PdfDocument(town[0] / "wall_map.pdf")
+    text = " ".join(viewed.get_textpage().get_text_range().split())
     for words in (
         *("Şile <quake> & $x$ 2031", "8 Feb 2031", "© Provider", "Not field validated", "on A3"),
         *("Slight, with a collapse or much damage", "Slight: no collapse seen"),

@@ -21,7 +21,6 @@ from geodamage.outputs.overview import Overview
 def wall_map(summary: Overview, pictures: Sequence[Picture]) -> bytes:
     """Return the PDF, with a page for each sheet."""
     about, sheets = summary.about, sheets_of(summary, pictures)
-    about = summary.about
     texts = [about.heading, about.provenance, *summary.roads.street.dropna().unique()]
     _note_missing_letters(texts)
     facts = {"Title": about.heading, "Subject": about.provenance, "Creator": "geodamage"}
