@@ -22,7 +22,7 @@ from geodamage.training.export import RANGE_SAMPLES, export
 
 # A bare majority of wrecked tiles would class a block worse than its rate. So the head leans mild,
 # by these log-odds from one class to the next, and the rate raises what it understates.
-LEAN = 3.5
+LEAN = 3.3
 METHOD = (
     f"Squares of {BLOCK_M} m on ground that the model which mapped it never saw. The calibration "
     "was searched on the left-out ground. Where `cover` differs from that search, it was chosen on "
