@@ -12,10 +12,13 @@ HOLDS_COLLAPSE, NO_COLLAPSE_SEEN = "holds_collapse", "no_collapse_seen"  # the k
 # Share of damaged buildings: moderate from the first, severe above the second.
 MODERATE_FROM, SEVERE_ABOVE = 0.5, 0.7
 
-LIKELY, POSSIBLE = "likely", "possible"  # how sure a site is
+LIKELY, POSSIBLE = "likely", "possible"  # how sure a site is,
+LIKELY_FROM, POSSIBLE_FROM = 0.75, 0.2  # by its chance of a collapse. With less it is no site
 CONFIRMED, FALSE = "confirmed", "false"  # what an analyst can say of one
 RUBBLE_ON_ROAD, NO_RUBBLE_SEEN = "rubble", "no_rubble_seen"
-COLLAPSED, POSSIBLY_COLLAPSED, STANDING = "collapsed", "possibly_collapsed", "standing"
+COLLAPSED, POSSIBLY_COLLAPSED = "collapsed", "possibly_collapsed"  # a building's state,
+COLLAPSED_FROM, POSSIBLY_COLLAPSED_FROM = 0.5, 0.35  # by its chance of a collapse
+STANDING = "standing"  # only a person can say so. The model says NO_COLLAPSE_SEEN
 
 # What became of a block, and of a site, since the last map.
 WORSE, MILDER, NEWLY_SEEN, NO_LONGER_SEEN = "worse", "milder", "newly_seen", "no_longer_seen"

@@ -6,6 +6,7 @@ is instant.
 
 # ruff: noqa: RUF009  (`option` returns a dataclass field)
 
+import os
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields
@@ -34,7 +35,7 @@ Device: TypeAlias = Literal["cpu", "cuda"]
 Export: TypeAlias = Literal["geojson", "kml", "gpx", "csv", "shp", "pdf"]
 Exports: TypeAlias = Sequence[Export]
 
-DEFAULT_MODEL = "cct"
+DEFAULT_MODEL = os.environ.get("GEODAMAGE_MODEL", "cct")
 THRESHOLD = 0.5
 MAP_STRIDE, DATASET_STRIDE = WINDOW_PX, WINDOW_PX // 2  # overlap gives a dataset more samples
 

@@ -30,7 +30,7 @@ from geodamage.assess.sampling import (
 from geodamage.assess.settings import Settings
 from geodamage.classes import COLLAPSED, PIXEL_M, POSSIBLY_COLLAPSED
 from geodamage.classes import grade as class_of
-from geodamage.cover.cover_map import lowest_shift
+from geodamage.cover.cover_map import LOWEST_SHIFT
 from geodamage.imagery.reader import read_pixels
 from geodamage.imagery.scenes import open_imagery
 from geodamage.labels.answers import as_answers
@@ -181,7 +181,7 @@ def refit_figures(results, kept, town, embeddings):
 
 def misset(results, model, stored):
     """Return a map, and what its run keeps, by the same model made as timid as it can be."""
-    learned = [lowest_shift(stored.calibration)] + [0] * len(next(stored.chunks()).cover.features)
+    learned = [LOWEST_SHIFT] + [0] * len(next(stored.chunks()).cover.features)
     stored = replace(stored, calibration=replace(stored.calibration, learned=learned))
     model = replace(model, card=replace(model.card, cover=stored.calibration))
     measured = measure(stored.chunks(), stored.layout, stored.calibration)

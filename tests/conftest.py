@@ -23,6 +23,14 @@ def logging_on():
     logging.disable(logging.NOTSET)
 
 
+@pytest.fixture(scope="module")
+def crisp():
+    """Read each cell by itself, so that painted shapes keep their outlines."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("geodamage.cover.rubble.RUBBLE_SPREAD_M", 0)
+        yield
+
+
 @pytest.fixture(scope="session")
 def scheduler(tmp_path_factory):
     with dask_cluster(tmp_path_factory.mktemp("dask")) as (address, _):

@@ -14,17 +14,30 @@ from geodamage.assess.blocks import named_blocks
 from geodamage.assess.settings import Settings
 from geodamage.cover.encoding import encode_chunk
 from geodamage.cover.layout import Layout
+from geodamage.cover.margins import with_margins
 from geodamage.cover.windows import chunks
 from geodamage.imagery.reader import Pixels
-from geodamage.models.card import CoverCalibration
+from geodamage.models.card import Calibration
 from geodamage.models.encoder import Encoded
 from geodamage.models.folder import load_model
 
 CRS = 32634
 ORIGIN = np.array([558, 4464]) * 896.0 - 112  # four chunks meet at (112, 112)
 ROOF, RUBBLE, CLOUD = (0, 0, 255), (255, 0, 0), (0, 255, 0)
-BUNDLED = load_model()
-MODEL = replace(BUNDLED, card=replace(BUNDLED.card, cover=CoverCalibration()))
+# A cell is as much rubble as it is painted, and any of half or more is a possible site.
+CALIBRATION = Calibration(
+    rubble_from=0.5, built_weight=0, site_slope=1, site_bias=-1, class_slope=2
+)
+
+
+def silent_model():
+    """Return a model whose head calls every tile slight, and leaves the rest to its cover map."""
+    model = load_model()
+    head = replace(model.head, weight=0 * model.head.weight, bias=np.float32([9, 0, 0, 0]))
+    return replace(model, head=head, card=replace(model.card, cover=CALIBRATION))
+
+
+MODEL = silent_model()
 seeds = st.integers(0, 2**32)
 
 
@@ -62,13 +75,19 @@ def encoded(layout, painted, stride=224, blurred=()):
         yield encode_chunk(chunk, Pixels(*layers), by_colour)
 
 
+def with_neighbours(chunks):
+    by_corner = {(chunk.cover.west, chunk.cover.north): chunk for chunk in chunks}
+    return with_margins(by_corner, by_corner.get)
+
+
 def laid_out(shapes, **others):
     blocks = named_blocks(gpd.GeoDataFrame(geometry=list(shapes), crs=CRS))
     return Layout(blocks, **{"area": TOWN, "image": TOWN} | others)
 
 
-def assessed(layout, painted, stride=224, **options):
-    return assess(encoded(layout, painted, stride, **options), layout, MODEL, Settings(stride))
+def assessed(layout, painted, stride=224, model=MODEL, **options):
+    chunks = with_neighbours(encoded(layout, painted, stride, **options))
+    return assess(chunks, layout, model, Settings(stride))
 
 
 def squares(side, gap=0):
@@ -79,6 +98,9 @@ def squares(side, gap=0):
 def heaps(rng):
     corners = rng.integers(0, 50, (12, 2)) * 4
     return [
-        (box(*corner, *(corner + rng.integers(1, 7, 2) * 4)), (rng.integers(10, 128), 0, 100))
+        (
+            box(*corner, *(corner + rng.integers(1, 7, 2) * 4)),
+            (red := rng.integers(60, 250), 0, 250 - red),
+        )
         for corner in corners
     ]

@@ -17,7 +17,6 @@ from geodamage.assess.access import heaps_on, with_access
 from geodamage.assess.site_list import listed_sites
 from geodamage.assess.stretches import road_network, road_stretches
 from geodamage.classes import WINDOW_PX
-from geodamage.cover.cover_map import Cover
 from geodamage.cover.windows import own_cells
 
 AREA = box(0, 0, 300, 200)
@@ -37,7 +36,13 @@ def named(lines=TOWN, **columns):
 
 def sites_at(*shapes, **columns):
     sites = frame(shapes, site_id=[f"S{number}" for number in range(len(shapes))])
-    plain = {"certainty": "likely", "verified": None, "drawn": False, "block_id": "B"}
+    plain = {
+        "certainty": "likely",
+        "p_collapsed": 0.9,
+        "verified": None,
+        "drawn": False,
+        "block_id": "B",
+    }
     return sites.assign(area_m2=sites.area, **plain | columns).astype({"verified": "str"})
 
 
@@ -152,8 +157,8 @@ def test_a_street_is_judged_by_its_own_rubble_and_not_by_that_beside_it():
     rubble = np.zeros(own_cells(WINDOW_PX).shape, np.float32)
     rubble[42] = 0.1
     rubble[42, 40:43] = 0.9
-    cover = Cover(np.ones_like(rubble), 0 * rubble, rubble, debris=rubble + 0.3)
-    chunk = SimpleNamespace(stride=WINDOW_PX, cover=SimpleNamespace(west=0, north=0))
+    cover = SimpleNamespace(rubble=rubble, in_site=rubble >= 0)
+    chunk = SimpleNamespace(own=own_cells(WINDOW_PX), cover=SimpleNamespace(west=0, north=0))
     street = LineString([(0, -170), (336, -170)])
     (heap,) = heaps_on(shapely.STRtree([street]), chunk, cover)
     assert heap.intersection(street).length == 12

@@ -1,7 +1,7 @@
 """Sites, unseen ground, footprints and blocks, assessed on painted cover maps."""
 
 import weakref
-from dataclasses import replace
+from copy import deepcopy
 
 import geopandas as gpd
 import numpy as np
@@ -11,6 +11,7 @@ import shapely
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from painted import (
+    CALIBRATION,
     CLOUD,
     CRS,
     MODEL,
@@ -33,10 +34,12 @@ from geodamage.assess.settings import Settings
 from geodamage.assess.sites import count_sites
 from geodamage.assess.street_network import noded
 from geodamage.cover.cover_map import read_cover
+from geodamage.cover.margins import with_margins
 from geodamage.cover.store import ChunkStore
-from geodamage.cover.views import CLEAR, Clarity, clarity, clearest, without_hiding
+from geodamage.cover.views import CLEAR, Clarity, clarity, clearest, site_chances, without_hiding
 from geodamage.geometry import cell_shares
-from geodamage.models.card import CoverCalibration
+
+pytestmark = pytest.mark.usefixtures("crisp")
 
 
 @given(seeds, st.sampled_from([224, 200]))
@@ -56,18 +59,18 @@ def test_sites_depend_neither_on_the_blocks_nor_on_the_chunks(seed, stride):
         assert shared.get(site.block_id, 0) == pytest.approx(shared.max())
 
 
-def test_a_site_is_likely_by_its_sure_cells_and_counts_on_each_block_that_it_buries():
+def test_a_site_is_likely_by_its_peak_and_counts_on_each_block_that_it_buries():
     painted = [
         (box(96, 96, 128, 128), RUBBLE),  # on four blocks and four chunks
-        (box(20, 20, 60, 60), (40, 0, 200)),  # much rubble, none of it sure
-        (box(140, 20, 180, 60), (10, 0, 200)),  # too faint
-        (box(20, 200, 24, 204), (60, 0, 100)),  # one cell
+        (box(20, 20, 60, 60), (150, 0, 100)),  # much rubble, none of it sure
+        (box(140, 20, 180, 60), (100, 0, 150)),  # too faint
         (box(160, 160, 172, 172), RUBBLE),
     ]
     found = assessed(laid_out(squares(112)), painted)
     sites = found.collapses.sort_values("area_m2")
     assert sites.area_m2.tolist() == [144, 1024, 1600]
     assert sites.certainty.tolist() == ["likely", "likely", "possible"]
+    assert sites.p_collapsed.tolist() == [1, 1, 0.345]
     assert sorted(found.blocks.collapses) == [1, 1, 2, 2]
 
 
@@ -80,33 +83,6 @@ def test_a_drawn_site_counts_on_the_blocks_that_a_found_one_does(seed):
     for some in (drawn, pd.concat([sites[::2], drawn[1::2]])):
         assert count_sites(some, blocks).tolist() == blocks.collapses.tolist()
     assert blocks.collapses.any()
-
-
-def test_one_heap_is_one_site_however_large():
-    heap = box(20, 20, 100, 100)
-    sites = assessed(laid_out([TOWN]), [(heap, RUBBLE)]).collapses
-    assert len(sites) == 1 and sites.area_m2.item() >= heap.area > 5000
-
-
-def test_a_ruined_quarter_is_parted_between_its_heaps_and_none_of_it_is_lost():
-    quarter = box(0, 20, 224, 100)
-    piles = [box(x, 48, x + 20, 68) for x in (20, 72, 132, 184)]
-    painted = [(quarter, (40, 0, 200)), *((pile, RUBBLE) for pile in piles)]
-    sites = assessed(laid_out([TOWN]), painted).collapses
-    assert sites.area_m2.max() < 5000 and sites.union_all().area > 0.97 * quarter.area
-    likely = sites[sites.certainty == "likely"]
-    assert [likely.contains(pile).sum() for pile in piles] == [1] * 4 == [1] * len(likely)
-
-
-def test_a_whole_roof_amid_rubble_is_in_the_site_where_the_card_spreads_rubble():
-    layout, roof = laid_out([TOWN]), box(48, 48, 56, 56)
-    painted = [(box(32, 32, 72, 72), RUBBLE), (roof, ROOF)]
-    spreading = replace(MODEL, card=replace(MODEL.card, cover=CoverCalibration(spread_m=6)))
-    plain, spread = (
-        assess(encoded(layout, painted), layout, model, Settings()).collapses
-        for model in (MODEL, spreading)
-    )
-    assert not plain.contains(roof).any() and spread.contains(roof).any()
 
 
 @given(seeds, st.sampled_from([224, 200]))
@@ -131,12 +107,12 @@ def test_seen_and_unseen_ground_make_up_each_block(seed, stride):
     assert blocks.collapses.isna().tolist() == (hidden > 0.5 + 1e-6).tolist()
 
 
-def test_a_footprint_is_standing_only_under_a_roof():
+def test_a_footprint_has_no_collapse_seen_only_under_a_roof():
     plots = [box(x, 20, x + 20, 40) for x in range(0, 224, 32)]
     painted = [
         (plots[0], ROOF),
         (plots[1], RUBBLE),
-        (plots[2], (20, 0, 235)),
+        (plots[2], (105, 0, 150)),
         (box(96, 20, 104, 40), ROOF),  # on two fifths of it
         (plots[4], CLOUD),
         (plots[5], CLOUD),
@@ -145,9 +121,14 @@ def test_a_footprint_is_standing_only_under_a_roof():
     footprints = gpd.GeoDataFrame(geometry=plots, crs=CRS)
     buildings = assessed(laid_out([TOWN], footprints=footprints), painted).buildings
     assert buildings.state.tolist() == [
-        *("standing", "collapsed", "possibly_collapsed", "not_assessed"),
+        *("no_collapse_seen", "collapsed", "possibly_collapsed", "not_assessed"),
         *("not_assessed", "collapsed", "not_assessed"),
     ]
+    assert buildings.reason.dropna().to_dict() == {
+        3: "under half of it shows a roof",
+        4: "under half of it was seen",
+        6: "no roof or rubble shows",
+    }
     assert buildings.p_collapsed.isna().tolist() == [number == 4 for number in range(7)]
     assert buildings.p_collapsed[[0, 2, 1]].is_monotonic_increasing
 
@@ -174,12 +155,13 @@ def test_rubble_that_fell_across_a_street_grades_no_strip_or_river_but_is_a_site
     assert sites.area.sum() == 224 * 92
 
     river, sites = between(two_streets(80), [(box(0, 144, 224, 200), RUBBLE)])
-    assert river.damage == "no_buildings" and river.collapses == len(sites) > 0
+    assert river.damage == "no_buildings" and river.collapses == 1
+    assert len(sites) == 2  # one on each side of the street
 
 
 @pytest.mark.parametrize(("house", "rate"), [(ROOF, 0), (RUBBLE, 1)])
 def test_a_narrow_row_of_houses_and_a_lone_house_are_graded(house, rate):
-    row = [(box(x, 108, x + 12, 116), house) for x in range(0, 224, 20)]
+    row = [(box(x, 108, x + 12, 116), house) for x in range(12, 204, 20)]
     block, _ = between(two_streets(16), row)
     assert block.damage in ("slight", "moderate", "severe") and block.damage_rate == rate
 
@@ -202,8 +184,11 @@ def test_a_roundabout_is_graded_only_if_it_is_built_over():
     assert between(ring, [(TOWN.centroid.buffer(26), RUBBLE)])[0].damage == "severe"
 
 
-def test_a_later_view_is_taken_for_cloud_its_fringe_and_its_shadow_but_never_over_rubble():
-    layout, calibration = laid_out([TOWN]), CoverCalibration(fringe_cells=2)
+def test_a_later_view_is_taken_for_cloud_its_fringe_and_its_shadow_but_never_over_rubble(
+    monkeypatch,
+):
+    monkeypatch.setattr("geodamage.cover.views.FRINGE_CELLS", 2)
+    layout, calibration = laid_out([TOWN]), CALIBRATION
     cloud, heap = box(20, 20, 60, 60), box(60, 20, 68, 28)
     painted = [(TOWN, ROOF), (cloud, CLOUD), (heap, RUBBLE)]
     first, second = (next(encoded(layout, shapes)) for shapes in (painted, [(TOWN, ROOF)]))
@@ -220,15 +205,15 @@ def test_a_later_view_is_taken_for_cloud_its_fringe_and_its_shadow_but_never_ove
     def lit(view, dark):
         light, cover = np.where(cells(dark), 60, 170), read_cover(view.cover, calibration)
         best = Clarity(np.full(light.shape, CLEAR), light, np.ones(light.shape))
-        return clarity(best, view.cover, cover.seen, calibration), cover.debris
+        return clarity(best, view.cover, cover.seen), site_chances(cover, calibration)
 
-    (so_far, debris), (later, later_debris) = lit(first, shade | woods), lit(second, woods)
-    clearer = later.betters(so_far, calibration)
-    taken = without_hiding(clearer, so_far.level, debris, later_debris, calibration)
+    (so_far, chances), (later, later_chances) = lit(first, shade | woods), lit(second, woods)
+    clearer = later.betters(so_far)
+    taken = without_hiding(clearer, so_far.level, chances, later_chances)
     assert np.array_equal(taken, cells((box(12, 12, 68, 68) - heap) | shade))
     joined = clearest([first, second], taken.astype(int), calibration)
     cover = read_cover(joined.cover, calibration)
-    assert cover.seen.sum() == 28**2 and cover.rubble.sum() == 4 and len(joined.tiles.masks) == 1
+    assert cover.seen.sum() == 28**2 and cover.in_site.sum() == 4 and len(joined.tiles.masks) == 1
 
 
 def test_the_store_keeps_faint_rubble_and_the_cells_features(tmp_path):
@@ -240,18 +225,20 @@ def test_the_store_keeps_faint_rubble_and_the_cells_features(tmp_path):
     assert cover.features[:, shown].mean(1) == pytest.approx([-598 / 255, 20 / 255], abs=0.025)
 
 
-def test_no_cover_map_is_held_once_its_neighbour_has_been_read():
+def test_only_a_few_cover_maps_are_held_at_once(monkeypatch):
+    monkeypatch.setattr("geodamage.cover.margins.HELD_CHUNKS", 3)
     row_of_chunks = box(0, 0, 5000, 112)
     layout, maps = laid_out(squares(112), area=row_of_chunks, image=row_of_chunks), []
+    stored = {(c.cover.west, c.cover.north): c for c in encoded(layout, [(TOWN, RUBBLE)])}
 
-    def watched():
-        for chunk in encoded(layout, [(TOWN, RUBBLE)]):
-            assert not any(earlier() is not None for earlier in maps[:-2])
-            maps.append(weakref.ref(chunk.cover.probabilities))
-            yield chunk
+    def load(corner):
+        assert sum(earlier() is not None for earlier in maps) <= 4
+        chunk = deepcopy(stored[corner])
+        maps.append(weakref.ref(chunk.cover.probabilities))
+        return chunk
 
-    assess(watched(), layout, MODEL, Settings())
-    assert len(maps) == 7
+    assess(with_margins(stored, load), layout, MODEL, Settings())
+    assert len(maps) == len(stored) == 7
 
 
 @given(seeds)

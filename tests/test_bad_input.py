@@ -140,7 +140,7 @@ def test_models_that_cannot_be_used(refused, tmp_path):
     model = shutil.copytree(BUNDLED / "cct", tmp_path / "model")
     card = json.loads((model / "card.json").read_text())
     for change, cause in [
-        ({"format": 3}, "later version"),
+        ({"format": 4}, "later version"),
         ({"classes": list("abcd")}, "its classes are a, b"),
     ]:
         (model / "card.json").write_text(json.dumps(card | change))
@@ -155,7 +155,7 @@ def test_an_output_that_is_not_ours_to_rewrite(folder, tmp_path):
     assert "folder can be written" in refusal("map", *TOWN, "-o", tmp_path / "file/out")
     assert "no such file" in refusal("report", tmp_path)
     with database(folder) as connection:
-        connection.execute("UPDATE about SET value = '3' WHERE key = 'format'")
+        connection.execute("UPDATE about SET value = '4' WHERE key = 'format'")
     assert "later version" in refusal("map", *TOWN, "-o", folder)
     (folder / "damage.gpkg").unlink()
     gpd.read_file(ROADS).to_file(folder / "damage.gpkg")

@@ -227,7 +227,7 @@ def test_corrected_buildings_and_roads(map_town, quiet, heap, tmp_path):
     town = *TOWN, "--footprints", tmp_path / "houses.gpkg"
     folder = map_town(*town, "--export", "geojson", "--export", "kml")
     mapped, blocks = layer(folder, "buildings"), layer(folder)
-    fell = mapped[(mapped.block_id == quiet.name) & (mapped.state == "standing")].iloc[0]
+    fell = mapped[(mapped.block_id == quiet.name) & (mapped.state == "no_collapse_seen")].iloc[0]
     stands = mapped[mapped.state == "collapsed"].iloc[0]
     for building, word in [(fell, "collapsed"), (stands, "standing")]:
         edit(

@@ -11,10 +11,10 @@ import pytest
 import shapely
 import torch
 from helpers import BUILDINGS, ORTHO, TOWN, edit, layer, refusal, run
+from painted import CALIBRATION
 from PIL import Image
 
 from geodamage.classes import BUILDING, GROUND, RUBBLE, UNSEEN
-from geodamage.models.card import CoverCalibration
 from geodamage.models.encoder import Encoded
 from geodamage.models.folder import load_model, save_model
 from geodamage.training.cover_scores import harm, score_cover
@@ -23,8 +23,6 @@ from geodamage.training.data.cover_targets import CoverWindow, draw_sample, read
 from geodamage.training.data.cover_windows import list_windows, load_claims
 from geodamage.training.data.paper_augment import Augmentation
 from geodamage.training.fit import cover_losses, resting_target
-
-CALIBRATION = CoverCalibration()
 
 
 def answering(cover):
@@ -72,13 +70,15 @@ def test_footprints_teach_a_model_that_maps(
     roofs, folder = tmp_path / "set", tmp_path / "model"
     run("dataset", ORTHO, "--labels", tmp_path / "all.gpkg", "--scheduler", scheduler, "-o", roofs)
     refitted(first := tmp_path / "first")  # its lesson is about features that are now to change
-    said = run("train", roofs, dataset, "--init", first, "--epochs", 2, "-o", folder)
+    (tmp_path / "fast.toml").write_text("[train.fit]\nlearning_rate = 3e-3\nbatch = 4\n")
+    options = "--init", first, "--recipe", tmp_path / "fast.toml", "--epochs", 2
+    said = run("train", roofs, dataset, *options, "-o", folder)
     assert "The new cover map is kept" in said and "before training" in said
     found = json.loads((folder / "metrics.json").read_text())["cover"]
     assert found["after"]["rubble_found"] > found["before"]["rubble_found"] + 0.1
     assert "Labelled rubble found" in (folder / "report.html").read_text("utf-8")
     card = load_model(folder).card
-    assert card.cover == load_model().card.cover and card.training["started_from"] == "cct"
+    assert card.cover == load_model().card.cover and card.training["started_from"] == "test model"
     taught = gpd.read_file(roofs / "manifest.gpkg", layer="cover").query("split != 'test'")
     assert taught.buffer(-1).to_crs(4326).within(shapely.from_wkt(card.learned_ground)).all()
 

@@ -13,7 +13,7 @@ from PIL import Image, ImageColor
 
 from geodamage.outputs import palette
 
-STATES = list(palette.BUILDINGS)
+STATES = [state for state in palette.BUILDINGS if state != "standing"]  # which no model says
 
 
 @pytest.fixture
@@ -28,7 +28,12 @@ def said(folder, clean, quiet):
     spots = clean.representative_point()[quiet].to_numpy()
     places = gpd.GeoSeries(spots[:2], crs=clean.crs).to_crs(4326)
     sites = {"site_id": ["A", "B"], "certainty": ["likely", "possible"], "block_id": quiet[:2]}
-    sites |= {"area_m2": 100.0, "latitude": places.y, "longitude": places.x}
+    sites |= {
+        "p_collapsed": [0.9, 0.3],
+        "area_m2": 100.0,
+        "latitude": places.y,
+        "longitude": places.x,
+    }
     houses = [shapely.affinity.translate(spots[2], x, -18).buffer(4) for x in (-15, -5, 5, 15)]
     buildings = {"block_id": quiet[2], "state": STATES, "p_collapsed": [0.9, 0.3, 0.01, None]}
     layers = {
@@ -44,13 +49,14 @@ def said(folder, clean, quiet):
 def test_they_are_counted_reviewed_and_exported(folder, said, clean, quiet):
     for text in (said, (folder / "report.html").read_text()):
         assert "2 collapse sites found: 1 likely, 1 possible." in text
-        assert "4 known buildings: 1 collapsed, 1 possibly collapsed, 1 standing, 1 not" in text
+        assert (
+            "4 known buildings: 1 collapsed, 1 possibly collapsed, 1 with no collapse seen, 1 not"
+            in text
+        )
         assert "was not seen: shadow (400 m²)" in text
     reasons = layer(folder).review_reason
-    assert reasons[quiet[:2]].tolist() == [
-        "a collapse inside a slight block",
-        "a possible collapse",
-    ]
+    assert reasons[quiet[0]] == "a collapse inside a slight block"
+    assert not layer(folder).review[quiet[1]]  # its possible site has a question of its own
     assert exported(folder, "collapses").certainty.tolist() == ["likely", "possible"]
     assert set(gpd.read_file(folder / "collapses.kml").Name) == {"likely A", "possible B"}
     assert sorted(exported(folder, "damaged_buildings").p_collapsed) == [0.3, 0.9]

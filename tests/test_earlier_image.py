@@ -20,17 +20,22 @@ from painted import (
     laid_out,
     seeds,
     squares,
+    with_neighbours,
 )
 
 from geodamage.assess.assessment import assess
 from geodamage.assess.settings import Settings
 from geodamage.labels.subjects import BLOCK
 
+pytestmark = pytest.mark.usefixtures("crisp")
+
 
 def compared(layout, painted, before):
     """Assess an image beside an earlier one."""
     pairs = zip(encoded(layout, painted), encoded(layout, before), strict=True)
-    return assess((replace(a, before=b.cover) for a, b in pairs), layout, MODEL, Settings())
+    return assess(
+        with_neighbours(replace(a, before=b.cover) for a, b in pairs), layout, MODEL, Settings()
+    )
 
 
 def houses(seed=0, east=0, north=0):
@@ -52,7 +57,7 @@ def test_a_roof_that_is_gone_is_a_site_however_the_images_lie(offset):
     found = compared(layout, [(house, ROOF) for house in standing], before)
     (site,) = found.collapses.itertuples()
     assert (site.certainty, site.before) == ("possible", "roofs") and site.geometry.equals(razed)
-    assert found.buildings.state.tolist() == ["collapsed", *["standing"] * 8]
+    assert found.buildings.state.tolist() == ["collapsed", *["no_collapse_seen"] * 8]
     assert found.blocks.damage_rate.max() == pytest.approx(1 / 9, abs=1e-3)
 
 

@@ -52,7 +52,7 @@ def name_the_image(folder, path):
 
 
 def assert_all_is_there(folder, labels):
-    assert about(folder)["format"] == 2 and verified(folder) == labels
+    assert about(folder)["format"] == 3 and verified(folder) == labels
     assert not layer(folder).review[list(labels)].any()
     assert layer(folder).team.dropna().tolist() == ["Ş1"] and len(layer(folder, "my routes")) == 2
     assert layer(folder, "collapses").query("verified == 'confirmed'").area_m2.tolist() == [144]
@@ -127,9 +127,8 @@ def test_refit_and_explain_use_the_features_that_it_kept(old, labels, tmp_path):
 
     def states():
         buildings = layer(old, "buildings")
-        return dict(
-            zip(buildings.centroid.to_wkt(rounding_precision=2), buildings.state, strict=True)
-        )
+        state = buildings.state.replace("standing", "no_collapse_seen")
+        return dict(zip(buildings.centroid.to_wkt(rounding_precision=2), state, strict=True))
 
     blocks, first_states = layer(old), states()
     explain = ["explain", old, "--block", blocks.damaged_m2.idxmax(), "--model", "cct"]
@@ -146,7 +145,7 @@ def test_refit_and_explain_use_the_features_that_it_kept(old, labels, tmp_path):
     run("refit", old)
     agree = [(found.damage[harsh.index] == harsh)[1::2].sum() for found in (blocks, layer(old))]
     assert agree[1] > agree[0]
-    assert layer(old).damage_rate.equals(blocks.damage_rate)
+    assert layer(old).damaged_m2.equals(blocks.damaged_m2)
     assert states() == first_states
     run(*explain, "-o", tmp_path / "after.png")
     assert (tmp_path / "after.png").stat().st_size > 50_000

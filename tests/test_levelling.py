@@ -145,6 +145,18 @@ def test_bright_cloud_does_not_dim_the_ground_beside_it(tmp_path):
     assert cloudy[distance < 170].min() > 190
 
 
+def test_forest_stays_green_beside_a_town_and_alone(tmp_path):
+    pixels, place = read_image()
+    crowns = ndimage.gaussian_filter(np.random.default_rng(0).random(pixels.shape[1:]), 2)
+    light = np.interp(crowns, np.percentile(crowns, [1, 99]), [0.1, 1])
+    forest = (np.multiply.outer([55, 90, 45], light) + 10).astype("uint8")
+    pixels[:, :, 672:] = forest[:, :, 672:]
+    for name, image in {"beside": pixels, "alone": forest}.items():
+        rgb = read(write_image(tmp_path / f"{name}.tif", image, **place)).rgb[:, 1120:]
+        red, green, blue = rgb.mean((0, 1))
+        assert green > 1.3 * max(red, blue)
+
+
 def test_cloud_over_half_of_an_image_does_not_darken_the_rest(tmp_path):
     pixels, place = read_image()
     pixels = (255 * (pixels / 255) ** 1.3).astype("uint8")  # keeps the gamma off its limits

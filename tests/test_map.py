@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import geopandas as gpd
 import numpy as np
@@ -29,7 +30,9 @@ from helpers import (
 from rasterio.features import geometry_mask
 
 from geodamage.classes import BLOCK_CLASSES
-from geodamage.models.folder import BUNDLED, load_model
+from geodamage.models.card import EARLIER_CALIBRATIONS
+from geodamage.models.folder import load_model
+from geodamage.options import DEFAULT_MODEL
 
 GRADES = ["slight", "moderate", "severe"]
 
@@ -55,8 +58,8 @@ def test_outputs_follow_the_contract(sample, clean):
     assert (clean.streets.str.count(",") == 3).all()
     facts = about(sample)
     assert (facts["format"], facts["model"], facts["inputs"]["roads"]) == (
-        2,
-        "cct",
+        3,
+        "test model",
         "roads.geojson",
     )
     assert "Not field validated" in facts["notice"]
@@ -82,11 +85,8 @@ def test_a_lone_collapse_in_a_slight_block_is_shown_and_flagged(sample, clean):
     lone = fallen[classes_at(clean, fallen) == "slight"]
     assert len(lone) >= 5
     assert lone.intersects(layer(sample, "collapses").union_all()).all()
-    assert (
-        clean[clean.intersects(lone.centroid.union_all())]
-        .review_reason.str.contains("collapse inside")
-        .all()
-    )
+    reasons = clean.review_reason[clean.intersects(lone.centroid.union_all())]
+    assert reasons.str.contains("collapse inside").all()
 
 
 def test_votes_are_the_tiles_and_totals_are_the_blocks(sample, clean):
@@ -200,7 +200,10 @@ def test_a_blank_patch_inside_the_image_is_not_graded(map_town, clean, tmp_path,
     blocks = layer(map_town(write_image(tmp_path / "hole.tif", pixels, **place), *TOWN[1:]))
     hole = shapely.box(*(place["transform"] * (400, 620)), *(place["transform"] * (760, 300)))
     inside = blocks[blocks.intersection(hole).area > 0.7 * blocks.area]
-    assert len(inside) >= 3 and (inside.damage == "not_assessed").all()
+    # What is left of a block may still show its ruin.
+    ruined = inside.damage.isin(GRADES[1:]) & clean.damage[inside.index].isin(GRADES[1:])
+    assert (inside.damage[~ruined] == "not_assessed").all() and (~ruined).sum() >= 3
+    assert inside.review[ruined].all()
 
 
 def test_bbox_maps_whole_blocks_as_the_full_run_does(map_town, clean):
@@ -258,9 +261,9 @@ def test_sites_are_the_same_whatever_the_blocks(map_town, sample, clean, tmp_pat
     by_street = layer(sample, "collapses").set_index("site_id")
     by_grid = layer(map_town(ORTHO), "collapses").set_index("site_id")
     assert by_street.index.is_unique and by_street.index.str.fullmatch(r"([A-Z]\d\d){2}").all()
-    assert by_street.geom_equals(by_grid.geometry[by_street.index]).all()
-    assert by_street.certainty.equals(by_grid.certainty[by_street.index])
-    assert set(by_grid.index[by_grid.intersects(clean.union_all())]) == set(by_street.index)
+    # Streets decide where two sites meet, and nothing else.
+    apart = by_grid[by_grid.intersects(clean.union_all())].union_all() ^ by_street.union_all()
+    assert apart.area < 0.05 * by_street.area.sum()
 
     few = map_town(ORTHO, "--blocks", tmp_path / "few.gpkg", name="few")
     sites = layer(few, "collapses").set_index("site_id")
@@ -287,16 +290,19 @@ def test_unseen_ground_is_outlined_with_its_cause(map_town, tmp_path):
     assert not blocks.collapses[blocks.damage == "not_assessed"].eq(0).any()
 
 
-def test_a_model_folder_of_format_1_maps_with_its_own_numbers(map_town, tmp_path):
-    model = shutil.copytree(BUNDLED / "cct", tmp_path / "model")
-    card = json.loads((model / "card.json").read_text("utf-8"))
-    card.pop("learned_ground", None)
-    card |= {"format": 1, "cover": {"rubble_scale": 0.1, "patch_edge": 0.3, "patch_m2": 1e6}}
-    # As the first release's refit left a card, after labels a little milder than the model.
-    card |= {"rate_floor": False, "training": {"refit": {"image": "ortho.tif", "labels": 20}}}
-    (model / "card.json").write_text(json.dumps(card))
-    folder = map_town(*TOWN, "--model", model)
-    tiles = layer(folder, "tiles")
-    assert 0 < tiles.damaged_m2.sum() < tiles.rubble_m2.sum() * 0.7
-    assert set(layer(folder, "collapses").certainty) == {"possible"}
-    assert load_model(model).card.rate_floor
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_model_folder_of_an_earlier_format_maps(map_town, clean, tmp_path, version):
+    model = shutil.copytree(DEFAULT_MODEL, tmp_path / "model")
+    card = json.loads((model / "card.json").read_text("utf-8")) | {"confidence": [0.3, 0.1]}
+    earlier = {
+        # As the first release's refit left a card, after labels a little milder than the model.
+        1: {"cover": {"patch_edge": 0.3}, "rate_floor": False, "training": {"refit": {}}},
+        2: {"cover": {"rubble_rise": 0.85, "learned": [0.5] + [0] * 8}, "lean": 3.3},
+    }[version]
+    (model / "card.json").write_text(json.dumps(card | earlier | {"format": version}))
+    migrated = load_model(model).card
+    learned = earlier["cover"].get("learned")
+    assert migrated.cover == replace(EARLIER_CALIBRATIONS[version], learned=learned)
+    assert migrated.rate_floor
+    blocks = layer(map_town(*TOWN, "--model", model))
+    assert set(blocks.damage[clean.damage == "severe"]) == {"severe"}

@@ -238,8 +238,8 @@ def test_training_resumes_to_the_same_weights_and_stops_early(tmp_path, optimise
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict())
 
     mined = []
-    fit(build("ms-slca-vit"), draw, schedule, tmp_path / "mined", mine=lambda _: noting(mined))
-    assert len(mined) == 2 * schedule.epoch_windows  # all but the first epoch's
+    fit(build("ms-slca-vit"), draw, schedule, tmp_path / "mined", mine=lambda *_: noting(mined))
+    assert len(mined) == 3 * schedule.epoch_windows
 
     checks, seen = iter([3, 1, 2, 2, 0]), []
 

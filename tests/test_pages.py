@@ -179,7 +179,7 @@ def test_the_briefing_holds_everything_and_prints_on_a4(visit, town, sample):
         "What was not seen",
         "that the reference calls slight, the map agreed on",
         "Kappa",
-        "Model cct",
+        "Model test model",
     ):
         assert part in text
     assert (

@@ -40,7 +40,7 @@ def test_a_batch_goes_on_past_a_failure(scheduler, clean, tmp_path):
             "2 maps would be written to x_damage",
         ),
         ('[[maps]]\nimages = "a.tif"', "holds maps"),
-        ('format = 2\n[[map]]\nimages = "a.tif"', "later geodamage"),
+        ('format = 3\n[[map]]\nimages = "a.tif"', "later geodamage"),
         ('[[map]]\nimages = "C:\\data\\a.tif"', "single quotes"),
         (
             '[train]\ndatasets = ["a"]\noutput = "b"\n[train.fit]\nepoch = 3',

@@ -1,4 +1,4 @@
-"""Real towns and publishers' files. The benchmark town is not among them."""
+"""Real towns on the bundled model, and publishers' files."""
 
 import geopandas as gpd
 import numpy as np
@@ -17,6 +17,12 @@ from geodamage.layers.wording import Wording
 GRADES = ["slight", "moderate", "severe"]
 
 
+@pytest.fixture
+def map_town(map_town):
+    """The tests' own model knows no real town."""
+    return lambda *arguments: map_town(*arguments, "--model", "cct")
+
+
 @pytest.fixture(scope="module")
 def antakya(real_data, scheduler, tmp_path_factory):
     town, folder = real_data / "towns/antakya", tmp_path_factory.mktemp("antakya")
@@ -26,6 +32,8 @@ def antakya(real_data, scheduler, tmp_path_factory):
             town / f"{name}.tif",
             "--roads",
             town / "roads.gpkg",
+            "--model",
+            "cct",
             "--scheduler",
             scheduler,
             "-o",
@@ -106,7 +114,7 @@ def test_a_ruined_town_of_stone_is_not_drawn_as_safe(real_data, map_town):
     severe = gpd.read_file(town / "reference_blocks.gpkg").query("damage == 'severe'")
     assert (~np.isin(classes_at(layer(folder), severe), GRADES[1:])).sum() <= 5
     buildings = layer(folder, "buildings")
-    assert (buildings.state[buildings.truth == "destroyed"] == "standing").mean() <= 0.2
+    assert (buildings.state[buildings.truth == "destroyed"] == "no_collapse_seen").mean() <= 0.2
     assert (buildings.state[buildings.truth == "standing"] == "collapsed").mean() <= 0.1
 
 

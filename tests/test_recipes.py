@@ -17,7 +17,7 @@ from geodamage.classes import BUILDING
 from geodamage.geometry import cell_means
 from geodamage.models.folder import load_model
 from geodamage.models.networks.loading import load_network
-from geodamage.training.calibration.search import GRIDS
+from geodamage.options import DEFAULT_MODEL
 from geodamage.training.data.cuts import interest
 from geodamage.training.data.grounds import Ground, read_grounds
 from geodamage.training.data.mining import with_mistakes
@@ -42,7 +42,7 @@ def test_a_comparison_prints_its_table(chips, tmp_path):
     assert rows[3][:6] == ["untrained", *["n/a"] * 4, "3.4"]
 
 
-def test_shipped_pipelines_are_valid_and_keep_off_the_benchmark():
+def test_shipped_pipelines_are_valid_and_keep_off_the_validation_towns():
     schemas = {"recipe": Recipe, "compare": Comparison, "train": Training}
     for path in set(ROOT.glob("pipelines/*.toml")) - {
         ROOT / "pipelines/grounds.toml",
@@ -53,8 +53,8 @@ def test_shipped_pipelines_are_valid_and_keep_off_the_benchmark():
         if kind == "recipe":
             grounds = read_grounds(job.grounds)
             assert set(job.leave_out) < {ground.name for ground in grounds}
-            assert not any("kahramanmaras" in ground.images + ground.labels for ground in grounds)
-            assert all(ground.validation for ground in grounds if "amatrice" in ground.images)
+            files = " ".join(ground.images + ground.labels for ground in grounds)
+            assert not any(town in files for town in ("kahramanmaras", "amatrice", "san_felipe"))
 
 
 @pytest.fixture(scope="module")
@@ -87,28 +87,23 @@ def run_recipe(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("geodamage.training.teacher.features.describe", describe)
         patch.setattr("geodamage.training.teacher.completion.STEPS", 50)
-        patch.setattr("geodamage.training.calibration.finishing.RANGE_SAMPLES", 8)
-        patch.setattr("geodamage.training.calibration.alignment.BATCHES", 4)
-        patch.setattr("geodamage.training.calibration.alignment.HEAD_STEPS", 100)
+        patch.setattr("geodamage.training.recipe.RANGE_SAMPLES", 8)
         yield run_named
 
 
-def test_a_recipe_runs_from_labelled_ground_to_a_calibrated_model(run_recipe):
+def test_a_recipe_runs_from_labelled_ground_to_a_model(run_recipe):
     small = "architecture = 'ms-slca-vit'\nsettings = { depth = 1, width = 32 }\n"
-    _, folder = run_recipe("toy", small + "leave_out = ['east']")
+    _, folder = run_recipe("toy", f"{small}init = '{DEFAULT_MODEL}'\nleave_out = ['east']")
     card = load_model(folder).card
-    assert card.training["grounds"] == ["west"] and card.confidence != (1.0, 0.0)
-    assert card.accuracy["left_out"]["east"]["blocks"] > 15
+    assert card.training["grounds"] == ["west"] and card.settings["cover"] and card.cover
     said, _ = run_recipe("leak", small + "init = 'toy'\nleave_out = ['west']", refusal)
     assert "has learned from west" in said
 
 
-def test_a_recipe_goes_on_from_a_model_and_calibrates_its_cover_map(run_recipe, map_town, clean):
+def test_a_recipe_of_format_1_goes_on_from_a_model(run_recipe, map_town, clean):
     keys = "architecture = 'cct'\nsettings = { cell_features = 4 }\ninit = 'cct'\n"
-    _, folder = run_recipe("next", keys + "leave_out = ['east']")
-    card = load_model(folder).card
-    assert card.cover.possible_from == card.training["calibration"]["possible_from"]
-    assert card.accuracy["validation"]["check"]["footprint_auroc"] > 0.9
+    said, folder = run_recipe("next", keys + "folds = ['toy']\ncover = { likely_from = 0.45 }")
+    assert "`folds` is not used" in said and "`cover` is not used" in said
     assert (layer(map_town(*TOWN, "--model", folder)).damage == clean.damage).mean() > 0.8
 
 
@@ -123,14 +118,6 @@ def test_chips_become_a_town_with_each_house_under_its_point(tmp_path):
     assert scene.destroyed.sum() == pytest.approx(scene.standing.sum())
 
 
-def test_no_value_of_the_bundled_model_sits_on_the_edge_of_its_search():
-    card = load_model().card
-    for name, searched in card.training["calibration"].items():
-        for value in (searched, getattr(card.cover, name)):
-            assert min(GRIDS[name]) < value < max(GRIDS[name]), name
-    assert card.training["calibration"] and "amatrice" not in card.training["grounds"]
-
-
 def test_what_the_network_takes_for_rubble_on_intact_ground_is_drawn_more_often():
     def taught(survey):
         (scene,) = read_scenes(Ground("town", str(ORTHO), survey))
@@ -140,8 +127,8 @@ def test_what_the_network_takes_for_rubble_on_intact_ground_is_drawn_more_often(
 
     # The sample's ruins stand in for mistakes, as its ground is said to be intact.
     network, intact = load_network(load_model()).eval(), taught("intact")
-    mined = with_mistakes(intact, network)
+    mined = with_mistakes(intact, network, rng := np.random.default_rng(0))
     wrong = mined.mistaken > 0.5
     before, after = (interest(one)[wrong].sum() / interest(one).sum() for one in (intact, mined))
     assert wrong.any() and after > 3 * before
-    assert with_mistakes(taught("outlines"), network).mistaken == 0
+    assert with_mistakes(taught("outlines"), network, rng).mistaken == 0

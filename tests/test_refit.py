@@ -10,11 +10,11 @@ import pytest
 from helpers import BUILDINGS, TOWN, about, layer, refusal, run, verify
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import expit, logit
 
-from geodamage.assess.buildings import collapse_chance
-from geodamage.cover.cover_map import Cover, lowest_shift, shifted
+from geodamage.classes import COLLAPSED_FROM, POSSIBLY_COLLAPSED_FROM
+from geodamage.cover.cover_map import LOWEST_SHIFT
 from geodamage.labels.cross_validation import Scores
-from geodamage.models.card import CoverCalibration
 from geodamage.models.folder import load_model, save_model
 
 
@@ -103,13 +103,11 @@ def test_mild_labels_hide_no_ruined_block_here_or_in_the_next_scene(map_town, fo
         assert "slight" not in set(one.damage[one.damage_rate >= 0.5])
 
 
-@given(st.lists(st.floats(0, 1), min_size=1, max_size=9), st.floats(0.1, 0.4), st.floats(0.7, 3))
-def test_no_lesson_makes_a_collapsed_footprint_stand(cells, even, slope):
-    rule = CoverCalibration(collapsed_from=even, collapsed_slope=slope)
-    debris = np.array(cells)
-    lowered = shifted(Cover(1, 1 - debris, debris, debris), lowest_shift(rule)).debris
-    if collapse_chance(debris.mean(), rule) >= 0.5:
-        assert collapse_chance(lowered.mean(), rule).round(3) >= rule.possibly_collapsed_from
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=9))
+def test_no_lesson_makes_a_collapsed_footprint_stand(cells):
+    lowered = expit(logit(cells) + LOWEST_SHIFT)
+    if np.mean(cells) >= COLLAPSED_FROM:
+        assert lowered.mean().round(3) >= POSSIBLY_COLLAPSED_FROM
 
 
 def test_a_refit_that_learns_nothing_leaves_every_result(map_town):
@@ -132,15 +130,16 @@ def test_a_few_graded_buildings_move_sites_rates_buildings_and_classes(map_town,
         return np.array([column.sum() for column in columns])
 
     card = (model := load_model()).card
-    # Too high for any ground.
-    strict = replace(card.cover, collapsed_from=0.7, possibly_collapsed_from=0.3)
-    timid = [lowest_shift(strict), *[0] * card.settings["cell_features"]]
-    card = replace(card, cover=replace(strict, learned=timid))
+    timid = [LOWEST_SHIFT, *[0] * card.settings["cell_features"]]
+    card = replace(card, cover=replace(card.cover, learned=timid))
     save_model(replace(model, card=card), tmp_path / "timid")
     likely = layer(folder, "collapses").query("certainty == 'likely'")
     map_town(*TOWN, "--footprints", BUILDINGS, "--model", tmp_path / "timid")
     # No labels can make a model more timid than this, and it still shows the likely sites.
     assert likely.intersects(layer(folder, "collapses").union_all()).mean() > 0.9
+    strict = replace(card, cover=replace(card.cover, rubble_from=0.8))  # too high for any ground
+    save_model(replace(model, card=strict), tmp_path / "strict")
+    map_town(*TOWN, "--footprints", BUILDINGS, "--model", tmp_path / "strict")
     houses, before = gpd.read_file(BUILDINGS), found()
     points = houses.set_geometry(houses.representative_point())
     points.groupby("damage").sample(20, random_state=0).to_file(tmp_path / "points.gpkg")
@@ -148,7 +147,7 @@ def test_a_few_graded_buildings_move_sites_rates_buildings_and_classes(map_town,
     assert "F1 on" in run("refit", folder, "--labels", tmp_path / "points.gpkg")
     facts, after = json.loads((folder / "refit.json").read_text()), found()
     assert facts["learned"] and facts["f1_after"] >= facts["f1_before"]
-    assert (after > before).all()
+    assert (after > before).all(), (before, after)
     map_town(*TOWN, "--footprints", BUILDINGS, "--model", folder / "model")
     assert found() == pytest.approx(after)
 

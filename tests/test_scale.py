@@ -31,7 +31,7 @@ from helpers import (
 
 from geodamage.cover.connection import connect
 from geodamage.errors import ClusterError
-from geodamage.models.folder import BUNDLED
+from geodamage.options import DEFAULT_MODEL
 from geodamage.outputs.folder import locked
 from geodamage.workflows import Request, map_damage
 
@@ -236,7 +236,7 @@ def test_an_unreadable_part_is_not_assessed_and_never_kept(scheduler, map_town, 
 
 def test_workers_need_the_image_but_not_the_model(clean, tmp_path):
     (private := tmp_path / "private").mkdir()
-    model, image = shutil.copytree(BUNDLED / "cct", private / "model"), shutil.copy(ORTHO, private)
+    model, image = shutil.copytree(DEFAULT_MODEL, private / "model"), shutil.copy(ORTHO, private)
     hide = [
         "unshare",
         "--map-root-user",

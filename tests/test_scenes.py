@@ -30,7 +30,6 @@ from geodamage.assess.scenes import scene_table, scenes_of_blocks
 from geodamage.cover.cover_map import read_cover
 from geodamage.cover.views import CLEAR, HAZY, SEEN, Clarity, clarity, without_hiding
 from geodamage.imagery.scenes import open_imagery
-from geodamage.models.card import CoverCalibration
 from geodamage.models.folder import load_model
 from geodamage.outputs.contents import read_results
 from geodamage.outputs.folder import OutputFolder
@@ -95,7 +94,7 @@ def test_only_the_gap_is_encoded_again(issues):
     second = set(facts["views"]) - set(first)
     (cloudy,), (clear,) = ([store.load(key).cover for key in keys] for keys in (first, second))
     calibration, ideal = load_model().card.cover, Clarity(*np.full((3, 224, 224), CLEAR))
-    levels = clarity(ideal, cloudy, read_cover(cloudy, calibration).seen, calibration).level
+    levels = clarity(ideal, cloudy, read_cover(cloudy, calibration).seen).level
     obscured = (levels < CLEAR) & (cloudy.valid > 0)
     shown, needed, encoded = (
         cells.reshape(8, 28, 8, 28).any((1, 3))
@@ -117,12 +116,11 @@ def test_haze_falls_through_only_where_it_cost_detail(map_town, tmp_path, blur_p
 
 
 def test_a_clearer_view_overrules_only_faint_rubble_and_only_if_it_shows_the_ruins():
-    calibration = CoverCalibration(possible_from=0.1, likely_from=0.4)
     levels, everywhere = np.array([SEEN, SEEN, SEEN, HAZY, SEEN]), np.ones(5, bool)
-    debris = np.array([0.9, 0.9, 0.2, 0, 0])
+    chances = np.array([0.9, 0.9, 0.2, 0, 0])
 
     def replaced(later):
-        return without_hiding(everywhere, levels, debris, np.array(later), calibration).tolist()
+        return without_hiding(everywhere, levels, chances, np.array(later)).tolist()
 
     assert replaced([1, 0, 0, 0, 0]) == [True, False, True, True, True]
     assert replaced([0, 0, 0, 0, 0]) == [False, False, False, False, True]
@@ -174,9 +172,10 @@ def test_a_later_issue_tells_what_is_out_of_sight_from_what_is_gone(
     pixels, place = read_image(cloudy)
     cleared = sites[sites.bounds.minx > 500_400].nlargest(1, "area_m2")
     lot = geometry_mask(cleared.buffer(20), pixels.shape[1:], place["transform"], invert=True)
-    pixels[:, lot] = np.add.outer(
-        [70, 110, 50], np.random.default_rng(0).integers(0, 12, lot.sum())
-    )
+    park = blocks[(blocks.damage == "no_buildings") & (blocks.seen_share > 0.99)].iloc[0].geometry
+    column, row = map(int, ~place["transform"] * park.centroid.coords[0])
+    grass = read_image()[0][:, row - 32 : row + 32, column - 32 : column + 32]
+    pixels[:, lot] = np.tile(grass, (1, 14, 21))[:, lot]
     verify(folder, {(quiet := west[0]): "severe"})
     map_town(write_image(tmp_path / "third.tif", pixels, **place), *LAYERS)
     fates = layer(folder, "vanished_sites").set_index("site_id").change

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from itertools import product
 
 import geopandas as gpd
@@ -19,7 +20,8 @@ from helpers import (
 )
 from PIL import Image
 
-from geodamage.models.folder import load_model
+from geodamage.models.folder import load_model, save_model
+from geodamage.options import DEFAULT_MODEL
 from geodamage.training.classifier import Images
 from geodamage.training.data.class_folders import load_image, read_datasets
 from geodamage.training.data.paper_augment import Augmentation
@@ -34,10 +36,11 @@ TINY = (
 def test_fine_tuning_gives_a_model_that_maps(dataset, map_town, clean, tmp_path, monkeypatch):
     monkeypatch.setattr("geodamage.workflows.training.classes.RANGE_SAMPLES", 2)
     model = tmp_path / "model"
-    assert "before training" in run("train", dataset, "--init", "cct", "--epochs", 2, "-o", model)
+    assert "before training" in run(
+        "train", dataset, "--init", DEFAULT_MODEL, "--epochs", 2, "-o", model
+    )
     assert not np.array_equal(load_model(model).head.weight, load_model().head.weight)
     assert load_model(model).card.rate_floor
-    assert load_model(model).card.lean == 0  # or the paper's rules would take it off a second time
     blocks = layer(map_town(*TOWN, "--model", model))
     assert (blocks.damage == clean.damage).mean() > 0.8
     # The cover map is kept, however few samples the new ranges would have come from.
@@ -151,11 +154,10 @@ def test_the_mask_turns_with_the_picture():
         assert np.abs(np.asarray(window, int)[..., 0] - np.asarray(mask)).max() < 40
 
 
-def test_the_bundled_vit_borrows_rates_but_tells_rubble_by_itself(map_town, clean):
-    folder = map_town(*TOWN, "--model", "ms-slca-vit")
-    blocks, votes = layer(folder), ["votes_slight", "votes_moderate", "votes_severe"]
-    for grade in ("slight", "severe"):
-        said_slight = blocks[votes][clean.damage == grade].idxmax(axis=1) == "votes_slight"
-        assert (said_slight == (grade == "slight")).mean() > 0.8
+def test_a_model_without_a_cover_map_borrows_the_defaults(map_town, clean, tmp_path):
+    model = load_model()
+    mild = replace(model.head, weight=0 * model.head.weight, bias=np.float32([9, 0, 0, 0]))
+    save_model(replace(model, head=mild, card=replace(model.card, cover=None)), tmp_path / "mild")
+    blocks = layer(map_town(*TOWN, "--model", tmp_path / "mild"))
     assert blocks.damaged_m2.equals(clean.damaged_m2)
-    assert not blocks.confidence.equals(clean.confidence)
+    assert set(blocks.damage[blocks.damage_rate > 0.7]) == {"severe"}

@@ -197,8 +197,8 @@ def test_a_class_that_its_share_contradicts_says_why(visit, folder, clean):
         ("severe", 0.41): "look worse than the measured share",
         ("moderate", 0.9): "look milder than the measured share",
         ("slight", 0.42): "measured some damage, but no site is marked",
-        ("moderate", 0.697): "69.7% of the",
-        ("severe", 0.703): "70.3% of the",
+        ("moderate", 0.697): "69.7% of its",
+        ("severe", 0.703): "70.3% of its",
     }
     ids = clean.index[(clean.damage == "slight") & (clean.collapses == 0)][: len(cases)]
 

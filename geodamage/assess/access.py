@@ -16,11 +16,10 @@ from geodamage.assess.stretches import COLUMNS, links, parts_on
 from geodamage.classes import CELL_M, FALSE, NO_RUBBLE_SEEN, NOT_ASSESSED, RUBBLE_ON_ROAD
 from geodamage.cover.cover_map import Cover
 from geodamage.cover.store import EncodedChunk
-from geodamage.cover.windows import own_cells
 from geodamage.geometry import Shapes, cell_outlines, connected, in_threads
 
 ACCESS = (RUBBLE_ON_ROAD, NO_RUBBLE_SEEN, NOT_ASSESSED)
-THICK = 1 / 3  # of a cell; less is dust, or the toe of a heap
+THICK = 2 / 3  # of a cell; less is dust, or the toe of a heap
 BLOCKING_M = 2 * CELL_M  # one cell is the fringe of a heap beside the road, or on a side street
 REACH_M = 30  # about the depth of one plot
 REACH_RULE = (
@@ -32,9 +31,9 @@ REACH_RULE = (
 def heaps_on(streets: shapely.STRtree, chunk: EncodedChunk, cover: Cover) -> Shapes:
     """Outline the cells that are thick with rubble of their own, where they meet a street.
 
-    A site's outline comes from `debris`, which spreads a heap over the clear street beside it.
+    A site's outline is generous, and takes in the clear street beside a heap.
     """
-    thick = (cover.rubble >= THICK) & own_cells(chunk.stride)
+    thick = (cover.rubble >= THICK) & chunk.own
     outlines, _ = cell_outlines(thick.astype(np.uint8), chunk.cover.west, chunk.cover.north)
     return np.asarray(outlines[np.unique(streets.query(outlines, "intersects")[0])])
 

@@ -15,17 +15,17 @@ from numpy.typing import NDArray
 
 from geodamage.assess.buildings import grade_buildings
 from geodamage.assess.findings import Findings, measure_chunk
+from geodamage.assess.rates import damage_rates
 from geodamage.assess.settings import Settings
 from geodamage.assess.sites import find_sites
 from geodamage.assess.street_ground import without_buildings
-from geodamage.assess.tiles import WINDOW, grade_tiles, with_damaged_area
+from geodamage.assess.tiles import WINDOW, grade_tiles
 from geodamage.assess.unseen import find_unseen
 from geodamage.assess.vote import count_on_blocks, vote
 from geodamage.cover.layout import Layout
-from geodamage.cover.quarters import with_quarters
 from geodamage.cover.store import BareTiles, EncodedChunk
 from geodamage.geometry import unpacked
-from geodamage.models.card import CoverCalibration
+from geodamage.models.card import Calibration
 from geodamage.models.folder import Model, cover_of
 
 
@@ -71,38 +71,36 @@ class Assessment:
 def assess(
     chunks: Iterable[EncodedChunk], layout: Layout, model: Model, settings: Settings
 ) -> Assessment:
-    """Grade a layout from its encoded chunks. Of the model, only the card and head are used."""
+    """Grade a layout from chunks that have their margins. Only the card and head are used."""
     return grade(measure(chunks, layout, cover_of(model)), model, settings)
 
 
 def measure(
-    chunks: Iterable[EncodedChunk], layout: Layout, calibration: CoverCalibration
+    chunks: Iterable[EncodedChunk], layout: Layout, calibration: Calibration
 ) -> Measurements:
-    """Read the cover maps. Only a few are held at once, so chunks can come from a generator."""
+    """Read chunks that have their margins. None is held, so they can come from a generator."""
     findings, bare = [], []
-    for chunk in with_quarters(chunks, layout):
+    for chunk in chunks:
         findings.append(measure_chunk(chunk, layout, calibration))
         bare.append(BareTiles(chunk.tiles.outlines, chunk.tiles.vectors))
-    return join_findings(findings, bare, layout, calibration)
+    return join_findings(findings, bare, layout)
 
 
 def join_findings(
     findings: Sequence[Findings],
     bare: Iterable[BareTiles],
     layout: Layout,
-    calibration: CoverCalibration,
 ) -> Measurements:
     """Make whole layers of what each chunk shows. `bare` has the same chunks' tiles, in order."""
     blocks = layout.blocks
-    sites = find_sites(_rubble(findings), layout, calibration)
+    sites = find_sites(_rubble(findings), layout)
     outlines, vectors = _joined(bare)  # into the memory that the sites' overlays have freed
     table = pd.concat([found.tiles for found in findings if len(found.tiles)], ignore_index=True)
     tiles = gpd.GeoDataFrame(table, geometry=outlines, crs=blocks.crs)
-    tiles = with_damaged_area(tiles, calibration.rubble_scale)
     buildings = None
     if layout.footprints is not None:
         under = pd.concat(found.under_footprints for found in findings)
-        buildings = grade_buildings(layout.footprints, under, blocks, calibration)
+        buildings = grade_buildings(layout.footprints, under, blocks)
     ground = shapely.union_all([found.square for found in findings])
     heaps = unpacked(found.heaps for found in findings)
     return Measurements(
@@ -128,9 +126,10 @@ def _joined(bare: Iterable[BareTiles]) -> BareTiles:
 
 
 def grade(measured: Measurements, model: Model, settings: Settings) -> Assessment:
-    """Class each tile with the model's head, and let the tiles vote on their blocks."""
-    tiles = grade_tiles(measured.tiles, measured.vectors, model, settings)
-    blocks = vote(measured.blocks, measured.counts, tiles, model.card, settings)
+    """Class each tile, and let the tiles vote on their blocks."""
+    rates = damage_rates(measured.blocks, measured.counts, measured.tiles)
+    tiles = grade_tiles(measured.tiles, measured.vectors, rates.of_tiles, model, settings)
+    blocks = vote(measured.blocks, measured.counts, tiles, rates.of_blocks, model, settings)
     return Assessment(
         blocks, tiles, measured.collapses, measured.buildings, measured.unseen, measured.heaps
     )

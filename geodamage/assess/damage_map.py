@@ -9,12 +9,12 @@ import geopandas as gpd
 from geodamage.assess.estimate import Estimate
 from geodamage.options import Export
 
-FORMAT = 2
+FORMAT = 3
 # In the order shown. The user's own columns follow, renamed if they clash with one of these.
 BLOCK_COLUMNS = [
     *("block_id", "damage", "verified", "unconfirmed", "damage_rate", "confidence", "review"),
     *("review_reason", "review_rank", "collapses", "building_m2", "damaged_m2", "seen_share"),
-    *("image", "acquired", "lost_m2", "change", "damage_before"),
+    *("image", "acquired", "lost_m2", "rejected_m2", "change", "damage_before"),
     *("buildings", "damaged_buildings", "possibly_collapsed_buildings", "unseen_buildings"),
     *("streets", "unit", "latitude", "longitude", "votes_slight", "votes_moderate", "votes_severe"),
     *("entropy", "kept_tiles", "extra_tiles", "raised_by_rate"),
@@ -34,7 +34,7 @@ class About:
     model: str
     settings: dict[str, Any]
     chunks: list[str]
-    rubble_scale: float
+    rubble_scale: float = 1.0  # by which formats 1 and 2 weighed rubble against roof in a rate
     reused_chunks: int = 0
     unreadable_m2: float = 0.0
     views: list[str] = field(default_factory=list)  # the chunks that others were joined from

@@ -1,4 +1,4 @@
-"""What one chunk's cover map shows. It needs no more of the others than their tallies."""
+"""What one chunk's cover map shows. It needs no more of the others than a margin."""
 
 from typing import NamedTuple
 
@@ -15,9 +15,8 @@ from geodamage.assess.unseen import unseen_pieces
 from geodamage.cover.cover_map import read_cover
 from geodamage.cover.layout import Layout
 from geodamage.cover.store import EncodedChunk
-from geodamage.cover.windows import own_square
 from geodamage.geometry import packed
-from geodamage.models.card import CoverCalibration
+from geodamage.models.card import Calibration
 
 NO_FOOTPRINTS = gpd.GeoSeries()
 
@@ -34,19 +33,19 @@ class Findings(NamedTuple):
     unseen: pd.DataFrame
 
 
-def measure_chunk(chunk: EncodedChunk, layout: Layout, calibration: CoverCalibration) -> Findings:
-    """Read a chunk's cover map. Nothing that is returned holds on to it."""
-    cover = read_cover(chunk.cover, calibration, chunk.tallies)
+def measure_chunk(chunk: EncodedChunk, layout: Layout, calibration: Calibration) -> Findings:
+    """Read a chunk that has its margin. Nothing that is returned holds on to it."""
+    cover = read_cover(chunk.cover, calibration)
     earlier = compare_with_earlier(cover, chunk.before, calibration)
     outlines = NO_FOOTPRINTS if layout.footprints is None else layout.footprints.geometry
     footprints = measure_footprints(outlines, chunk, with_lost_roofs(cover, earlier))
-    rubble = rubble_pieces(chunk, cover, calibration, earlier)
+    rubble = rubble_pieces(chunk, cover, earlier, footprints.numbers, calibration)
     return Findings(
-        square=own_square(chunk.cover.west, chunk.cover.north, chunk.stride),
-        tiles=measure_tiles(chunk, cover, earlier, footprints.cells, calibration),
+        square=chunk.own_square,
+        tiles=measure_tiles(chunk, cover, earlier, footprints.cells),
         under_footprints=footprints.under,
         rubble=rubble.drop(columns="geometry"),
         rubble_outlines=packed(rubble.geometry.to_numpy()),
         heaps=packed(heaps_on(layout.street_tree, chunk, cover)),
-        unseen=unseen_pieces(chunk, cover, layout.image, calibration),
+        unseen=unseen_pieces(chunk, cover, layout.image),
     )

@@ -10,6 +10,7 @@ from geodamage.assess.sites import count_sites
 from geodamage.assess.totals import MUCH_DAMAGE, final_state, site_kind
 from geodamage.classes import (
     COLLAPSED,
+    COLLAPSED_FROM,
     FALSE,
     GRADES,
     MODERATE_FROM,
@@ -20,6 +21,8 @@ from geodamage.classes import (
     SLIGHT,
 )
 
+HOUSE_M2 = 100
+UNSURE_BELOW = 0.5  # the chance that a class is right
 Reasons = dict[str, tuple[pd.Series, Any]]  # where each applies, and its urgency there
 
 
@@ -40,9 +43,14 @@ def review(
         count_sites(some, blocks) > 0
         for some in (true_sites[~unsure], true_sites[unsure], sites[sites.review])
     )
+    # The rim of a neighbour's heap, or a faint site, is left to the list of sites.
+    probable = true_sites[~unsure | (true_sites.p_collapsed >= COLLAPSED_FROM)]
+    own_collapse = blocks.block_id.astype(object).isin(probable.block_id)
     if buildings is not None:
         states = final_state(buildings)
-        collapse |= blocks.block_id.isin(buildings.block_id[states == COLLAPSED])
+        fallen = blocks.block_id.isin(buildings.block_id[states == COLLAPSED])
+        collapse |= fallen
+        own_collapse |= fallen
         possible |= blocks.block_id.isin(buildings.block_id[states == POSSIBLY_COLLAPSED])
         disputed |= blocks.block_id.isin(buildings.block_id[buildings.review])
     graded, slight = blocks.damage.isin(GRADES), blocks.damage == SLIGHT
@@ -52,6 +60,7 @@ def review(
     siteless = ~(collapse | possible | blocks.block_id.astype(object).isin(sites.block_id))
     close_vote = votes[:, -1] - votes[:, -2] < 0.2 * votes.sum(1)
     rubble = (blocks.damaged_m2 / 1000).clip(upper=1)
+    rejected_m2 = blocks.get("rejected_m2", 0)
     unseen_share = (
         (blocks.unseen_buildings / blocks.buildings).fillna(0).astype(float)
         if "buildings" in blocks
@@ -59,11 +68,14 @@ def review(
     )
     # What could hide a collapse comes before what is merely unsure.
     reasons: Reasons = {
-        "a collapse inside a slight block": (slight & collapse, 1 + rubble),
+        "a collapse inside a slight block": (slight & own_collapse, 1 + rubble),
         "a collapse in the part that was seen": (unseen & collapse, 1 + rubble),
         "a collapse where no building was found": (empty & collapse, 1 + rubble),
-        # It matters most where the block's class would send nobody there.
-        "a possible collapse": (possible, np.where(damaged, 0.2, 0.9)),
+        "a possible collapse": (possible & ~graded, 0.9),
+        "rubble among its buildings that was not taken for a collapse": (
+            slight & (rejected_m2 >= HOUSE_M2 / 2) & (blocks.building_m2 - rejected_m2 >= HOUSE_M2),
+            0.8,
+        ),
         "much of it looks damaged, though no site was found": (
             slight & (blocks.damage_rate >= MUCH_DAMAGE) & siteless,
             0.9,
@@ -83,7 +95,7 @@ def review(
         "buildings are there, but could not be graded": (unseen & (blocks.seen_share >= 0.5), 0.8),
         "no roof or rubble shows on many footprints": (graded & (unseen_share > 0.25), 0.8),
         "there may be buildings after all": (empty & (blocks.confidence < 0.5), 0.6),
-        "the model is unsure": (blocks.entropy > 0.75, blocks.entropy / 2),
+        "the model is unsure": (graded & (blocks.confidence < UNSURE_BELOW), 0.5),
         "it nearly got another class": (graded & close_vote, 0.4),
         "part of it was not seen": (~unseen & (blocks.seen_share < 0.75), 0.3),
         "its class rests on very little building": (damaged & (blocks.building_m2 < 200), 0.3),

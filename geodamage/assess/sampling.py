@@ -16,9 +16,9 @@ from geodamage.assess.damage_map import DamageMap
 from geodamage.assess.earlier import read_with_lost_roofs
 from geodamage.classes import CELL_M, NOT_ASSESSED
 from geodamage.cover.store import EncodedChunk
-from geodamage.cover.windows import HAIR_M, own_cells
+from geodamage.cover.windows import HAIR_M
 from geodamage.geometry import diced, multipolygons, unions
-from geodamage.models.card import CoverCalibration
+from geodamage.models.card import Calibration
 
 STRATA = 5
 LEAST_CHANCE = 0.05  # that is allowed for where the model sees no collapse
@@ -45,7 +45,7 @@ def seen_ground(results: DamageMap) -> gpd.GeoSeries:
 
 
 def square_frame(
-    ground: gpd.GeoSeries, chunks: Iterable[EncodedChunk], calibration: CoverCalibration
+    ground: gpd.GeoSeries, chunks: Iterable[EncodedChunk], calibration: Calibration
 ) -> gpd.GeoDataFrame:
     """Return the squares of a grid that reach the ground, each with its `chance` of a collapse."""
     sums = pd.concat(_square_sums(chunk, calibration) for chunk in chunks)
@@ -58,12 +58,12 @@ def square_frame(
     return gpd.GeoDataFrame({"chance": chance.array[reached]}, geometry=squares, crs=ground.crs)
 
 
-def _square_sums(chunk: EncodedChunk, calibration: CoverCalibration) -> pd.Series:
+def _square_sums(chunk: EncodedChunk, calibration: Calibration) -> pd.Series:
     """Add up the chances of a chunk's cells, by the column and row of their square."""
     cover = read_with_lost_roofs(chunk, calibration)
-    rows, columns = np.nonzero(own_cells(chunk.stride))
+    rows, columns = np.nonzero(chunk.own)
     x, y = chunk.cover.west + (columns + 0.5) * CELL_M, chunk.cover.north - (rows + 0.5) * CELL_M
-    chances = (cover.debris + ROOF_CHANCE * cover.standing)[rows, columns]
+    chances = (cover.rubble + ROOF_CHANCE * cover.standing)[rows, columns]
     return pd.Series(chances, dtype=float).groupby([x // SQUARE_M, y // SQUARE_M]).sum()
 
 

@@ -6,15 +6,15 @@ import pandas as pd
 from geodamage.assess.access import reach
 from geodamage.assess.sites import ON_BLOCKS
 from geodamage.assess.totals import SITE_KINDS, home_blocks, site_kind
-from geodamage.classes import FALSE
+from geodamage.classes import CONFIRMED, FALSE
 from geodamage.layers.roads import road_names
 
 RANK_RULE = (
-    "Confirmed sites come first, then likely, then possible ones, and within each the largest "
-    "first."
+    "Confirmed sites come first, then likely, then possible ones, and within each by their "
+    "area times their chance of a collapse."
 )
 FARTHEST_STREET_M = 200  # beyond, its name would send a team to the wrong place
-FIRST = ["site_id", "rank", "certainty", "verified", "area_m2", "street", "unit"]
+FIRST = ["site_id", "rank", "certainty", "p_collapsed", "verified", "area_m2", "street", "unit"]
 
 
 def listed_sites(
@@ -36,8 +36,10 @@ def listed_sites(
 
 def _ranks(sites: gpd.GeoDataFrame) -> pd.Series:
     """Number the sites from 1 by RANK_RULE. The id settles a tie, so that every run agrees."""
-    keyed = sites.assign(kind=site_kind(sites).map(SITE_KINDS.index))
-    in_order = keyed.sort_values(["kind", "area_m2", "site_id"], ascending=[True, False, True])
+    # A site that an analyst drew, or an earlier release found, has no chance of its own.
+    chance = sites.p_collapsed.mask(sites.verified == CONFIRMED).fillna(1)
+    keyed = sites.assign(kind=site_kind(sites).map(SITE_KINDS.index), m2=chance * sites.area_m2)
+    in_order = keyed.sort_values(["kind", "m2", "site_id"], ascending=[True, False, True])
     return pd.Series(range(1, len(sites) + 1), in_order.index, "Int64")
 
 

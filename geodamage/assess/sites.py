@@ -6,14 +6,15 @@ import pandas as pd
 import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
+from skimage.segmentation import watershed
 
-from geodamage.assess.earlier import Earlier, compare_with_earlier, with_lost_roofs
+from geodamage.assess.earlier import Earlier
 from geodamage.assess.places import positions, with_repeats_numbered
-from geodamage.classes import CELL_M, LIKELY, POSSIBLE
+from geodamage.classes import CELL_M, LIKELY, LIKELY_FROM, POSSIBLE, POSSIBLE_FROM, RUBBLE
 from geodamage.cover.cover_map import Cover
 from geodamage.cover.layout import Layout
+from geodamage.cover.rubble import collapse_chance
 from geodamage.cover.store import EncodedChunk
-from geodamage.cover.windows import own_cells
 from geodamage.geometry import (
     Shapes,
     cell_outlines,
@@ -24,97 +25,107 @@ from geodamage.geometry import (
     unions,
 )
 from geodamage.imagery.filters import dilated
-from geodamage.models.card import CoverCalibration
+from geodamage.models.card import Calibration
 from geodamage.models.head import Floats
 
 # A smaller or narrower part of a site has only spilled across the street.
 SPILL_M2, SPILL_WIDTH_M = 60, 5
-QUARTER_M2 = 5000  # more is too much for one team, so there each heap is a site of its own
-HEAP_CELLS, SMALLEST_PART_M2 = 11, 300  # heaps peak at least half this many cells apart
+HEAP_CELLS = 5  # a heap peaks higher than all else in a square of this side, a building's
 LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZ"  # without I and O, which pass for digits
 STEPS_A_DEGREE = 10_000  # about 11 m each
 ON_BLOCKS = "on_blocks"  # kept with the results and never shown, as the overlay is slow in a city
 
 
 def rubble_pieces(
-    chunk: EncodedChunk, cover: Cover, calibration: CoverCalibration, earlier: Earlier | None = None
+    chunk: EncodedChunk,
+    cover: Cover,
+    earlier: Earlier,
+    footprints: NDArray[np.int64],
+    calibration: Calibration,
 ) -> pd.DataFrame:
-    """Outline a chunk's rubble and lost roofs, a piece for each heap, and measure each piece.
+    """Outline a chunk's part of each heap of rubble or lost roofs, given its numbered footprints.
 
-    `sure_m2` is its sure rubble, `new_m2` the part of that which no earlier image shows too, and
-    `lost_m2` its lost roofs.
+    Each piece has the `x` and `y` of its heap's peak, which may lie in the next chunk. `chance` is
+    that of a collapse, and `new_chance` that where no earlier image shows rubble too.
     """
-    earlier = earlier or compare_with_earlier(cover, None, calibration)
-    own = own_cells(chunk.stride)
-    rubble = with_lost_roofs(cover, earlier).debris * own
-    marked = (rubble >= calibration.possible_from) | (earlier.lost > 0) & own
-    heaps = _nearest_heap(rubble, calibration.possible_from) * marked
-    pieces = _patches(heaps)
-    outlines, piece = cell_outlines(pieces, chunk.cover.west, chunk.cover.north)
-    sure = cover.debris * (cover.debris >= calibration.likely_from)
-    new = sure * (earlier.debris < calibration.likely_from)
-    layers = {"sure_m2": sure, "new_m2": new, "lost_m2": earlier.lost}
-    areas = {
-        name: np.bincount(pieces[marked], layer[marked])[piece] * CELL_M**2
-        for name, layer in layers.items()
-    }
-    return pd.DataFrame({"geometry": outlines, **areas})
+    marked = cover.in_site | (earlier.lost > 0)
+    # The network's own chances show the gaps between heaps best. A street lies lower than any.
+    heights = chunk.cover.probabilities[RUBBLE].astype(np.float32) - (chunk.plots < 0.5)
+    chances = collapse_chance(cover.log_odds, calibration).astype(float)
+    heaps = _heaps(heights, marked, may_peak=chances >= POSSIBLE_FROM)
+    heaps = _with_whole_footprints(heaps, footprints)
+    outlines, heap = cell_outlines(heaps * chunk.own, chunk.cover.west, chunk.cover.north)
+
+    rows, columns = np.nonzero(marked)
+    chance = chances[marked]
+    cells = pd.DataFrame(
+        {
+            "x": chunk.cover.west + (columns + 0.5) * CELL_M,
+            "y": chunk.cover.north - (rows + 0.5) * CELL_M,
+            "chance": chance,
+            "new_chance": chance * ~earlier.in_site[marked],
+            "lost": earlier.lost[marked] > 0,
+        }
+    )
+    by_heap = cells.groupby(heaps[marked])
+    peaks = cells.loc[by_heap.chance.idxmax()[heap], ["x", "y"]].reset_index(drop=True)
+    most = by_heap[["chance", "new_chance", "lost"]].max().loc[heap].reset_index(drop=True)
+    return peaks.join(most).assign(geometry=outlines)
 
 
-def _patches(labels: NDArray[np.int32]) -> NDArray[np.int32]:
-    """Number from 1 the connected runs of cells with one label other than 0."""
-    # Each cell is joined to the next through a spot between them, if their labels are the same.
-    joined = np.zeros(2 * np.array(labels.shape) - 1, bool)
-    joined[::2, ::2] = marked = labels > 0
-    joined[1::2, ::2] = marked[1:] & (labels[1:] == labels[:-1])
-    joined[::2, 1::2] = marked[:, 1:] & (labels[:, 1:] == labels[:, :-1])
-    return np.ascontiguousarray(ndimage.label(joined)[0][::2, ::2])
+def _heaps(
+    heights: Floats, marked: NDArray[np.bool_], may_peak: NDArray[np.bool_]
+) -> NDArray[np.int32]:
+    """Number the heaps from 1. They meet along the valleys between their peaks."""
+    if not marked.any():
+        return np.zeros(marked.shape, np.int32)
+    heights = np.where(marked, heights, -np.inf)
+    corners_touch = np.ones((3, 3))
+    highest = heights == dilated(heights, HEAP_CELLS)
+    peaks, count = ndimage.label(marked & may_peak & highest, corners_touch)
+    heaps = watershed(-heights, peaks, corners_touch, mask=marked)
+    # Lost roofs may have no peak, nor a low heap beside a higher one.
+    apart, _ = ndimage.label(marked & (heaps == 0), corners_touch)
+    return np.asarray(np.where(apart > 0, apart + count, heaps), np.int32)
 
 
-def _nearest_heap(rubble: Floats, least: float) -> NDArray[np.int32]:
-    """Number the peaks of the rubble from 1, and give each cell the number of the nearest."""
-    smooth = ndimage.gaussian_filter(rubble, 2)
-    peaks, count = ndimage.label((smooth == dilated(smooth, HEAP_CELLS)) & (smooth > least / 2))
-    if not count:
-        return np.ones(rubble.shape, np.int32)
-    nearest = ndimage.distance_transform_edt(peaks == 0, return_indices=True)[1]
-    return np.asarray(peaks[*nearest])
+def _with_whole_footprints(
+    heaps: NDArray[np.int32], footprints: NDArray[np.int64]
+) -> NDArray[np.int32]:
+    """Give all the rubble on a footprint to the heap that has most of it."""
+    both = (heaps > 0) & (footprints > 0)
+    cells = pd.DataFrame({"footprint": footprints[both], "heap": heaps[both]})
+    sizes = cells.groupby(["footprint", "heap"], as_index=False).size()
+    largest = sizes.sort_values("size", kind="stable").groupby("footprint").heap.last()
+    whole = heaps.copy()
+    whole[both] = largest[cells.footprint]
+    return whole
 
 
-def _site_of_each(pieces: Shapes) -> NDArray[np.int64]:
-    """Number the sites. Pieces that touch are one, unless that makes a whole quarter."""
-    area = shapely.area(pieces)
-    first, second = shapely.STRtree(pieces).query(pieces, "intersects")
-    run = connected(first, second, len(pieces))
-    in_quarter = np.bincount(run, area)[run] > QUARTER_M2
-    # There, only a scrap joins another piece: the largest that it touches.
-    pairs = pd.DataFrame({"piece": first, "other": second, "area": area[second]})
-    largest = pairs.sort_values("area", kind="stable").groupby("piece").other.last().to_numpy()
-    joins = ~in_quarter[first] | (area[first] < SMALLEST_PART_M2) & (second == largest[first])
-    return connected(first[joins], second[joins], len(pieces))
-
-
-def find_sites(
-    pieces: pd.DataFrame, layout: Layout, calibration: CoverCalibration
-) -> gpd.GeoDataFrame:
+def find_sites(pieces: pd.DataFrame, layout: Layout) -> gpd.GeoDataFrame:
     """Join every chunk's pieces into sites, and return those that touch the mapped ground."""
-    whole = _site_of_each(pieces.geometry.to_numpy())
-    wholes = unions(pieces.geometry.to_numpy(), whole)
-    sure = np.bincount(whole, pieces.sure_m2) >= calibration.likely_m2
-    likely = np.bincount(whole, pieces.new_m2) >= calibration.likely_m2
-    lost = np.bincount(whole, pieces.lost_m2) >= CELL_M**2
-    before = np.select([sure & ~likely, lost], ["rubble", "roofs"], "")
+    shapes = pieces.geometry.to_numpy()
+    peaks = shapely.points(pieces.x, pieces.y)
+    piece, holding_its_peak = shapely.STRtree(shapes).query(peaks, "intersects")
+    whole = connected(piece, holding_its_peak, len(shapes))
+    wholes = unions(shapes, whole)
     shapely.prepare(layout.area)
-    kept = sure | lost | (shapely.area(wholes) >= calibration.possible_m2)
-    kept &= shapely.intersects(layout.area, wholes)
+    kept = shapely.intersects(layout.area, wholes)
+    found = pieces.drop(columns="geometry").groupby(whole).max()[kept].reset_index(drop=True)
+    # Lost roofs and old rubble are still possible collapses.
+    chance = found.new_chance.clip(lower=POSSIBLE_FROM).round(3)
+    likely = chance >= LIKELY_FROM
+    was_rubble = ~likely & (found.new_chance < found.chance)
+    before = np.select([was_rubble, found.lost.astype(bool)], ["rubble", "roofs"], "")
     outlines = gpd.GeoSeries(in_threads(_smoothed, wholes[kept]), crs=layout.blocks.crs)
 
     parts = _parts(outlines, layout.blocks)
     main_block = parts[parts.largest].drop_duplicates("site").set_index("site").block
     columns = {
         "site_id": site_ids(outlines),
-        "certainty": pd.array(np.where(likely[kept], LIKELY, POSSIBLE), "str"),
-        "before": pd.Series(before[kept], dtype="str").replace("", None),
+        "certainty": pd.array(np.where(likely, LIKELY, POSSIBLE), "str"),
+        "p_collapsed": chance,
+        "before": pd.Series(before, dtype="str").replace("", None),
         "block_id": main_block.map(layout.blocks.block_id).astype("str"),
         "area_m2": outlines.area.round(),
         **positions(outlines),

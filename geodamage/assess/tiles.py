@@ -1,20 +1,22 @@
-"""Tiles: the cover under each, the building-area rule, and the network's class."""
+"""Tiles: the cover under each, the building-area rule, and its class."""
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 
 from geodamage.assess.earlier import Earlier
+from geodamage.assess.rates import grade_chances, worse_of
 from geodamage.assess.settings import Settings
 from geodamage.classes import BACKGROUND, CELL_M, GRADES, TILE_CLASSES, WINDOW_CELLS, WINDOW_M
 from geodamage.cover.cover_map import Cover
 from geodamage.cover.store import EncodedChunk
 from geodamage.cover.windows import overlap_weights
 from geodamage.imagery.filters import dilated, eroded
-from geodamage.models.card import CoverCalibration
-from geodamage.models.folder import Model, without_lean
+from geodamage.models.folder import Model, cover_of
 from geodamage.models.head import Floats
 
+BUILT_UP_FROM = 0.4  # a cell is building area above this share of roof and rubble
+MISLED_FROM = 0.25  # of what is built in a tile. With more rejected rubble, the head has no say
 GAP_CELLS = 5  # built-up ground is closed over gaps narrower than this
 VERGE_CELLS = 2  # from a street, as far as what stands across it can fall or lean
 BATCH = 2048  # tiles that the head takes at once, so that its memory does not grow with the area
@@ -26,7 +28,6 @@ def measure_tiles(
     cover: Cover,
     earlier: Earlier,
     footprints: Floats,
-    calibration: CoverCalibration,
 ) -> pd.DataFrame:
     """Return a chunk's tiles with the square metres of each kind of cover in them.
 
@@ -34,13 +35,15 @@ def measure_tiles(
     among them.
     """
     built, street = cover.standing + cover.rubble, 1 - chunk.plots
-    solid = np.maximum(built, footprints) > calibration.built_up_from
+    solid = np.maximum(built, footprints) > BUILT_UP_FROM
     inner = ~dilated(street >= 0.5, 2 * VERGE_CELLS + 1)
     layers = {
         "ground_m2": np.ones_like(cover.seen),
         "seen_m2": cover.seen,
         "standing_m2": cover.standing * chunk.plots,
-        "rubble_m2": cover.rubble * chunk.plots,
+        "damaged_m2": cover.rubble * chunk.plots,
+        "building_m2": built * chunk.plots,
+        "rejected_m2": cover.rejected * chunk.plots,
         "built_up_m2": eroded(dilated(solid, GAP_CELLS), GAP_CELLS) * cover.seen,
         "footprint_m2": footprints,
         "earlier_roof_m2": earlier.roofs * (earlier.roofs > 0.5) * chunk.plots,
@@ -63,29 +66,26 @@ def measure_tiles(
     return pd.DataFrame(table)
 
 
-def with_damaged_area(tiles: gpd.GeoDataFrame, rubble_scale: float) -> gpd.GeoDataFrame:
-    """Add each tile's building area, and the damaged part of it.
-
-    The classes count buildings, which rubble both overstates (it spreads) and understates (some
-    is missed). The scale shifts the damaged share, and leaves the area that was seen as it is.
-    """
-    building_m2 = tiles.standing_m2 + tiles.rubble_m2
-    weighed = tiles.rubble_m2 * rubble_scale
-    damaged_share = (weighed / (tiles.standing_m2 + weighed)).fillna(0)
-    return tiles.assign(building_m2=building_m2, damaged_m2=building_m2 * damaged_share)
-
-
 def grade_tiles(
-    tiles: gpd.GeoDataFrame, vectors: Floats, model: Model, settings: Settings
+    tiles: gpd.GeoDataFrame, vectors: Floats, rates: pd.Series, model: Model, settings: Settings
 ) -> gpd.GeoDataFrame:
-    """Add each tile's probabilities, class, building share, and whether it is kept and votes."""
-    if settings.rules == "paper":  # no rate will raise a class, so the head must not lean mild
-        model = without_lean(model)
+    """Add each tile's probabilities, class, building share, and whether it is kept and votes.
+
+    The network judges a tile by its head, and by the rate on its cover map. The worse counts.
+    """
     batches = np.array_split(vectors, len(vectors) // BATCH + 1)
     widened = (batch.astype(np.float32) for batch in batches)
     answers = np.concatenate([model.head(batch, model.card.dropout) for batch in widened])
     found = pd.DataFrame(answers, tiles.index, model.card.classes)
     chances = found.reindex(columns=TILE_CLASSES, fill_value=0).astype(float)
+    if model.card.rate_floor:
+        of_head = chances[list(GRADES)].to_numpy() + 1e-12
+        graded = of_head.sum(1, keepdims=True)  # the rest is the chance of background
+        of_rate = grade_chances(rates.fillna(0), cover_of(model).class_slope)
+        misled = (tiles.rejected_m2 > MISLED_FROM * tiles.building_m2).to_numpy()[:, None]
+        chances[list(GRADES)] = graded * np.where(
+            misled, of_rate, worse_of(of_head / graded, of_rate)
+        )
     grades = middle_grade(chances[list(GRADES)].to_numpy())
     damage = np.where(chances[BACKGROUND] > 0.5, BACKGROUND, grades)
     tiles = tiles.assign(damage=damage, **chances.add_prefix("p_"))

@@ -22,7 +22,7 @@ from geodamage.classes import (
 MUCH_DAMAGE = MODERATE_FROM / 2
 SITE_KINDS = (CONFIRMED, LIKELY, POSSIBLE)
 SLIGHT_KINDS = (HOLDS_COLLAPSE, NO_COLLAPSE_SEEN)
-# The column that counts each state. The standing buildings are the rest.
+# The column that counts each state. In the rest no collapse was seen.
 STATES = {
     COLLAPSED: "damaged_buildings",
     POSSIBLY_COLLAPSED: "possibly_collapsed_buildings",

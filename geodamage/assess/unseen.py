@@ -18,24 +18,21 @@ from geodamage.classes import (
     UNREADABLE,
     UNSEEN,
 )
-from geodamage.cover.cover_map import Cover, CoverMap
+from geodamage.cover.cover_map import UNSEEN_FROM, Cover, CoverMap
 from geodamage.cover.layout import Layout
 from geodamage.cover.store import EncodedChunk
-from geodamage.cover.windows import own_cells
 from geodamage.geometry import cell_outlines, cut_to, join_touching, multipolygons
 from geodamage.imagery.filters import dilated
-from geodamage.models.card import CoverCalibration
 
 CRUMB_M2 = 1.0
+DARK = 90  # unseen ground darker than this, out of 255, is shadow and not cloud
 
 
-def unseen_pieces(
-    chunk: EncodedChunk, cover: Cover, image: shapely.Geometry, calibration: CoverCalibration
-) -> pd.DataFrame:
+def unseen_pieces(chunk: EncodedChunk, cover: Cover, image: shapely.Geometry) -> pd.DataFrame:
     """Outline the connected cells of a chunk that were not seen, with their `cause`."""
-    cover_map, own = chunk.cover, own_cells(chunk.stride)
-    unseen = own & (cover.seen < 0.5)
-    causes = _causes(cover_map, unseen, image, calibration)
+    cover_map = chunk.cover
+    unseen = chunk.own & (cover.seen < 0.5)
+    causes = _causes(cover_map, unseen, image)
     labels = np.select([cells & unseen for cells in causes.values()], range(1, len(causes) + 1))
     outlines, label = cell_outlines(labels.astype(np.uint8), cover_map.west, cover_map.north)
     return pd.DataFrame({"geometry": outlines, "cause": np.array(list(causes))[label - 1]})
@@ -45,7 +42,6 @@ def _causes(
     cover_map: CoverMap,
     unseen: NDArray[np.bool_],
     image: shapely.Geometry,
-    calibration: CoverCalibration,
 ) -> dict[str, NDArray[np.bool_]]:
     """Return the cells that each cause would explain. The first that does is taken."""
     missing = cover_map.valid < 0.5
@@ -54,9 +50,9 @@ def _causes(
     shapely.prepare(image)
     outside = np.zeros_like(missing)
     outside[missing] = ~shapely.contains_xy(image, x, y)
-    obscured = cover_map.probabilities[UNSEEN] >= calibration.unseen_from
+    obscured = cover_map.probabilities[UNSEEN] >= UNSEEN_FROM
     # By the unseen cells around each, so that a cloud's thin rim over dark ground is no shadow.
-    lightness = (cover_map.brightness - np.float32(calibration.dark)) * (unseen & ~missing)
+    lightness = (cover_map.brightness - np.float32(DARK)) * (unseen & ~missing)
     dark = ndimage.uniform_filter(lightness, 7) < 0
     return {
         UNREADABLE: missing & cover_map.unreadable,

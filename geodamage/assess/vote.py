@@ -3,8 +3,8 @@
 import geopandas as gpd
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
 
+from geodamage.assess.rates import by_block, grade_chances, worse_of
 from geodamage.assess.settings import Settings
 from geodamage.assess.sites import count_sites
 from geodamage.assess.tiles import middle_grade
@@ -12,21 +12,18 @@ from geodamage.classes import (
     BACKGROUND,
     COLLAPSED,
     GRADES,
-    MODERATE_FROM,
+    LIKELY,
     NO_BUILDINGS,
     NOT_ASSESSED,
-    SEVERE,
-    SEVERE_ABOVE,
     SLIGHT,
     grade,
 )
-from geodamage.models.card import Card
+from geodamage.models.folder import Model, cover_of
 from geodamage.models.head import entropy
 
 LEAST_SEEN = 0.5
 SMALLEST_HOUSE_M2 = 25
 KNOWN_ROOF_M2 = 100  # in an earlier image, as good as a footprint
-RATE_SLOPE = 2  # how fast a class grows surer with the log-odds of its rate
 CHANCES = [f"p_{name}" for name in GRADES]
 
 
@@ -56,28 +53,12 @@ def block_chances(tiles: pd.DataFrame) -> pd.DataFrame:
     return sums.div(tiles.weight.groupby(tiles.block_id).sum(), axis=0).set_axis(GRADES, axis=1)
 
 
-def raised_chances(chances: pd.DataFrame, rates: pd.Series) -> pd.DataFrame:
-    """Do to chances what `at_least` does to grades. A rate on a boundary gives even odds.
-
-    >>> sure = pd.DataFrame({"slight": [1.0], "moderate": [0.0], "severe": [0.0]})
-    >>> raised_chances(sure, pd.Series([0.5])).round(2).loc[0].tolist()
-    [0.5, 0.34, 0.16]
-    """
-    damaged, severe = (
-        expit(RATE_SLOPE * (logit(rates.fillna(0)) - logit(boundary)))
-        for boundary in (MODERATE_FROM, SEVERE_ABOVE)
-    )
-    damaged = np.maximum(damaged, 1 - chances[SLIGHT])
-    severe = np.maximum(severe, chances[SEVERE])
-    raised = pd.concat([1 - damaged, damaged - severe, severe], axis=1, keys=GRADES)
-    return raised.clip(lower=0)
-
-
 def vote(
     blocks: gpd.GeoDataFrame,
     counts: pd.DataFrame,
     tiles: gpd.GeoDataFrame,
-    card: Card,
+    rates: pd.Series,
+    model: Model,
     settings: Settings,
 ) -> gpd.GeoDataFrame:
     """Return the blocks with their class and its evidence. `count_on_blocks` gives the counts."""
@@ -91,18 +72,19 @@ def vote(
     building_m2 = sums.building_m2.mask(street_ground, 0) + lost_m2
     damaged_m2 = sums.damaged_m2.mask(street_ground, 0) + lost_m2
     built = (building_m2 >= np.minimum(SMALLEST_HOUSE_M2, blocks.area / 4)) & ~street_ground
-    rate = (damaged_m2 / building_m2).where(built).round(3)
+    rate = rates.where(built).round(3)
 
-    voted = grades = majority(votes)
+    grades = voted = majority(votes)
+    has_say = votes.sum(axis=1) > 0
     chances = block_chances(tiles).reindex(blocks.block_id).set_axis(blocks.index)
-    if card.rate_floor and settings.rules == "default":
-        grades = at_least(voted, rate)
-        if card.lean:  # such a head leaves the worse classes to the rate, and cannot vouch for them
-            chances = raised_chances(chances, rate)
-    lost_share = (lost_m2 / building_m2).where(built)
-    grades = at_least(grades, lost_share)
-    has_say = (votes.sum(axis=1) > 0) | (lost_share > SEVERE_ABOVE)
-    has_grade = built & has_say & (seen >= LEAST_SEEN)
+    if model.card.rate_floor and settings.rules == "default":
+        grades = at_least(voted.where(has_say, SLIGHT), rate)
+        has_say |= grades != SLIGHT
+        of_rate = grade_chances(rate.fillna(0), cover_of(model).class_slope)
+        chances[:] = worse_of(chances.fillna(1).to_numpy(), of_rate)
+    # Part of a block can prove it ruined, but never sound.
+    plainly_ruined = (grades != SLIGHT) & (counts.likely_sites > 0)
+    has_grade = built & has_say & ((seen >= LEAST_SEEN) | plainly_ruined)
     # The few roofs that show do not speak for the many that do not.
     has_grade &= (grades != SLIGHT) | (counts.get("traceless", 0) <= footprints / 2)
     # Buildings that are known to be there, and got no vote, were not seen.
@@ -111,7 +93,7 @@ def vote(
     damage = grades.where(has_grade, np.where(empty, NO_BUILDINGS, NOT_ASSESSED))
 
     sure_of_empty = (sums.empty_m2 / sums.seen_m2).clip(upper=0.99) * seen
-    confidence = _confidence(chances, grades, card).where(has_grade, sure_of_empty.where(empty))
+    confidence = _chance_of(grades, chances).where(has_grade, sure_of_empty.where(empty))
     unknown = (damage == NOT_ASSESSED) & (counts.collapses == 0)
     return blocks.assign(
         damage=damage,
@@ -120,6 +102,7 @@ def vote(
         building_m2=building_m2.round(1),
         damaged_m2=damaged_m2.round(1),
         lost_m2=lost_m2.round(1),
+        rejected_m2=sums.rejected_m2.round(1),
         seen_share=seen,
         confidence=confidence.round(3),
         entropy=pd.Series(entropy(chances.to_numpy()), blocks.index).where(has_grade).round(3),
@@ -131,30 +114,23 @@ def vote(
     )
 
 
-def _by_block(values: pd.DataFrame, block_ids: pd.Series, blocks: pd.DataFrame) -> pd.DataFrame:
-    sums = values.groupby(block_ids).sum().reindex(blocks.block_id, fill_value=0)
-    return sums.set_axis(blocks.index)
-
-
 def _votes(blocks: pd.DataFrame, tiles: pd.DataFrame) -> pd.DataFrame:
     grades = middle_grade(tiles[CHANCES].to_numpy())
     ballots = pd.DataFrame({name: tiles.weight * (grades == name) for name in GRADES})
-    return _by_block(ballots, tiles.block_id, blocks)
+    return by_block(ballots, tiles.block_id, blocks)
 
 
 def _tile_sums(blocks: pd.DataFrame, tiles: pd.DataFrame) -> pd.DataFrame:
-    areas = ["seen_m2", "building_m2", "damaged_m2", "earlier_roof_m2", "lost_m2"]
+    areas = ["seen_m2", "building_m2", "damaged_m2", "rejected_m2", "earlier_roof_m2", "lost_m2"]
     values = tiles[[*areas, "kept"]].assign(
         empty_m2=tiles[f"p_{BACKGROUND}"] * tiles.seen_m2,
         extra=(tiles.weight > 0) & ~tiles.kept,
     )
-    return _by_block(values, tiles.block_id, blocks)
+    return by_block(values, tiles.block_id, blocks)
 
 
-def _confidence(chances: pd.DataFrame, grades: pd.Series, card: Card) -> pd.Series:
-    chosen = sum(chances[name] * (grades == name) for name in GRADES)
-    slope, offset = card.confidence
-    return expit(slope * logit(np.clip(chosen, 1e-3, 1 - 1e-3)) + offset)
+def _chance_of(grades: pd.Series, chances: pd.DataFrame) -> pd.Series:
+    return sum(chances[name] * (grades == name) for name in GRADES)
 
 
 def count_on_blocks(
@@ -164,7 +140,13 @@ def count_on_blocks(
     street_ground: pd.Series,
 ) -> pd.DataFrame:
     """Return what a vote must know of each block beside its tiles, none of it from the head."""
-    counts = pd.DataFrame({"collapses": count_sites(sites, blocks), "street_ground": street_ground})
+    counts = pd.DataFrame(
+        {
+            "collapses": count_sites(sites, blocks),
+            "likely_sites": count_sites(sites[sites.certainty == LIKELY], blocks),
+            "street_ground": street_ground,
+        }
+    )
     if buildings is None:
         return counts
     states = pd.DataFrame(
@@ -172,7 +154,8 @@ def count_on_blocks(
             "buildings": 1,
             "damaged_buildings": buildings.state == COLLAPSED,
             "unseen_buildings": buildings.state == NOT_ASSESSED,
+            "assessed_m2": buildings.area * (buildings.state != NOT_ASSESSED),
             "traceless": buildings.rubble_share.isna(),
         }
     )
-    return counts.join(_by_block(states, buildings.block_id, blocks).astype(int))
+    return counts.join(by_block(states, buildings.block_id, blocks).astype(int))

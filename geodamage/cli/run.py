@@ -65,10 +65,7 @@ def _recipe(content: dict[str, Any], path: str) -> None:
 
     recipe = job_of(Recipe, "recipe", content, path)
     with terminal.progress_bar("Training") as progress:
-        model = run_recipe(recipe, progress)
-    accuracy = model.card.accuracy
-    for ground, scores in (accuracy["left_out"] | accuracy["validation"]).items():
-        terminal.show_table([ground, ""], scores.items())
+        run_recipe(recipe, progress)
     terminal.say(f"The model is in {recipe.output}.")
 
 

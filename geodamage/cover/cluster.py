@@ -13,7 +13,7 @@ from distributed import Client, KilledWorker
 from distributed.comm.core import CommClosedError
 
 from geodamage.cover.connection import SCHEDULER_GONE, Cluster, await_threads
-from geodamage.cover.store import ChunkStore, EncodedChunk
+from geodamage.cover.store import ChunkStore
 from geodamage.cover.windows import Chunk
 from geodamage.cover.worker import Job, JobPlugin, Outcome, work_on
 from geodamage.errors import ClusterError
@@ -56,9 +56,9 @@ def encode_chunks(
     chunks: Iterator[Chunk],
     store: ChunkStore,
     advance: Callable[[int], None],
-    on_stored: Callable[[str, EncodedChunk], None],
+    on_stored: Callable[[str], None],
 ) -> Encoding:
-    """Encode the chunks, and store each as it arrives. `on_stored` then gets it, by its key."""
+    """Encode the chunks, and store each as it arrives. `on_stored` then gets its key."""
     client, name, done = cluster.started(), f"geodamage-{uuid4().hex}", Encoding()
     client.register_plugin(JobPlugin(job, cluster.threads), name)
     gpu_faults: set[str] = set()
@@ -68,7 +68,7 @@ def encode_chunks(
                 for key, encoded in outcome.unstored.items():
                     store.save(key, encoded)
                 done.add(outcome)
-                on_stored(outcome.key, outcome.unstored.get(outcome.key) or store.load(outcome.key))
+                on_stored(outcome.key)
                 if outcome.gpu_fault and outcome.gpu_fault not in gpu_faults:
                     gpu_faults.add(outcome.gpu_fault)
                     note("--device cuda", f"{outcome.gpu_fault}. The processor does the work.")

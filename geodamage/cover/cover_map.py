@@ -1,22 +1,33 @@
 """The cover map: what the network saw in each 4 m cell, and the one way to read it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 from scipy.special import expit, logit
 
-from geodamage.classes import BUILDING, CELL_M, RUBBLE, UNSEEN, WINDOW_CELLS
-from geodamage.cover.threshold import Tally, built_chance, rubble_threshold, tally
+from geodamage.classes import (
+    BUILDING,
+    CELL_M,
+    POSSIBLY_COLLAPSED_FROM,
+    RUBBLE,
+    UNSEEN,
+)
+from geodamage.cover.rubble import built_chance, rubble_evidence, rubble_log_odds, site_cells
+from geodamage.imagery.filters import dilated, wide_parts
 from geodamage.imagery.raster import Bounds
-from geodamage.models.card import CoverCalibration
+from geodamage.models.card import Calibration
 from geodamage.models.head import Floats
 
-VEIL_CELLS = 7  # pale ground this wide is more than a roof
+UNSEEN_FROM = 0.2  # the network's chance from which a cell is unseen
+HINT_FROM = 0.002  # this much is enough, where all the ground is
+PALE, DARK = 170, 110  # paler or darker than these, out of 255,
+VEIL_CELLS = 7  # over more than a roof or its shadow
+FAINTEST_BUILDING = 0.2  # less is noise, and would add up to houses over a field
+MOST_OUTSIDE_SITES = 0.49  # of a cell that is rubble. So only a site can turn a block red
+# Labels can lower a cell's log-odds no further: a collapsed building stays possibly collapsed.
+LOWEST_SHIFT = float(logit(POSSIBLY_COLLAPSED_FROM))
 FEATURE_STEP = 1 / 24  # a byte then spans five standard deviations each way
 
 
@@ -56,19 +67,21 @@ class CoverMap:
         sharp = (self.valid - self.blurred).astype(np.float32)
         return np.asarray(sharp * self.probabilities.any(0))
 
-    def tally(self, cells: NDArray[np.bool_] | bool = True) -> Tally:
-        """Sum up these cells for the quarters around them."""
-        probabilities = self.probabilities.astype(np.float32)
-        return tally(probabilities, self.examined * cells, self.west, self.north)
-
 
 class Cover(NamedTuple):
-    """Shares of each cell. What is seen, and neither standing nor rubble, is bare ground."""
+    """A cover map as it is calibrated. What is seen, and neither standing nor rubble, is ground."""
 
-    seen: Floats
+    seen: Floats  # these four are shares of each cell
     standing: Floats
     rubble: Floats
-    debris: Floats  # the mean of its own chance of rubble and of that around it
+    rejected: Floats  # the network sees plain rubble, but it is in no site
+    log_odds: Floats  # that what is built in the cell is rubble
+    in_site: NDArray[np.bool_]
+
+    @property
+    def chance(self) -> Floats:
+        """The chance that a building on each cell has collapsed."""
+        return _chance(self.log_odds, self.in_site)
 
 
 def feature_bytes(features: Floats) -> NDArray[np.int8]:
@@ -76,96 +89,43 @@ def feature_bytes(features: Floats) -> NDArray[np.int8]:
     return np.asarray((features / FEATURE_STEP).round().clip(-127, 127), np.int8)
 
 
-def seen_share(cover_map: CoverMap, calibration: CoverCalibration) -> Floats:
+def seen_share(cover_map: CoverMap) -> Floats:
     """Return how much of each cell was examined, and shows no cloud, haze or deep shadow."""
-    hidden = cover_map.probabilities[UNSEEN].astype(np.float32) >= calibration.unseen_from
-    return np.asarray(cover_map.examined * ~(hidden | _veiled(cover_map, calibration)))
+    hidden = cover_map.probabilities[UNSEEN].astype(np.float32) >= UNSEEN_FROM
+    return np.asarray(cover_map.examined * ~(hidden | _veiled(cover_map)))
 
 
-def read_cover(
-    cover_map: CoverMap, calibration: CoverCalibration, tallies: Sequence[Tally] = ()
-) -> Cover:
-    """Turn the network's probabilities into how much of each cell is seen, standing and rubble.
-
-    Without the tallies of its neighbourhood, it is read as if the image ended with it.
-    """
+def read_cover(cover_map: CoverMap, calibration: Calibration) -> Cover:
+    """Turn the network's probabilities into how much of each cell is seen, standing and rubble."""
     probabilities = cover_map.probabilities.astype(np.float32)
-    seen = seen_share(cover_map, calibration)
-    threshold = rubble_threshold(tallies or [cover_map.tally()], cover_map.bounds, calibration)
-    standing, rubble = counted_shares(probabilities, threshold, calibration) * seen
-    is_built = built_chance(probabilities) >= calibration.faintest_building
-    chance = _site_chance(probabilities, calibration) * seen * is_built
-    # A roof amid rubble has often come down whole, and one odd cell amid roofs is often clutter.
-    around = ndimage.gaussian_filter(chance, calibration.spread_m / CELL_M, mode="nearest")
-    cover = Cover(seen, standing, rubble, (chance + around * seen) / 2)
-    if not (calibration.learned and probabilities.any()):
-        return cover
-    shift, *weights = np.array(calibration.learned, np.float32)
-    shifts = shift + np.tensordot(weights, cover_map.features, 1)
-    return shifted(cover, np.maximum(shifts, lowest_shift(calibration)))
+    seen = seen_share(cover_map)
+    log_odds = rubble_log_odds(rubble_evidence(probabilities, seen), calibration)
+    if calibration.learned and probabilities.any():
+        shift, *weights = np.array(calibration.learned, np.float32)
+        log_odds += np.maximum(shift + np.tensordot(weights, cover_map.features, 1), LOWEST_SHIFT)
+    in_site = site_cells(log_odds, seen, cover_map.valid, calibration)
 
-
-def shifted(cover: Cover, shifts: Floats) -> Cover:
-    """Add to each cell's log-odds of rubble. What is seen and built stays as it is."""
-    odds, built = np.exp(shifts), cover.standing + cover.rubble
-    rubble = built * cover.rubble * odds / np.maximum(cover.standing + cover.rubble * odds, 1e-9)
-    debris = cover.debris * odds / (1 - cover.debris + cover.debris * odds)
-    return Cover(cover.seen, np.maximum(built - rubble, 0), rubble, debris)
-
-
-def lowest_shift(calibration: CoverCalibration) -> float:
-    """Return how far labels may lower a cell: a sure site or collapse stays a possible one."""
-    of_a_site = logit(calibration.possible_from) - logit(calibration.likely_from)
-    lean = logit(calibration.possibly_collapsed_from) / calibration.collapsed_slope
-    possible_share = calibration.collapsed_from * np.exp(lean)
-    of_a_footprint = logit(possible_share) - logit(calibration.collapsed_from)
-    return float(np.clip(of_a_footprint, of_a_site, 0))
-
-
-def counted_shares(
-    probabilities: Floats, threshold: Floats, calibration: CoverCalibration
-) -> Floats:
-    """Return how much of each cell counts as standing and as rubble, by a soft threshold."""
-    chance = probabilities[RUBBLE].clip(1e-4, 1 - 1e-4)
     built = built_chance(probabilities)
-    rubble = expit(calibration.rubble_slope * (logit(probabilities[RUBBLE]) - logit(threshold)))
-    standing = probabilities[BUILDING] * (1 - rubble) / (1 - chance)
-    # Rock, surf and dumps look a little like rubble, and mostly like bare ground.
-    rubble = rubble * built**calibration.bare_discount
-    return np.asarray(np.stack([standing, rubble]) * (built >= calibration.faintest_building))
+    built *= seen * (built >= FAINTEST_BUILDING)
+    rubble = built * _chance(log_odds, in_site)
+    rejected = built * (probabilities[RUBBLE] > probabilities[BUILDING]) * ~in_site
+    return Cover(seen, built - rubble, rubble, rejected, log_odds, in_site)
 
 
-def _site_chance(probabilities: Floats, calibration: CoverCalibration) -> Floats:
-    return np.asarray(
-        probabilities[RUBBLE] * built_chance(probabilities) ** calibration.site_discount
-    )
+def _chance(log_odds: Floats, in_site: NDArray[np.bool_]) -> Floats:
+    chance = expit(log_odds)
+    return np.asarray(np.where(in_site, chance, np.minimum(chance, MOST_OUTSIDE_SITES)))
 
 
-def _veiled(cover_map: CoverMap, calibration: CoverCalibration) -> NDArray[np.bool_]:
-    """Find haze that has bleached rubble away. Roofs show through it, so the network trusts it.
+def _veiled(cover_map: CoverMap) -> NDArray[np.bool_]:
+    """Find haze and cloud shadow that have taken the texture of rubble away.
 
-    Wide pale ground without a shadow is veiled at any hint of cloud, which a white roof lacks.
+    Roofs still show through them, so the network has only a hint of doubt. Over a white roof or
+    sunlit woods it has none.
     """
-    dark = cover_map.brightness <= calibration.pale
-    wide = _near(~_near(dark))
-    if not wide.any():
-        return wide
-    probabilities = cover_map.probabilities.astype(np.float32)
-    hint = probabilities[UNSEEN] >= calibration.hint_of_cloud
+    probabilities = cover_map.probabilities
+    hint = (probabilities[UNSEEN] >= HINT_FROM) & (cover_map.valid > 0)
+    pale = wide_parts(cover_map.brightness > PALE, VEIL_CELLS) & dilated(hint, VEIL_CELLS)
+    dark = wide_parts(hint & (cover_map.brightness < DARK), VEIL_CELLS)
     # Dust is as pale as haze, and rubble that still shows is never hidden.
-    no_rubble = _site_chance(probabilities, calibration) < calibration.possible_from
-    return np.asarray(wide & _near(hint) & no_rubble)
-
-
-def _near(cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Widen some cells into squares of a veil's width."""
-    reach = _reach(len(cells))
-    return np.asarray(reach @ cells.astype(np.float32) @ reach > 0)
-
-
-@cache
-def _reach(size: int) -> Floats:
-    """Keep to each window, so that no cell hangs on whether the next window was mapped too."""
-    one, other = np.indices((size, size))
-    in_one_window = one // WINDOW_CELLS == other // WINDOW_CELLS
-    return np.asarray(in_one_window & (abs(one - other) <= VEIL_CELLS // 2), np.float32)
+    return np.asarray((pale | dark) & (probabilities[RUBBLE] < 0.1))

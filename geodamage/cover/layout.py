@@ -8,9 +8,10 @@ import geopandas as gpd
 import numpy as np
 import shapely
 
+from geodamage.classes import CELL_M, WINDOW_CELLS
 from geodamage.geometry import Shapes
 
-CONTEXT_M = 336  # so that a block's class does not hang on what else is mapped
+MARGIN_CELLS = WINDOW_CELLS  # more than the calibration reaches
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,8 @@ class Layout:
 
     @cached_property
     def with_context(self) -> shapely.Geometry:
-        """The mapped ground and the quarters around it, by which its rubble is judged."""
-        return shapely.buffer(self.area, CONTEXT_M, quad_segs=2)
+        """The mapped ground and a margin, so that no class hangs on what else is mapped."""
+        return shapely.buffer(self.area, MARGIN_CELLS * CELL_M, quad_segs=2)
 
     @cached_property
     def looked_at(self) -> shapely.Geometry:

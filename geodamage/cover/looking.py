@@ -20,6 +20,7 @@ from geodamage.cover.views import (
     best_clarity,
     clarity,
     clearest,
+    site_chances,
     without_hiding,
 )
 from geodamage.cover.windows import Chunk, own_cells
@@ -30,7 +31,7 @@ from geodamage.imagery.failures import cause_of
 from geodamage.imagery.mosaic import failure_to_open
 from geodamage.imagery.raster import Scene
 from geodamage.imagery.reader import Imagery, Pixels, overlaid, read_delivery
-from geodamage.models.card import CoverCalibration
+from geodamage.models.card import Calibration
 from geodamage.models.encoder import Encoder
 from geodamage.urls import file_name, is_remote
 
@@ -80,7 +81,7 @@ class Views:
         return digest.digest()
 
 
-def look(imagery: Imagery, views: Views, calibration: CoverCalibration) -> Sight | None:
+def look(imagery: Imagery, views: Views, calibration: Calibration) -> Sight | None:
     """Return the clearest view of a chunk, or None if no delivery reaches its mapped ground."""
     area = views.chunk.area
     reaching = {n: one for n, one in enumerate(imagery.deliveries) if one.reaches(area)}
@@ -98,33 +99,34 @@ def _only_view(number: int, pixels: Pixels, views: Views) -> Sight:
 
 
 def _clearest_view(
-    deliveries: Mapping[int, Delivery], crs: str, views: Views, calibration: CoverCalibration
+    deliveries: Mapping[int, Delivery], crs: str, views: Views, calibration: Calibration
 ) -> Sight | None:
     chunk = views.chunk
     size = round((chunk.bounds[2] - chunk.west) / CELL_M)
     best = Clarity(*np.zeros((3, size, size), np.float32))
     chosen = np.zeros((size, size), np.int64)  # each cell's view so far, among the parts
-    debris = np.zeros((size, size), np.float32)  # as that view shows it
+    chances = np.zeros((size, size), np.float32)  # of a collapse, as that view shows it
     keys, numbers = [], []
     parts: list[EncodedChunk] = []
     pixels: Pixels | None = None
     for number, delivery in deliveries.items():
-        if parts and not delivery.reaches(_mapped(chunk, best.poor(calibration))):
+        if parts and not delivery.reaches(_mapped(chunk, best.poor())):
             continue
         own = _read(delivery, crs, chunk)
         promised = best_clarity(own, delivery.tones.hazy)
-        wanted = promised.betters(best, calibration)
+        wanted = promised.betters(best)
         area = _mapped(chunk, wanted) if parts else chunk.area
         if area.is_empty:
             continue
         key, part = views.encoded(own, area)
         cover = read_cover(part.cover, calibration)
-        shown = clarity(promised, part.cover, cover.seen, calibration)
+        shown = clarity(promised, part.cover, cover.seen)
         # Only what was wanted, so that a stored view of more ground gives the same map.
-        clearer = wanted & shown.betters(best, calibration)
-        better = without_hiding(clearer, best.level, debris, cover.debris, calibration)
+        clearer = wanted & shown.betters(best)
+        later_chances = site_chances(cover, calibration)
+        better = without_hiding(clearer, best.level, chances, later_chances)
         best = Clarity(*np.where(better, shown, best))
-        debris = np.where(better, cover.debris, debris)
+        chances = np.where(better, later_chances, chances)
         chosen[better] = len(parts)
         taken = better.repeat(CELL_PX, 1).repeat(CELL_PX, 0)
         pixels = overlaid(pixels, own, taken) if pixels else own

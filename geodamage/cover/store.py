@@ -15,8 +15,9 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from geodamage.classes import CELL_M
 from geodamage.cover.cover_map import CoverMap
-from geodamage.cover.threshold import Tally
+from geodamage.cover.windows import Corner, own_cells
 from geodamage.errors import OutputError
 from geodamage.files import replacing
 from geodamage.geometry import Shapes
@@ -57,12 +58,20 @@ class EncodedChunk:
     tiles: EncodedTiles
     plots: NDArray[np.float16]  # the share of each cell that is not street
     before: CoverMap | None = None  # of an image from before the earthquake
-    tallies: tuple[Tally, ...] = ()  # its own and its neighbours', from `Quarters`; never stored
+    margin: int = 0  # the cells of its neighbours on each side of its maps; never stored
 
     @property
-    def corner(self) -> tuple[float, float]:
-        """Its west and north."""
-        return self.cover.west, self.cover.north
+    def own(self) -> NDArray[np.bool_]:
+        """The cells of its maps that it speaks for. No other chunk does."""
+        return np.pad(own_cells(self.stride), self.margin)
+
+    @property
+    def own_square(self) -> shapely.Geometry:
+        """Their outline."""
+        own = np.flatnonzero(self.own.any(0))
+        near, far = own[0] * CELL_M, (own[-1] + 1) * CELL_M
+        west, north = self.cover.west, self.cover.north
+        return shapely.box(west + near, north - far, west + far, north - near)
 
 
 @dataclass(frozen=True)
@@ -138,6 +147,17 @@ class ChunkStore:
 def chunk_key(place: str, content: bytes) -> str:
     """Name a result by its chunk's place, and by all that it was made from."""
     return f"{place}-{hashlib.sha256(content).hexdigest()[:20]}"
+
+
+def corner_of(key: str) -> Corner:
+    """Return the corner of the chunk that a key names.
+
+    >>> corner_of(chunk_key("-896_1792", b""))
+    (-896.0, 1792.0)
+    """
+    place, _, _ = key.rpartition("-")
+    west, north = place.split("_")
+    return float(west), float(north)
 
 
 def read_chunk(file: IO[bytes]) -> EncodedChunk:

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from geodamage.cover.layout import Layout
+from geodamage.cover.margins import stored_with_margins
 from geodamage.cover.store import ChunkStore, EncodedChunk
-from geodamage.models.card import CoverCalibration
+from geodamage.models.card import Calibration
 
 
 @dataclass(frozen=True)
@@ -15,8 +16,8 @@ class StoredCover:
     store: ChunkStore
     keys: Sequence[str]
     layout: Layout
-    calibration: CoverCalibration
+    calibration: Calibration
 
     def chunks(self) -> Iterator[EncodedChunk]:
-        """Yield the chunks one at a time."""
-        return map(self.store.load, self.keys)
+        """Yield the chunks one at a time, each with its margin."""
+        return stored_with_margins(self.store, self.keys)

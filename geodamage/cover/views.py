@@ -13,18 +13,22 @@ import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from geodamage.classes import UNSEEN, WINDOW_CELLS
-from geodamage.cover.cover_map import CoverMap, read_cover, seen_share
+from geodamage.classes import LIKELY_FROM, UNSEEN, WINDOW_CELLS
+from geodamage.cover.cover_map import Cover, CoverMap, read_cover, seen_share
+from geodamage.cover.rubble import collapse_chance
 from geodamage.cover.store import EncodedChunk, EncodedTiles
 from geodamage.geometry import cell_means
 from geodamage.imagery.detail import cell_texture
 from geodamage.imagery.reader import Pixels
-from geodamage.models.card import CoverCalibration
+from geodamage.models.card import Calibration
 from geodamage.models.head import Floats
 
 NOT_SHOWN, OBSCURED, SEEN, HAZY, CLEAR = range(5)  # how well a view shows a cell
 CLOUD_CELLS = 5  # narrower unseen ground is a building's shadow or a white roof, and has no fringe
 SHADE_CELLS = 7  # narrower dark ground is a roof, or a building's shadow
+FRINGE_CELLS = 14  # this near a cloud, a clearer view is taken if there is one
+DIM = 140  # and so it is for wide ground darker than this, out of 255,
+SHADE = 0.75  # which has under this share of its light in the other view
 LEAST_TEXTURE = 2 / 3  # of another view's, for haze to have cost nothing that levelling restores
 LEAST_CONFIRMED = 0.2  # of a view's rubble; an image from before the earthquake shows under 0.05
 
@@ -36,18 +40,18 @@ class Clarity(NamedTuple):
     light: Floats  # the brightness of the highlights around it
     texture: Floats  # the power of the fine detail around it, once levelled
 
-    def betters(self, other: "Clarity", calibration: CoverCalibration) -> NDArray[np.bool_]:
+    def betters(self, other: "Clarity") -> NDArray[np.bool_]:
         """Find where this view is the clearer."""
         sharper = self.texture * LEAST_TEXTURE > other.texture
         sees_more = (self.level > other.level) & ((other.level != HAZY) | sharper)
         # Woods are dim in every view, but a cloud's shadow is not.
-        lit = (self.level > SEEN) & (self.light >= calibration.dim)
-        shaded = other.light < np.minimum(calibration.dim, self.light * calibration.shade)
+        lit = (self.level > SEEN) & (self.light >= DIM)
+        shaded = other.light < np.minimum(DIM, self.light * SHADE)
         return np.asarray(sees_more | lit & shaded)
 
-    def poor(self, calibration: CoverCalibration) -> NDArray[np.bool_]:
+    def poor(self) -> NDArray[np.bool_]:
         """Find where another view could be the clearer."""
-        return np.asarray((self.level < CLEAR) | (self.light < calibration.dim))
+        return np.asarray((self.level < CLEAR) | (self.light < DIM))
 
 
 def best_clarity(pixels: Pixels, hazy: bool) -> Clarity:
@@ -60,33 +64,33 @@ def best_clarity(pixels: Pixels, hazy: bool) -> Clarity:
     return Clarity(level, light, cell_texture(green, pixels.valid))
 
 
-def clarity(
-    best: Clarity, cover_map: CoverMap, seen: Floats, calibration: CoverCalibration
-) -> Clarity:
+def clarity(best: Clarity, cover_map: CoverMap, seen: Floats) -> Clarity:
     """Lower that by what the network saw. A cloud's thin fringe passes for seen, yet misleads."""
     shown = cover_map.valid > 0
     obscured = shown & cover_map.probabilities.any(0) & (seen == 0)
     clouds = ndimage.grey_opening(obscured, CLOUD_CELLS)
-    fringe = ndimage.maximum_filter(clouds, 2 * calibration.fringe_cells + 1)
+    fringe = ndimage.maximum_filter(clouds, 2 * FRINGE_CELLS + 1)
     return best._replace(level=np.where((seen == 1) & ~fringe, best.level, OBSCURED * shown + seen))
 
 
+def site_chances(cover: Cover, calibration: Calibration) -> Floats:
+    """Return the chance of a collapse in each cell of a site, and 0 elsewhere."""
+    return np.asarray(collapse_chance(cover.log_odds, calibration) * cover.in_site)
+
+
 def without_hiding(
-    clearer: NDArray[np.bool_],
-    levels: Floats,
-    debris: Floats,
-    later_debris: Floats,
-    calibration: CoverCalibration,
+    clearer: NDArray[np.bool_], levels: Floats, chances: Floats, later_chances: Floats
 ) -> NDArray[np.bool_]:
     """Return the cells in which a clearer view may replace the view so far, of these levels.
 
     A poor view shows faint rubble on sound roofs. But the clearer one may be from before they fell,
-    so it overrules that only if it shows the same ruins, and never overrules sure rubble.
+    so it overrules that only if it shows the same ruins, and never overrules a likely site.
+    Each view comes as its `site_chances`.
     """
-    marked = clearer & (debris >= calibration.possible_from)
-    less = later_debris < debris
-    if later_debris[marked].sum() >= LEAST_CONFIRMED * debris[marked].sum():
-        return np.asarray(clearer & ~(less & (debris >= calibration.likely_from)))
+    marked = clearer & (chances > 0)
+    less = later_chances < chances
+    if later_chances[marked].sum() >= LEAST_CONFIRMED * chances[marked].sum():
+        return np.asarray(clearer & ~(less & (chances >= LIKELY_FROM)))
     return np.asarray(clearer & ~(less & marked) & (levels != HAZY))
 
 
@@ -95,24 +99,24 @@ def _highlights(brightness: NDArray[np.generic]) -> Floats:
 
 
 def clearest(
-    views: Sequence[EncodedChunk], chosen: NDArray[np.int64], calibration: CoverCalibration
+    views: Sequence[EncodedChunk], chosen: NDArray[np.int64], calibration: Calibration
 ) -> EncodedChunk:
     """Join views of a chunk, given the number of the one that is chosen for each cell."""
     if len(views) == 1:
         return views[0]
-    cover_map, built_in = _settled(views[0].cover, calibration), []
+    cover_map, built_in = _settled(views[0].cover), []
     for number, view in enumerate(views):
         cover = read_cover(view.cover, calibration)
         # Bare ground only breaks a tie.
         built_in.append((cover.standing + cover.rubble + cover.seen / 100) * (chosen == number))
         if number:
-            cover_map = _patched(cover_map, _settled(view.cover, calibration), chosen == number)
+            cover_map = _patched(cover_map, _settled(view.cover), chosen == number)
     return replace(views[0], cover=cover_map, tiles=_best_tiles(views, built_in))
 
 
-def _settled(cover_map: CoverMap, calibration: CoverCalibration) -> CoverMap:
+def _settled(cover_map: CoverMap) -> CoverMap:
     """Mark haze as unseen for good. It is known by its width, which patching takes away."""
-    hidden = (cover_map.examined > 0) & (seen_share(cover_map, calibration) == 0)
+    hidden = (cover_map.examined > 0) & (seen_share(cover_map) == 0)
     probabilities = cover_map.probabilities.copy()
     probabilities[UNSEEN][hidden] = 1
     return replace(cover_map, probabilities=probabilities)

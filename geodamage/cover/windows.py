@@ -14,7 +14,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from geodamage.classes import CELL_M, CELL_PX, PIXEL_M, WINDOW_CELLS, WINDOW_M, WINDOW_PX
+from geodamage.classes import CELL_PX, PIXEL_M, WINDOW_CELLS, WINDOW_M, WINDOW_PX
 from geodamage.geometry import Numbers, Shapes, cell_shares, multipolygons
 from geodamage.imagery.raster import Bounds
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:  # it brings GeoPandas, which workers have no use for
     from geodamage.cover.layout import Layout
 
 Metres = NDArray[np.float64]
+Corner = tuple[float, float]  # west and north
 CHUNK_PX = 8 * WINDOW_PX
 SMALLEST_TILE_M2 = 0.01
 HAIR_M = 0.001  # ground that only touches a square is not in it
@@ -173,10 +174,3 @@ def own_cells(stride: int) -> NDArray[np.bool_]:
     overlap = WINDOW_CELLS - stride // CELL_PX
     own = CHUNK_PX // stride * stride // CELL_PX
     return np.pad(np.ones((own, own), bool), (overlap // 2, overlap - overlap // 2))
-
-
-def own_square(west: float, north: float, stride: int) -> shapely.Geometry:
-    """Return the outline of the own cells of the chunk with this corner."""
-    own = np.flatnonzero(own_cells(stride).any(0))
-    near, far = own[0] * CELL_M, (own[-1] + 1) * CELL_M
-    return shapely.box(west + near, north - far, west + far, north - near)

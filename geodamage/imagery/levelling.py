@@ -1,7 +1,10 @@
 """Levelling: taking haze, exposure and colour cast out of an image, before anything sees it.
 
-Each band's black and white points are set at the corners of the windows, from the four windows
-that meet there, and joined smoothly. They depend on the ground alone, and not on how it is read.
+Each band has its own black point, which removes haze. All bands share one gain, which keeps the
+ground's colours: with a gain a band, green forest would turn into grey texture, like rubble.
+
+Both are set at the corners of the windows, from the four windows that meet there, and joined
+smoothly. They depend on the ground alone, and not on how it is read.
 """
 
 from dataclasses import dataclass
@@ -22,6 +25,7 @@ BLACK, MIDDLE, WHITE = 0.01, 0.5, 0.99  # shares of a window's pixels
 FEWEST_PIXELS = 100  # of those sampled in a window, for it to have tones of its own
 SAMPLE_STEP = 4  # pixels
 LEAST_SPAN = 0.6  # of the delivery's, or sea, snow and fields would be stretched into texture
+BRIGHTEST = 0.9  # the quantile of its richer windows that gives a delivery's full span
 CLEAR_CONTRAST = 0.8  # the span over white. Clear scenes have about 0.9
 MIDDLE_GREY, GAMMAS = 0.42, (0.7, 1.6)
 FOOT, HEAD = 0.02, 0.96  # where black and white land, which leaves room for what lies beyond
@@ -39,6 +43,7 @@ class Tones:
 
     white: tuple[float, ...] = (255, 255, 255)
     span: tuple[float, ...] = (255, 255, 255)  # from black to white
+    full_span: tuple[float, ...] = (255, 255, 255)  # to a neutral white, in its brightest windows
     gamma: float = 1.0  # brings the middle tones to a common grey
     glaring: bool = False  # cloud can be far brighter than ground, as it is in over 8 bits
 
@@ -96,10 +101,14 @@ def _summed_up(tones: Values, glaring: bool) -> Tones:
     # Buildings have more contrast than the land around them, and are what must look right.
     black, middle, white = tones[contrast >= np.median(contrast)].transpose(1, 0, 2)
     span = np.maximum(white - black, 1)
-    grey = np.median((middle - black) / span).clip(0.01, 0.99)
+    red, green, blue = np.quantile(span, BRIGHTEST, axis=0).tolist()
+    # Light is warm or cold, but never green. Green that stands out is the ground's own colour.
+    full_span = red, min(green, (red * blue) ** 0.5), blue
+    exposure = (span / full_span).max(-1, keepdims=True)
+    grey = np.median((middle - black) / (exposure * full_span)).clip(0.01, 0.99)
     gamma = np.clip(np.log(MIDDLE_GREY) / np.log(grey), *GAMMAS)
     usual_white, usual_span = np.median([white, span], axis=1).tolist()
-    return Tones(tuple(usual_white), tuple(usual_span), float(gamma), glaring)
+    return Tones(tuple(usual_white), tuple(usual_span), full_span, float(gamma), glaring)
 
 
 def _holds_cloud(layers: Layers, tones: Values) -> bool:
@@ -135,13 +144,15 @@ def _corner_levels(layers: Layers, usual: Tones) -> tuple[Values, Values]:
     black = np.nan_to_num(np.fmin.reduce(fours[:, :, 0], axis=(3, 4)))
     white = np.nan_to_num(np.fmax.reduce(fours[:, :, 2], axis=(3, 4)), nan=255)
 
-    span = np.maximum(white - black, np.multiply(usual.span, LEAST_SPAN))
-    contrast = span.mean(-1, keepdims=True) / np.maximum(white.mean(-1, keepdims=True), 1)
-    span *= np.maximum(1, LEAST_CONTRAST / contrast)
+    # These three are in units of the delivery's full span.
+    own = ((white - black) / usual.full_span).max(-1, keepdims=True)
+    least = LEAST_CONTRAST * white.sum(-1, keepdims=True) / sum(usual.full_span)
+    exposure = np.maximum(own, least.clip(min=LEAST_SPAN))
     # A span that was widened grows towards the usual white first, and then downwards. Thus dark
     # ground stays dark, and cloud stays white.
-    white = np.maximum(white, np.minimum(black + span, usual.white))
-    black = white - span
+    headroom = ((usual.white - white) / usual.full_span).mean(-1, keepdims=True).clip(min=0)
+    black = black - (exposure - own - headroom).clip(min=0) * usual.full_span
+    span = exposure * usual.full_span
     return black.transpose(2, 0, 1).astype(np.float32), span.transpose(2, 0, 1).astype(np.float32)
 
 

@@ -16,17 +16,15 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import expit, logit
 
-from geodamage.assess.buildings import FAINTEST_SHARE, collapse_chance, measure_footprints
+from geodamage.assess.buildings import measure_footprints
 from geodamage.assess.earlier import compare_with_earlier, with_lost_roofs
 from geodamage.classes import CELL_M, GRADES, MODERATE_FROM, SEVERE_ABOVE, SLIGHT
-from geodamage.cover.cover_map import Cover, lowest_shift, read_cover, shifted
-from geodamage.cover.quarters import with_quarters
+from geodamage.cover.cover_map import LOWEST_SHIFT, read_cover
 from geodamage.cover.store import EncodedChunk
 from geodamage.cover.stored import StoredCover
-from geodamage.cover.windows import own_cells
 from geodamage.geometry import Shapes, cell_shares
 from geodamage.labels.adaptation import SLIP, Numbers, two_sided
-from geodamage.models.card import CoverCalibration
+from geodamage.models.card import Calibration
 
 SHIFT_PRIOR, FEATURE_PRIOR = 1.0, 0.2  # standard deviations, in logits
 CUTS = np.array([-np.inf, logit(MODERATE_FROM), logit(SEVERE_ABOVE), np.inf])  # between grades
@@ -36,32 +34,30 @@ CUTS = np.array([-np.inf, logit(MODERATE_FROM), logit(SEVERE_ABOVE), np.inf])  #
 class Cells:
     """The cells under some examples and tiles, one a row."""
 
-    cover: Cover  # before any lesson
+    seen: Numbers
+    built: Numbers
+    log_odds: Numbers  # of rubble, before any lesson
     known: Numbers  # the shift by the lessons that the model had learned already
-    lost: Numbers  # the debris that an earlier image proves, which no lesson takes away
+    lost: Numbers  # the roof that an earlier image proves gone, which no lesson takes away
     terms: Numbers  # (cells, 1 + features): 1, and the features less their `centre`
     centre: Numbers  # of the features of all that is built in the scene
     examples: sparse.csr_array  # (examples, cells): the part of its seen ground that each is
     tiles: sparse.csr_array  # (tiles, cells): the square metres of each
-    calibration: CoverCalibration
+    calibration: Calibration
 
-    def after(self, lesson: Numbers) -> Cover:
-        """Return the cells as a lesson would have them."""
-        shifts = np.maximum(self.known + self.terms @ lesson, lowest_shift(self.calibration))
-        cover = shifted(self.cover, shifts)
-        return cover._replace(debris=np.maximum(cover.debris, self.lost))
+    def after(self, lesson: Numbers) -> Numbers:
+        """Return each cell's chance of rubble, as a lesson would have it."""
+        shifts = np.maximum(self.known + self.terms @ lesson, LOWEST_SHIFT)
+        return np.asarray(expit(self.log_odds + shifts))
 
     def chances(self, lesson: Numbers) -> Numbers:
         """Return each example's chance of a collapse."""
-        return np.asarray(
-            collapse_chance(self.examples @ self.after(lesson).debris, self.calibration)
-        )
+        return np.asarray(self.examples @ (np.maximum(self.after(lesson), self.lost) * self.seen))
 
     def rubble_shares(self, lesson: Numbers) -> Numbers:
         """Return the share of what is built in each tile that is rubble."""
-        cover = self.after(lesson)
-        built = self.tiles @ (cover.standing + cover.rubble)
-        return np.asarray(self.tiles @ cover.rubble / np.maximum(built, 1e-9))
+        built_m2 = np.maximum(self.tiles @ self.built, 1e-9)
+        return np.asarray(self.tiles @ (self.built * self.after(lesson)) / built_m2)
 
 
 def gather_cells(stored: StoredCover, examples: gpd.GeoDataFrame, tiles: Shapes) -> Cells:
@@ -71,35 +67,37 @@ def gather_cells(stored: StoredCover, examples: gpd.GeoDataFrame, tiles: Shapes)
     given = stored.layout.footprints
     outlines = gpd.GeoSeries() if given is None else given.geometry
     layers, features, shares, sums = [], [], [], []
-    for chunk in with_quarters(stored.chunks(), stored.layout):
+    for chunk in stored.chunks():
         if not chunk.cover.probabilities.any():  # no window was run, so it has no features
             continue
-        cover = read_cover(chunk.cover, stored.calibration, chunk.tallies)
+        cover = read_cover(chunk.cover, stored.calibration)
         earlier = compare_with_earlier(cover, chunk.before, stored.calibration)
         with_lost = with_lost_roofs(cover, earlier)
         offset_m = measure_footprints(outlines, chunk, with_lost).offset_m
         moved = shapes.copy()
         moved[footprint] = shapely.transform(shapes[footprint], lambda xy, by=offset_m: xy + by)
-        under = _shares(moved, chunk)
+        under = shares_in_chunk(moved, chunk)
         used = np.unique(under.indices)
         shares.append(under[:, used])
-        untaught = read_cover(chunk.cover, replace(stored.calibration, learned=None), chunk.tallies)
-        stack = np.stack([*untaught, with_lost.debris * (earlier.lost > 0), chunk.plots])
+        untaught = read_cover(chunk.cover, replace(stored.calibration, learned=None))
+        built = cover.standing + cover.rubble
+        stack = np.stack([cover.seen, built, untaught.log_odds, earlier.lost, chunk.plots])
         layers.append(stack.reshape(len(stack), -1)[:, used])
         terms = np.concatenate([np.ones_like(stack[:1]), chunk.cover.features])
         features.append(terms.reshape(len(terms), -1)[:, used])
-        sums.append((terms * (cover.standing + cover.rubble)).sum((1, 2), dtype=float))
+        sums.append((terms * built * chunk.own).sum((1, 2), dtype=float))
 
-    *kinds, lost, plots = np.concatenate(layers, axis=1, dtype=float)
-    cover = Cover(*kinds)
+    seen, built, log_odds, lost, plots = np.concatenate(layers, axis=1, dtype=float)
     under_m2 = sparse.hstack(shares, "csr") * CELL_M**2
-    built, *feature_sums = np.sum(sums, axis=0)
-    centre = np.array(feature_sums) / max(built, 1)
+    built_cells, *feature_sums = np.sum(sums, axis=0)
+    centre = np.array(feature_sums) / max(built_cells, 1)
     of_examples, of_tiles = under_m2[: len(examples)], under_m2[len(examples) :]
-    seen_m2 = np.maximum(of_examples @ cover.seen, examples.area.to_numpy() / 2)
+    seen_m2 = np.maximum(of_examples @ seen, examples.area.to_numpy() / 2)
     terms = np.concatenate(features, axis=1, dtype=float).T
     return Cells(
-        cover=cover,
+        seen=seen,
+        built=built,
+        log_odds=log_odds,
         known=terms @ (stored.calibration.learned or np.zeros(terms.shape[1])),
         lost=lost,
         terms=terms - np.r_[0, centre],
@@ -110,13 +108,13 @@ def gather_cells(stored: StoredCover, examples: gpd.GeoDataFrame, tiles: Shapes)
     )
 
 
-def _shares(shapes: Shapes, chunk: EncodedChunk) -> sparse.csr_array:
+def shares_in_chunk(shapes: Shapes, chunk: EncodedChunk) -> sparse.csr_array:
     """Return the share of each of a chunk's own cells that each shape covers."""
     cover_map = chunk.cover
     parts = shapely.intersection(shapes, shapely.box(*cover_map.bounds))
     inside = np.flatnonzero(shapely.area(parts) > 0)
     shares = cell_shares(parts[inside], cover_map.west, cover_map.north, cover_map.size).tocoo()
-    values = shares.data * own_cells(chunk.stride).ravel()[shares.col]
+    values = shares.data * chunk.own.ravel()[shares.col]
     return sparse.csr_array(
         (values, (inside[shares.row], shares.col)), (len(shapes), shares.shape[1])
     )
@@ -146,11 +144,11 @@ def fit_lesson(
 
     def cost(scaled: Numbers) -> tuple[float, Numbers]:
         lesson = scaled * spreads
-        cover = cells.after(lesson)
-        of_examples, example_pull = _examples_fit(cells, cover, examples, collapsed.to_numpy(bool))
-        of_blocks, block_pull = _blocks_fit(cells, cover, blocks, truth)
-        free = cells.known + cells.terms @ lesson >= lowest_shift(cells.calibration)
-        slope = ((example_pull + block_pull) * free) @ cells.terms
+        rubble = cells.after(lesson)
+        of_examples, example_pull = _examples_fit(cells, rubble, examples, collapsed.to_numpy(bool))
+        of_blocks, block_pull = _blocks_fit(cells, rubble, blocks, truth)
+        free = cells.known + cells.terms @ lesson >= LOWEST_SHIFT
+        slope = ((example_pull + block_pull) * rubble * (1 - rubble) * free) @ cells.terms
         return float(scaled @ scaled) / 2 - of_examples - of_blocks, scaled - slope * spreads
 
     fitted = scipy.optimize.minimize(cost, np.zeros_like(spreads), jac=True, method="L-BFGS-B")
@@ -158,35 +156,31 @@ def fit_lesson(
 
 
 def _examples_fit(
-    cells: Cells, cover: Cover, examples: sparse.csr_array, collapsed: NDArray[np.bool_]
+    cells: Cells, rubble: Numbers, examples: sparse.csr_array, collapsed: NDArray[np.bool_]
 ) -> tuple[float, Numbers]:
-    """Return the examples' log-likelihood, and how it grows with each cell's shift."""
-    shares = examples @ cover.debris + FAINTEST_SHARE
-    chances = collapse_chance(shares, cells.calibration)
+    """Return the examples' log-likelihood, and how it grows with each cell's chance."""
+    chances = examples @ (np.maximum(rubble, cells.lost) * cells.seen)
     likelihoods = example_likelihoods(chances, collapsed)
     by_chance = (1 - SLIP) * np.where(collapsed, 1, -1) / likelihoods
-    by_share = by_chance * chances * (1 - chances) * cells.calibration.collapsed_slope / shares
-    moving = cover.debris * (1 - cover.debris) * (cover.debris > cells.lost)
-    return float(np.log(likelihoods).sum()), (examples.T @ by_share) * moving
+    by_cell = (examples.T @ by_chance) * cells.seen * (rubble > cells.lost)
+    return float(np.log(likelihoods).sum()), by_cell
 
 
 def _blocks_fit(
-    cells: Cells, cover: Cover, blocks: sparse.csr_array, truth: NDArray[np.int64]
+    cells: Cells, rubble: Numbers, blocks: sparse.csr_array, truth: NDArray[np.int64]
 ) -> tuple[float, Numbers]:
     """The same for graded blocks. The log-odds of a block's rate give its grade, loosely."""
-    scale = cells.calibration.rubble_scale
-    damaged_m2 = blocks @ (scale * cover.rubble + cells.lost) + 1
-    standing_m2 = blocks @ cover.standing + 1
-    lean = np.log(damaged_m2 / standing_m2)
-    reached, passed = expit(lean - CUTS[truth]), expit(lean - CUTS[truth + 1])
+    damaged_m2 = blocks @ (cells.built * rubble + cells.lost) + 1
+    standing_m2 = blocks @ (cells.built * (1 - rubble)) + 1
+    log_odds = np.log(damaged_m2 / standing_m2)
+    reached, passed = expit(log_odds - CUTS[truth]), expit(log_odds - CUTS[truth + 1])
     likelihoods = (1 - SLIP) * (reached - passed) + SLIP / len(GRADES)
-    by_lean = (1 - SLIP) * (reached * (1 - reached) - passed * (1 - passed)) / likelihoods
-    by_rubble = by_lean * (scale / damaged_m2 + 1 / standing_m2)
-    moving = cover.rubble * cover.standing / np.maximum(cover.rubble + cover.standing, 1e-9)
-    return float(np.log(likelihoods).sum()), (blocks.T @ by_rubble) * moving
+    by_log_odds = (1 - SLIP) * (reached * (1 - reached) - passed * (1 - passed)) / likelihoods
+    by_rubble = by_log_odds * (1 / damaged_m2 + 1 / standing_m2)
+    return float(np.log(likelihoods).sum()), (blocks.T @ by_rubble) * cells.built
 
 
-def taught_calibration(cells: Cells, lesson: Numbers) -> CoverCalibration:
+def taught_calibration(cells: Cells, lesson: Numbers) -> Calibration:
     """Return the calibration with a lesson added to any that it has learned before."""
     weights = np.r_[lesson[0] - cells.centre @ lesson[1:], lesson[1:]]
     weights += cells.calibration.learned or 0

@@ -132,7 +132,7 @@ def _described(
     block = unit_of(drawn.geometry.to_numpy(), blocks.geometry.to_numpy())
     drawn = drawn.assign(block_id=blocks.block_id.array.take(block, allow_fill=True))
     if subject is BUILDING:
-        return drawn.assign(state=NOT_ASSESSED, p_collapsed=np.nan)
+        return drawn.assign(state=NOT_ASSESSED, reason="drawn by an analyst", p_collapsed=np.nan)
     return drawn.assign(
         site_id=known_ids.fillna(site_ids(drawn.geometry)),
         certainty=LIKELY,

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from geodamage.assess.accuracy import figures
-from geodamage.classes import GRADES
+from geodamage.classes import GRADES, POSSIBLY_COLLAPSED_FROM
 from geodamage.labels.cells import example_likelihoods
 from geodamage.labels.labelled_scene import LabelledScene
 
@@ -84,7 +84,7 @@ def _scores(scene: LabelledScene, classes: list[pd.Series], chances: pd.Series) 
     if scene.cells is not None and len(chances):
         collapsed = scene.collapsed.to_numpy(bool)
         likelihoods.extend(example_likelihoods(chances.to_numpy(), collapsed))
-        marked = chances.to_numpy() >= scene.cells.calibration.possibly_collapsed_from
+        marked = chances.to_numpy() >= POSSIBLY_COLLAPSED_FROM
         f1, f2 = (_f_score(marked, collapsed, beta) for beta in (1, 2))
     return Scores(of_blocks, f1, float(np.log(likelihoods).sum()), f2 or 0)
 

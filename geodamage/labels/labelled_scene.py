@@ -9,7 +9,6 @@ import pandas as pd
 from geodamage.assess.assessment import Assessment, Measurements, grade
 from geodamage.assess.blocks import unit_of
 from geodamage.assess.settings import Settings
-from geodamage.assess.tiles import with_damaged_area
 from geodamage.classes import GRADES
 from geodamage.cover.stored import StoredCover
 from geodamage.labels.adaptation import (
@@ -57,11 +56,8 @@ class LabelledScene:
         """Return each block's class, by its id."""
         measured = self.labelled
         if self.cells is not None and lesson is not None:
-            tiles = measured.tiles
-            rubble_m2 = tiles.building_m2 * self.cells.rubble_shares(lesson)
-            tiles = tiles.assign(rubble_m2=rubble_m2, standing_m2=tiles.building_m2 - rubble_m2)
-            tiles = with_damaged_area(tiles, self.cells.calibration.rubble_scale)
-            measured = replace(measured, tiles=tiles)
+            damaged_m2 = measured.tiles.building_m2 * self.cells.rubble_shares(lesson)
+            measured = replace(measured, tiles=measured.tiles.assign(damaged_m2=damaged_m2))
         graded = grade(measured.of_blocks(block_ids), model, self.settings)
         return graded.blocks.set_index("block_id").damage
 
@@ -90,7 +86,7 @@ def labelled_scene(
     cells, seen = None, examples[:0]
     if stored:
         cells = gather_cells(stored, examples, labelled.tiles.geometry.to_numpy())
-        seen = examples[cells.examples @ cells.cover.seen >= ENOUGH_SEEN]
+        seen = examples[cells.examples @ cells.seen >= ENOUGH_SEEN]
     block = unit_of(seen.geometry.to_numpy(), blocks.geometry.to_numpy())
     its_block = pd.Series(blocks.block_id.array.take(block, allow_fill=True), seen.index)
     evidence = scene_evidence(assessment.tiles, measured.vectors.astype(np.float32), model)

@@ -13,6 +13,7 @@ from geodamage.classes import (
     LIKELY,
     MODERATE,
     NO_BUILDINGS,
+    NO_COLLAPSE_SEEN,
     NO_RUBBLE_SEEN,
     NOT_ASSESSED,
     POSSIBLE,
@@ -54,7 +55,9 @@ class Subject:
 
     def rank(self, answers: pd.Series) -> pd.Series:
         """Return each answer's place on the scale, or NaN for a word that is not on it."""
-        return answers.map({word: place for place, word in enumerate(self.scale)}).astype(float)
+        places = {word: place for place, word in enumerate(self.scale)}
+        # The model's word for what only a person can call standing.
+        return answers.replace(NO_COLLAPSE_SEEN, STANDING).map(places).astype(float)
 
     def understood(self, typed: pd.Series) -> pd.Series:
         """Return typed words as our own. Others stay as they are, and blanks become null."""

@@ -18,6 +18,7 @@ class Encoded(NamedTuple):
     cover: Floats | None = None  # (4, 28, 28) probabilities
     # (features, 28, 28), of about unit spread. A model may have none.
     features: Floats = np.zeros((0, WINDOW_CELLS, WINDOW_CELLS), np.float32)
+    built: float = 1.0  # an early exit's chance that the window holds any building or ruin
 
 
 # Takes (224, 224, 3) windows and, for each, its (tiles, 28, 28) masks.

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from geodamage.classes import GRADES, PIXEL_M, TILE_CLASSES, WINDOW_PX
 from geodamage.errors import ModelError
 from geodamage.files import replacing
 from geodamage.limits import MODEL_BYTES
-from geodamage.models.card import FORMAT, Card, CoverCalibration, read_card
+from geodamage.models.card import FORMAT, Calibration, Card, read_card
 from geodamage.models.head import Floats, Head
 from geodamage.options import DEFAULT_MODEL
 
@@ -93,24 +93,12 @@ def scale_steps(classes: Sequence[str]) -> Floats:
     return np.array(steps, np.float32)
 
 
-def moved_along_scale(model: Model, shift: float) -> Model:
-    """Return the model with each grade likelier than the one below it, by these log-odds."""
-    bias = model.head.bias + shift * scale_steps(model.card.classes)
-    return replace(model, head=replace(model.head, bias=bias))
-
-
-def without_lean(model: Model) -> Model:
-    """Return the model with a head that leans neither mild nor harsh."""
-    upright = moved_along_scale(model, model.card.lean)
-    return replace(upright, card=replace(model.card, lean=0.0))
-
-
 def with_cover(model: Model) -> tuple[Model, ...]:
     """Return the model, followed by the default where it must borrow that one's cover map."""
     return (model,) if model.card.cover else (model, load_model())
 
 
-def cover_of(model: Model) -> CoverCalibration:
+def cover_of(model: Model) -> Calibration:
     """Return how to read the cover map that the model draws or borrows."""
     return model.card.cover or cover_of(load_model())
 

@@ -7,15 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import geopandas as gpd
+import numpy as np
 import pandas as pd
 
 from geodamage.assess.damage_map import About, DamageMap
+from geodamage.classes import NO_COLLAPSE_SEEN, NOT_ASSESSED, STANDING
 from geodamage.errors import OutputError
 from geodamage.labels.answers import QUESTIONS, typed_answers
 from geodamage.labels.edits import Editor, as_typed_labels, find_edits, find_removals
 from geodamage.labels.log import digest
 from geodamage.labels.questions import no_questions
 from geodamage.labels.subjects import SUBJECTS
+from geodamage.layers.vectors import with_clashes_prefixed
 from geodamage.outputs import format_1
 from geodamage.outputs.geopackage import LockedError, layer_names, read_about, read_layer, reading
 from geodamage.outputs.record import History, has_record, recorded_history, recorded_results
@@ -34,7 +37,20 @@ def has_log(path: Path) -> bool:
 def read_results(path: Path) -> DamageMap:
     """Return the map as the model made it, whatever has been done to the layers."""
     about = read_about(path)
-    return format_1.results(path, about) if about.format == 1 else recorded_results(path, about)
+    results = format_1.results(path, about) if about.format == 1 else recorded_results(path, about)
+    return _from_format_2(results) if about.format < 3 else results
+
+
+def _from_format_2(results: DamageMap) -> DamageMap:
+    """Its sites had no probability, and its model called a building `standing`."""
+    buildings = results.buildings
+    if buildings is not None:
+        buildings = with_clashes_prefixed(buildings, ["reason"]).assign(
+            state=buildings.state.replace(STANDING, NO_COLLAPSE_SEEN),
+            reason=buildings.state.map({NOT_ASSESSED: format_1.UNRECORDED}).astype("str"),
+        )
+    sites = results.collapses.assign(p_collapsed=np.nan)
+    return replace(results, collapses=sites, buildings=buildings)
 
 
 def read_history(path: Path, editor: Editor) -> History:

@@ -19,7 +19,15 @@ from geodamage.assess.totals import (
     shade,
     site_kind,
 )
-from geodamage.classes import COLLAPSED, FALSE, HOLDS_COLLAPSE, MODERATE, POSSIBLY_COLLAPSED, SEVERE
+from geodamage.classes import (
+    COLLAPSED,
+    FALSE,
+    HOLDS_COLLAPSE,
+    MODERATE,
+    POSSIBLY_COLLAPSED,
+    SEVERE,
+    STANDING,
+)
 from geodamage.geometry import cut_to
 from geodamage.layers.roads import road_names
 from geodamage.outputs import palette
@@ -86,7 +94,7 @@ def overview(damage_map: DamageMap) -> Overview:
         borders=admin.geometry if has_districts else admin.geometry[:0],
         totals=totals,
         districts=records(admin) + _outside_districts(counts[blocks.unit.isna()]),
-        states={state: int((buildings.final == state).sum()) for state in palette.BUILDINGS},
+        states=_states(buildings),
         unseen_m2=_unseen_m2(unseen, blocks),
         unreached=sites[sites.reached.eq(False).fillna(False)],
         worst=_worst(blocks),
@@ -133,3 +141,9 @@ def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     """Return plain rows by column name, without their geometry."""
     table = frame.drop(columns="geometry", errors="ignore")
     return [dict(zip(table.columns, row, strict=True)) for row in plain_rows(table)]
+
+
+def _states(buildings: pd.DataFrame) -> dict[str, int]:
+    """Count the buildings in each state. `standing` is listed once an analyst has said it."""
+    counts = {state: int((buildings.final == state).sum()) for state in palette.BUILDINGS}
+    return {state: count for state, count in counts.items() if count or state != STANDING}

@@ -70,7 +70,8 @@ SITES = {
 BUILDINGS = {
     COLLAPSED: Swatch("#5b0a91", "Building collapsed", 0.7),
     POSSIBLY_COLLAPSED: Swatch("#c9a0f0", "Building possibly collapsed"),
-    STANDING: Swatch("#ffffff", "Building standing", 0),
+    NO_COLLAPSE_SEEN: Swatch("#ffffff", "Building with no collapse seen", 0),
+    STANDING: Swatch("#9be2ff", "Building standing, by an analyst", 0),
     NOT_ASSESSED: Swatch("#707070", "Building not assessed"),
 }
 # No road is called open: a street can be cut by what no image shows.

@@ -50,7 +50,8 @@ def sites(summary: Overview) -> str:
 def buildings(summary: Overview) -> str:
     """Count the footprints in each state."""
     states = [
-        f"{number(count)} {state.replace('_', ' ')}" for state, count in summary.states.items()
+        f"{number(count)} {state.replace('_', ' ').replace('no collapse', 'with no collapse')}"
+        for state, count in summary.states.items()
     ]
     known = len(summary.buildings)
     return f"Of {counted(known, 'known building')}: {', '.join(states)}." if known else ""

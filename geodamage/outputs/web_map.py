@@ -40,7 +40,7 @@ BLOCK_FACTS = [
 ]
 SITE_FACTS = [
     *("site_id", "final", "rank", "area_m2", "street", "district", "reached", "clear_road_m"),
-    *("block_id", "before", "change", "latitude", "longitude"),
+    *("block_id", "p_collapsed", "before", "change", "latitude", "longitude"),
 ]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geodamage.geometry import cell_means
-from geodamage.models.card import CoverCalibration
+from geodamage.models.card import Calibration
 from geodamage.models.encoder import Encoder
 from geodamage.training.data.augment import billows
 from geodamage.training.data.cover_targets import CoverWindow, as_mapped, cover_answer
@@ -19,7 +19,7 @@ LABELLED_SLACK, UNLABELLED_SLACK = 0.02, 0.1
 
 @dataclass(frozen=True)
 class CoverScores:
-    """Shares of cells, or None where there are none. Rubble counts as for a `possible` site."""
+    """Shares of cells, or None where there are none. Rubble counts where it is in a site."""
 
     rubble_found: float | None  # of those labelled fallen
     false_rubble: float | None  # of those labelled standing, or a false site
@@ -29,7 +29,7 @@ class CoverScores:
 
 
 def score_cover(
-    windows: Sequence[CoverWindow], encode: Encoder, calibration: CoverCalibration
+    windows: Sequence[CoverWindow], encode: Encoder, calibration: Calibration
 ) -> CoverScores:
     """Score an encoder's cover map."""
     answers = np.stack([cover_answer(window.rgb, encode) for window in windows])
@@ -37,7 +37,7 @@ def score_cover(
     targets = np.stack([window.target for window in windows])
     standing, fallen, not_rubble = np.moveaxis(claims, -1, 0)
     mapped = [as_mapped(w.rgb, a, calibration) for w, a in zip(windows, answers, strict=True)]
-    marked = np.stack([cover.debris for cover in mapped]) >= calibration.possible_from
+    marked = np.stack([cover.in_site for cover in mapped])
     unlabelled_rubble = np.stack([window.unlabelled_rubble for window in windows])
     return CoverScores(
         rubble_found=_share(marked[fallen >= 0.5]),
@@ -53,7 +53,7 @@ def _share(cells: NDArray[np.bool_]) -> float | None:
 
 
 def _seen_under_cloud(
-    windows: Sequence[CoverWindow], encode: Encoder, calibration: CoverCalibration
+    windows: Sequence[CoverWindow], encode: Encoder, calibration: Calibration
 ) -> NDArray[np.bool_]:
     """Draw cloud over the windows, and say of each cell that it hides whether it counts as seen."""
     rng, seen = np.random.default_rng(0), []

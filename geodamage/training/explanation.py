@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from geodamage.models.networks.base import Network
-from geodamage.models.networks.cct import CoverDecoder
+from geodamage.models.networks.cover import CoverDecoder
 from geodamage.models.networks.ms_slca_vit import MsSlcaVit, SlcaBlock
 from geodamage.training.data.sample import Sample
 
@@ -43,12 +43,12 @@ def gradient_maps(network: Network, sample: Sample, target: int) -> dict[str, Ar
     ]
     # A head that reads a cover map heeds little else, so there the map's last hidden layer serves.
     drawing = [m.draw[-1] for m in network.modules() if isinstance(m, CoverDecoder)]
-    with listening(*blocks[-1:], *drawing) as heard:
-        vectors, _, tokens, _ = network(window, torch.tensor(sample.masks[None]))
+    with listening(*(drawing or blocks[-1:])) as heard:
+        vectors, _, tokens, *_ = network(window, torch.tensor(sample.masks[None]))
     logits = network.head(vectors)[0, 0]
     layer = heard[0][0] if heard else tokens
     slope, saliency = torch.autograd.grad(logits[target] - logits.mean(), [layer, window])
-    if blocks:
+    if blocks and not drawing:
         side = tokens.shape[-1]
         layer, slope = (
             x[:, 1 : 1 + side**2].transpose(1, 2).unflatten(2, (side, side)) for x in (layer, slope)

@@ -15,7 +15,6 @@ from torch.nn import functional as F
 from geodamage.models.card import Card
 from geodamage.models.folder import Model
 from geodamage.models.networks.base import Encoding, Network
-from geodamage.models.networks.cct import CrossConvTransformer
 from geodamage.models.networks.loading import head_of
 from geodamage.training.data.sample import Sample
 from geodamage.training.quantising import Feed, quantised
@@ -30,7 +29,7 @@ class _Exported(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = deepcopy(network)
-        if isinstance(self.network, CrossConvTransformer) and self.network.stem:
+        if self.network.stem:
             self.network.stem.add_module("conv1", _FoldedConv(self.network.stem.conv1))
 
     def forward(self, windows: Tensor, masks: Tensor) -> tuple[Tensor, ...]:
@@ -59,12 +58,11 @@ class _FoldedConv(nn.Module):
 def export(network: Network, card: Card, samples: Sequence[Sample]) -> Model:
     """Package the network. The samples set the ranges of its int8 activations."""
     network = network.eval().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-    stem = network.stem if isinstance(network, CrossConvTransformer) else None
-    if stem:
-        round_weights(stem)
+    if network.stem:
+        round_weights(network.stem)
     feeds: list[Feed] = [{"windows": one.window[None], "masks": one.masks[None]} for one in samples]
     with _quiet():
-        int8 = quantised(_graph(network, samples[0]), feeds, WHOLE_SHARE if stem else 1)
+        int8 = quantised(_graph(network, samples[0]), feeds, WHOLE_SHARE if network.stem else 1)
     return Model(card, head_of(network), int8, _encoder_weights(network))
 
 

@@ -61,24 +61,24 @@ def losses(
         logits = network.head(encoding.vectors).float()
     weight = batch.classes.sum().clamp(min=1)
     found = {"loss": -(batch.classes * logits.log_softmax(-1)).sum() / weight}
-    cover, distilled = encoding.cover, {}
+    if batch.cover is not None:
+        found |= cover_losses(_on_grid(encoding.cover.float(), batch.cover), batch.cover)
+    if batch.cover is not None and encoding.early_cover is not None:
+        early = _on_grid(encoding.early_cover.float(), batch.cover)
+        found["early_loss"] = _cross_entropy(early, batch.cover)
     if batch.features is not None:
         guesses = projector(encoding.tokens.float().permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-        # A network that draws no cover map still learns fastest from one, through its tokens.
-        cover = guesses[:, : len(COVER)] if cover is None else cover
-        features = F.normalize(_on_grid(guesses[:, len(COVER) :], batch.features), dim=-1)
+        features = F.normalize(_on_grid(guesses, batch.features), dim=-1)
         unlike = batch.features.norm(dim=-1) - (features * batch.features).sum(-1)
-        distilled["teacher_loss"] = distillation * unlike.mean()
-    if batch.cover is not None:
-        found |= cover_losses(_on_grid(cover.float(), batch.cover), batch.cover)
+        found["teacher_loss"] = distillation * unlike.mean()
     hits = batch.classes.gather(-1, logits.argmax(-1, keepdim=True))
-    return found | distilled | {"accuracy": hits.sum() / weight}
+    return found | {"accuracy": hits.sum() / weight}
 
 
 def cover_losses(logits: Tensor, target: Tensor) -> dict[str, Tensor]:
     """Return the losses of (n, rows, columns, 4) logits."""
     return {
-        "cover_loss": 3 * -(target * logits.log_softmax(-1)).sum(-1).mean(),
+        "cover_loss": 3 * _cross_entropy(logits, target),
         "rubble_loss": 3 * _rubble_loss(logits, target),
     }
 
@@ -93,6 +93,10 @@ def resting_target(cover: Cells) -> Cells:
     target[..., RUBBLE] *= 2 / (1 + MISS_COST)
     scale = cover.sum(-1, keepdims=True) / np.maximum(target.sum(-1, keepdims=True), 1e-9)
     return np.asarray(target * scale, np.float32)
+
+
+def _cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
+    return -(target * logits.log_softmax(-1)).sum(-1).mean()
 
 
 def _rubble_loss(logits: Tensor, target: Tensor) -> Tensor:
@@ -117,18 +121,22 @@ def fit(
     checkpoint: Path,
     validate: Callable[[Network], dict[str, float]] | None = None,
     advance: Callable[[int, int], None] = lambda done, total: None,
-    mine: Callable[[Network], Sampler] | None = None,
+    mine: Callable[[Network, int], Sampler] | None = None,
 ) -> History:
     """Train the network in place, and return each epoch's figures.
 
     With validate, which gives at least a `loss`, the best epoch's weights are kept. With mine,
-    each epoch after the first draws from the sampler that it makes for the weights so far.
+    each epoch draws from the sampler that it makes, given the weights so far and its number.
     """
     device = best_device()
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    frozen = _parts(network, schedule.frozen, "frozen")
+    # A few weights, such as a ViT's positions, belong to no layer.
+    loose = dict(network.named_parameters(recurse=False))
+    frozen = _parts(network, [name for name in schedule.frozen if name not in loose], "frozen")
     for part in frozen:
         part.requires_grad_(False)
+    for name in loose.keys() & schedule.frozen:
+        loose[name].requires_grad_(False)
     batches = Batches(sampler, schedule.batch, schedule.seed)
     projector = _projector(network, batches[0].to(device))
     averaged = _moving_average(network, schedule.averaging)
@@ -145,8 +153,9 @@ def fit(
     steps = max(1, schedule.epoch_windows // schedule.batch)
     total = steps * schedule.epochs
     while len(history) < schedule.epochs and not 0 < schedule.patience <= _stale_epochs(history):
-        if mine and history:
-            batches = replace(batches, sampler=mine(cast(Network, averaged.module).eval()))
+        if mine:
+            so_far = cast(Network, averaged.module).eval()
+            batches = replace(batches, sampler=mine(so_far, len(history)))
         network.train()
         for part in frozen:
             part.eval()
@@ -191,12 +200,12 @@ def _jitter(module: nn.Module, inputs: object, maps: Tensor) -> Tensor:
 
 
 def _projector(network: Network, batch: Batch) -> nn.Module:
-    """Return the layer that turns the network's tokens into guesses at cover and features."""
+    """Return the layer that turns the network's tokens into guesses at the teacher's features."""
     if batch.features is None:
         return nn.Identity()
     with torch.no_grad():
         width = network.eval()(batch.windows, batch.masks).tokens.shape[1]
-    layers = nn.LayerNorm(width), nn.Linear(width, len(COVER) + batch.features.shape[-1])
+    layers = nn.LayerNorm(width), nn.Linear(width, batch.features.shape[-1])
     return nn.Sequential(*layers).to(batch.windows.device)
 
 

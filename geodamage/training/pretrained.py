@@ -1,12 +1,13 @@
 """Pretrained weights from the Hugging Face hub, for training only. Mapping needs none of this."""
 
+from contextlib import suppress
+
 import numpy as np
 import torch
 from safetensors.torch import load_file
 
 from geodamage.models.networks.base import Network
 from geodamage.models.networks.baselines import Baseline
-from geodamage.models.networks.cct import CrossConvTransformer
 from geodamage.models.networks.ms_slca_vit import MsSlcaVit
 from geodamage.training.data.sample import Sampler
 from geodamage.training.narrowing import VIT_TINY, can_narrow, narrow_into
@@ -17,18 +18,19 @@ NARROWING_WINDOWS = 64
 
 def load_pretrained(network: Network, sampler: Sampler) -> str | None:
     """Load ImageNet weights where they exist and can be had, and return their name."""
-    try:
-        if isinstance(network, CrossConvTransformer) and network.stem:
+    loaded = []
+    with suppress(ImportError, OSError):  # no extra, or offline: the card and the report say so
+        if network.stem:
             weights = _download(RESNET)
             network.stem.load_state_dict(
                 {name: weights[name] for name in network.stem.state_dict()}
             )
-            return RESNET
+            loaded.append(RESNET)
         if isinstance(network, MsSlcaVit) and can_narrow(network.settings):
             weights, rng = _download(VIT_TINY), np.random.default_rng(0)
             windows = np.stack([sampler(rng).window for _ in range(NARROWING_WINDOWS)])
             narrow_into(network, weights, torch.tensor(windows))
-            return VIT_TINY
+            loaded.append(VIT_TINY)
         if isinstance(network, Baseline) and network.repository:
             from transformers import AutoModel, logging
 
@@ -38,10 +40,8 @@ def load_pretrained(network: Network, sampler: Sampler) -> str | None:
                 network.repository, use_safetensors=True, **network.options
             )
             network.backbone.load_state_dict(trained.state_dict())
-            return network.repository
-    except (ImportError, OSError):  # no extra, or offline: the card and the report then say so
-        pass
-    return None
+            loaded.append(network.repository)
+    return ", ".join(loaded) or None
 
 
 def _download(repository: str) -> dict[str, torch.Tensor]:

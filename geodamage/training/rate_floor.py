@@ -4,7 +4,7 @@ import numpy as np
 
 from geodamage.classes import BUILDING, GRADES, MODERATE_FROM, RUBBLE, SLIGHT
 from geodamage.models.encoder import onnx_encoder
-from geodamage.models.folder import Model, cover_of, with_cover
+from geodamage.models.folder import Model, with_cover
 from geodamage.training.classifier import Images
 
 MOST_SAMPLES, FEWEST_DENIALS = 600, 10
@@ -17,13 +17,13 @@ def rates_hold(model: Model, images: Images) -> bool:
     """
     if not set(GRADES) <= set(model.card.classes):
         return False
-    encode, scale = onnx_encoder(with_cover(model)[-1], 1), cover_of(model).rubble_scale
+    encode = onnx_encoder(with_cover(model)[-1], 1)
     samples, labels = images.spread(MOST_SAMPLES), []
     slight_at = model.card.classes.index(SLIGHT)
     for sample in samples:
         cover = encode([sample.window], [sample.masks])[0].cover
         assert cover is not None
-        standing, rubble = np.tensordot(cover[[BUILDING, RUBBLE]], sample.masks[0]) * (1, scale)
+        standing, rubble = np.tensordot(cover[[BUILDING, RUBBLE]], sample.masks[0])
         if rubble >= MODERATE_FROM * (standing + rubble):
             labels.append(model.card.classes[sample.classes.argmax()])
     # A slight block can hold a wrecked tile, so some denials are no sign of anything.

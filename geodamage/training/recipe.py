@@ -4,27 +4,29 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import numpy as np
 import torch
 from pydantic import Field
 
-from geodamage.classes import TILE_CLASSES
+from geodamage.classes import BUILDING, RUBBLE, TILE_CLASSES
 from geodamage.errors import InputError
-from geodamage.models.card import Card, CoverCalibration
-from geodamage.models.folder import Model, load_model, save_model
+from geodamage.models.card import Card
+from geodamage.models.folder import Model, cover_of, load_model, save_model
 from geodamage.models.networks import build_network, full_settings
-from geodamage.models.networks.base import Network, TileNetwork
-from geodamage.models.networks.cct import CrossConvTransformer
+from geodamage.models.networks.base import Network
 from geodamage.models.networks.loading import load_network
-from geodamage.toml_file import Located, ModelName, Table
-from geodamage.training.calibration.finishing import finish
+from geodamage.toml_file import Located, ModelName, Table, one_or_many
 from geodamage.training.checkpoint import checkpoint_for
+from geodamage.training.data.batch import stack
 from geodamage.training.data.grounds import Ground, read_grounds
 from geodamage.training.data.mining import with_mistakes
+from geodamage.training.data.sample import Sample
 from geodamage.training.data.scenes import read_scenes
 from geodamage.training.data.windows import WindowSampler
-from geodamage.training.export import round_weights
+from geodamage.training.explanation import listening
+from geodamage.training.export import RANGE_SAMPLES, export, round_weights
 from geodamage.training.fit import fit
 from geodamage.training.pretrained import load_pretrained
 from geodamage.training.schedule import Schedule
@@ -38,11 +40,10 @@ class Recipe(Table):
     name: str
     architecture: str
     settings: dict[str, Any] = Field(default_factory=dict)
-    init: ModelName | None = None  # a model to go on from, in place of ImageNet's weights
+    # Models to go on from, in place of ImageNet's weights. Each layer takes the first that fit it.
+    init: Annotated[tuple[ModelName, ...], one_or_many] = ()
     grounds: Located
-    leave_out: list[str]  # names of grounds that neither teacher nor student may see
-    folds: list[ModelName] = Field(default_factory=list)  # their left-out ground calibrates too
-    cover: dict[str, float] = Field(default_factory=dict)  # overrules what calibration chooses
+    leave_out: tuple[str, ...] = ()  # names of grounds that neither teacher nor student may see
     teacher_cache: Located
     output: Located
     credit: str
@@ -51,73 +52,98 @@ class Recipe(Table):
 
 
 def run_recipe(recipe: Recipe, advance: Callable[[int, int], None]) -> Model:
-    """Teach, train, calibrate on the ground left out, and save the model."""
-    if unknown := recipe.cover.keys() - vars(CoverCalibration()).keys():
-        raise InputError(f"cover: a card has no {min(unknown)}. docs/method.md lists its keys.")
-    grounds = read_grounds(recipe.grounds)
-    first = load_model(recipe.init) if recipe.init else None
-    folds = [load_model(fold) for fold in recipe.folds]
-    used = _training_grounds(recipe, grounds, first)
-    settings = full_settings(recipe.architecture, recipe.settings)
+    """Teach, train and save a model. It starts with the default model's calibration."""
+    firsts = [load_model(name) for name in recipe.init]
+    grounds = _training_grounds(recipe, firsts)
+    settings = full_settings(recipe.architecture, recipe.settings | {"cover": True})
     torch.manual_seed(recipe.fit.seed)
     network = build_network(recipe.architecture, len(TILE_CLASSES), settings)
-    if first:
-        _go_on_from(first, network)
+    for first in reversed(firsts):
+        _take_weights(first, network)
 
-    labelled = [scene for ground in used for scene in read_scenes(ground)]
+    labelled = [scene for ground in grounds for scene in read_scenes(ground)]
     scenes = teach(labelled, Path(recipe.teacher_cache), recipe.fit.seed)
-    sampler = WindowSampler(scenes, shared=not isinstance(network, TileNetwork))
-    source = f"{first.card.name} {first.digest}" if first else load_pretrained(network, sampler)
-    job = recipe.architecture, settings, source, used, recipe.fit
+    sampler = WindowSampler(scenes)
+    source = ", ".join(f"{first.card.name} {first.digest}" for first in firsts)
+    source = source or load_pretrained(network, sampler) or "random weights"
+    job = recipe.architecture, settings, source, grounds, recipe.fit
     checkpoint = checkpoint_for(recipe.output, *job)
-    mine = partial(_mined, scenes) if settings.get("cover") else None
-    fit(network, sampler, recipe.fit, checkpoint, advance=advance, mine=mine)
+    fit(network, sampler, recipe.fit, checkpoint, advance=advance, mine=partial(_mined, scenes))
 
-    card = recipe_card(recipe, network, used, source or "random weights")
-    model = finish(network, card, sampler, grounds, folds, recipe.cover)
+    rng = np.random.default_rng(0)
+    samples = [sampler(rng) for _ in range(RANGE_SAMPLES)]
+    _set_cell_features(network, samples)
+    card = Card(
+        recipe.name,
+        recipe.architecture,
+        settings,
+        list(TILE_CLASSES),
+        cover_of(load_model()),
+        rate_floor=True,
+        dropout=network.dropout,
+        training=_provenance(recipe, grounds, source),
+    )
+    model = export(network, card, samples)
     save_model(model, Path(recipe.output))
     return model
 
 
-def _mined(scenes: Sequence[TaughtScene], network: Network) -> WindowSampler:
-    return WindowSampler([with_mistakes(scene, network) for scene in scenes], shared=True)
-
-
-def _training_grounds(
-    recipe: Recipe, grounds: Sequence[Ground], first: Model | None
-) -> list[Ground]:
+def _training_grounds(recipe: Recipe, firsts: Sequence[Model]) -> list[Ground]:
+    grounds = read_grounds(recipe.grounds)
     if unknown := set(recipe.leave_out) - {ground.name for ground in grounds}:
         raise InputError(
             f"{recipe.grounds}: has no ground {', '.join(sorted(unknown))}. Correct leave_out."
         )
-    if seen := first and set(recipe.leave_out) & set(first.card.training.get("grounds", ())):
-        raise InputError(
-            f"{recipe.init}: has learned from {min(seen)}, which cannot be left out any more. "
-            "Start from another model, or correct leave_out."
-        )
+    for first in firsts:
+        if seen := set(recipe.leave_out) & set(first.card.training.get("grounds", ())):
+            raise InputError(
+                f"init: {first.card.name} has learned from {min(seen)}, which cannot be left out "
+                "any more. Start from another model, or correct leave_out."
+            )
     return [g for g in grounds if g.name not in recipe.leave_out and not g.validation]
 
 
-def _go_on_from(first: Model, network: Network) -> None:
-    """Take over a model's weights. Its cell features are set afresh, so they may differ."""
-    given, own = (
-        {name: value for name, value in one.state_dict().items() if ".summary." not in name}
-        for one in (load_network(first), network)
-    )
-    if {k: v.shape for k, v in given.items()} != {k: v.shape for k, v in own.items()}:
+def _take_weights(first: Model, network: Network) -> None:
+    """Copy into the network each of a model's weights that has the same name and shape there."""
+    shapes = {name: value.shape for name, value in network.state_dict().items()}
+    given = load_network(first).state_dict()
+    fitting = {name: value for name, value in given.items() if shapes.get(name) == value.shape}
+    if not any(value.ndim > 2 for value in fitting.values()):
         raise InputError(
             f"init: {first.card.name} has another shape. Give its architecture and settings."
         )
-    network.load_state_dict(given, strict=False)
-    if isinstance(network, CrossConvTransformer) and network.stem:
+    network.load_state_dict(fitting, strict=False)
+    if network.stem:
         round_weights(network.stem)  # as the export will, so that later layers learn from that
 
 
-def recipe_card(recipe: Recipe, network: Network, used: Sequence[Ground], source: str) -> Card:
-    """Return the card of a trained network, before it is calibrated."""
-    settings = full_settings(recipe.architecture, recipe.settings)
-    training = {
-        "grounds": [ground.name for ground in used],
+def _mined(scenes: Sequence[TaughtScene], network: Network, epoch: int) -> WindowSampler:
+    rng = np.random.default_rng(epoch)
+    return WindowSampler([with_mistakes(scene, network, rng) for scene in scenes])
+
+
+@torch.no_grad()
+def _set_cell_features(network: Network, samples: Sequence[Sample]) -> None:
+    """Make them the main components of the decoder's last hidden layer, over what is built."""
+    decoder = network.decoder
+    if decoder is None or decoder.summary is None:
+        return
+    batch = stack(samples)
+    with listening(decoder.draw[-1]) as heard:
+        network(batch.windows, batch.masks)
+    ((hidden, logits),) = heard
+    built = logits.softmax(1)[:, [BUILDING, RUBBLE]].sum(1) > 0.3
+    cells = hidden.permute(0, 2, 3, 1)[built]
+    variances, axes = torch.linalg.eigh(cells.T.cov())
+    of_unit_spread = axes / variances.clamp(min=1e-6).sqrt()
+    main = of_unit_spread.flip(1)[:, : decoder.summary.out_channels].T
+    decoder.summary.weight.copy_(main[..., None, None])
+    decoder.summary.get_parameter("bias").copy_(-main @ cells.mean(0))
+
+
+def _provenance(recipe: Recipe, grounds: Sequence[Ground], source: str) -> dict[str, Any]:
+    return {
+        "grounds": [ground.name for ground in grounds],
         "left_out": recipe.leave_out,
         "started_from": source,
         "teacher": TEACHER,
@@ -126,13 +152,3 @@ def recipe_card(recipe: Recipe, network: Network, used: Sequence[Ground], source
         "credit": recipe.credit,
         "terms": recipe.terms,
     }
-    return Card(
-        recipe.name,
-        recipe.architecture,
-        settings,
-        list(TILE_CLASSES),
-        CoverCalibration() if settings.get("cover") else None,
-        rate_floor=True,
-        dropout=network.dropout,
-        training=training,
-    )

@@ -28,7 +28,7 @@ def _int8_constants(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
     """List them by walking back from the cover map, as names and order vary between exporters."""
     makers = {output: node for node in graph.node for output in node.output}
     constants = {constant.name: constant for constant in graph.initializer}
-    found, waiting = [], [graph.output[-1].name]
+    found, waiting = [], [output.name for output in graph.output[1:]]
     while waiting:
         if node := makers.pop(waiting.pop(), None):
             waiting += node.input

@@ -1,8 +1,10 @@
 """Grading a survey's ground: the costly pass on Dask, and the assessment of what it saw."""
 
 import math
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import lru_cache
 
 import geopandas as gpd
 import numpy as np
@@ -15,9 +17,9 @@ from geodamage.classes import PIXEL_M
 from geodamage.cover.cluster import Encoding, encode_chunks
 from geodamage.cover.connection import Cluster, connect
 from geodamage.cover.layout import Layout
-from geodamage.cover.quarters import Corner, Quarters, Ready
-from geodamage.cover.store import ChunkStore, EncodedChunk
-from geodamage.cover.windows import chunk_corners, chunks
+from geodamage.cover.margins import HELD_CHUNKS, corners_around, stored_with_margins, with_margin
+from geodamage.cover.store import ChunkStore, corner_of
+from geodamage.cover.windows import Corner, chunk_corners, chunks
 from geodamage.cover.worker import Job
 from geodamage.errors import InputError
 from geodamage.memory import release_freed_memory
@@ -67,19 +69,26 @@ def look_over(
     """Encode what the store does not hold already, and measure each chunk as the workers go on."""
     layout, stride = town.layout, request.settings.stride
     job = Job(town.imagery, with_cover(model), _overview_pixel_m(town), town.before, request.device)
-    total = len(chunk_corners(layout.looked_at, stride))
-    quarters = Quarters(layout)
+    to_come = {(x, y) for x, y in chunk_corners(layout.looked_at, stride).tolist()}
+    total = len(to_come)
+    load = lru_cache(HELD_CHUNKS)(store.load)
     keys: dict[Corner, str] = {}
     findings: dict[str, Findings] = {}
 
-    def measure_ready(ready: Ready) -> None:
-        for corner, tallies in ready.items():  # loaded again, as a whole column waits at a time
-            chunk = replace(store.load(keys[corner]), tallies=tallies)
-            findings[keys[corner]] = measure_chunk(chunk, layout, cover_of(model))
+    def measure_ready(corners: Iterable[Corner]) -> None:
+        """Measure those of these chunks that have come, and wait for no neighbour."""
+        for corner in corners:
+            around = corners_around(corner, stride)
+            if corner in keys and keys[corner] not in findings and to_come.isdisjoint(around):
+                neighbours = [load(keys[near]) for near in around if near in keys]
+                chunk = with_margin(load(keys[corner]), neighbours)
+                findings[keys[corner]] = measure_chunk(chunk, layout, cover_of(model))
 
-    def measure_stored(key: str, chunk: EncodedChunk) -> None:
-        keys[chunk.corner] = key
-        measure_ready(quarters.add(chunk))
+    def measure_stored(key: str) -> None:
+        corner = corner_of(key)
+        keys[corner] = key
+        to_come.discard(corner)
+        measure_ready([corner, *corners_around(corner, stride)])
         if len(keys) % RELEASE_EVERY == 0:
             release_freed_memory()
 
@@ -94,7 +103,8 @@ def look_over(
             f"{request.names['image']}: no block lies on a readable part of it. Check the file and "
             "the layers' extent."
         )
-    measure_ready(quarters.rest())
+    to_come.clear()  # no scene reached those
+    measure_ready(keys)
     return Seen(encoding, [findings.pop(key) for key in encoding.keys])
 
 
@@ -102,13 +112,13 @@ def grade_survey(
     town: Survey, seen: Seen, model: Model, request: Request, store: ChunkStore
 ) -> Graded:
     """Join what the chunks show into layers, and grade the tiles and blocks."""
-    calibration, keys = cover_of(model), seen.encoding.keys
+    keys = seen.encoding.keys
     with kept_notes() as notes:
         layout = on_their_roofs(town.layout, request, map(store.load, keys), model)
     if layout is town.layout:
-        measured = join_findings(seen.findings, map(store.load_tiles, keys), layout, calibration)
+        measured = join_findings(seen.findings, map(store.load_tiles, keys), layout)
     else:  # the footprints were moved
-        measured = measure(map(store.load, keys), layout, calibration)
+        measured = measure(stored_with_margins(store, keys), layout, cover_of(model))
     assessment = grade(measured, model, request.settings)
     return Graded(layout, assessment, _graded_scenes(town, seen.encoding), notes)
 

@@ -97,7 +97,6 @@ def _about(request: Request, town: Survey, model: Model, encoding: Encoding) -> 
         model=model.card.name,
         settings=asdict(request.settings),
         chunks=encoding.keys,
-        rubble_scale=cover_of(model).rubble_scale,
         reused_chunks=encoding.reused,
         unreadable_m2=round(encoding.unreadable_m2),
         views=encoding.views,

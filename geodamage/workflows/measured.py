@@ -10,13 +10,13 @@ import shapely
 
 from geodamage.assess.assessment import Measurements, measure
 from geodamage.assess.damage_map import About, DamageMap
-from geodamage.assess.tiles import WINDOW, with_damaged_area
+from geodamage.assess.tiles import WINDOW
 from geodamage.assess.vote import count_on_blocks
 from geodamage.cover.layout import Layout, load_layout, save_layout
 from geodamage.cover.store import ChunkStore
 from geodamage.cover.stored import StoredCover
 from geodamage.errors import OutputError
-from geodamage.models.card import CoverCalibration
+from geodamage.models.card import Calibration, read_calibration
 from geodamage.models.folder import Model, load_model
 from geodamage.outputs.folder import OutputFolder
 from geodamage.workflows.kept import MODEL
@@ -26,7 +26,7 @@ FORMAT_1_AREAS = ["ground_m2", "seen_m2", "standing_m2", "rubble_m2", "built_up_
 
 
 def keep_for_refit(
-    folder: OutputFolder, about: About, layout: Layout, calibration: CoverCalibration
+    folder: OutputFolder, about: About, layout: Layout, calibration: Calibration
 ) -> None:
     """Keep what `measure` takes beside the chunks.
 
@@ -60,7 +60,7 @@ def kept_cover(folder: OutputFolder, about: About) -> StoredCover:
         calibration = json.loads(folder.run_file(about, CALIBRATION).read_text())
     except (OSError, ValueError, KeyError) as error:
         raise _gone(folder) from error
-    return StoredCover(folder.chunks, about.chunks, layout, CoverCalibration(**calibration))
+    return StoredCover(folder.chunks, about.chunks, layout, read_calibration(calibration))
 
 
 def _gone(folder: OutputFolder) -> OutputError:
@@ -82,12 +82,16 @@ def _from_format_1(store: ChunkStore, damage_map: DamageMap) -> Measurements:
                 tables.append(table)
                 vectors.append(chunk["vectors"])
     tiles = gpd.GeoDataFrame(pd.concat(tables, ignore_index=True), crs=damage_map.blocks.crs)
-    tiles[["earlier_roof_m2", "lost_m2"]] = 0.0
+    tiles[["earlier_roof_m2", "lost_m2", "rejected_m2"]] = 0.0
+    tiles["building_m2"] = tiles.standing_m2 + tiles.rubble_m2
+    weighed_m2 = tiles.rubble_m2 * damage_map.about.rubble_scale
+    rate = (weighed_m2 / (tiles.standing_m2 + weighed_m2)).fillna(0)
+    tiles["damaged_m2"] = tiles.building_m2 * rate
     blocks, sites, buildings = damage_map.blocks, damage_map.collapses, damage_map.buildings
     return Measurements(
         blocks=blocks,
         counts=count_on_blocks(blocks, sites, buildings, pd.Series(False, blocks.index)),
-        tiles=with_damaged_area(tiles, damage_map.about.rubble_scale),
+        tiles=tiles,
         vectors=np.concatenate(vectors),
         collapses=sites,
         buildings=buildings,

@@ -160,11 +160,14 @@ def regrade(
             "blocks, or run review."
         )
     card, reference = found.model.card, damage_map.reference
+    # With nothing to learn or to unlearn, even a map by an earlier release's rules stays as it is.
+    if found.helps or about.model != card.name:
+        damage_map = replace(damage_map, **vars(found.assessment))
     if reference is not None:
-        reference = compare(reference, found.assessment.blocks, card.learned_blocks)
+        reference = compare(reference, damage_map.blocks, card.learned_blocks)
     about = replace(about, model=card.name, learned_blocks=card.learned_blocks)
     return Refit(
-        damage_map=replace(damage_map, about=about, reference=reference, **vars(found.assessment)),
+        damage_map=replace(damage_map, about=about, reference=reference),
         model=found.model,
         learned=found.helps,
         labels=found.blocks + found.examples,

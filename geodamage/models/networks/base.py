@@ -7,13 +7,16 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from geodamage.classes import WINDOW_PX
+from geodamage.classes import BUILDING, RUBBLE, WINDOW_PX
 from geodamage.models.card import MEAN, STD
 from geodamage.models.head import DROPOUT
+from geodamage.models.networks.cover import DECODER_WIDTH, CoverDecoder
+from geodamage.models.networks.resnet_stem import ResNetStem
 
 # The kinds of number in an architecture's settings.
 Size = Annotated[int, Field(ge=1, le=4096)]
 Depth = Annotated[int, Field(ge=1, le=64)]
+FeatureCount = Annotated[int, Field(ge=0, le=DECODER_WIDTH)]
 
 
 class Encoding(NamedTuple):
@@ -21,12 +24,16 @@ class Encoding(NamedTuple):
     cover: Tensor | None  # (windows, 4, 28, 28) logits, from networks that draw a cover map
     tokens: Tensor  # the last feature map, to distil into: one a window, or one a tile
     features: Tensor | None = None  # (windows, features, 28, 28): what else it knows of each cell
+    early_cover: Tensor | None = None  # (windows, 4, 14, 14) logits, from an early exit
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
-        """What an encoder returns: the vectors, then any cover probabilities and features."""
+        """What an encoder returns, in the order of `Encoded`, as far as the network has it."""
         probabilities = None if self.cover is None else self.cover.softmax(1)
-        parts = self.vectors, probabilities, self.features
+        built = None
+        if self.early_cover is not None:
+            built = self.early_cover.softmax(1)[:, BUILDING : RUBBLE + 1].sum(1).amax((1, 2))
+        parts = self.vectors, probabilities, self.features, built
         return tuple(part for part in parts if part is not None)
 
 
@@ -50,12 +57,16 @@ class Network(nn.Module):
 
     mean: Tensor
     std: Tensor
+    stem: ResNetStem | None
+    decoder: CoverDecoder | None
+    cover_path: tuple[str, ...] = ()  # the parts that draw the cover map, where there is one
 
     def __init__(self, width: int, classes: int, hidden: int, dropout: float = DROPOUT) -> None:
         super().__init__()
         # Repeated along a row of pixels, as ONNX Runtime is slow to broadcast three values.
         self.register_buffer("mean", 255 * torch.tensor(MEAN * WINDOW_PX), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(STD * WINDOW_PX), persistent=False)
+        self.stem = self.decoder = None
         self.dropout = dropout
         self.head = HeadLayers(width, hidden, classes, dropout)
 

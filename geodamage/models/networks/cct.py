@@ -2,24 +2,26 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from geodamage.classes import BUILDING, COVER, RUBBLE, UNSEEN
-from geodamage.models.networks.base import Depth, Encoding, Network, Size
+from geodamage.models.networks.base import Depth, Encoding, FeatureCount, Network, Size
 from geodamage.models.networks.conv_transformer import (
     ConvTransformerBlock,
     CrossAttention,
     Reach,
     Stage,
 )
-from geodamage.models.networks.resnet_stem import COARSE_WIDTH, FINE_WIDTH, ResNetStem
-
-EVIDENCE_WIDTH, DECODER_WIDTH = 6, 48
+from geodamage.models.networks.cover import (
+    EVIDENCE_WIDTH,
+    CoverDecoder,
+    EarlyExit,
+    cover_evidence,
+    tile_shares,
+)
+from geodamage.models.networks.resnet_stem import COARSE_WIDTH, ResNetStem
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,8 @@ class CctSettings:
     branches: tuple[Reach, ...] = ("window", "grid")
     fusion: Literal["cross-attention", "concatenation"] = "cross-attention"
     cover: bool = True
-    cell_features: Annotated[int, Field(ge=0, le=DECODER_WIDTH)] = 0  # kept beside the cover map
+    cell_features: FeatureCount = 0  # kept beside the cover map
+    early_exit: bool = False  # says early whether a window holds any building or ruin
 
     def __post_init__(self) -> None:
         widths = self.window_widths + self.grid_widths
@@ -55,6 +58,8 @@ class CctSettings:
             raise ValueError("kernels must be odd, and strides give a token every 8, 16 or 32 px")
         if self.cover and not (self.stem and token_px == 16):
             raise ValueError("the cover map needs the stem, and strides of 1")
+        if self.early_exit and not (self.cover and self.cell_features):
+            raise ValueError("the early exit needs the cover map, and cell_features")
         if not self.branches:
             raise ValueError("branches must name window, grid or both")
 
@@ -89,44 +94,9 @@ def _branch(settings: CctSettings, reach: Reach) -> nn.Sequential:
     return nn.Sequential(*stages)
 
 
-class CoverDecoder(nn.Module):
-    """Draws the cover map from the stem's fine features and the branches' context."""
-
-    def __init__(self, context: int, features: int, width: int = DECODER_WIDTH) -> None:
-        super().__init__()
-        self.fine, self.context = nn.Conv2d(FINE_WIDTH, width, 1), nn.Conv2d(context, width, 1)
-        self.draw = nn.Sequential(
-            nn.ReLU(),
-            nn.Conv2d(width, width, 3, padding=1, bias=False),
-            nn.BatchNorm2d(width),
-            nn.ReLU(),
-            nn.Conv2d(width, len(COVER), 1),
-        )
-        # Not trained: set afterwards to the main components of the last hidden layer.
-        self.summary = nn.Conv2d(width, features, 1).requires_grad_(False) if features else None
-
-    def forward(self, fine: Tensor, context: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Return each cell's logits, and its features if any are kept."""
-        hidden = self.fine(fine) + F.interpolate(self.context(context), scale_factor=2.0)
-        *layers, classifier = self.draw
-        for layer in layers:
-            hidden = layer(hidden)
-        return classifier(hidden), self.summary(hidden) if self.summary else None
-
-
-def cover_evidence(cover: Tensor, masks: Tensor) -> Tensor:
-    """Sum up the cover map under each mask, so that the head need not learn to count."""
-    sums = (masks.flatten(2) @ cover.softmax(1).flatten(2).transpose(1, 2)).float()
-    building, rubble, unseen = sums[..., BUILDING], sums[..., RUBBLE], sums[..., UNSEEN]
-    built, area = building + rubble, sums.sum(-1) + 1e-3
-    rate = rubble / (built + 0.1)
-    odds = ((rubble + 0.5) / (building + 0.5)).log()
-    return torch.stack(
-        [8 * rate - 4, odds, built.log1p(), area.log1p(), built / area, unseen / area], -1
-    )
-
-
 class CrossConvTransformer(Network):
+    cover_path = ("stem", "branches", "decoder")
+
     def __init__(self, classes: int, settings: CctSettings) -> None:
         widths = [getattr(settings, f"{reach}_widths")[-1] for reach in settings.branches]
         super().__init__(sum(widths) + EVIDENCE_WIDTH * settings.cover, classes, hidden=64)
@@ -141,16 +111,16 @@ class CrossConvTransformer(Network):
         )
         self.norms = nn.ModuleList(nn.LayerNorm(width) for width in widths)
         self.decoder = CoverDecoder(sum(widths), settings.cell_features) if settings.cover else None
+        self.early_exit = EarlyExit() if settings.early_exit else None
 
     def encode(self, images: Tensor, masks: Tensor) -> Encoding:
-        fine, coarse = self.stem(images) if self.stem else (images, images)
+        early, fine, coarse = self.stem(images) if self.stem else (images,) * 3
         tokens = torch.cat([branch(coarse) for branch in self.branches], 1)
         widths = [len(token) for token in self.class_tokens]
         patches = tokens.flatten(2).transpose(1, 2).split(widths, -1)
 
         # A tile's class token starts from its own patches, so branches need not know the tiles.
-        inside = F.avg_pool2d(masks, masks.shape[-1] // tokens.shape[-1]).flatten(2)
-        shares = inside / (inside.sum(-1, keepdim=True) + 1e-6)
+        inside, shares = tile_shares(masks, tokens.shape[-1])
         classes = [t + shares @ own for t, own in zip(self.class_tokens, patches, strict=True)]
         if self.fusions:
             pairs = zip(self.fusions, classes, patches[::-1], strict=True)
@@ -161,4 +131,5 @@ class CrossConvTransformer(Network):
             return Encoding(torch.cat(parts, -1), None, tokens)
         cover, features = self.decoder(fine, tokens)
         evidence = cover_evidence(cover.detach() if self.training else cover, masks)
-        return Encoding(torch.cat([*parts, evidence], -1), cover, tokens, features)
+        early_cover = self.early_exit(early) if self.early_exit else None
+        return Encoding(torch.cat([*parts, evidence], -1), cover, tokens, features, early_cover)

@@ -8,15 +8,22 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from geodamage.classes import WINDOW_PX
+from geodamage.classes import WINDOW_CELLS, WINDOW_PX
 from geodamage.models.head import DROPOUT
 from geodamage.models.networks.attention import attend, attention_weights, feed_forward
-from geodamage.models.networks.base import Depth, Size, TileNetwork
+from geodamage.models.networks.base import Depth, Encoding, FeatureCount, Size, TileNetwork
+from geodamage.models.networks.cover import (
+    EVIDENCE_WIDTH,
+    CoverDecoder,
+    cover_evidence,
+    tile_shares,
+)
+from geodamage.models.networks.resnet_stem import ResNetStem
 
 
 @dataclass(frozen=True)
 class SlcaSettings:
-    """The defaults are the paper's network. Its ablations change the last four."""
+    """The defaults are the paper's network. Its ablations change `patches` to `dropout`."""
 
     size: Annotated[int, Field(ge=1, le=WINDOW_PX)] = 128
     width: Size = 128
@@ -27,6 +34,8 @@ class SlcaSettings:
     scale_fusion: Literal["gate", "none", "pyramid"] = "gate"
     local_stream: bool = True
     dropout: Annotated[float, Field(ge=0, lt=1)] = DROPOUT
+    cover: bool = False  # draw a cover map, with the help of a short ResNet stem
+    cell_features: FeatureCount = 0  # kept beside the cover map
 
     def __post_init__(self) -> None:
         if self.width % self.heads or any(self.size % patch for patch in self.patches):
@@ -131,15 +140,42 @@ class SlcaBlock(nn.Module):
 
 
 class MsSlcaVit(TileNetwork):
+    """With a cover map it sees each window whole, once, and a tile pools its own tokens."""
+
+    cover_path = ("stem", "tokenizer", "blocks", "class_token", "positions", "decoder")
+
     def __init__(self, classes: int, settings: SlcaSettings) -> None:
-        width, streams = settings.width, 1 + settings.local_stream
-        super().__init__(streams * width, classes, width, settings.dropout, settings.size)
+        width = settings.width
+        streams = 1 + settings.local_stream
+        vector_width = streams * width + settings.cover * (width + EVIDENCE_WIDTH)
+        super().__init__(vector_width, classes, width, settings.dropout, settings.size)
         self.settings = settings
         self.tokenizer = MultiScaleTokenizer(settings)
         self.class_token = nn.Parameter(0.02 * torch.randn(1, 1, width))
         self.positions = nn.Parameter(0.02 * torch.randn(1, 1 + settings.tokens, width))
         self.blocks = nn.ModuleList(SlcaBlock(settings) for _ in range(settings.depth))
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(streams))
+        if settings.cover:
+            # Its patches are 7 m wide, and lose the texture by which rubble is known.
+            self.stem = ResNetStem(coarse=False)
+            self.decoder = CoverDecoder(width, settings.cell_features)
+
+    def encode(self, images: Tensor, masks: Tensor) -> Encoding:
+        if self.stem is None or self.decoder is None:
+            return super().encode(images, masks)
+        _, fine, _ = self.stem(images)
+        of_window, tokens = self.encode_tiles(self.resized(images))
+        side = WINDOW_CELLS // 2
+        context = F.interpolate(tokens, size=side, mode="bilinear")
+        context = F.layer_norm(context.permute(0, 2, 3, 1), context.shape[1:2])
+        cover, features = self.decoder(fine, context.permute(0, 3, 1, 2))
+        _, shares = tile_shares(masks, side)
+        parts = (
+            of_window[:, None].expand(-1, masks.shape[1], -1),
+            shares @ context.flatten(1, 2),
+            cover_evidence(cover.detach() if self.training else cover, masks),
+        )
+        return Encoding(torch.cat(parts, -1), cover, tokens, features)
 
     def encode_tiles(self, images: Tensor) -> tuple[Tensor, Tensor]:
         tokens = self.tokenizer(images)

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-FINE_WIDTH, COARSE_WIDTH = 128, 256
+EARLY_WIDTH, FINE_WIDTH, COARSE_WIDTH = 64, 128, 256
 
 
 class Residual(nn.Module):
@@ -22,18 +22,24 @@ class Residual(nn.Module):
         return F.relu(change + self.downsample(x))
 
 
-class ResNetStem(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.conv1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False)
-        self.bn1 = nn.BatchNorm2d(64)
-        self.layer1, self.layer2, self.layer3 = (
-            nn.Sequential(Residual(inputs, width), Residual(width, width))
-            for inputs, width in [(64, 64), (64, FINE_WIDTH), (FINE_WIDTH, COARSE_WIDTH)]
-        )
+def _layer(inputs: int, width: int) -> nn.Sequential:
+    return nn.Sequential(Residual(inputs, width), Residual(width, width))
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Return maps with a token every 8 and every 16 pixels."""
+
+class ResNetStem(nn.Module):
+    """Without `coarse` it ends after the second layer, and its last two maps are the same."""
+
+    def __init__(self, coarse: bool = True) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(3, EARLY_WIDTH, 7, 2, 3, bias=False)
+        self.bn1 = nn.BatchNorm2d(EARLY_WIDTH)
+        self.layer1 = _layer(EARLY_WIDTH, EARLY_WIDTH)
+        self.layer2 = _layer(EARLY_WIDTH, FINE_WIDTH)
+        self.layer3 = _layer(FINE_WIDTH, COARSE_WIDTH) if coarse else nn.Identity()
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the early, fine and coarse maps, with a token every 4, 8 and 16 pixels."""
         x = F.max_pool2d(F.relu(self.bn1(self.conv1(images))), 3, 2, 1)
-        fine = self.layer2(self.layer1(x))
-        return fine, self.layer3(fine)
+        early = self.layer1(x)
+        fine = self.layer2(early)
+        return early, fine, self.layer3(fine)

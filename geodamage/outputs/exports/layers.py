@@ -21,7 +21,15 @@ COLUMNS = {
     ],
     SITES: [
         *("site_id", "rank", "certainty", "verified", "area_m2", *POSITION, "street", "unit"),
-        *("reached", "clear_road_m", "block_id", "streets", "review_reason", "change"),
+        *(
+            "reached",
+            "clear_road_m",
+            "block_id",
+            "streets",
+            "review_reason",
+            "change",
+            "p_collapsed",
+        ),
     ],
     RUINS: ["block_id", "state", "p_collapsed", "verified", "streets", "unit", *POSITION],
     ROADS: ["street", "access", "verified", "length_m", "rubble_m", "unseen_m", *POSITION],

@@ -8,11 +8,14 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 from scipy.spatial.transform import Rotation
 
-from geodamage.classes import CELL_PX, GROUND, UNSEEN, WINDOW_PX
+from geodamage.classes import BUILDING, CELL_PX, GROUND, UNSEEN, WINDOW_PX
 from geodamage.geometry import cell_means
 from geodamage.training.data.scenes import Cells
 
 Floats = NDArray[np.float32]
+# Shares of the ground's light: with less than the first it is unseen, and from the second it must
+# be read. Real shadows keep less detail than drawn ones, as they are dimmed before compression.
+THROUGH_CLOUD, THROUGH_SHADOW = (0.15, 0.27), (0.33, 0.45)
 
 
 def enlarge(field: NDArray[np.floating], size: int = WINDOW_PX) -> Floats:
@@ -43,9 +46,10 @@ def half_plane(rng: Generator, size: int) -> NDArray[np.bool_]:
 
 def relight(rgb: Floats, cover: Cells, rng: Generator) -> Floats:
     """Change season, exposure and colour balance. Values run from 0 to 1."""
-    if rng.random() < 0.05:  # snow lies on open ground, and leaves shadows and trees dark
+    if rng.random() < 0.07:  # snow lies on open ground and some roofs, and leaves shadows dark
         lit = np.clip((rgb.mean(-1) - 0.15) * 5, 0, 1)
-        snow = (np.clip(enlarge(cover[..., GROUND]) * 3 - 1.7, 0, 1) * lit)[..., None]
+        under = cover[..., GROUND] + cover[..., BUILDING] * rng.choice([0, 0.8])
+        snow = (np.clip(enlarge(under) * 3 - 1.7, 0, 1) * lit)[..., None]
         rgb = rgb + snow * 0.8 * (rng.uniform(0.9, 1.05) - rgb)
     if rng.random() < 0.2:  # leaves brown or green
         green = np.clip(2 * rgb[..., 1:2] - rgb[..., :1] - rgb[..., 2:], 0, 1)
@@ -56,7 +60,7 @@ def relight(rgb: Floats, cover: Cells, rng: Generator) -> Floats:
 
 def _recoloured(rgb: Floats, rng: Generator) -> Floats:
     """Change saturation, hue and colour balance. Rubble is of whatever a town is built of."""
-    saturation = 0 if rng.random() < 0.06 else rng.uniform(0.5, 1.6)
+    saturation = 0 if rng.random() < 0.1 else rng.uniform(0.5, 1.6)
     hue = rng.normal(0, 0.2) if rng.random() < 0.9 else rng.uniform(-np.pi, np.pi)
     about_grey = Rotation.from_rotvec(np.full(3, hue / 3**0.5)).as_matrix()
     colour = saturation * about_grey + (1 - saturation) / 3
@@ -72,32 +76,44 @@ def _tone_curve(rng: Generator) -> Floats:
         tones = np.tanh(bend * (tones - rng.uniform(0.25, 0.5)))
         tones = (tones - tones[0]) / (tones[-1] - tones[0])
     black, white = rng.normal(0.0, 0.05), np.exp(rng.normal(-0.05, 0.11))
+    if rng.random() < 0.12:  # dark ground in a bright delivery
+        white *= rng.uniform(0.55, 0.85)
     return np.asarray(black + tones * (white - black), np.float32)
 
 
 def veil(rgb: Floats, cover: Cells, rng: Generator) -> tuple[Floats, Cells]:
     """Add haze, cloud, cloud shadow or a collar. What it hides becomes unseen in the target."""
     kind = rng.random()
-    if kind < 0.1:  # haze that levelling has left, which must still be read
+    unseen_below, read_from = THROUGH_CLOUD
+    if kind < 0.12:  # haze that levelling has left, which must still be read
         passing = np.clip(rng.uniform(0.45, 0.9) + 0.12 * billows(rng), 0.3, 1)
         colour = rng.uniform(0.6, 1) + rng.normal(0, 0.02, 3)
-    elif kind < 0.15:  # cloud, which levelling can leave grey and lumpy
+    elif kind < 0.17:  # cloud, which levelling can leave grey and lumpy
         passing = np.clip(rng.uniform(-0.2, 0.6) + 0.45 * billows(rng), 0, 1)
         colour = rng.uniform(0.5, 1.05) + rng.normal(0, 0.015, 3)
         colour = colour + rng.uniform(0, 0.08) * billows(rng)[..., None]
-    elif kind < 0.23:  # its shadow
-        passing = np.clip(0.3 + 0.8 * billows(rng), rng.choice([0.02, 0.25, 0.35, 0.5]), 1)
-        colour = rng.uniform(0, 0.05, 3)
-    elif kind < 0.26:
+    elif kind < 0.25:  # its shadow
+        unseen_below, read_from = THROUGH_SHADOW
+        passing = np.clip(rng.uniform(-0.8, 0.6) + 0.8 * billows(rng), rng.uniform(0.03, 0.65), 1)
+        colour = rng.uniform(0, 0.07) + rng.uniform(0, 0.03, 3)
+    elif kind < 0.27:
         passing = half_plane(rng, WINDOW_PX).astype(np.float32)
         colour = np.full(3, rng.choice([0, 0, 1]))
     else:
         return rgb, cover
     left = cell_means(passing)[..., None]
     unseen = np.eye(4, dtype=np.float32)[UNSEEN]
-    cover = np.where(left < 0.08, unseen, cover * (left > 0.2)).astype(np.float32)
+    cover = np.where(left < unseen_below, unseen, cover * (left > read_from)).astype(np.float32)
     passing = passing[..., None]
     return (rgb.clip(0, 1) * passing + colour.astype(np.float32) * (1 - passing)), cover
+
+
+def image_edge(rng: Generator) -> NDArray[np.bool_]:
+    """Return where a window has pixels. At the edge of an image, that may be a mere corner."""
+    valid = np.ones((WINDOW_PX, WINDOW_PX), bool)
+    for _ in range(rng.choice(3, p=[0.92, 0.04, 0.04])):
+        valid &= half_plane(rng, WINDOW_PX)
+    return valid
 
 
 def resense(rgb: Floats, rng: Generator) -> NDArray[np.uint8]:

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from geodamage.classes import BUILDING, COVER, RUBBLE, WINDOW_CELLS
+from geodamage.classes import BUILDING, COVER, LIKELY_FROM, RUBBLE, WINDOW_CELLS
 from geodamage.cover.cover_map import Cover, CoverMap, read_cover
+from geodamage.cover.views import site_chances
 from geodamage.geometry import cell_means
-from geodamage.models.card import CoverCalibration
+from geodamage.models.card import Calibration
 from geodamage.models.encoder import Encoder
 from geodamage.training.data.augment import veil
 from geodamage.training.data.class_folders import load_image
@@ -43,7 +44,7 @@ class CoverWindow:
         return np.asarray(load_image(self.path)[0])
 
 
-def read_window(path: Path, encode: Encoder, calibration: CoverCalibration) -> CoverWindow:
+def read_window(path: Path, encode: Encoder, calibration: Calibration) -> CoverWindow:
     """Read a cover window, and complete its claims with an encoder's answer."""
     rgb = np.asarray(load_image(path)[0])
     answer = cover_answer(rgb, encode)
@@ -51,7 +52,7 @@ def read_window(path: Path, encode: Encoder, calibration: CoverCalibration) -> C
     # Surveys grade buildings that this image has under cloud, which must stay unseen.
     claims = load_claims(path)
     claims *= mapped.seen[..., None]
-    unlabelled_rubble = (mapped.debris >= calibration.likely_from) & ~claims.any(-1)
+    unlabelled_rubble = (site_chances(mapped, calibration) >= LIKELY_FROM) & ~claims.any(-1)
     return CoverWindow(path, claims, completed(claims, answer), unlabelled_rubble)
 
 
@@ -62,7 +63,7 @@ def cover_answer(rgb: NDArray[np.uint8], encode: Encoder) -> Cells:
     return np.moveaxis(cover, 0, -1)
 
 
-def as_mapped(rgb: NDArray[np.uint8], answer: Cells, calibration: CoverCalibration) -> Cover:
+def as_mapped(rgb: NDArray[np.uint8], answer: Cells, calibration: Calibration) -> Cover:
     """Read a window's probabilities as a map would."""
     everywhere = WHOLE[0].astype(np.float16)
     cover_map = CoverMap(
@@ -100,6 +101,6 @@ def draw_sample(windows: Sequence[CoverWindow], augment: Augmentation, rng: Gene
     rgb /= 255
     # Drawn cloud keeps a model from forgetting it on a clear scene.
     rgb, cover = veil(rgb, np.dstack([np.asarray(layer) for layer in moved]), rng)
-    masks = random_tiles(cover, True, rng)
+    masks = random_tiles(cover, rng)
     pixels = (rgb.clip(0, 1) * 255).round().astype(np.uint8)
     return Sample(pixels, masks, tile_classes(masks, cover), resting_target(cover))

@@ -7,7 +7,9 @@ from numpy.random import Generator
 from scipy import special
 
 from geodamage.classes import BUILDING, MODERATE_FROM, RUBBLE, SEVERE_ABOVE, UNSEEN, WINDOW_CELLS
-from geodamage.training.data.augment import Floats, half_plane, relight, resense, veil
+from geodamage.geometry import cell_means
+from geodamage.imagery.fading import faded_into_gaps
+from geodamage.training.data.augment import Floats, half_plane, image_edge, relight, resense, veil
 from geodamage.training.data.cuts import Cut, Spots, heaps, interest, roofs, whole_cut
 from geodamage.training.data.pasting import paste_houses, paste_quarter
 from geodamage.training.data.sample import Sample
@@ -19,10 +21,9 @@ SMALL_TILE_CELLS = 30
 
 
 class WindowSampler:
-    """With shared, a window has several tiles. Else one, for a network that sees only that."""
+    """Draws a window with its tiles, its cover map and the teacher's features."""
 
-    def __init__(self, scenes: Sequence[TaughtScene], shared: bool) -> None:
-        self.shared = shared
+    def __init__(self, scenes: Sequence[TaughtScene]) -> None:
         self.anywhere, self.roofs = Spots(scenes, interest), Spots(scenes, roofs)
         # Every kind of rubble gets its turn, but a ground with a handful of heaps not too often.
         self.heaps = Spots(
@@ -35,14 +36,14 @@ class WindowSampler:
         if rng.random() < 0.4:
             cut = cut.under(self._town(rng), half_plane(rng, WINDOW_CELLS))
         rgb, cover = veil(cut.rgb, cut.cover, rng)
-        masks = random_tiles(cover, self.shared, rng)
+        valid = image_edge(rng)
+        cover = cover * (cell_means(valid) > 0)[..., None]
+        masks = random_tiles(cover, rng)
         features = cut.features * (cover[..., :UNSEEN].sum(-1, keepdims=True) > 0)
         classes = tile_classes(masks, cover)
-        if not self.shared:
-            features, cover = features * masks[0, ..., None], cover * masks[0, ..., None]
         half = WINDOW_CELLS // 2
         features = features.reshape(half, 2, half, 2, -1).mean((1, 3))
-        return Sample(resense(rgb, rng), masks, classes, cover, features)
+        return Sample(faded_into_gaps(resense(rgb, rng), valid), masks, classes, cover, features)
 
     def _town(self, rng: Generator) -> Cut:
         """Return a cut in a new light. Intact ones get most ruins, so that no town is safe."""
@@ -57,7 +58,7 @@ class WindowSampler:
         return cut._replace(rgb=relight(cut.rgb, cut.cover, rng))
 
 
-def random_tiles(cover: Cells, shared: bool, rng: Generator) -> Floats:
+def random_tiles(cover: Cells, rng: Generator) -> Floats:
     """Cut the window as streets might. Tiles that hold rubble are favoured, as they are rare."""
     sides = np.array([half_plane(rng, WINDOW_CELLS) for _ in range(5)])
     tiles = []
@@ -67,10 +68,8 @@ def random_tiles(cover: Cells, shared: bool, rng: Generator) -> Floats:
     masks = np.array([np.ones_like(tiles[0]), *tiles], np.float32)
     area = masks.sum((1, 2))
     rubble = (masks * cover[..., RUBBLE]).sum((1, 2)) / area
-    # A tile that is seen alone costs a whole pass, so then large ones are favoured too.
-    size = np.minimum(area, SMALL_TILE_CELLS) if shared else area
-    chances = size * (0.15 + rubble).astype(np.float64)
-    return masks[rng.choice(len(masks), TILES if shared else 1, p=chances / chances.sum())]
+    chances = np.minimum(area, SMALL_TILE_CELLS) * (0.15 + rubble).astype(np.float64)
+    return masks[rng.choice(len(masks), TILES, p=chances / chances.sum())]
 
 
 def tile_classes(masks: Floats, cover: Cells) -> Floats:

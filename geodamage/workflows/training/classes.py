@@ -10,7 +10,7 @@ import torch
 from geodamage.classes import BACKGROUND, GRADES, SEVERE, SLIGHT, TILE_CLASSES
 from geodamage.errors import InputError
 from geodamage.models.encoder import onnx_encoder
-from geodamage.models.folder import Model, without_lean
+from geodamage.models.folder import Model
 from geodamage.models.head import Floats
 from geodamage.outputs.charts import training_chart
 from geodamage.training.checkpoint import History
@@ -29,8 +29,6 @@ from geodamage.workflows.training.start import (
     new_network,
     provenance,
 )
-
-COVER_PATH = ("stem", "branches", "decoder")  # the layers that draw the cover map
 
 
 @dataclass(frozen=True)
@@ -73,11 +71,11 @@ def train_classes(
     torch.manual_seed(job.fit.seed)
     classes = splits.classes
     if start:
-        # Labels train a lean away, but only partly, and the card could then not say what is left.
-        network, card = continued_network(job, without_lean(start), classes)
+        network, card = continued_network(job, start, classes)
     else:
         network, card = new_network(job, classes, splits.train)
-    schedule = replace(job.fit, frozen=job.fit.frozen + COVER_PATH) if card.cover else job.fit
+    frozen = job.fit.frozen + (network.cover_path if card.cover else ())
+    schedule = replace(job.fit, frozen=frozen)
     paths = [*splits.train.paths, *splits.validation.paths, *splits.test.paths]
     taught_card = with_taught_ground(card, job.datasets, SAMPLES)
     checkpoint = job_checkpoint(job, card, start, paths)
@@ -115,7 +113,7 @@ def _figures(
         "started_from": model.card.training["started_from"],
     }
     if rival and rival.card.classes == splits.classes:
-        before = metrics(_chances(without_lean(rival), images), images.labels)
+        before = metrics(_chances(rival, images), images.labels)
         figures["accuracy_before"] = before["accuracy"]
     right = chances.argmax(1) == images.labels
     return figures, training_chart(history, chances.max(1), right)

@@ -52,7 +52,7 @@ def train_cover(job: Training, first: Model, progress: Progress) -> Trained:
     before = score_cover(test, encode, calibration)
     after = score_cover(test, onnx_encoder(model, torch.get_num_threads()), calibration)
     if refused := harm(before, after):
-        model = replace(first, card=replace(card, confidence=first.card.confidence))
+        model = replace(first, card=card)
         calibration = cover_of(first)
     training = card.training | provenance(job, schedule)
     model = replace(model, card=replace(model.card, cover=calibration, training=training))

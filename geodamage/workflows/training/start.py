@@ -10,21 +10,21 @@ from geodamage.models.folder import Model
 from geodamage.models.networks import build_network, full_settings
 from geodamage.models.networks.base import HeadLayers, Network
 from geodamage.models.networks.loading import load_network
-from geodamage.options import DEFAULT_MODEL
 from geodamage.training.checkpoint import checkpoint_for
 from geodamage.training.classifier import Images
 from geodamage.training.pretrained import load_pretrained
 from geodamage.training.schedule import Schedule
 from geodamage.workflows.training.job import Training
 
+DEFAULT_ARCHITECTURE = "cct"
 TERMS = "Those of its datasets."
 
 
 def new_network(job: Training, classes: list[str], images: Images) -> tuple[Network, Card]:
     """Return a network with ImageNet's weights where they can be had, and its card."""
-    arch = job.arch or DEFAULT_MODEL
+    arch = job.arch or DEFAULT_ARCHITECTURE
     # Class labels cannot teach a cover map, so the model borrows the default's.
-    no_cover = {"cover": False} if arch == DEFAULT_MODEL else {}
+    no_cover = {"cover": False} if arch == DEFAULT_ARCHITECTURE else {}
     settings = full_settings(arch, job.settings | no_cover)
     network = build_network(arch, len(classes), settings)
     source = load_pretrained(network, images.draw) if job.pretrained else None
@@ -52,7 +52,6 @@ def continued_network(job: Training, first: Model, classes: list[str]) -> tuple[
         classes=classes,
         # The cover map stays true only while all that draws it is frozen.
         cover=card.cover if card.classes == classes and not job.unfreeze else None,
-        confidence=Card.confidence,
         training={"started_from": card.name, "terms": f"{TERMS} {inherited_terms}".strip()},
     )
 

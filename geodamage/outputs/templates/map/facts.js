@@ -16,6 +16,7 @@ function siteFacts(site) {
     Position: position(site),
     "Nearest street": site.street,
     District: site.district,
+    "Chance of a collapse": site.final !== "confirmed" && site.p_collapsed !== null && percent(site.p_collapsed),
     Size: area(site.area_m2),
     Access: access(site),
     Rank: `${number(site.rank)} of ${number(sites.size)}`,
@@ -45,7 +46,7 @@ function blockFacts(block) {
     District: block.district,
     Middle: position(block),
     Damaged: block.damage_rate !== null
-      && `${percent(block.damage_rate)} of the ${area(block.building_m2)} of building seen`,
+      && `${percent(block.damage_rate)} of its buildings, of which ${area(block.building_m2)} was seen`,
     "Why this class": whyThisClass(block),
     "Collapse sites": String(known(block.collapses)),
     Buildings: block.buildings && `${block.buildings}: ${known(block.damaged_buildings)} collapsed, `
