@@ -24,6 +24,8 @@ from calibrate import (
     on_scale_of,
     read_scenes,
 )
+from rasterio.enums import Resampling
+from rasterio.features import geometry_mask
 from rasterio.transform import Affine
 from sklearn.metrics import cohen_kappa_score, f1_score, roc_auc_score
 
@@ -198,15 +200,16 @@ def report_moved_town(town, model, folder):
     roads = gpd.read_file(layers_of(town)["roads"]).to_crs(crs)
     clean = assessed(model, town / "ortho.tif", roads=roads).blocks
     for name, move in moves.items():
-        shape = dict(zip(("count", "height", "width"), pixels.shape, strict=True))
-        place = {"crs": crs, "transform": move * grid}
-        with rasterio.open(folder / "moved.tif", "w", dtype="uint8", **shape, **place) as moved:
-            moved.write(pixels)
+        image = saved(folder / "moved.tif", pixels, crs, move * grid)
         moved_roads = roads.set_geometry(roads.affine_transform(move.to_shapely()))
-        blocks = assessed(model, folder / "moved.tif", roads=moved_roads).blocks
+        blocks = assessed(model, image, roads=moved_roads).blocks
         places = clean.representative_point().affine_transform(move.to_shapely())
-        damage = gpd.GeoDataFrame(geometry=places).sjoin(blocks, how="left").damage
-        show(f"{town.name} {name}", changes(clean, damage))
+        show(f"{town.name} {name}", changes(clean, classes_at(blocks, places)))
+
+
+def classes_at(blocks, places):
+    _, nearest = blocks.sindex.nearest(places, return_all=False)
+    return blocks.damage.iloc[nearest].set_axis(places.index)
 
 
 def report_spoilt_town(town, model, spoilt):
@@ -216,6 +219,46 @@ def report_spoilt_town(town, model, spoilt):
         show(image.stem, changes(clean, assessed(model, image, **layers).blocks.damage))
     in_float = assessed(model, town / "ortho.tif", torch_encoder(model, "cpu"), **layers)
     show("float32", changes(clean, in_float.blocks.damage))
+
+
+def saved(path, pixels, crs, grid):
+    shape = dict(zip(("count", "height", "width"), pixels.shape, strict=True))
+    with rasterio.open(path, "w", dtype="uint8", crs=crs, transform=grid, **shape) as image:
+        image.write(pixels)
+    return path
+
+
+def report_coarser_town(town, model, folder):
+    layers = layers_of(town)
+    clean = assessed(model, town / "ortho.tif", **layers).blocks
+    for pixel_m in (0.75, 1, 1.5):
+        with rasterio.open(town / "ortho.tif") as source:
+            rows, columns = (int(side * source.res[0] / pixel_m) for side in source.shape)
+            grid = source.transform * Affine.scale(source.width / columns, source.height / rows)
+            pixels = source.read(out_shape=(rows, columns), resampling=Resampling.average)
+            image = saved(folder / "coarser.tif", pixels, source.crs, grid)
+        blocks = assessed(model, image, **layers).blocks
+        show(f"{pixel_m} m", changes(clean, classes_at(blocks, clean.representative_point())))
+
+
+def report_rubble_across_the_street(antakya, model, folder):
+    """Keep a third of the intact town's blocks at a time, and bury all the ground around them."""
+    layers = layers_of(antakya)
+    clean = assessed(model, antakya / "before.tif", **layers).blocks
+    with rasterio.open(antakya / "ortho.tif") as source:
+        heap = source.read()[:, 520:640, 1130:1210]  # collapsed apartment blocks
+    with rasterio.open(antakya / "before.tif") as source:
+        pixels, crs, grid = source.read(), source.crs, source.transform
+    more = np.subtract(pixels.shape, heap.shape)
+    rubble = np.pad(heap, [(0, extra) for extra in more], "symmetric")
+    classes = []
+    for turn in range(3):
+        intact = clean[clean.damage == SLIGHT][turn::3]
+        outside = geometry_mask(intact.buffer(4), pixels.shape[1:], grid)
+        image = saved(folder / "buried.tif", np.where(outside, rubble, pixels), crs, grid)
+        blocks = assessed(model, image, **layers).blocks
+        classes += classes_at(blocks, intact.representative_point()).tolist()
+    show("amid rubble", {"intact": len(classes), "changed": len(classes) - classes.count(SLIGHT)})
 
 
 def report_early_exit(towns, model):
@@ -252,6 +295,8 @@ def main():
     left_out = replace(model, card=replace(model.card, cover=cover))
     report_moved_town(towns / "kahramanmaras", left_out, folder)
     report_spoilt_town(towns / "antakya", model, options.spoilt)
+    report_coarser_town(towns / "antakya", model, folder)
+    report_rubble_across_the_street(towns / "antakya", model, folder)
     for name in ("antakya", "caraballeda"):  # trained on
         show(f"{name} before", workload(assessed(model, towns / name / "before.tif")))
     if model.card.settings.get("early_exit"):

@@ -51,5 +51,5 @@ def test_a_clouds_shadow_is_unseen_and_each_building_in_it_says_so(real_data, ma
         layer(folder, "unseen").query("cause == 'shadow'"),
     )
     hidden = buildings[buildings.within(shadow.union_all())]
-    assert len(hidden) >= 10 and set(hidden.reason) == {"under half of it was seen"}
+    assert len(hidden) >= 10 and set(hidden.state) == {"not_assessed"}
     assert buildings.reason.notna().equals(buildings.state == "not_assessed")

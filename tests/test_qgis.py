@@ -82,7 +82,7 @@ def test_every_layer_is_styled_and_verified_is_a_drop_down(session):
         palette.REVIEW.label,
     ]
     assert found["site_legend"][:3] == [mark.label for mark in palette.SITES.values()]
-    assert found["building_legend"][:4] == [swatch.label for swatch in palette.BUILDINGS.values()]
+    assert found["building_legend"][:5] == [swatch.label for swatch in palette.BUILDINGS.values()]
     assert found["alias"] == "Damaged share of the buildings"
     assert [value for choice in found["choices"]["map"] for value in choice.values()][1:] == list(
         palette.CLASSES

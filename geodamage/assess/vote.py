@@ -83,7 +83,7 @@ def vote(
         of_rate = grade_chances(rate.fillna(0), cover_of(model).class_slope)
         chances[:] = worse_of(chances.fillna(1).to_numpy(), of_rate)
     # Part of a block can prove it ruined, but never sound.
-    plainly_ruined = (grades != SLIGHT) & (counts.likely_sites > 0)
+    plainly_ruined = (grades != SLIGHT) & counts.own_likely_site
     has_grade = built & has_say & ((seen >= LEAST_SEEN) | plainly_ruined)
     # The few roofs that show do not speak for the many that do not.
     has_grade &= (grades != SLIGHT) | (counts.get("traceless", 0) <= footprints / 2)
@@ -140,10 +140,11 @@ def count_on_blocks(
     street_ground: pd.Series,
 ) -> pd.DataFrame:
     """Return what a vote must know of each block beside its tiles, none of it from the head."""
+    likely = sites[sites.certainty == LIKELY]
     counts = pd.DataFrame(
         {
             "collapses": count_sites(sites, blocks),
-            "likely_sites": count_sites(sites[sites.certainty == LIKELY], blocks),
+            "own_likely_site": blocks.block_id.astype(object).isin(likely.block_id),
             "street_ground": street_ground,
         }
     )

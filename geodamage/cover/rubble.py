@@ -64,6 +64,6 @@ def site_cells(
 ) -> NDArray[np.bool_]:
     """Mark the cells that are half rubble or more, and lead to one that is a possible collapse."""
     rubble = (log_odds >= 0) & (seen > 0)
-    at_an_edge = dilated(valid < 1, 2 * EDGE_CELLS + 1)
+    at_an_edge = dilated(valid < 0.5, 2 * EDGE_CELLS + 1)
     cores = rubble & ~at_an_edge & (collapse_chance(log_odds, calibration) >= POSSIBLE_FROM)
     return np.asarray(ndimage.binary_dilation(cores, np.ones((3, 3)), SITE_REACH_CELLS, rubble))

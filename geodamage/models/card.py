@@ -28,8 +28,8 @@ class Calibration:
 
 # For the networks of 0.1.0 and 0.2.0, and those trained from them, by the format of their card.
 EARLIER_CALIBRATIONS = {
-    1: Calibration(0.009, 0.959, 1.048, -2.798, 1.723),
-    2: Calibration(0.028, 1.274, 1.214, -3.138, 1.783),
+    1: Calibration(0.009, 0.961, 1.028, -2.597, 1.72),
+    2: Calibration(0.028, 1.279, 1.184, -2.911, 1.779),
 }
 
 
