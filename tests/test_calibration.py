@@ -186,6 +186,30 @@ def test_footprints_that_cover_a_block_give_its_rate_by_their_count(hall_known, 
     assert block.damage == damage and (block.damage_rate == 0.75) == hall_known
 
 
+def test_ruins_that_have_lost_their_footprints_still_count():
+    hall, heap = box(8, 8, 68, 48), box(8, 64, 68, 104)
+    layout = laid_out([box(0, 0, 112, 112)], footprints=gpd.GeoDataFrame(geometry=[hall], crs=CRS))
+    model = calibrated()
+    assert (
+        assessed(layout, [(hall, ROOF), (heap, RUBBLE)], model=model).blocks.damage_rate[0] > 0.45
+    )
+
+
+def test_a_lone_house_of_faint_rubble_is_never_passed_over():
+    house = box(48, 48, 60, 60)
+    layout = laid_out([box(0, 0, 112, 112)], footprints=gpd.GeoDataFrame(geometry=[house], crs=CRS))
+    found = assessed(layout, [(house, (150, 0, 25))], model=calibrated())
+    assert found.collapses.empty and found.buildings.state.item() != "no_collapse_seen"
+    assert found.blocks.damage.item() != "no_buildings"
+
+
+def test_a_slight_block_with_a_razed_house_goes_to_review():
+    found = assessed(laid_out([TOWN]), [(TOWN, ROOF), (box(40, 40, 72, 72), rubble(0.6))])
+    assert found.collapses.p_collapsed.item() < 0.5 and reasons(found).item() == ""
+    razed = replace(found, collapses=found.collapses.assign(before="roofs"))
+    assert reasons(razed).item() == "a possible collapse"
+
+
 @pytest.mark.parametrize(("seen", "damage"), [(RUBBLE, "severe"), (ROOF, "not_assessed")])
 def test_a_block_that_is_mostly_unseen_shows_its_ruin_and_is_never_safe(seen, damage):
     block = box(0, 0, 112, 112)

@@ -29,7 +29,7 @@ from geodamage.models.head import Floats
 COLUMNS = ["block_id", "state", "reason", "p_collapsed", "rubble_share"]
 A_TRACE = 0.15  # with less of a footprint built on, nothing of its building shows
 LEAST_ROOF = 0.5  # the share that must be built on, to say that no collapse was seen
-AREAS = ["seen", "built", "rubble", "collapsed"]
+AREAS = ["seen", "built", "rubble", "rejected", "collapsed"]
 LARGEST_OFFSET_CELLS, FEWEST_TO_MOVE = 3, 30
 
 
@@ -61,7 +61,13 @@ def measure_footprints(footprints: gpd.GeoSeries, chunk: EncodedChunk, cover: Co
     moved = cut_to(moved, square)
     inside = shapely.area(moved) > 0
     shares = cell_shares(moved[inside], west, north, chunk.cover.size)
-    layers = cover.seen, cover.standing + cover.rubble, cover.rubble, cover.chance * cover.seen
+    layers = (
+        cover.seen,
+        cover.standing + cover.rubble,
+        cover.rubble,
+        cover.rejected,
+        cover.chance * cover.seen,
+    )
     own = (np.stack(layers) * chunk.own).reshape(len(AREAS), -1)
     under = pd.DataFrame(shares @ own.T * CELL_M**2, near.index[inside], AREAS, float)
     each = shares.tocoo()
@@ -101,8 +107,9 @@ def grade_buildings(
     mostly_seen = areas.seen >= least_m2
     chance = (areas.collapsed / np.maximum(areas.seen, least_m2)).round(3).where(areas.seen > 0)
     built = (areas.built / areas.seen).where(mostly_seen)
+    roofed = built - areas.rejected / areas.seen
     state = np.select(
-        [chance >= COLLAPSED_FROM, chance >= POSSIBLY_COLLAPSED_FROM, built >= LEAST_ROOF],
+        [chance >= COLLAPSED_FROM, chance >= POSSIBLY_COLLAPSED_FROM, roofed >= LEAST_ROOF],
         [COLLAPSED, POSSIBLY_COLLAPSED, NO_COLLAPSE_SEEN],
         NOT_ASSESSED,
     )

@@ -38,28 +38,33 @@ def review(
     names any lesser scene that a block rests on.
     """
     true_sites = sites[sites.verified != FALSE]
-    unsure = site_kind(true_sites) == POSSIBLE
-    collapse, possible, disputed = (
+    # A faint site of rubble is left to the list of sites. One of an earlier release has no chance.
+    unsure = (site_kind(true_sites) == POSSIBLE) & ~(true_sites.p_collapsed >= COLLAPSED_FROM)
+    faint = unsure & true_sites.p_collapsed.notna() & (true_sites.get("before") != "roofs")
+    collapse, possible, faint_site, disputed = (
         count_sites(some, blocks) > 0
-        for some in (true_sites[~unsure], true_sites[unsure], sites[sites.review])
+        for some in (
+            true_sites[~unsure],
+            true_sites[unsure & ~faint],
+            true_sites[faint],
+            sites[sites.review],
+        )
     )
-    # The rim of a neighbour's heap, or a faint site, is left to the list of sites.
-    probable = true_sites[~unsure | (true_sites.p_collapsed >= COLLAPSED_FROM)]
-    own_collapse = blocks.block_id.astype(object).isin(probable.block_id)
     if buildings is not None:
         states = final_state(buildings)
-        fallen = blocks.block_id.isin(buildings.block_id[states == COLLAPSED])
-        collapse |= fallen
-        own_collapse |= fallen
+        collapse |= blocks.block_id.isin(buildings.block_id[states == COLLAPSED])
         possible |= blocks.block_id.isin(buildings.block_id[states == POSSIBLY_COLLAPSED])
         disputed |= blocks.block_id.isin(buildings.block_id[buildings.review])
     graded, slight = blocks.damage.isin(GRADES), blocks.damage == SLIGHT
     unseen, empty = blocks.damage == NOT_ASSESSED, blocks.damage == NO_BUILDINGS
     damaged = graded & ~slight
     votes = np.sort(blocks[[f"votes_{name}" for name in GRADES]].to_numpy(), axis=1)
-    siteless = ~(collapse | possible | blocks.block_id.astype(object).isin(sites.block_id))
+    siteless = ~(
+        collapse | possible | faint_site | blocks.block_id.astype(object).isin(sites.block_id)
+    )
     close_vote = votes[:, -1] - votes[:, -2] < 0.2 * votes.sum(1)
     rubble = (blocks.damaged_m2 / 1000).clip(upper=1)
+    by_area = blocks.damaged_m2 / blocks.building_m2  # footprints give a rate by their count
     rejected_m2 = blocks.get("rejected_m2", 0)
     unseen_share = (
         (blocks.unseen_buildings / blocks.buildings).fillna(0).astype(float)
@@ -68,16 +73,16 @@ def review(
     )
     # What could hide a collapse comes before what is merely unsure.
     reasons: Reasons = {
-        "a collapse inside a slight block": (slight & own_collapse, 1 + rubble),
+        "a collapse inside a slight block": (slight & collapse, 1 + rubble),
         "a collapse in the part that was seen": (unseen & collapse, 1 + rubble),
         "a collapse where no building was found": (empty & collapse, 1 + rubble),
-        "a possible collapse": (possible & ~graded, 0.9),
+        "a possible collapse": (possible & ~damaged | faint_site & ~graded, 0.9),
         "rubble among its buildings that was not taken for a collapse": (
             slight & (rejected_m2 >= HOUSE_M2 / 2) & (blocks.building_m2 - rejected_m2 >= HOUSE_M2),
             0.8,
         ),
         "much of it looks damaged, though no site was found": (
-            slight & (blocks.damage_rate >= MUCH_DAMAGE) & siteless,
+            slight & (np.fmax(blocks.damage_rate, by_area) >= MUCH_DAMAGE) & siteless,
             0.9,
         ),
         "half or more looks damaged, though most of its parts look slight": (

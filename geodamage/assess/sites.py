@@ -49,10 +49,12 @@ def rubble_pieces(
     that of a collapse, and `new_chance` that where no earlier image shows rubble too.
     """
     marked = cover.in_site | (earlier.lost > 0)
-    # The network's own chances show the gaps between heaps best. A street lies lower than any.
-    heights = chunk.cover.probabilities[RUBBLE].astype(np.float32) - (chunk.plots < 0.5)
+    # The network's own chances show the gaps between heaps best. A street is low and level, so
+    # that each part of it goes to the heap beside it.
+    street = chunk.plots < 0.5
+    heights = np.where(street, -1, chunk.cover.probabilities[RUBBLE].astype(np.float32))
     chances = collapse_chance(cover.log_odds, calibration).astype(float)
-    heaps = _heaps(heights, marked, may_peak=chances >= POSSIBLE_FROM)
+    heaps = _heaps(heights, marked, may_peak=~street & (chances >= POSSIBLE_FROM))
     heaps = _with_whole_footprints(heaps, footprints)
     outlines, heap = cell_outlines(heaps * chunk.own, chunk.cover.west, chunk.cover.north)
 
@@ -84,7 +86,7 @@ def _heaps(
     highest = heights == dilated(heights, HEAP_CELLS)
     peaks, count = ndimage.label(marked & may_peak & highest, corners_touch)
     heaps = watershed(-heights, peaks, corners_touch, mask=marked)
-    # Lost roofs may have no peak, nor a low heap beside a higher one.
+    # Lost roofs may have no peak, nor a heap in a street, nor a low one beside a higher.
     apart, _ = ndimage.label(marked & (heaps == 0), corners_touch)
     return np.asarray(np.where(apart > 0, apart + count, heaps), np.int32)
 

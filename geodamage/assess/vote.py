@@ -159,4 +159,7 @@ def count_on_blocks(
             "traceless": buildings.rubble_share.isna(),
         }
     )
+    on_a_footprint = np.unique(buildings.sindex.query(likely.geometry, "intersects")[0])
+    strays = likely.block_id.drop(likely.index[on_a_footprint])
+    counts["ruin_without_footprint"] = blocks.block_id.astype(object).isin(strays)
     return counts.join(by_block(states, buildings.block_id, blocks).astype(int))

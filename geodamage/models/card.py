@@ -26,7 +26,7 @@ class Calibration:
     learned: list[float] | None = None
 
 
-# For the networks of 0.1.0 and 0.2.0, and those trained from them, by the format of their card.
+# For the networks of 0.1.0 and 0.2.0, and those trained from them, by that release's format.
 EARLIER_CALIBRATIONS = {
     1: Calibration(0.009, 0.961, 1.028, -2.597, 1.72),
     2: Calibration(0.028, 1.279, 1.184, -2.911, 1.779),

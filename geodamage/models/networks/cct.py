@@ -95,8 +95,6 @@ def _branch(settings: CctSettings, reach: Reach) -> nn.Sequential:
 
 
 class CrossConvTransformer(Network):
-    cover_path = ("stem", "branches", "decoder")
-
     def __init__(self, classes: int, settings: CctSettings) -> None:
         widths = [getattr(settings, f"{reach}_widths")[-1] for reach in settings.branches]
         super().__init__(sum(widths) + EVIDENCE_WIDTH * settings.cover, classes, hidden=64)
@@ -112,6 +110,7 @@ class CrossConvTransformer(Network):
         self.norms = nn.ModuleList(nn.LayerNorm(width) for width in widths)
         self.decoder = CoverDecoder(sum(widths), settings.cell_features) if settings.cover else None
         self.early_exit = EarlyExit() if settings.early_exit else None
+        self.cover_path = ("stem", "branches", "decoder") + ("early_exit",) * settings.early_exit
 
     def encode(self, images: Tensor, masks: Tensor) -> Encoding:
         early, fine, coarse = self.stem(images) if self.stem else (images,) * 3

@@ -24,7 +24,7 @@ def new_network(job: Training, classes: list[str], images: Images) -> tuple[Netw
     """Return a network with ImageNet's weights where they can be had, and its card."""
     arch = job.arch or DEFAULT_ARCHITECTURE
     # Class labels cannot teach a cover map, so the model borrows the default's.
-    no_cover = {"cover": False} if arch == DEFAULT_ARCHITECTURE else {}
+    no_cover = {"cover": False} if arch in (DEFAULT_ARCHITECTURE, "ms-slca-vit") else {}
     settings = full_settings(arch, job.settings | no_cover)
     network = build_network(arch, len(classes), settings)
     source = load_pretrained(network, images.draw) if job.pretrained else None
