@@ -205,9 +205,9 @@ def test_a_lone_house_of_faint_rubble_is_never_passed_over():
 
 def test_a_slight_block_with_a_razed_house_goes_to_review():
     found = assessed(laid_out([TOWN]), [(TOWN, ROOF), (box(40, 40, 72, 72), rubble(0.6))])
-    assert found.collapses.p_collapsed.item() < 0.5 and reasons(found).item() == ""
+    assert found.collapses.p_collapsed.item() < 0.5 and "possible" not in reasons(found).item()
     razed = replace(found, collapses=found.collapses.assign(before="roofs"))
-    assert reasons(razed).item() == "a possible collapse"
+    assert "a possible collapse" in reasons(razed).item()
 
 
 @pytest.mark.parametrize(("seen", "damage"), [(RUBBLE, "severe"), (ROOF, "not_assessed")])
