@@ -70,7 +70,7 @@ def test_footprints_teach_a_model_that_maps(
     roofs, folder = tmp_path / "set", tmp_path / "model"
     run("dataset", ORTHO, "--labels", tmp_path / "all.gpkg", "--scheduler", scheduler, "-o", roofs)
     refitted(first := tmp_path / "first")  # its lesson is about features that are now to change
-    (tmp_path / "fast.toml").write_text("[train.fit]\nlearning_rate = 3e-3\nbatch = 4\n")
+    (tmp_path / "fast.toml").write_text("[train.fit]\nlearning_rate = 7e-4\nbatch = 4\n")
     options = "--init", first, "--recipe", tmp_path / "fast.toml", "--epochs", 2
     said = run("train", roofs, dataset, *options, "-o", folder)
     assert "The new cover map is kept" in said and "before training" in said
@@ -193,7 +193,7 @@ def test_targets_turn_with_their_window(tmp_path):
     assert len(places) == 4
 
 
-def test_a_gain_on_the_labels_excuses_no_loss_elsewhere(tmp_path):
+def test_a_gain_on_the_labels_excuses_no_loss_elsewhere(crisp, tmp_path):
     old, claims = np.full((28, 28), GROUND), np.zeros((28, 28, 3))
     old[:3] = old[24:] = RUBBLE
     claims[:7, :, 1] = claims[10:20, :, 0] = 1

@@ -141,10 +141,11 @@ def count_on_blocks(
 ) -> pd.DataFrame:
     """Return what a vote must know of each block beside its tiles, none of it from the head."""
     likely = sites[sites.certainty == LIKELY]
+    _, holding = blocks.sindex.query(likely.representative_point(), "intersects")
     counts = pd.DataFrame(
         {
             "collapses": count_sites(sites, blocks),
-            "own_likely_site": blocks.block_id.astype(object).isin(likely.block_id),
+            "own_likely_site": np.isin(np.arange(len(blocks)), holding),
             "street_ground": street_ground,
         }
     )
