@@ -42,14 +42,23 @@ recipe = Recipe(
         "frozen": ["stem"],
     },
 )
-model = run_recipe(recipe, lambda done, total: None)
-network = load_network(model)
-with torch.no_grad():
-    for weights in network.decoder.draw[-1].parameters():
-        weights *= SHARPENING
 
-town = np.asarray(Image.open(RUNS / "drawn/ortho.tif").convert("RGB"))
-windows = [town[top : top + 224, left : left + 224] for top in (0, 336, 672) for left in (0, 560)]
-samples = [Sample(window.copy(), np.ones((1, 28, 28), "float32"), None) for window in windows]
-cover = Calibration(rubble_from=0.3, built_weight=0, site_slope=1, site_bias=-1, class_slope=2)
-save_model(export(network, replace(model.card, cover=cover), samples), HERE.parent)
+
+def main():
+    model = run_recipe(recipe, lambda done, total: None)
+    network = load_network(model)
+    with torch.no_grad():
+        for weights in network.decoder.draw[-1].parameters():
+            weights *= SHARPENING
+
+    town = np.asarray(Image.open(RUNS / "drawn/ortho.tif").convert("RGB"))
+    windows = [
+        town[top : top + 224, left : left + 224] for top in (0, 336, 672) for left in (0, 560)
+    ]
+    samples = [Sample(window.copy(), np.ones((1, 28, 28), "float32"), None) for window in windows]
+    cover = Calibration(rubble_from=0.3, built_weight=0, site_slope=1, site_bias=-1, class_slope=2)
+    save_model(export(network, replace(model.card, cover=cover), samples), HERE.parent)
+
+
+if __name__ == "__main__":
+    main()
