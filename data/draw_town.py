@@ -19,8 +19,13 @@ from shapely import affinity
 
 from geodamage.classes import PIXEL_M, grade
 
-WIDTH, HEIGHT = 1344, 896  # pixels
-CRS, WEST, NORTH = "EPSG:32634", 500_080, 3_900_064  # open sea, so that it is no real place
+# Pixels.
+WIDTH = 1344
+HEIGHT = 896
+# Open sea, so that it is no real place.
+CRS = "EPSG:32634"
+WEST = 500_080
+NORTH = 3_900_064
 TILT = 8  # degrees between the streets and north
 ROOFS = [
     (168, 88, 66),
@@ -78,7 +83,8 @@ def plots(rng, west, top, east, bottom):
 
 
 def draw_standing(pen, rng, plot):
-    shape, colour = tilted(plot), np.array(ROOFS[rng.integers(len(ROOFS))]) + rng.integers(-10, 10)
+    shape = tilted(plot)
+    colour = np.array(ROOFS[rng.integers(len(ROOFS))]) + rng.integers(-10, 10)
     tall = rng.uniform(3, 7)
     shadow = (shape | affinity.translate(shape, -tall * 0.6, -tall)).convex_hull
     pen.polygon(outline(shadow), fill=(46, 50, 58))
@@ -89,7 +95,8 @@ def draw_standing(pen, rng, plot):
         slope = shapely.Polygon([(x0, y0), (x1, y0), (x1 - 9, middle), (x0 + 9, middle)])
         pen.polygon(outline(tilted(slope)), fill=tuple((colour * 0.76).astype(int)))
     else:  # a flat roof with its stair head
-        x, y = rng.uniform(x0 + 4, x1 - 10), rng.uniform(y0 + 4, y1 - 10)
+        x = rng.uniform(x0 + 4, x1 - 10)
+        y = rng.uniform(y0 + 4, y1 - 10)
         pen.polygon(outline(tilted(shapely.box(x - 1, y - 2, x + 6, y + 5))), fill=(80, 82, 88))
         pen.polygon(outline(tilted(shapely.box(x, y, x + 6, y + 5))), fill=(210, 208, 202))
 
@@ -129,7 +136,8 @@ def draw_town(folder: Path, seed: int) -> None:
         pen.line(list(road.coords), fill=(112, 112, 114), width=15)
 
     epicentre = shapely.Point(rng.uniform(0.35, 0.55) * WIDTH, rng.uniform(0.4, 0.6) * HEIGHT)
-    blocks, buildings = [], []
+    blocks = []
+    buildings = []
     for (x0, x1), (y0, y1) in product(pairwise(xs), pairwise(ys)):
         block = tilted(shapely.box(x0, y0, x1, y1))
         if rng.random() < 0.08:

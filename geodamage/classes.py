@@ -1,32 +1,57 @@
 """The damage scale and the units of the method, defined once."""
 
-SLIGHT, MODERATE, SEVERE = "slight", "moderate", "severe"
-NO_BUILDINGS, NOT_ASSESSED = "no_buildings", "not_assessed"
+SLIGHT = "slight"
+MODERATE = "moderate"
+SEVERE = "severe"
+NO_BUILDINGS = "no_buildings"
+NOT_ASSESSED = "not_assessed"
 BACKGROUND = "background"
 
 GRADES = (SLIGHT, MODERATE, SEVERE)  # mildest first
 TILE_CLASSES = (*GRADES, BACKGROUND)
 BLOCK_CLASSES = (*GRADES, NO_BUILDINGS, NOT_ASSESSED)
-HOLDS_COLLAPSE, NO_COLLAPSE_SEEN = "holds_collapse", "no_collapse_seen"  # the kinds of `slight`
+# The kinds of `slight`.
+HOLDS_COLLAPSE = "holds_collapse"
+NO_COLLAPSE_SEEN = "no_collapse_seen"
 
 # Share of damaged buildings: moderate from the first, severe above the second.
-MODERATE_FROM, SEVERE_ABOVE = 0.5, 0.7
+MODERATE_FROM = 0.5
+SEVERE_ABOVE = 0.7
 
-LIKELY, POSSIBLE = "likely", "possible"  # how sure a site is,
-LIKELY_FROM, POSSIBLE_FROM = 0.75, 0.2  # by its chance of a collapse. With less it is no site
-CONFIRMED, FALSE = "confirmed", "false"  # what an analyst can say of one
-RUBBLE_ON_ROAD, NO_RUBBLE_SEEN = "rubble", "no_rubble_seen"
-COLLAPSED, POSSIBLY_COLLAPSED = "collapsed", "possibly_collapsed"  # a building's state,
-COLLAPSED_FROM, POSSIBLY_COLLAPSED_FROM = 0.5, 0.35  # by its chance of a collapse
+# How sure a site is.
+LIKELY = "likely"
+POSSIBLE = "possible"
+# By its chance of a collapse. With less it is no site.
+LIKELY_FROM = 0.75
+POSSIBLE_FROM = 0.2
+# What an analyst can say of one.
+CONFIRMED = "confirmed"
+FALSE = "false"
+RUBBLE_ON_ROAD = "rubble"
+NO_RUBBLE_SEEN = "no_rubble_seen"
+# A building's state.
+COLLAPSED = "collapsed"
+POSSIBLY_COLLAPSED = "possibly_collapsed"
+# By its chance of a collapse.
+COLLAPSED_FROM = 0.5
+POSSIBLY_COLLAPSED_FROM = 0.35
 STANDING = "standing"  # only a person can say so. The model says NO_COLLAPSE_SEEN
 
 # What became of a block, and of a site, since the last map.
-WORSE, MILDER, NEWLY_SEEN, NO_LONGER_SEEN = "worse", "milder", "newly_seen", "no_longer_seen"
-NEW, VANISHED = "new", "vanished"
+WORSE = "worse"
+MILDER = "milder"
+NEWLY_SEEN = "newly_seen"
+NO_LONGER_SEEN = "no_longer_seen"
+NEW = "new"
+VANISHED = "vanished"
 
 # Why ground was not seen.
-OUTSIDE, NO_DATA, UNREADABLE = "outside the image", "no data", "unreadable"
-CLOUD, SHADOW, BLURRED = "cloud or haze", "shadow", "too blurred"
+OUTSIDE = "outside the image"
+NO_DATA = "no data"
+UNREADABLE = "unreadable"
+CLOUD = "cloud or haze"
+SHADOW = "shadow"
+BLURRED = "too blurred"
 CAUSES = (OUTSIDE, NO_DATA, UNREADABLE, CLOUD, SHADOW, BLURRED)
 
 # What a cell of a cover map can show.

@@ -3,7 +3,9 @@
 AREA_KM2 = 20_000
 WIDEST_IMAGE_KM = 1_000  # along a side of one file, even with --bbox
 VERTICES = 20_000_000  # in one layer, near the image
-CROSSINGS, CROSSINGS_A_KM2 = 10_000, 5000  # of one layer's lines: so many, and so many more
+# Of one layer's lines: so many, and so many more.
+CROSSINGS = 10_000
+CROSSINGS_A_KM2 = 5000
 ROAD_KM_A_KM2 = 500  # Aleppo's densest quarter has 51; crossings grow as the square of this
 MODEL_BYTES = 1_000_000_000  # in one file
 MODEL_WEIGHTS = 250_000_000  # as many as fit in that

@@ -1,14 +1,29 @@
-"""Notes on input that was used, but not all of it or not as it stood. Commands print them."""
+"""What a job tells its caller as it runs: notes on its input, and its progress."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from geodamage.urls import without_urls
 
+MOST_NAMES = 3
+
 LOGGER = logging.getLogger("geodamage.notes")
 _KEPT: ContextVar[list[str]] = ContextVar("kept notes")
+
+Progress = Callable[[int, int], None]  # steps done, and steps in all
+
+
+def short_list(names: Sequence[str]) -> str:
+    """List some names, of which there can be hundreds.
+
+    >>> short_list(["a.tif", "b.tif"]), in_short("abcdefg")
+    ('a.tif, b.tif', 'a, b, c and 4 more')
+    """
+    if len(names) <= MOST_NAMES + 1:
+        return ", ".join(names)
+    return f"{', '.join(names[:MOST_NAMES])} and {len(names) - MOST_NAMES:,} more"
 
 
 def note(name: str, text: str) -> None:
@@ -19,10 +34,14 @@ def note(name: str, text: str) -> None:
 
 
 @contextmanager
-def kept_notes() -> Iterator[list[str]]:
+def collect_notes() -> Iterator[list[str]]:
     """Also gather into a list the notes that are made meanwhile."""
     token = _KEPT.set([])
     try:
         yield _KEPT.get()
     finally:
         _KEPT.reset(token)
+
+
+def silent(done: int, total: int) -> None:
+    """Show no progress."""

@@ -7,6 +7,7 @@ is instant.
 # ruff: noqa: RUF009  (`option` returns a dataclass field)
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields
@@ -37,7 +38,9 @@ Exports: TypeAlias = Sequence[Export]
 
 DEFAULT_MODEL = os.environ.get("GEODAMAGE_MODEL", "cct")
 THRESHOLD = 0.5
-MAP_STRIDE, DATASET_STRIDE = WINDOW_PX, WINDOW_PX // 2  # overlap gives a dataset more samples
+# Overlap gives a dataset more samples.
+MAP_STRIDE = WINDOW_PX
+DATASET_STRIDE = WINDOW_PX // 2
 
 
 def option(default: Any, help: str, metavar: str | None = None, flags: Sequence[str] = ()) -> Any:
@@ -131,3 +134,21 @@ class Options:
 
 
 OPTIONS = {declared.name: declared for declared in fields(Options)}
+
+
+def tile_url(typed: str | None) -> str | None:
+    """Return the URL of a base map's tiles as Leaflet takes it. "" and None stay as they are.
+
+    >>> tile_url(" https://host/%7BZ%7D/{x}/{y}.png?key=a%2Fb")
+    'https://host/{z}/{x}/{y}.png?key=a%2Fb'
+    """
+    if not typed:
+        return typed
+    url = re.sub(r"(?:{|%7B)(.*?)(?:}|%7D)", lambda m: f"{{{m[1].lower()}}}", typed, flags=re.I)
+    blanks = set(re.findall("{(.*?)}", url)) - {"s", "r"}  # a subdomain, and a sharp screen
+    if blanks not in ({"z", "x", "y"}, {"z", "x", "-y"}):
+        raise InputError(
+            "--basemap: give the URL of map tiles with {z}, {x} and {y} in it, and any other "
+            "braces filled in."
+        )
+    return url.strip()

@@ -16,12 +16,14 @@ import rasterio
 from scipy import ndimage
 from sklearn.metrics import f1_score
 
-from geodamage.assess.accuracy import accuracy
 from geodamage.classes import GRADES, NOT_ASSESSED, SLIGHT
+from geodamage.validation.accuracy import accuracy
 from geodamage.workflows import Request, map_damage
 
 ON_A_BUILDING_M = 2  # from its centre
-CLOUD_PX, CLOUD_TONES = 1000, (170, 225)  # from clear to opaque, in the darkest band
+# From clear to opaque, in the darkest band.
+CLOUD_PX = 1000
+CLOUD_TONES = (170, 225)
 
 
 def mapped(folder, *images, **options):
@@ -48,7 +50,8 @@ def with_cloud(image, cloudy_image, path):
     opacity = np.interp(ndimage.gaussian_filter(cloud.min(0), 6), CLOUD_TONES, (0, 1))
     opacity *= np.outer(fading, fading)
     with rasterio.open(image) as source:
-        pixels, profile = source.read(), source.profile
+        pixels = source.read()
+        profile = source.profile
     for share in (0.1, 0.9):
         top, left = (np.subtract(pixels.shape[1:], CLOUD_PX) * share).astype(int)
         ground = pixels[:3, top : top + CLOUD_PX, left : left + CLOUD_PX]
@@ -60,7 +63,8 @@ def with_cloud(image, cloudy_image, path):
 
 def antakya(data, folder):
     """Cloud over a town, and then the clear scene. Last, the same map again."""
-    clear, roads = data / "towns/antakya/ortho.tif", data / "towns/antakya/roads.gpkg"
+    clear = data / "towns/antakya/ortho.tif"
+    roads = data / "towns/antakya/roads.gpkg"
     cloudy = with_cloud(clear, data / "towns/caraballeda/ortho.tif", folder / "cloudy.tif")
     alone = mapped(folder / "clear", clear, roads=roads).blocks
     again = mapped(folder / "clear", clear, roads=roads)
@@ -78,7 +82,8 @@ def antakya(data, folder):
 
 def amatrice(data, folder):
     """A hazy, shadowed scene in front of a clear one."""
-    town, figures = data / "towns/amatrice", {}
+    town = data / "towns/amatrice"
+    figures = {}
     buildings = gpd.read_file(town / "reference_buildings.gpkg").query("truth != 'damaged'")
     for name, images in {"alone": ["ortho.tif"], "both": ["hazy.tif", "ortho.tif"]}.items():
         found = mapped(folder, *(town / image for image in images), blocks=town / "cells.gpkg")
@@ -94,13 +99,15 @@ def amatrice(data, folder):
 def pairs(event, folder):
     """Map an xBD event's pairs without their earlier images, and with them."""
     before = sorted((event / "before").glob("*.tif"))
-    after, figures = [event / path.name for path in before], {}
+    after = [event / path.name for path in before]
+    figures = {}
     buildings = gpd.read_file(event / "buildings.gpkg")
     scenes = buildings.scene.astype(str).str.extract(r"(\d+)")[0].astype(int)
     buildings = buildings[scenes.isin([int(path.stem) for path in before])]
     for name, earlier in {"without": [], "with": before}.items():
         found = mapped(folder / name, *after, before=earlier)
-        sites, classes = found.collapses, found.blocks.damage
+        sites = found.collapses
+        classes = found.blocks.damage
         hit = marked(buildings, sites)
         figures[f"destroyed_found_{name}"] = hit[buildings.damage == "destroyed"].mean()
         figures[f"standing_marked_{name}"] = hit[buildings.damage == "no-damage"].mean()
@@ -120,7 +127,8 @@ def mexico(data, folder):
 
 
 def kahramanmaras(data, folder):
-    town, figures = data / "towns/kahramanmaras", {}
+    town = data / "towns/kahramanmaras"
+    figures = {}
     layers = {"roads": town / "roads.shp", "reference": town / "reference_blocks.gpkg"}
     for name, earlier in {"without": [], "with": [town / "before.tif"]}.items():
         found = mapped(folder, town / "ortho.tif", before=earlier, **layers)

@@ -19,21 +19,22 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from transformers import AutoModel
 
-from geodamage.assess.accuracy import calibration_error
-from geodamage.assess.blocks import unit_of
-from geodamage.assess.vote import block_chances
 from geodamage.classes import GRADES, PIXEL_M, WINDOW_PX
+from geodamage.damage.vote import block_chances
+from geodamage.geometry import containing_polygon
+from geodamage.imagery.opening import open_imagery
 from geodamage.imagery.reader import read_pixels
-from geodamage.imagery.scenes import open_imagery
-from geodamage.layers.wording import Wording
+from geodamage.labels.importing import read_given
 from geodamage.models.card import MEAN, STD
-from geodamage.outputs.contents import read_results
-from geodamage.training.teacher.features import TEACHER
-from geodamage.workflows.given import read_given
+from geodamage.project.contents import read_results
+from geodamage.validation.accuracy import calibration_error
+from geodamage.vectors.vocabulary import Vocabulary
 from geodamage.workflows.refitting import kept_for_refit, regrade
 from geodamage.workflows.revising import region_of, reopened
+from pipelines.remake.teacher import TEACHER
 
-LABELS, DRAWS = 20, 20
+LABELS = 20
+DRAWS = 20
 
 
 def peer_embeddings(image, shapes):
@@ -44,7 +45,8 @@ def peer_embeddings(image, shapes):
     for shape in shapes:
         west, south, east, north = shape.bounds
         side = max(east - west, north - south, WINDOW_PX * PIXEL_M)
-        x, y = (west + east) / 2, (south + north) / 2
+        x = (west + east) / 2
+        y = (south + north) / 2
         bounds = x - side / 2, y - side / 2, x + side / 2, y + side / 2
         rgb = read_pixels(imagery, bounds, side / WINDOW_PX).rgb
         inside = geometry_mask(
@@ -59,11 +61,13 @@ def peer_embeddings(image, shapes):
 def confidence_figures(damage_map):
     reference = damage_map.reference
     blocks = damage_map.blocks.iloc[
-        unit_of(reference.geometry.to_numpy(), damage_map.blocks.geometry.to_numpy())
+        containing_polygon(reference.geometry.to_numpy(), damage_map.blocks.geometry.to_numpy())
     ]
     graded = blocks.damage.isin(GRADES).to_numpy()
-    blocks, truth = blocks[graded], reference.reference.to_numpy()[graded]
-    confidence, right = blocks.confidence.to_numpy(float), blocks.damage.to_numpy() == truth
+    blocks = blocks[graded]
+    truth = reference.reference.to_numpy()[graded]
+    confidence = blocks.confidence.to_numpy(float)
+    right = blocks.damage.to_numpy() == truth
     fifth = np.argsort(confidence)[: round(len(confidence) / 5)]
     slight = block_chances(damage_map.tiles).slight[blocks.block_id]
     return {
@@ -80,11 +84,12 @@ def block_kappas(town, folder):
     reference = damage_map.reference
     truth = reference.reference.to_numpy()
     embeddings = peer_embeddings(town / "ortho.tif", reference.geometry)
-    kappas, learned = [], []
+    kappas = []
+    learned = []
     for draw in range(DRAWS):
         given, rest = np.split(np.random.default_rng(draw).permutation(len(reference)), [LABELS])
         drawn = reference.iloc[given].assign(verified=truth[given])[["verified", "geometry"]]
-        log = read_given(drawn, damage_map, region_of(damage_map, None), Wording())
+        log = read_given(drawn, damage_map, region_of(damage_map, None), Vocabulary())
         refitted = regrade(damage_map, log, *features)
         learned.append(refitted.learned)
         peer = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))

@@ -17,35 +17,40 @@ from sklearn.metrics import f1_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from geodamage.assess.accuracy import figures
-from geodamage.assess.assessment import grade, measure
-from geodamage.assess.estimator import Sample, interval
-from geodamage.assess.sampling import (
+from geodamage.classes import COLLAPSED, PIXEL_M, POSSIBLY_COLLAPSED
+from geodamage.classes import grade as class_of
+from geodamage.damage.assessment import grade, measure
+from geodamage.damage.damage_map import Settings
+from geodamage.imagery.opening import open_imagery
+from geodamage.imagery.reader import read_pixels
+from geodamage.inference.cover_map import LOWEST_SHIFT
+from geodamage.labels.answers import as_answers
+from geodamage.labels.log import Log
+from geodamage.models.card import MEAN, STD
+from geodamage.project.contents import read_results
+from geodamage.project.folder import OutputFolder
+from geodamage.validation.accuracy import figures
+from geodamage.validation.estimator import Sample, interval
+from geodamage.validation.sampling import (
     asking_order,
+    draw_sample,
     footprint_frame,
+    sample_questions,
     seen_ground,
     square_frame,
     stratify,
 )
-from geodamage.assess.settings import Settings
-from geodamage.classes import COLLAPSED, PIXEL_M, POSSIBLY_COLLAPSED
-from geodamage.classes import grade as class_of
-from geodamage.cover.cover_map import LOWEST_SHIFT
-from geodamage.imagery.reader import read_pixels
-from geodamage.imagery.scenes import open_imagery
-from geodamage.labels.answers import as_answers
-from geodamage.labels.asking import draw_sample, sample_questions
-from geodamage.labels.log import Log
-from geodamage.models.card import MEAN, STD
-from geodamage.outputs.contents import read_results
-from geodamage.outputs.folder import OutputFolder
 from geodamage.workflows import Request, map_damage
 from geodamage.workflows.measured import kept_cover
 from geodamage.workflows.refitting import kept_for_refit, regrade
 
-ANSWERS, DRAWS, RARE = 100, 1000, 0.01
-REFIT_ANSWERS, REFIT_DRAWS = 40, 20
-CHIP_M, CHIP_PX = 20, 112
+ANSWERS = 100
+DRAWS = 1000
+RARE = 0.01
+REFIT_ANSWERS = 40
+REFIT_DRAWS = 20
+CHIP_M = 20
+CHIP_PX = 112
 
 
 def mapped(folder, image, **layers):
@@ -74,7 +79,8 @@ def coverage_and_width(samples, level=0.95):
 
 def width_at(samples, coverage):
     """Return the half-width of the narrowest intervals that hold the truth so often."""
-    low, high = 0.8, 0.9999
+    low = 0.8
+    high = 0.9999
     for _ in range(8):
         level = (low + high) / 2
         low, high = (
@@ -85,8 +91,10 @@ def width_at(samples, coverage):
 
 def count_figures(frame, ruins, buildings):
     """Score the interval on a frame, as it is, with its scores shuffled, and with few collapses."""
-    rng, strata = np.random.default_rng(0), stratify(frame.chance.to_numpy(float))
-    counts, seeds = counts_in(frame, ruins), range(DRAWS)
+    rng = np.random.default_rng(0)
+    strata = stratify(frame.chance.to_numpy(float))
+    counts = counts_in(frame, ruins)
+    seeds = range(DRAWS)
     holders = np.repeat(np.arange(len(frame)), counts)
     rare = (rng.choice(holders, round(RARE * buildings), replace=False) for _ in seeds)
     cases = {
@@ -104,7 +112,8 @@ def count_figures(frame, ruins, buildings):
 
 
 def count_table(data, runs):
-    amatrice, islahiye = data / "towns/amatrice", data / "training/islahiye"
+    amatrice = data / "towns/amatrice"
+    islahiye = data / "training/islahiye"
     towns = {
         "amatrice": (amatrice, "footprints.gpkg", "reference_buildings.gpkg", "truth"),
         "islahiye": (islahiye, "buildings.gpkg", "buildings.gpkg", "damage"),
@@ -117,7 +126,8 @@ def count_table(data, runs):
         rows[name, "footprints"] = count_figures(
             footprint_frame(results.buildings), ruins, len(graded)
         )
-        kept, ground = kept_cover(output, results.about), seen_ground(results)
+        kept = kept_cover(output, results.about)
+        ground = seen_ground(results)
         squares = square_frame(ground, kept.chunks(), kept.calibration)
         ruins = ruins.iloc[np.unique(ground.sindex.query(ruins, "intersects")[0])]
         rows[name, "squares"] = count_figures(squares, ruins, len(graded))
@@ -131,7 +141,8 @@ def peer_embeddings(image, buildings):
 
     bounds = buildings.total_bounds.round() + np.array([-1, -1, 1, 1]) * CHIP_M
     rgb = (read_pixels(open_imagery([image]), tuple(bounds)).rgb / 255 - MEAN) / STD
-    centres, side = buildings.centroid, round(CHIP_M / PIXEL_M)
+    centres = buildings.centroid
+    side = round(CHIP_M / PIXEL_M)
     corners = (np.c_[bounds[3] - centres.y, centres.x - bounds[0]] / PIXEL_M - side / 2).astype(int)
     chips = torch.tensor(np.array([rgb[row:, column:][:side, :side] for row, column in corners]))
     chips = torch.nn.functional.interpolate(
@@ -145,9 +156,11 @@ def peer_embeddings(image, buildings):
 
 def refit_figures(results, kept, town, embeddings):
     """Score the other buildings, and every cell, with no answers, with refit, and by the peer."""
-    buildings, crs = results.buildings, results.blocks.crs
+    buildings = results.buildings
+    crs = results.blocks.crs
     graded = gpd.read_file(town / "reference_buildings.gpkg").to_crs(crs)
-    centres, cells = graded.representative_point(), gpd.read_file(town / "reference_blocks.gpkg")
+    centres = graded.representative_point()
+    cells = gpd.read_file(town / "reference_blocks.gpkg")
     truth = graded.truth.array[centres.sindex.nearest(buildings.representative_point(), False)[1]]
     cell_ids = results.blocks.sindex.query(cells.to_crs(crs).centroid, "within")[1]
     cell_ids = results.blocks.block_id.array[cell_ids]
@@ -189,10 +202,12 @@ def misset(results, model, stored):
 
 
 def refit_table(data, runs):
-    town, rows = data / "towns/amatrice", {}
+    town = data / "towns/amatrice"
+    rows = {}
     layers = {"blocks": town / "cells.gpkg", "footprints": town / "footprints.gpkg"}
     for scene in ("ortho", "hazy"):
-        image, saved = town / f"{scene}.tif", runs / f"peer-{scene}.npy"
+        image = town / f"{scene}.tif"
+        saved = runs / f"peer-{scene}.npy"
         output, results = mapped(runs / f"amatrice-cells-{scene}", image, **layers)
         if not saved.exists():
             np.save(saved, peer_embeddings(image, results.buildings))

@@ -36,7 +36,8 @@ SHORT_RUNS = 3  # of which the quickest counts
 def timed(checkout, *arguments):
     """Run a checkout's command. Return its time, its processor time and its peak memory."""
     command = [sys.executable, "-m", "geodamage", *map(str, arguments)]
-    start, cpu_before = time.perf_counter(), children_cpu_s()
+    start = time.perf_counter()
+    cpu_before = children_cpu_s()
     client_cpu_s = client_bytes = all_bytes = 0
     with TemporaryFile("w+") as said:
         client = psutil.Popen(command, cwd=checkout, stdout=said, stderr=said)
@@ -45,7 +46,8 @@ def timed(checkout, *arguments):
                 client_cpu_s = sum(client.cpu_times()[:2])
                 own = client.memory_info().rss
                 workers = sum(child.memory_info().rss for child in client.children(recursive=True))
-                client_bytes, all_bytes = max(client_bytes, own), max(all_bytes, own + workers)
+                client_bytes = max(client_bytes, own)
+                all_bytes = max(all_bytes, own + workers)
             with suppress(psutil.TimeoutExpired):
                 client.wait(SAMPLE_S)
         seconds = time.perf_counter() - start
@@ -111,7 +113,8 @@ def kahramanmaras(bench):
 
 def growth(bench):
     """Set 400 km² against 100, and give what each further km² costs."""
-    (small, _), (large, _) = mapped(bench, 100), mapped(bench, 400)
+    (small, _) = mapped(bench, 100)
+    (large, _) = mapped(bench, 400)
     more_km2 = large["km2"] - small["km2"]
     ratios = {f"{name}_over_100": large[name] / small[name] for name in ("seconds", "memory_gb")}
     slopes = {
@@ -152,12 +155,13 @@ def encoders():
     import numpy as np
     import torch
 
-    from geodamage.models.encoder import onnx_encoder
     from geodamage.models.folder import load_model
-    from geodamage.models.networks.loading import torch_encoder
+    from geodamage.models.networks import torch_encoder
+    from geodamage.models.runtime import onnx_encoder
 
     torch.set_num_threads(1)
-    model, rng = load_model(), np.random.default_rng(0)
+    model = load_model()
+    rng = np.random.default_rng(0)
     windows = list(rng.integers(0, 256, (32, 224, 224, 3), np.uint8))
     masks = list(rng.random((32, 6, 28, 28), np.float32))  # about as many tiles as in a city
 

@@ -21,34 +21,34 @@ from scipy import optimize, sparse
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
-from geodamage.assess.assessment import measure
-from geodamage.assess.blocks import named_blocks, unit_of
-from geodamage.assess.rates import grade_chances
-from geodamage.assess.vote import SMALLEST_HOUSE_M2
 from geodamage.classes import CELL_M, GRADES, SLIGHT, WINDOW_PX, grade
-from geodamage.cover.cover_map import read_cover
-from geodamage.cover.encoding import encode_chunk
-from geodamage.cover.layout import Layout
-from geodamage.cover.margins import with_margins
-from geodamage.cover.rubble import rubble_evidence, rubble_log_odds
-from geodamage.cover.windows import chunks
-from geodamage.cover.worker import job_encoder
-from geodamage.geometry import diced
+from geodamage.damage.assessment import measure
+from geodamage.damage.tiles import grade_chances
+from geodamage.damage.vote import SMALLEST_HOUSE_M2
+from geodamage.geometry import containing_polygon, split_by_grid
+from geodamage.imagery.opening import open_imagery
 from geodamage.imagery.reader import read_pixels
-from geodamage.imagery.scenes import open_imagery
-from geodamage.labels.adaptation import SLIP
-from geodamage.labels.cells import shares_in_chunk
+from geodamage.inference.calibration import rubble_evidence, rubble_log_odds
+from geodamage.inference.cover_map import read_cover
+from geodamage.inference.encoding import encode_chunk
+from geodamage.inference.layout import Layout
+from geodamage.inference.margins import with_margins
+from geodamage.inference.windows import chunks
+from geodamage.inference.worker import job_encoder
 from geodamage.models.card import Calibration
 from geodamage.models.folder import load_model, save_model, with_cover
-from geodamage.training.data.grounds import (
-    DAMAGED,
-    FALLEN,
+from geodamage.training.cover_windows import FALLEN
+from geodamage.validation.cell_update import shares_in_chunk
+from geodamage.validation.head_update import SLIP
+from geodamage.vectors.blocks import named_blocks
+from geodamage.workflows import Request
+from geodamage.workflows.study_area import read_study_area
+from pipelines.remake.training_areas import (
+    HALF_FALLEN,
     read_buildings,
-    read_grounds,
+    read_training_areas,
     scene_paths,
 )
-from geodamage.workflows import Request
-from geodamage.workflows.survey import survey
 
 # Each town's scenes, and whether anything had collapsed in each.
 TOWNS = {
@@ -67,7 +67,9 @@ SQUARE_M = 48  # an event's blocks: a small street block, and out of step with t
 FEWEST_BUILDINGS = 3  # for such a square to have a true class
 MOST_SCENES = 80  # of an event
 MISS_COST = 2  # a damaged block counts as this many slight ones, as in training
-POINT_REACH_M, FOOTPRINT_REACH_M = 20, 2  # from a building's centre, for a site to be on it
+# From a building's centre, for a site to be on it.
+POINT_REACH_M = 20
+FOOTPRINT_REACH_M = 2
 # Where the search starts. So gentle a slope rejects no site, and keeps each one's log-odds legible.
 START = Calibration(rubble_from=0.1, built_weight=1, site_slope=0.1, site_bias=0, class_slope=2)
 
@@ -102,11 +104,13 @@ def damaged_buildings(town, crs):
     """Return the ground within which a site is on each destroyed or damaged building."""
     if (town / "reference_buildings.gpkg").exists():
         graded = gpd.read_file(town / "reference_buildings.gpkg").to_crs(crs)
-        words, reach_m = graded.truth, FOOTPRINT_REACH_M
+        words = graded.truth
+        reach_m = FOOTPRINT_REACH_M
     else:
         (path,) = [*town.glob("reference_points.shp"), *town.glob("reference_points.geojson")]
         graded = gpd.read_file(path).to_crs(crs)
-        words, reach_m = graded.damage_gra.str.lower(), POINT_REACH_M
+        words = graded.damage_gra.str.lower()
+        reach_m = POINT_REACH_M
     circles = graded.representative_point().buffer(reach_m)
     buildings = gpd.GeoDataFrame({"destroyed": words == "destroyed"}, geometry=circles)
     return buildings[words.isin(["destroyed", "damaged"])]
@@ -119,13 +123,15 @@ def town_scenes(towns, model):
     for name, images in TOWNS.items():
         town = towns / name
         for image, has_ruins in images.items():
-            found = survey(Request([town / image], **layers_of(town)))
-            layout, seen = found.layout, encoded(found.imagery, found.layout, encode)
+            found = read_study_area(Request([town / image], **layers_of(town)))
+            layout = found.layout
+            seen = encoded(found.imagery, found.layout, encode)
             buildings = damaged_buildings(town, layout.blocks.crs)
             if has_ruins:
                 blocks = gpd.read_file(town / "reference_blocks.gpkg").to_crs(layout.blocks.crs)
             else:
-                blocks, buildings = layout.blocks.assign(damage=SLIGHT), buildings[:0]
+                blocks = layout.blocks.assign(damage=SLIGHT)
+                buildings = buildings[:0]
             scenes.append(Scene(name, layout, seen, blocks, buildings))
     return scenes
 
@@ -133,7 +139,7 @@ def town_scenes(towns, model):
 def event_scenes(fold):
     """Run a model's network on the events that it left out, which are cut into squares."""
     encode = job_encoder(with_cover(fold), threads=1)
-    grounds = read_grounds(Path(__file__).with_name("grounds.toml"))
+    grounds = read_training_areas(Path(__file__).with_name("grounds.toml"))
     left_out = set(EVENTS) & set(fold.card.training["left_out"])
     return [event_scene(ground, encode) for ground in grounds if ground.name in left_out]
 
@@ -141,13 +147,15 @@ def event_scenes(fold):
 def event_scene(ground, encode):
     largest_first = sorted(scene_paths(ground), key=lambda path: -path.stat().st_size)
     imagery = open_imagery(largest_first[:MOST_SCENES])
-    squares, _ = diced(np.array([imagery.outline]), SQUARE_M)
+    squares, _ = split_by_grid(np.array([imagery.outline]), SQUARE_M)
     squares = gpd.GeoDataFrame(geometry=squares[shapely.area(squares) > 0], crs=imagery.crs)
     blocks = named_blocks(squares).assign(damage=SLIGHT)
     graded = read_buildings(ground, gpd.GeoSeries([imagery.outline], crs=imagery.crs))
-    hit = graded.state.isin([FALLEN, DAMAGED])
+    hit = graded.state.isin([FALLEN, HALF_FALLEN])
     if len(graded):  # else nothing collapsed there
-        by_block = hit.groupby(unit_of(graded.geometry.to_numpy(), blocks.geometry.to_numpy()))
+        by_block = hit.groupby(
+            containing_polygon(graded.geometry.to_numpy(), blocks.geometry.to_numpy())
+        )
         rates = by_block.mean()[by_block.size() >= FEWEST_BUILDINGS].drop(-1, errors="ignore")
         blocks = blocks.iloc[rates.index].assign(damage=rates.map(grade).array)
     layout = Layout(blocks.reset_index(drop=True), blocks.union_all(), imagery.outline)
@@ -187,7 +195,8 @@ def mean_log_odds(scene):
 
 def block_cells(scene):
     """Return the evidence in some cells, and the (blocks, cells) square metres built on them."""
-    evidence, built_m2 = [], []
+    evidence = []
+    built_m2 = []
     for chunk in scene.chunks:
         cover = read_cover(chunk.cover, START)
         built = ((cover.standing + cover.rubble) * chunk.plots).ravel()
@@ -203,7 +212,8 @@ def block_cells(scene):
 def fit_rubble(scenes):
     """Return the calibration under which the experts' classes are likeliest."""
     evidence, built_m2 = zip(*map(block_cells, scenes), strict=True)
-    evidence, built_m2 = np.hstack(evidence), sparse.block_diag(built_m2, "csr")
+    evidence = np.hstack(evidence)
+    built_m2 = sparse.block_diag(built_m2, "csr")
     truth = pd.concat(scene.blocks.damage for scene in scenes).map(GRADES.index).to_numpy(int)
     graded = built_m2.sum(1) >= SMALLEST_HOUSE_M2
     truth = truth[graded]

@@ -29,11 +29,6 @@ from rasterio.features import geometry_mask
 from rasterio.transform import Affine
 from sklearn.metrics import cohen_kappa_score, f1_score, roc_auc_score
 
-from geodamage.assess.accuracy import accuracy
-from geodamage.assess.assessment import assess, measure
-from geodamage.assess.rates import by_block, damage_rates
-from geodamage.assess.settings import Settings
-from geodamage.assess.vote import SMALLEST_HOUSE_M2, majority
 from geodamage.classes import (
     COLLAPSED,
     GRADES,
@@ -47,11 +42,16 @@ from geodamage.classes import (
     WINDOW_M,
     grade,
 )
-from geodamage.cover.worker import job_encoder
+from geodamage.damage.assessment import assess, measure
+from geodamage.damage.damage_map import Settings
+from geodamage.damage.tiles import by_block, damage_rates
+from geodamage.damage.vote import SMALLEST_HOUSE_M2, majority
+from geodamage.inference.worker import job_encoder
 from geodamage.models.folder import load_model, save_model, with_cover
-from geodamage.models.networks.loading import torch_encoder
+from geodamage.models.networks import torch_encoder
+from geodamage.validation.accuracy import accuracy
 from geodamage.workflows import Request, map_damage
-from geodamage.workflows.survey import survey
+from geodamage.workflows.study_area import read_study_area
 
 FOOTPRINTS = {"footprints": "reference_buildings.gpkg"}
 MAPS = {  # each with its town, image and further layers
@@ -72,7 +72,8 @@ def show(name, figures):
 
 def workload(found):
     """Count what a map asks people to act on."""
-    sites, blocks = found.collapses, found.blocks
+    sites = found.collapses
+    blocks = found.blocks
     assessed = blocks[blocks.damage != NOT_ASSESSED]
     graded = blocks[blocks.damage.isin(GRADES)]
     damaged = graded[graded.damage != SLIGHT]
@@ -89,7 +90,8 @@ def workload(found):
 
 def block_scores(found):
     """Score the classes against the experts', and the tiles' vote alone."""
-    reference, scores = found.reference, accuracy(found.reference)
+    reference = found.reference
+    scores = accuracy(found.reference)
     places = reference[["reference"]].set_geometry(reference.representative_point())
     graded = found.blocks[found.blocks.damage.isin(GRADES)]
     pairs = places.sjoin(graded, predicate="within")
@@ -137,7 +139,8 @@ def report_left_out_events(events, model):
         rates = damage_rates(found.blocks, found.counts, found.tiles).of_blocks
         built = by_block(found.tiles[["building_m2"]], found.tiles.block_id, found.blocks)
         said = rates.where(built.building_m2 >= SMALLEST_HOUSE_M2, 0).map(grade)
-        truth, sites = scene.blocks.damage, found.collapses
+        truth = scene.blocks.damage
+        sites = found.collapses
         mapped = scene.layout.area
         figures = {
             "km2": round(mapped.area / 1e6, 2),
@@ -173,7 +176,7 @@ def report_left_out_towns(towns, scenes, model, folder):
 
 
 def assessed(model, image, encode=None, **layers):
-    found = survey(Request([image], **layers))
+    found = read_study_area(Request([image], **layers))
     encode = encode or job_encoder(with_cover(model), threads=1)
     return assess(encoded(found.imagery, found.layout, encode), found.layout, model, Settings())
 
@@ -191,7 +194,9 @@ def changes(clean, damage):
 def report_moved_town(town, model, folder):
     """Move and turn a town with its roads, so that the windows and the light fall otherwise."""
     with rasterio.open(town / "ortho.tif") as source:
-        pixels, crs, grid = source.read(), source.crs, source.transform
+        pixels = source.read()
+        crs = source.crs
+        grid = source.transform
     middle = grid * (pixels.shape[2] / 2, pixels.shape[1] / 2)
     moves = {
         "moved half a window": Affine.translation(WINDOW_M / 2, WINDOW_M / 2),
@@ -248,7 +253,9 @@ def report_rubble_across_the_street(antakya, model, folder):
     with rasterio.open(antakya / "ortho.tif") as source:
         heap = source.read()[:, 520:640, 1130:1210]  # collapsed apartment blocks
     with rasterio.open(antakya / "before.tif") as source:
-        pixels, crs, grid = source.read(), source.crs, source.transform
+        pixels = source.read()
+        crs = source.crs
+        grid = source.transform
     more = np.subtract(pixels.shape, heap.shape)
     rubble = np.pad(heap, [(0, extra) for extra in more], "symmetric")
     classes = []
@@ -263,7 +270,8 @@ def report_rubble_across_the_street(antakya, model, folder):
 
 def report_early_exit(towns, model):
     """Say how many windows the early exit would skip, and what the whole network sees in them."""
-    encode, answers = job_encoder((model,), threads=1), []
+    encode = job_encoder((model,), threads=1)
+    answers = []
 
     def recording(windows, masks):
         answers.extend(found := encode(windows, masks))
@@ -286,7 +294,9 @@ def main():
     parser.add_argument("--fold", required=True)
     parser.add_argument("--model", default="cct")
     options = parser.parse_args()
-    model, towns, folder = load_model(options.model), options.towns, options.folder
+    model = load_model(options.model)
+    towns = options.towns
+    folder = options.folder
 
     scenes = read_scenes(towns, model, load_model(options.fold))
     report_left_out_towns(towns, scenes, model, folder)

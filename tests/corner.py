@@ -5,7 +5,7 @@ from helpers import read_image
 
 from geodamage.errors import InputError
 from geodamage.imagery.mosaic import read_mosaics
-from geodamage.imagery.scenes import open_imagery
+from geodamage.imagery.opening import open_imagery
 
 WHOLE, PLACE = read_image()
 PIXELS = WHOLE[:, :256, :256]

@@ -9,17 +9,17 @@ from hypothesis import strategies as st
 from rasterio.features import rasterize
 from rasterio.transform import from_origin
 
-from geodamage.assess.assessment import assess
-from geodamage.assess.blocks import named_blocks
-from geodamage.assess.settings import Settings
-from geodamage.cover.encoding import encode_chunk
-from geodamage.cover.layout import Layout
-from geodamage.cover.margins import with_margins
-from geodamage.cover.windows import chunks
+from geodamage.damage.assessment import assess
+from geodamage.damage.damage_map import Settings
 from geodamage.imagery.reader import Pixels
+from geodamage.inference.encoding import encode_chunk
+from geodamage.inference.layout import Layout
+from geodamage.inference.margins import with_margins
+from geodamage.inference.windows import chunks
 from geodamage.models.card import Calibration
-from geodamage.models.encoder import Encoded
 from geodamage.models.folder import load_model
+from geodamage.models.runtime import Encoded
+from geodamage.vectors.blocks import named_blocks
 
 CRS = 32634
 ORIGIN = np.array([558, 4464]) * 896.0 - 112  # four chunks meet at (112, 112)

@@ -13,11 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from shapely import LineString, box
 
-from geodamage.assess.access import heaps_on, with_access
-from geodamage.assess.site_list import listed_sites
-from geodamage.assess.stretches import road_network, road_stretches
 from geodamage.classes import WINDOW_PX
-from geodamage.cover.windows import own_cells
+from geodamage.damage.roads import heaps_on, road_network, road_segments, with_access
+from geodamage.damage.site_list import listed_sites
+from geodamage.inference.windows import own_cells
 
 AREA = box(0, 0, 300, 200)
 # A main street that leaves the area at both ends, and a side street that ends in it.
@@ -47,7 +46,7 @@ def sites_at(*shapes, **columns):
 
 
 def graded(sites, heaps=None, roads=None, unseen=(), area=AREA):
-    stretches = road_stretches(
+    stretches = road_segments(
         road_network(named() if roads is None else roads), area, frame(unseen)
     )
     found = with_access(stretches, sites, sites if heaps is None else frame(heaps))
@@ -74,7 +73,7 @@ def test_stretches_run_between_junctions_however_the_file_has_them(seed):
         pieces += map(LineString, pairwise(points))
     pieces += [piece.reverse() for piece in pieces if rng.random() < 0.3]
     roads = frame(rng.permutation(pieces), lanes=[2] * len(pieces))
-    found = road_stretches(road_network(roads), AREA, frame([]))
+    found = road_segments(road_network(roads), AREA, frame([]))
     assert sorted(found.length_m) == [60] * 10 + [100] * 7 and set(found.lanes) == {2}
     assert found.way_in.sum() == 10
 
@@ -96,7 +95,7 @@ def test_a_gap_is_a_junction_and_the_users_columns_stay():
 
 def test_road_surfaces_give_their_centre_lines():
     surfaces = frame(shapely.buffer(list(map(LineString, GRID)), 4), name=list("abcde"))
-    found = road_stretches(road_network(surfaces), AREA, frame([]))
+    found = road_segments(road_network(surfaces), AREA, frame([]))
     assert found.length_m.sum() == pytest.approx(3 * 220 + 2 * 320, rel=0.1)
     assert found.name[at(found, 100, 50)] == "d"
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from geodamage.assess.accuracy import calibration_error, figures
 from geodamage.classes import GRADES
+from geodamage.validation.accuracy import calibration_error, figures
 
 pairs = st.lists(
     st.tuples(st.sampled_from(GRADES), st.sampled_from([*GRADES, "not_assessed"])), max_size=60

@@ -28,16 +28,22 @@ from painted import (
     squares,
 )
 
-from geodamage.assess.assessment import assess
-from geodamage.assess.blocks import street_blocks
-from geodamage.assess.settings import Settings
-from geodamage.assess.sites import count_sites
-from geodamage.assess.street_network import noded
-from geodamage.cover.cover_map import read_cover
-from geodamage.cover.margins import with_margins
-from geodamage.cover.store import ChunkStore
-from geodamage.cover.views import CLEAR, Clarity, clarity, clearest, site_chances, without_hiding
-from geodamage.geometry import cell_shares
+from geodamage.damage.assessment import assess
+from geodamage.damage.damage_map import Settings
+from geodamage.damage.sites import count_sites
+from geodamage.grid import cell_shares
+from geodamage.inference.best_view import (
+    CLEAR,
+    Clarity,
+    clarity,
+    clearest,
+    site_chances,
+    without_hiding,
+)
+from geodamage.inference.cover_map import read_cover
+from geodamage.inference.margins import with_margins
+from geodamage.inference.store import ChunkStore
+from geodamage.vectors.blocks import noded, street_blocks
 
 pytestmark = pytest.mark.usefixtures("crisp")
 
@@ -187,7 +193,7 @@ def test_a_roundabout_is_graded_only_if_it_is_built_over():
 def test_a_later_view_is_taken_for_cloud_its_fringe_and_its_shadow_but_never_over_rubble(
     monkeypatch,
 ):
-    monkeypatch.setattr("geodamage.cover.views.FRINGE_CELLS", 2)
+    monkeypatch.setattr("geodamage.inference.best_view.FRINGE_CELLS", 2)
     layout, calibration = laid_out([TOWN]), CALIBRATION
     cloud, heap = box(20, 20, 60, 60), box(60, 20, 68, 28)
     painted = [(TOWN, ROOF), (cloud, CLOUD), (heap, RUBBLE)]
@@ -226,7 +232,7 @@ def test_the_store_keeps_faint_rubble_and_the_cells_features(tmp_path):
 
 
 def test_only_a_few_cover_maps_are_held_at_once(monkeypatch):
-    monkeypatch.setattr("geodamage.cover.margins.HELD_CHUNKS", 3)
+    monkeypatch.setattr("geodamage.inference.margins.HELD_CHUNKS", 3)
     row_of_chunks = box(0, 0, 5000, 112)
     layout, maps = laid_out(squares(112), area=row_of_chunks, image=row_of_chunks), []
     stored = {(c.cover.west, c.cover.north): c for c in encoded(layout, [(TOWN, RUBBLE)])}

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pages import PAGE_WIDTH, check_pages, grey, page_texts
 
-from geodamage.outputs.callouts import place_labels
+from geodamage.outputs.briefing_maps import place_labels
 
 DARK_TO_LIGHT = ["severe", "moderate", "holds_collapse", "no_collapse_seen"]
 # For points all over a sheet: where each is on screen, the block's shade, and whether that shows.

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from helpers import REFERENCE, TOWN, classes_at, layer, read_image
 
-from geodamage.models.encoder import onnx_encoder
 from geodamage.models.folder import load_model
-from geodamage.training.data.augment import enlarge
+from geodamage.models.runtime import onnx_encoder
+from geodamage.training.augment import enlarge
 
 BUNDLED = ["cct", "ms-slca-vit"]
 

@@ -25,8 +25,8 @@ from painted import (
     squares,
 )
 
-from geodamage.assess.review import review
-from geodamage.assess.site_list import listed_sites
+from geodamage.damage.review_flags import flag_for_review
+from geodamage.damage.site_list import listed_sites
 from geodamage.labels.subjects import BLOCK
 
 # Like the bundled ones, it counts faint rubble, and less of it in the open.
@@ -100,7 +100,7 @@ def test_the_same_faint_rubble_is_a_site_among_roofs_and_none_in_the_open():
 def reasons(found):
     blocks = found.blocks.assign(verified=None, review_reason=None)
     sites = found.collapses.assign(verified=None, review=False)
-    return review(blocks, sites, None, blocks.verified).review_reason.fillna("")
+    return flag_for_review(blocks, sites, None, blocks.verified).review_reason.fillna("")
 
 
 def test_rejected_rubble_turns_no_block_red_and_among_buildings_asks_for_review():

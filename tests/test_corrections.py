@@ -23,7 +23,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rasterio.transform import Affine
 
-from geodamage.assess.sites import site_ids
+from geodamage.damage.sites import site_ids
 from geodamage.labels.site_ids import lasting_ids, no_sites, registered
 
 

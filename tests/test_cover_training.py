@@ -15,13 +15,13 @@ from painted import CALIBRATION
 from PIL import Image
 
 from geodamage.classes import BUILDING, GROUND, RUBBLE, UNSEEN
-from geodamage.models.encoder import Encoded
 from geodamage.models.folder import load_model, save_model
-from geodamage.training.cover_scores import harm, score_cover
-from geodamage.training.data.class_folders import read_datasets
-from geodamage.training.data.cover_targets import CoverWindow, draw_sample, read_window
-from geodamage.training.data.cover_windows import list_windows, load_claims
-from geodamage.training.data.paper_augment import Augmentation
+from geodamage.models.runtime import Encoded
+from geodamage.training.augment import Augmentation
+from geodamage.training.class_folders import read_datasets
+from geodamage.training.cover_targets import CoverWindow, draw_sample, read_window
+from geodamage.training.cover_tuning import harm, score_cover
+from geodamage.training.cover_windows import list_windows, load_claims
 from geodamage.training.fit import cover_losses, resting_target
 
 
@@ -98,7 +98,7 @@ def test_samples_and_cover_windows_share_their_splits(scheduler, tmp_path):
 
 
 def test_a_worse_cover_map_is_not_kept(ruins, tmp_path, monkeypatch):
-    monkeypatch.setattr("geodamage.workflows.training.cover.RANGE_SAMPLES", 8)
+    monkeypatch.setattr("geodamage.workflows.training.RANGE_SAMPLES", 8)
     # The labels to learn from now call every ruin a standing building.
     shutil.copytree(ruins, dataset := tmp_path / "set")
     for path in [*dataset.glob("cover/train/*.npy"), *dataset.glob("cover/validation/*.npy")]:

@@ -22,9 +22,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from geodamage.imagery.opening import open_imagery
 from geodamage.imagery.reader import read_pixels
-from geodamage.imagery.scenes import open_imagery
-from geodamage.training.data.splitting import split_by_ground
+from geodamage.training.splitting import split_by_ground
 from geodamage.workflows import Request, build_dataset
 
 

@@ -7,7 +7,7 @@ import torch
 from helpers import TOWN, invoke, layer, run
 
 from geodamage.errors import GpuError
-from geodamage.models import gpu
+from geodamage.models import runtime
 from geodamage.models.folder import load_model
 from geodamage.training.fit import best_device
 
@@ -22,9 +22,9 @@ def test_a_map_without_the_gpu_that_was_asked_for(scheduler, folder, clean):
 
 def test_a_gpu_that_fails_only_once_it_is_given_windows(monkeypatch):
     monkeypatch.setattr(
-        gpu, "working_gpu", lambda number: "meta"
+        runtime, "working_gpu", lambda number: "meta"
     )  # it takes weights, gives nothing
-    encode = gpu.gpu_encoder(load_model(), 0)
+    encode = runtime.gpu_encoder(load_model(), 0)
     with pytest.raises(GpuError, match="torch says"):
         encode([np.zeros((224, 224, 3), "uint8")], [np.ones((1, 28, 28), "float32")])
 

@@ -23,8 +23,8 @@ from painted import (
     with_neighbours,
 )
 
-from geodamage.assess.assessment import assess
-from geodamage.assess.settings import Settings
+from geodamage.damage.assessment import assess
+from geodamage.damage.damage_map import Settings
 from geodamage.labels.subjects import BLOCK
 
 pytestmark = pytest.mark.usefixtures("crisp")

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from geodamage.assess.estimator import Sample, interval, total
-from geodamage.assess.sampling import asking_order, stratify
+from geodamage.validation.estimator import Sample, interval, total
+from geodamage.validation.sampling import asking_order, stratify
 
 
 def answered(strata, counts, seed, size=100):

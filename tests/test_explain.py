@@ -45,9 +45,9 @@ def test_explain_gives_no_verdict_on_what_it_cannot_see(sample, clean, tmp_path,
 
 
 def test_grad_cam_points_at_the_rubble():
-    from geodamage.models.networks.loading import load_network
-    from geodamage.training.data.sample import Sample
+    from geodamage.models.networks import load_network
     from geodamage.training.explanation import gradient_maps
+    from geodamage.training.samples import Sample
 
     pixels, model = np.moveaxis(read_image()[0], 0, -1), load_model()
     window = np.hstack([pixels[420:644, 385:497], pixels[330:554, 990:1102]])  # rubble, then roofs

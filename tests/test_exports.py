@@ -18,14 +18,14 @@ from pypdf import PdfReader
 from pypdfium2 import PdfDocument
 from pyproj import Transformer
 
+from geodamage.damage.summary import summarise
 from geodamage.errors import InputError
 from geodamage.outputs.exports import export_files
-from geodamage.outputs.exports.wall_map import fonts
-from geodamage.outputs.exports.wall_map.ground import draw_ground
-from geodamage.outputs.exports.wall_map.lettering import draw_names
-from geodamage.outputs.exports.wall_map.page import FRAME, Page
-from geodamage.outputs.exports.wall_map.sheets import sheets_of
-from geodamage.outputs.overview import overview
+from geodamage.outputs.wall_map import page
+from geodamage.outputs.wall_map.ground import draw_ground
+from geodamage.outputs.wall_map.lettering import draw_names
+from geodamage.outputs.wall_map.page import FRAME, Page
+from geodamage.outputs.wall_map.sheets import sheets_of
 from geodamage.workflows import Request, report
 from geodamage.workflows.publishing import publish
 from geodamage.workflows.revising import reopened
@@ -47,7 +47,7 @@ def town(sample, tmp_path_factory):
         words = replace(results.about, title=TITLE, credit=CREDIT, dates=["8 Feb 2031"])
         roads = results.roads.assign(name=STREET + results.roads.name)
         shown = publish(output, replace(results, about=words, roads=roads), KINDS, None)
-    return folder, overview(shown)
+    return folder, summarise(shown)
 
 
 @pytest.fixture(scope="module")
@@ -121,19 +121,19 @@ def test_letters_that_the_own_font_lacks_come_from_the_machines(
 ):
     about = replace(town[1].about, title="輪島")
     summary = replace(town[1], about=about, sites=town[1].sites[:1], roads=town[1].roads[:0])
-    monkeypatch.setattr(fonts, "_installed", list)
+    monkeypatch.setattr(page, "_installed", list)
     export_files("pdf", summary, [])
     assert "no font on this machine has the letters of '輪島" in caplog.text
     caplog.clear()
 
-    font = TTFont(findfont(fonts.FONT))
+    font = TTFont(findfont(page.FONT))
     for table in font["cmap"].tables:
         table.cmap |= dict.fromkeys(map(ord, "輪島"), "A") if table.isUnicode() else {}
     for record in font["name"].names:
         record.string = "Local"
     font.save(tmp_path / "local.ttf")
     (tmp_path / "damaged.ttf").write_text("no font")
-    monkeypatch.setattr(fonts, "_installed", lambda: sorted(map(str, tmp_path.iterdir())))
+    monkeypatch.setattr(page, "_installed", lambda: sorted(map(str, tmp_path.iterdir())))
     pdf = export_files("pdf", summary, [])["wall_map.pdf"]
     assert not caplog.text and b"+Local" in pdf
 

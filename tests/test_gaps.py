@@ -11,12 +11,12 @@ from painted import by_colour, laid_out, squares
 from rasterio.transform import Affine, from_origin
 from scipy import ndimage
 
-from geodamage.cover.encoding import encode_chunk
-from geodamage.cover.windows import chunks
-from geodamage.imagery.filters import dilated, eroded, wide_parts
-from geodamage.imagery.keeping import keeping_open
+from geodamage.grid import dilated, eroded, wide_parts
+from geodamage.imagery.opening import open_imagery
 from geodamage.imagery.reader import Pixels, read_pixels
-from geodamage.imagery.scenes import open_imagery
+from geodamage.imagery.sources import keeping_open
+from geodamage.inference.encoding import encode_chunk
+from geodamage.inference.windows import chunks
 
 WEST, NORTH, SIDE_M = 500_000, 3_900_000, 100
 RGB = ["red", "green", "blue"]

@@ -7,8 +7,8 @@ from imagery_forms import CLOSE, EXACT, padded
 from rasterio.transform import from_origin
 
 from geodamage.imagery.mosaic import read_mosaics
+from geodamage.imagery.opening import open_imagery
 from geodamage.imagery.reader import read_pixels
-from geodamage.imagery.scenes import open_imagery
 
 
 @pytest.mark.parametrize("form", EXACT)

@@ -14,8 +14,8 @@ from rasterio.features import rasterize
 from rasterio.transform import Affine
 from scipy import ndimage
 
+from geodamage.imagery.opening import open_imagery
 from geodamage.imagery.reader import read_pixels
-from geodamage.imagery.scenes import open_imagery
 
 BILINEAR = Image.Resampling.BILINEAR
 AIRLIGHT = np.array([150, 170, 190])[:, None, None]

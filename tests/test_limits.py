@@ -53,7 +53,7 @@ def test_too_many_vertices(tmp_path):
 
 
 def test_vertices_in_geoparquet(tmp_path, monkeypatch):
-    monkeypatch.setattr("geodamage.layers.sizes.VERTICES", 10)
+    monkeypatch.setattr("geodamage.vectors.region.VERTICES", 10)
     gpd.read_file(ROADS).to_parquet(tmp_path / "roads.parquet")
     assert "over 10 vertices" in refusal(
         "map", ORTHO, "--roads", tmp_path / "roads.parquet", "--dry-run"

@@ -16,8 +16,8 @@ from geodamage.classes import GRADES
 from geodamage.labels.log import Log, as_labels, label_ids
 from geodamage.labels.rule import resolve
 from geodamage.labels.subjects import BLOCK
-from geodamage.outputs.contents import read_results
-from geodamage.outputs.record import recorded_history
+from geodamage.project.contents import read_results
+from geodamage.project.geopackage import recorded_history
 from geodamage.workflows import report
 from geodamage.workflows.refitting import block_labels
 

@@ -8,15 +8,14 @@ import torch
 from helpers import read_image
 
 from geodamage.errors import ModelError
-from geodamage.models.encoder import onnx_encoder
 from geodamage.models.folder import load_model
-from geodamage.models.networks import build_network
-from geodamage.models.networks.conv_transformer import CrossAttention, grouped_attention
-from geodamage.models.networks.loading import head_of, torch_encoder
-from geodamage.training.data.sample import Sample
+from geodamage.models.networks import build_network, head_of, torch_encoder
+from geodamage.models.networks.cct import CrossAttention, grouped_attention
+from geodamage.models.runtime import onnx_encoder
 from geodamage.training.explanation import listening, scale_weights
 from geodamage.training.fit import fit
-from geodamage.training.narrowing import narrow_into, vit_tokens
+from geodamage.training.pretrained import narrow_into, vit_tokens
+from geodamage.training.samples import Sample
 from geodamage.training.schedule import Schedule
 
 BUNDLED = ["cct", "ms-slca-vit"]

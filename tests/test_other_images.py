@@ -22,8 +22,8 @@ from helpers import (
 )
 from rasterio.transform import Affine
 
-from geodamage.assess.change import Issue, with_changes
-from geodamage.outputs.contents import read_results
+from geodamage.damage.change import MapVersion, with_changes
+from geodamage.project.contents import read_results
 
 LAYERS = TOWN[1:]
 
@@ -151,6 +151,6 @@ def test_a_held_back_label_hides_no_new_damage_and_makes_none(sample, then, labe
         blocks, sites = results.blocks[:1].assign(**classes), results.collapses[:0]
         return replace(results, blocks=blocks, collapses=sites.assign(verified=None))
 
-    last = Issue.of(shown(damage=then, verified=label))
+    last = MapVersion.of(shown(damage=then, verified=label))
     blocks = with_changes(shown(damage=now, verified=None, unconfirmed=label), last).blocks
     assert blocks.change.dropna().tolist() == ([change] if change else [])

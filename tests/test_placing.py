@@ -22,24 +22,23 @@ from helpers import (
 from pyproj import CRS, Transformer
 from rasterio.transform import Affine
 
-from geodamage.assess.blocks import named_blocks
-from geodamage.assess.footprint_shift import Verdict, footprint_shift
-from geodamage.cover.cover_map import Cover
+from geodamage.damage.registration import Verdict, footprint_shift
 from geodamage.errors import InputError
-from geodamage.geometry import burn, cell_means
-from geodamage.labels.learned import with_learned_blocks, with_learned_ground
-from geodamage.layers.antimeridian import EASTWARD, in_degrees
-from geodamage.layers.crs import check_datum
+from geodamage.grid import cell_means, rasterize_metres
+from geodamage.inference.cover_map import Cover
 from geodamage.models.folder import load_model
+from geodamage.validation.learned_ground import with_learned_blocks, with_learned_ground
+from geodamage.vectors.blocks import named_blocks
+from geodamage.vectors.crs import EASTWARD, check_datum, in_degrees
 from geodamage.workflows import Request
-from geodamage.workflows.survey import survey
+from geodamage.workflows.study_area import read_study_area
 
 EVEREST = "+proj=tmerc +lon_0=21 +k=0.9999 +x_0=500000 +ellps=evrst30"
 FIJI = 32760
 
 
 def block_ids(**layers):
-    return survey(Request([ORTHO], **layers)).layout.blocks.block_id.tolist()
+    return read_study_area(Request([ORTHO], **layers)).layout.blocks.block_id.tolist()
 
 
 def test_a_datum_with_only_a_ballpark_shift_is_refused_until_allowed(folder, tmp_path):
@@ -116,7 +115,7 @@ def test_layers_across_the_antimeridian(fiji, clean, tmp_path, form):
     layers = {"roads": tmp_path / "roads.gpkg", "admin": tmp_path / "admin.parquet"}
     AT_180[form](move(ROADS)).to_file(layers["roads"])
     AT_180[form](move(DISTRICTS)).to_parquet(layers["admin"])
-    blocks = survey(Request([image], **layers)).layout.blocks
+    blocks = read_study_area(Request([image], **layers)).layout.blocks
     assert {"E", "W"} == {name[8] for name in blocks.block_id}
     assert sorted(blocks.area) == pytest.approx(sorted(clean.area), rel=2e-3)
 
@@ -139,7 +138,7 @@ def test_learned_ground_across_the_antimeridian(fiji):
 
 def test_a_bbox_across_the_antimeridian(fiji):
     bbox = 179.999, -16.8005, -179.9995, -16.7995
-    area = survey(Request([fiji[0]], bbox=bbox)).region.area
+    area = read_study_area(Request([fiji[0]], bbox=bbox)).region.area
     degrees = gpd.GeoSeries([area], crs=FIJI).to_crs(EASTWARD).item()
     assert degrees.bounds == pytest.approx((179.999, -16.8005, 180.0005, -16.7995), abs=1e-7)
     assert shapely.get_num_geometries(area) == 1
@@ -170,7 +169,7 @@ def houses(count, seed=0):
 def judged(footprints, roofs, rubble=()):
     def cells(shapes):
         drawn = np.array([shapely.box(0, 0, 1, 1), *shapes])
-        return cell_means(burn(drawn, 0, 800, 800), 4).astype(np.float32)
+        return cell_means(rasterize_metres(drawn, 0, 800, 800), 4).astype(np.float32)
 
     cover = Cover(*np.zeros((len(Cover._fields), 200, 200), np.float32))
     cover = cover._replace(standing=cells(roofs), rubble=cells(rubble), seen=cover.seen + 1)

@@ -16,16 +16,18 @@ import pytest
 from helpers import COMMAND, ORTHO, REFERENCE, ROOT, TOWN, layer
 
 from geodamage.cli import TRAINING_MODULES
-from geodamage.imagery.jpeg import sound_jpeg
+from geodamage.imagery.read_errors import sound_jpeg
 from geodamage.options import Export
 
 LAYERS = [
-    "layers",
+    "vectors",
     "imagery",
     "models",
-    "cover",
-    "assess",
+    "inference",
+    "damage",
     "labels",
+    "validation",
+    "project",
     "outputs",
     "training",
     "workflows",

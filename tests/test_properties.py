@@ -11,14 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from shapely.ops import substring
 
-from geodamage.assess.assessment import grade
-from geodamage.assess.blocks import named_blocks, street_blocks
-from geodamage.assess.settings import Settings
-from geodamage.assess.street_network import noded
-from geodamage.assess.vote import majority
 from geodamage.classes import GRADES
-from geodamage.cover.layout import Layout
-from geodamage.cover.windows import chunks, overlap_weights, windows
+from geodamage.damage.assessment import grade
+from geodamage.damage.damage_map import Settings
+from geodamage.damage.vote import majority
+from geodamage.inference.layout import Layout
+from geodamage.inference.windows import chunks, overlap_weights, windows
+from geodamage.vectors.blocks import named_blocks, noded, street_blocks
 from geodamage.workflows.measured import measure_again
 from geodamage.workflows.revising import reopened
 

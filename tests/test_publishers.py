@@ -19,13 +19,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from geodamage.errors import InputError
-from geodamage.layers.areas import read_districts, read_footprints
-from geodamage.layers.names import unit_names
-from geodamage.layers.references import read_grades
-from geodamage.layers.roads import centre_lines, read_roads, road_names
-from geodamage.layers.roles import Region
-from geodamage.layers.tags import values_in
-from geodamage.layers.wording import Wording
+from geodamage.vectors.areas import read_districts, read_footprints
+from geodamage.vectors.references import read_grades
+from geodamage.vectors.region import Region
+from geodamage.vectors.roads import centre_lines, read_roads, road_names
+from geodamage.vectors.tags import unit_names, values_in
+from geodamage.vectors.vocabulary import Vocabulary
 
 roads, districts, buildings = map(gpd.read_file, (ROADS, DISTRICTS, BUILDINGS))
 REGION = Region("EPSG:32634", districts.to_crs(32634).union_all().buffer(100))
@@ -51,7 +50,7 @@ def street_m(source):
 
 
 def grades_in(path, option="--reference"):
-    return read_grades(path, option, REGION, gpd.GeoDataFrame(), Wording()).meaning.tolist()
+    return read_grades(path, option, REGION, gpd.GeoDataFrame(), Vocabulary()).meaning.tolist()
 
 
 def osm_file(path):
@@ -174,7 +173,7 @@ def test_ruins_are_footprints_but_graded_only_if_they_are_the_earthquakes(tmp_pa
     assert len(read_footprints(path, REGION)) == len(buildings)
     assert grades_in(path).count("destroyed") == fallen.sum() - old
     assert f"{old} ruined or demolished buildings have no grade" in caplog.text
-    told = Wording(words={"ruins": "destroyed"})
+    told = Vocabulary(words={"ruins": "destroyed"})
     assert sorted(read_grades(path, "--reference", REGION, None, told).meaning) == sorted(GRADES)
 
     both = {"damage": words.mask(fallen), "destroyed:building": np.where(fallen, "yes", None)}
@@ -213,8 +212,8 @@ def test_footprints_as_downloaded(tmp_path):
 
 
 def test_a_large_file_is_read_only_near_the_image(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("geodamage.layers.vector_files.SMALL_FILE_BYTES", 0)
-    monkeypatch.setattr("geodamage.layers.sizes.VERTICES", 3000)
+    monkeypatch.setattr("geodamage.vectors.formats.SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr("geodamage.vectors.region.VERTICES", 3000)
     country = with_rows(buildings, [*buildings.translate(1, 0), None, shapely.Polygon()])
     country.to_wkt().to_csv(tmp_path / "a.csv.gz")
     for path in (tmp_path / "a.csv.gz", saved(country, tmp_path / "a.gpkg")):

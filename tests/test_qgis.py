@@ -22,7 +22,7 @@ from helpers import (
 )
 from PIL import Image, ImageColor
 
-from geodamage.assess.totals import shade
+from geodamage.damage.totals import shade
 from geodamage.outputs import palette
 
 SYSTEM_PYTHON = "/usr/bin/python3"

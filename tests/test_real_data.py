@@ -5,12 +5,12 @@ import pytest
 from helpers import classes_at, layer, refusal, run
 from imagery_forms import CLOSE, coarser
 
+from geodamage.imagery.opening import open_imagery
 from geodamage.imagery.reader import read_pixels
-from geodamage.imagery.scenes import open_imagery
-from geodamage.layers.references import read_grades
-from geodamage.layers.roads import centre_lines, read_roads
-from geodamage.layers.roles import Region
-from geodamage.layers.wording import Wording
+from geodamage.vectors.references import read_grades
+from geodamage.vectors.region import Region
+from geodamage.vectors.roads import centre_lines, read_roads
+from geodamage.vectors.vocabulary import Vocabulary
 
 GRADES = ["slight", "moderate", "severe"]
 
@@ -152,7 +152,11 @@ def site_around(longitude, latitude):
 )
 def test_publishers_references(real_data, name, place, counts):
     grades = read_grades(
-        real_data / "formats/references" / name, "--reference", site_around(*place), None, Wording()
+        real_data / "formats/references" / name,
+        "--reference",
+        site_around(*place),
+        None,
+        Vocabulary(),
     )
     assert grades.meaning.value_counts().to_dict() == counts
 

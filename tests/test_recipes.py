@@ -14,19 +14,18 @@ from helpers import (
 from PIL import Image
 
 from geodamage.classes import BUILDING
-from geodamage.geometry import cell_means
+from geodamage.grid import cell_means
 from geodamage.models.folder import load_model
-from geodamage.models.networks.loading import load_network
+from geodamage.models.networks import load_network
 from geodamage.options import DEFAULT_MODEL
-from geodamage.training.data.cuts import interest
-from geodamage.training.data.grounds import Ground, read_grounds
-from geodamage.training.data.mining import with_mistakes
-from geodamage.training.data.scenes import read_scenes
-from geodamage.training.recipe import Recipe
-from geodamage.training.teacher.completion import TaughtScene
-from geodamage.workflows.comparing import Comparison
-from geodamage.workflows.pipelines import job_of, read_pipeline
+from geodamage.toml_file import job_of, read_pipeline
 from geodamage.workflows.training import Training
+from pipelines.remake.comparing import Comparison
+from pipelines.remake.cuts import interest
+from pipelines.remake.recipe import Recipe
+from pipelines.remake.teacher import TaughtScene
+from pipelines.remake.training_areas import TrainingArea, read_scenes, read_training_areas
+from pipelines.remake.windows import with_mistakes
 
 
 def test_a_comparison_prints_its_table(chips, tmp_path):
@@ -51,7 +50,7 @@ def test_shipped_pipelines_are_valid_and_keep_off_the_validation_towns():
         kind, content = read_pipeline(path)
         job = job_of(schemas[kind], kind, content, path)
         if kind == "recipe":
-            grounds = read_grounds(job.grounds)
+            grounds = read_training_areas(job.grounds)
             assert set(job.leave_out) < {ground.name for ground in grounds}
             files = " ".join(ground.images + ground.labels for ground in grounds)
             assert not any(town in files for town in ("kahramanmaras", "amatrice", "san_felipe"))
@@ -85,9 +84,9 @@ def run_recipe(tmp_path_factory):
         return command("run", folder / "recipe.toml"), folder / name
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("geodamage.training.teacher.features.describe", describe)
-        patch.setattr("geodamage.training.teacher.completion.STEPS", 50)
-        patch.setattr("geodamage.training.recipe.RANGE_SAMPLES", 8)
+        patch.setattr("pipelines.remake.teacher.describe", describe)
+        patch.setattr("pipelines.remake.teacher.STEPS", 50)
+        patch.setattr("pipelines.remake.recipe.RANGE_SAMPLES", 8)
         yield run_named
 
 
@@ -112,7 +111,7 @@ def test_chips_become_a_town_with_each_house_under_its_point(tmp_path):
         (tmp_path / name).mkdir()
         for number in range(32):
             Image.new("RGB", (88, 88), (grey,) * 3).save(tmp_path / name / f"{number}.png")
-    (scene,) = read_scenes(Ground("chips", f"{tmp_path}/*/*.png", "chips"))
+    (scene,) = read_scenes(TrainingArea("chips", f"{tmp_path}/*/*.png", "chips"))
     light = cell_means(scene.rgb[..., 0])
     assert light[scene.destroyed > 0].max() < 50 < 200 < light[scene.standing > 0].min()
     assert scene.destroyed.sum() == pytest.approx(scene.standing.sum())
@@ -120,7 +119,7 @@ def test_chips_become_a_town_with_each_house_under_its_point(tmp_path):
 
 def test_what_the_network_takes_for_rubble_on_intact_ground_is_drawn_more_often():
     def taught(survey):
-        (scene,) = read_scenes(Ground("town", str(ORTHO), survey))
+        (scene,) = read_scenes(TrainingArea("town", str(ORTHO), survey))
         cover = np.zeros((*scene.usable.shape, 4), np.float32)
         cover[..., BUILDING] = scene.usable
         return TaughtScene(scene.ground, scene.rgb, cover, cover.astype(np.float16))

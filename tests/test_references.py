@@ -8,9 +8,9 @@ import pytest
 from helpers import BUILDINGS, ORTHO, REFERENCE, layer, refusal, run, verify
 
 from geodamage.errors import InputError
-from geodamage.layers.references import read_grades
-from geodamage.layers.roles import Region
-from geodamage.layers.wording import Wording
+from geodamage.vectors.references import read_grades
+from geodamage.vectors.region import Region
+from geodamage.vectors.vocabulary import Vocabulary
 
 reference, buildings = gpd.read_file(REFERENCE), gpd.read_file(BUILDINGS).to_crs(32634)
 buildings = buildings[buildings.within(reference.to_crs(32634).union_all())]
@@ -71,7 +71,7 @@ def test_a_second_column_of_grades_is_never_passed_over(tmp_path, header):
         (path := tmp_path / "visits.csv").write_text(
             f"lon,lat,{header}\n{spot.x},{spot.y},intact,\n{spot.x},{spot.y},{grades}\n"
         )
-        return read_grades(path, "--labels", region, reference, Wording(column)).meaning.tolist()
+        return read_grades(path, "--labels", region, reference, Vocabulary(column)).meaning.tolist()
 
     for differing in ("intact,destroyed", ",destroyed"):
         with pytest.raises(InputError, match="grade 1 of its features differently"):
@@ -201,5 +201,5 @@ def test_corrections_never_raise_accuracy(evaluated, expected, folder):
 def test_a_named_column_of_destroyed_buildings_is_read_as_yes_or_no(values):
     given = points[["geometry"]][:2].assign(destroyed_building=values)
     region = Region("EPSG:32634", points.union_all().envelope)
-    found = read_grades(given, "--labels", region, None, Wording("destroyed_building"))
+    found = read_grades(given, "--labels", region, None, Vocabulary("destroyed_building"))
     assert found.meaning.tolist() == ["destroyed", "intact"]

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from scipy.special import expit, logit
 
 from geodamage.classes import COLLAPSED_FROM, POSSIBLY_COLLAPSED_FROM
-from geodamage.cover.cover_map import LOWEST_SHIFT
-from geodamage.labels.cross_validation import Scores
+from geodamage.inference.cover_map import LOWEST_SHIFT
 from geodamage.models.folder import load_model, save_model
+from geodamage.validation.refit import Scores
 
 
 @pytest.fixture

@@ -26,8 +26,8 @@ from helpers import (
     write_image,
 )
 
-from geodamage.assess.sampling import seen_ground
-from geodamage.outputs.contents import read_results
+from geodamage.project.contents import read_results
+from geodamage.validation.sampling import seen_ground
 
 HOUSES = gpd.read_file(BUILDINGS)
 WEST = "--bbox", "500080,3899616,500400,3900064"

@@ -31,9 +31,9 @@ from helpers import (
     write_image,
 )
 
-from geodamage.files import replacing
+from geodamage.files import atomic_write
 from geodamage.imagery.reader import read_close_up
-from geodamage.outputs.watched import Watched
+from geodamage.project.safe_replace import WatchedGeoPackage
 from geodamage.workflows import publishing
 
 
@@ -113,7 +113,7 @@ def test_an_edit_is_kept_when_its_program_reopens_the_file(folder, labels, clean
 
 @pytest.mark.parametrize("lock", ["IMMEDIATE", "EXCLUSIVE"])
 def test_a_locked_file_is_left_alone(scheduler, folder, labels, monkeypatch, lock):
-    monkeypatch.setattr("geodamage.outputs.geopackage.LOCK_WAIT_S", 0.1)
+    monkeypatch.setattr("geodamage.project.geopackage.LOCK_WAIT_S", 0.1)
     with database(folder) as connection:
         connection.execute(f"BEGIN {lock}")
         assert "locked by another program" in refusal(
@@ -133,7 +133,7 @@ def test_a_locked_file_is_left_alone(scheduler, folder, labels, monkeypatch, loc
 @pytest.mark.parametrize("journal", ["DELETE", "WAL"])
 def test_no_edit_slips_in_between_the_check_and_the_copy(folder, clean, monkeypatch, journal):
     """Each time that the check passes, another program tries to save. It must wait, or be kept."""
-    check, saved, tries = Watched._stop_if_changed, {}, iter(clean.index[:3])
+    check, saved, tries = WatchedGeoPackage._stop_if_changed, {}, iter(clean.index[:3])
 
     def check_and_edit(watched):
         check(watched)
@@ -146,7 +146,7 @@ def test_no_edit_slips_in_between_the_check_and_the_copy(folder, clean, monkeypa
                 saved[block] = "severe"
 
     edit(folder, f"PRAGMA journal_mode = {journal}")
-    monkeypatch.setattr(Watched, "_stop_if_changed", check_and_edit)
+    monkeypatch.setattr(WatchedGeoPackage, "_stop_if_changed", check_and_edit)
     run("report", folder)
     assert next(tries, None) != clean.index[0] and verified(folder) == saved
 
@@ -155,7 +155,7 @@ def test_no_edit_slips_in_between_the_check_and_the_copy(folder, clean, monkeypa
 def test_labels_given_while_the_file_is_locked_are_kept(
     folder, clean, monkeypatch, tmp_path, command
 ):
-    monkeypatch.setattr("geodamage.outputs.geopackage.LOCK_WAIT_S", 0.1)
+    monkeypatch.setattr("geodamage.project.geopackage.LOCK_WAIT_S", 0.1)
     given = dict.fromkeys(clean.index[clean.damage == "slight"][:2], "severe")
     with database(folder) as connection:
         connection.execute("BEGIN IMMEDIATE")
@@ -168,7 +168,7 @@ def test_labels_given_while_the_file_is_locked_are_kept(
 
 
 def test_of_a_file_and_its_stand_in_the_newer_edit_stands(folder, clean, monkeypatch, tmp_path):
-    monkeypatch.setattr("geodamage.outputs.geopackage.LOCK_WAIT_S", 0.1)
+    monkeypatch.setattr("geodamage.project.geopackage.LOCK_WAIT_S", 0.1)
     first, second = clean.index[:2]
     edit(folder, "ALTER TABLE blocks ADD COLUMN note TEXT")
     edit(folder, "UPDATE blocks SET note = 'clear' WHERE block_id IN (?, ?)", first, second)
@@ -193,12 +193,12 @@ def test_a_refit_that_dies_leaves_no_half_of_a_model(folder, labels, monkeypatch
     def die_at_the_card(path):
         if path.name == "card.json":
             raise KeyboardInterrupt
-        return replacing(path)
+        return atomic_write(path)
 
     for _ in ("with no model there", "with one"):
         before = {path.name: path.read_bytes() for path in folder.glob("model*/*")}
         with monkeypatch.context() as patch:
-            patch.setattr("geodamage.models.folder.replacing", die_at_the_card)
+            patch.setattr("geodamage.models.folder.atomic_write", die_at_the_card)
             assert invoke("refit", folder).exit_code == 130
         assert {path.name: path.read_bytes() for path in folder.glob("model*/*")} == before
         run("refit", folder)

@@ -29,10 +29,10 @@ from helpers import (
     write_image,
 )
 
-from geodamage.cover.connection import connect
 from geodamage.errors import ClusterError
+from geodamage.inference.cluster import connect
 from geodamage.options import DEFAULT_MODEL
-from geodamage.outputs.folder import locked
+from geodamage.project.folder import locked
 from geodamage.workflows import Request, map_damage
 
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "start_new_session": True}
@@ -91,7 +91,7 @@ def test_a_small_town_starts_no_process_and_stops_at_ctrl_c(strip, tmp_path):
 
 
 def test_a_worker_starts_without_the_libraries_of_the_client():
-    listing = "import sys, geodamage.cover.worker; print(*sys.modules)"
+    listing = "import sys, geodamage.inference.worker; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
     assert not {"pandas", "matplotlib", "torch"} & set(loaded)
 
@@ -133,8 +133,8 @@ def test_a_killed_worker_costs_time_only(strip, tmp_path):
 
 @pytest.mark.parametrize(("part", "said"), [("worker", "no worker"), ("scheduler", "is gone")])
 def test_a_cluster_that_is_lost_halfway_is_reported(strip, tmp_path, monkeypatch, part, said):
-    monkeypatch.setattr("geodamage.cover.connection.WORKER_WAIT_S", 1)
-    monkeypatch.setattr("geodamage.cover.connection.CONNECT_WAIT_S", 3)
+    monkeypatch.setattr("geodamage.inference.cluster.WORKER_WAIT_S", 1)
+    monkeypatch.setattr("geodamage.inference.cluster.CONNECT_WAIT_S", 3)
     with dask_cluster(tmp_path) as (address, processes):
 
         def lose(done, total):
@@ -151,7 +151,7 @@ def test_another_dask_and_tls_without_certificates_are_named(scheduler, tmp_path
         return refusal("map", ORTHO, "--scheduler", address, "-o", tmp_path)
 
     assert "TLS needs certificates" in refused(scheduler.replace("tcp:", "tls:"))
-    monkeypatch.setattr("geodamage.cover.connection.version", lambda package: "2020.1.0")
+    monkeypatch.setattr("geodamage.inference.cluster.version", lambda package: "2020.1.0")
     assert f"runs Dask {distributed.__version__}, and this machine 2020.1.0" in refused(scheduler)
 
 

@@ -26,14 +26,14 @@ from rasterio.features import geometry_mask
 from rasterio.transform import Affine
 from scipy import ndimage
 
-from geodamage.assess.scenes import scene_table, scenes_of_blocks
-from geodamage.cover.cover_map import read_cover
-from geodamage.cover.views import CLEAR, HAZY, SEEN, Clarity, clarity, without_hiding
-from geodamage.imagery.scenes import open_imagery
+from geodamage.damage.scenes import scene_table, scenes_of_blocks
+from geodamage.imagery.opening import open_imagery
+from geodamage.inference.best_view import CLEAR, HAZY, SEEN, Clarity, clarity, without_hiding
+from geodamage.inference.cover_map import read_cover
 from geodamage.models.folder import load_model
-from geodamage.outputs.contents import read_results
-from geodamage.outputs.folder import OutputFolder
 from geodamage.outputs.web_map import pictures_in
+from geodamage.project.contents import read_results
+from geodamage.project.folder import OutputFolder
 from geodamage.workflows.batch import read_batch
 
 LAYERS = TOWN[1:]

@@ -23,11 +23,11 @@ from helpers import (
     write_image,
 )
 
-from geodamage.cover import looking
 from geodamage.errors import ClusterError
-from geodamage.imagery import failures, source
+from geodamage.imagery import read_errors, sources
 from geodamage.imagery.mosaic import read_mosaics
-from geodamage.imagery.scenes import open_imagery
+from geodamage.imagery.opening import open_imagery
+from geodamage.inference import best_view
 
 
 @contextmanager
@@ -139,7 +139,7 @@ def store(monkeypatch, content):
         }
         for name, value in settings.items():
             monkeypatch.setenv(name, value)
-        monkeypatch.setattr(failures, "REMOTE_WAITS_S", [0] * len(failures.REMOTE_WAITS_S))
+        monkeypatch.setattr(read_errors, "REMOTE_WAITS_S", [0] * len(read_errors.REMOTE_WAITS_S))
         (process := forking.Process(target=server.serve_forever)).start()
         try:
             yield host, faults
@@ -156,7 +156,7 @@ def test_a_failed_request_is_tried_again_unless_it_is_hopeless(tmp_path, monkeyp
             faults[:] = status, 3
             imagery = open_imagery([url])
             faults[:] = status, 3
-            (found,) = read_mosaics(imagery.scenes, imagery.crs, [BOUNDS], patient=True)
+            (found,) = read_mosaics(imagery.scenes, imagery.crs, [BOUNDS], retry=True)
             assert np.array_equal(found.layers[:3], PIXELS) and not faults[1]
         for status, words in {
             403: "has expired",
@@ -165,16 +165,16 @@ def test_a_failed_request_is_tried_again_unless_it_is_hopeless(tmp_path, monkeyp
         }.items():
             faults[:] = status, 1000
             assert words in cause(url)
-            assert (faults[1] > 1000 - len(failures.REMOTE_WAITS_S)) == (status != 503)
+            assert (faults[1] > 1000 - len(read_errors.REMOTE_WAITS_S)) == (status != 503)
 
         faults[:] = 403, 1000  # in the midst of a run
         with pytest.raises(ClusterError, match=r"a\.tif: .* has expired"):
-            looking._read(imagery.deliveries[0], imagery.crs, SimpleNamespace(bounds=BOUNDS))
+            best_view._read(imagery.deliveries[0], imagery.crs, SimpleNamespace(bounds=BOUNDS))
 
 
 def test_a_silent_server_is_given_up(monkeypatch):
-    monkeypatch.setitem(source.GDAL_SETTINGS, "GDAL_HTTP_LOW_SPEED_TIME", 1)
-    monkeypatch.setattr(failures, "LAST_TRY_S", 1)
+    monkeypatch.setitem(sources.GDAL_SETTINGS, "GDAL_HTTP_LOW_SPEED_TIME", 1)
+    monkeypatch.setattr(read_errors, "LAST_TRY_S", 1)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/a.tif"
         assert "the server keeps failing" in refusal("map", url, "--dry-run")

@@ -21,11 +21,11 @@ from rasterio.rpc import RPC
 from rasterio.transform import from_origin
 from rasterio.warp import Resampling, reproject, transform
 
-from geodamage.imagery import source
+from geodamage.imagery import sources
 from geodamage.imagery.mosaic import read_mosaics
-from geodamage.imagery.scenes import open_imagery
-from geodamage.outputs.folder import OutputFolder
-from geodamage.outputs.geopackage import read_about
+from geodamage.imagery.opening import open_imagery
+from geodamage.project.folder import OutputFolder
+from geodamage.project.geopackage import read_about
 from geodamage.workflows.kept import run_imagery
 
 ZOOM, WORLD_M = 18, 2 * np.pi * 6_378_137
@@ -224,14 +224,14 @@ def test_a_stack_and_web_tiles_are_mapped_and_found_again(map_town, clean, web_t
 
 
 def test_a_large_picture_is_decoded_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "LARGEST_SEQUENTIAL_PX", 100)
+    monkeypatch.setattr(sources, "LARGEST_SEQUENTIAL_PX", 100)
     path = write_image(tmp_path / "a.png", PIXELS, "PNG", **PLACE)
     (scene,) = open_imagery([path]).scenes
-    with source.opened(scene.source) as dataset:
+    with sources.opened(scene.source) as dataset:
         assert dataset.driver == "GTiff" and np.array_equal(dataset.read(), PIXELS)
     Path(scene.source.copy.path).unlink()
-    source._tiled_copy.cache_clear()  # as for a worker on another machine
-    with source.opened(scene.source) as dataset, source.opened(scene.source) as again:
+    sources._tiled_copy.cache_clear()  # as for a worker on another machine
+    with sources.opened(scene.source) as dataset, sources.opened(scene.source) as again:
         assert dataset.driver == "GTiff" and dataset.name == again.name
     assert np.array_equal(read_mosaics([scene], scene.crs, [BOUNDS])[0].layers[:3], PIXELS)
 

@@ -22,10 +22,9 @@ from PIL import Image
 
 from geodamage.models.folder import load_model, save_model
 from geodamage.options import DEFAULT_MODEL
-from geodamage.training.classifier import Images
-from geodamage.training.data.class_folders import load_image, read_datasets
-from geodamage.training.data.paper_augment import Augmentation
-from geodamage.training.rate_floor import rates_hold
+from geodamage.training.augment import Augmentation
+from geodamage.training.class_folders import load_image, read_datasets
+from geodamage.training.classifier import Images, rates_hold
 
 TINY = (
     '[train]\narch = "ms-slca-vit"\nsettings = { depth = 1, width = 32 }\n[train.fit]\n'
@@ -34,7 +33,7 @@ TINY = (
 
 
 def test_fine_tuning_gives_a_model_that_maps(dataset, map_town, clean, tmp_path, monkeypatch):
-    monkeypatch.setattr("geodamage.workflows.training.classes.RANGE_SAMPLES", 2)
+    monkeypatch.setattr("geodamage.workflows.training.RANGE_SAMPLES", 2)
     model = tmp_path / "model"
     assert "before training" in run(
         "train", dataset, "--init", DEFAULT_MODEL, "--epochs", 2, "-o", model

@@ -11,13 +11,13 @@ import shapely
 from helpers import BUILDINGS, DISTRICTS, ORTHO, ROADS, layer, refusal
 
 from geodamage.workflows import Request
-from geodamage.workflows.survey import survey
+from geodamage.workflows.study_area import read_study_area
 
 roads, districts = gpd.read_file(ROADS), gpd.read_file(DISTRICTS)
 
 
 def blocks_of(**layers):
-    return survey(
+    return read_study_area(
         Request([ORTHO], **{"roads": ROADS, "admin": DISTRICTS} | layers)
     ).layout.blocks.set_index("block_id")
 
@@ -209,8 +209,8 @@ def test_a_shapefile_whose_last_record_was_deleted(tmp_path, clean):
 
 @pytest.mark.parametrize("encoding", ["WKB", "geoarrow"])
 def test_geoparquet_in_many_batches(tmp_path, clean, monkeypatch, encoding):
-    monkeypatch.setattr("geodamage.layers.parquet.BATCH_ROWS", 50)
-    monkeypatch.setattr("geodamage.layers.parquet.PART_BYTES", 6000)
+    monkeypatch.setattr("geodamage.vectors.formats.BATCH_ROWS", 50)
+    monkeypatch.setattr("geodamage.vectors.formats.PART_BYTES", 6000)
     UNTIDY["a whole country"].sample(frac=1, random_state=0).to_parquet(
         tmp_path / "roads.parquet", geometry_encoding=encoding, write_covering_bbox=True
     )
@@ -220,4 +220,6 @@ def test_geoparquet_in_many_batches(tmp_path, clean, monkeypatch, encoding):
 def test_of_openstreetmaps_areas_only_buildings_are_footprints():
     areas = gpd.read_file(BUILDINGS).assign(building="yes", natural=None)
     areas = with_rows(areas, districts.geometry, landuse=["residential", "grass"])
-    assert len(survey(Request([ORTHO], footprints=areas)).layout.footprints) == len(areas) - 2
+    assert (
+        len(read_study_area(Request([ORTHO], footprints=areas)).layout.footprints) == len(areas) - 2
+    )

@@ -38,8 +38,8 @@ def command(labels: str, balance: bool, seed: int, **arguments: Any) -> None:
     Graded footprints or points also give windows that teach the cover map, and need no roads.
     """
     from geodamage.outputs import terminal
-    from geodamage.training.data.cover_windows import list_windows
-    from geodamage.training.data.splitting import SPLITS
+    from geodamage.training.cover_windows import list_windows
+    from geodamage.training.splitting import SPLITS
     from geodamage.workflows import Request, build_dataset
 
     with terminal.progress_bar("Sampling") as progress:

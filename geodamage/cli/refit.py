@@ -31,7 +31,8 @@ def command(folder: str, **arguments: Any) -> None:
         name = f"F1 on {found.examples} buildings, sites or squares"
         rows.append((name, number(found.f1_before, 2), number(found.f1_after, 2)))
     if found.before and found.after:
-        scores, on = (found.before, found.after), f"on {found.before['blocks']} labelled blocks"
+        scores = (found.before, found.after)
+        on = f"on {found.before['blocks']} labelled blocks"
         rows.append((f"Accuracy {on}", *(percent(score["overall_accuracy"]) for score in scores)))
         rows.append((f"Kappa {on}", *(number(score["kappa"], 2) for score in scores)))
     if rows:

@@ -1,9 +1,12 @@
 """geodamage run"""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import click
+
+from geodamage.errors import InputError
 
 COUNTS = ("blocks", "severe", "moderate", "not_assessed")
 
@@ -15,10 +18,10 @@ def command(pipeline: str) -> None:
 
     A batch goes on past a map that fails, and then exits with status 1.
     """
-    from geodamage.workflows.pipelines import read_pipeline
+    from geodamage.toml_file import read_pipeline
 
     kind, content = read_pipeline(pipeline)
-    run = {"map": _maps, "train": _train, "recipe": _recipe, "compare": _compare}[kind]
+    run = {"map": _maps, "train": _train}.get(kind, _research)
     run(content, pipeline)
 
 
@@ -50,7 +53,7 @@ def _maps(content: dict[str, Any], path: str) -> None:
 
 def _train(content: dict[str, Any], path: str) -> None:
     from geodamage.outputs import terminal
-    from geodamage.workflows.pipelines import job_of
+    from geodamage.toml_file import job_of
     from geodamage.workflows.training import Training, train
 
     job = job_of(Training, "train", content, path)
@@ -58,25 +61,15 @@ def _train(content: dict[str, Any], path: str) -> None:
         terminal.show_training(train(job, progress), Path(job.output))
 
 
-def _recipe(content: dict[str, Any], path: str) -> None:
-    from geodamage.outputs import terminal
-    from geodamage.training.recipe import Recipe, run_recipe
-    from geodamage.workflows.pipelines import job_of
-
-    recipe = job_of(Recipe, "recipe", content, path)
-    with terminal.progress_bar("Training") as progress:
-        run_recipe(recipe, progress)
-    terminal.say(f"The model is in {recipe.output}.")
-
-
-def _compare(content: dict[str, Any], path: str) -> None:
-    from geodamage.outputs import terminal
-    from geodamage.workflows.comparing import Comparison, compare_models
-    from geodamage.workflows.pipelines import job_of
-
-    comparison, rows = job_of(Comparison, "compare", content, path), []
-    with terminal.progress_bar("Comparing") as progress:
-        for row in compare_models(comparison):
-            rows.append(row)
-            progress(len(rows), len(comparison.datasets) * len(comparison.model))
-    terminal.show_comparison(rows)
+def _research(content: dict[str, Any], path: str) -> None:
+    """Run a job that remakes or compares models. Its code is not in the wheel."""
+    try:
+        jobs = import_module("pipelines.remake.jobs")
+    except ModuleNotFoundError as error:
+        if not (error.name or "").startswith("pipelines"):
+            raise
+        raise InputError(
+            f"{path}: [recipe] and [compare] jobs need a clone of geodamage. In one, run: "
+            'pip install --editable ".[research]"'
+        ) from error
+    jobs.run(content, path)

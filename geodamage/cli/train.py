@@ -61,8 +61,8 @@ def command(
     """
     _choose_device(device)
     from geodamage.outputs import terminal
+    from geodamage.training.job import read_training
     from geodamage.workflows.training import Training, train
-    from geodamage.workflows.training.job import read_training
 
     if recipe:
         job = read_training(recipe, datasets, output)
@@ -83,7 +83,7 @@ def _choose_device(device: Device | None) -> None:
     if device == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     elif device == "cuda":
-        from geodamage.models.gpu import working_gpu
+        from geodamage.models.runtime import working_gpu
 
         try:
             working_gpu()

@@ -1,7 +1,8 @@
-"""Which bands are red, green and blue. In false colours, damage comes out milder than it is."""
+"""From a file's bands to 8-bit red, green and blue. False colours make damage look milder."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,12 @@ OTHERS = r"edge|infra|coastal|deep|thermal|yellow|^(v?nir|[sml]wir|tir|ir|re|ndv
 LETTERS = {"r": "red", "g": "green", "b": "blue", "n": OTHER}
 FALSE_COLOURS = "False colours make damage look milder, so use red, green and blue."
 # Of the strongest band's spread, and of its highlights. JPEG leaks a fifth into an empty band.
-FLATTEST, DARKEST = 0.1, 0.25
+FLATTEST = 0.1
+DARKEST = 0.25
+
+# Ground spans at least this share of its brightest value, even under haze. Cloud does not.
+LEAST_CONTRAST = 0.25
+MIDDLE_GREY = 0.3
 
 
 def colour_in(words: str | None) -> str | None:
@@ -50,7 +56,8 @@ def colour_bands(name: str, dataset: DatasetReader, given: Sequence[int] | None)
     if given:
         _check_given(name, dataset, given)
         return tuple(given)
-    colours, plain = band_colours(dataset), picture_bands(dataset)
+    colours = band_colours(dataset)
+    plain = picture_bands(dataset)
     lacking = [colour for colour in COLOURS if colour not in colours]
     if not lacking:
         return tuple(_band_of(colour, dataset) for colour in COLOURS)
@@ -90,7 +97,7 @@ def _check_given(name: str, dataset: DatasetReader, given: Sequence[int]) -> Non
             raise InputError(f"{name}: band {band} of --bands is {description}. {FALSE_COLOURS}")
 
 
-def check_filled(name: str, bands: Sequence[int], sample: NDArray[np.float32]) -> None:
+def check_bands_filled(name: str, bands: Sequence[int], sample: NDArray[np.float32]) -> None:
     """Refuse an image with a band that shows nothing, given (3, n) values of its ground."""
     if not sample.size:
         return
@@ -102,3 +109,50 @@ def check_filled(name: str, bands: Sequence[int], sample: NDArray[np.float32]) -
             f"{name}: its {COLOURS[empty]} band, number {bands[empty]}, is empty, so its colours "
             "are false. Export it again with all three."
         )
+
+
+@dataclass(frozen=True)
+class ContrastStretch:
+    """Turns a scene's numbers into 8 bits, alike in every window."""
+
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    gamma: float = 1.0
+
+    def __call__(self, bands: NDArray[np.number]) -> NDArray[np.uint8]:
+        low, high = (np.array(ends, np.float32)[:, None, None] for ends in (self.low, self.high))
+        scaled = np.nan_to_num((bands.astype(np.float32).clip(low, high) - low) / (high - low))
+        stretched: NDArray[np.uint8] = (255 * scaled**self.gamma + 0.5).astype(np.uint8)
+        return stretched
+
+    def is_fill(self, bands: NDArray[np.number]) -> NDArray[np.bool_]:
+        """Find untagged fill: one value in every band, far beyond what any ground or glare is."""
+        low = min(self.low)
+        high = max(self.high)
+        beyond = (bands[0] < low - (high - low) / 5) | (bands[0] > high + (high - low) * 8)
+        fill: NDArray[np.bool_] = beyond & (bands == bands[0]).all(0)
+        return fill
+
+
+def fit_stretch(sample: NDArray[np.float32]) -> ContrastStretch:
+    """Stretch (3, n) values between each band's extremes, and lift a dark scene's middle tones.
+
+    A scene with too little contrast to be ground keeps its zero, and so stays as pale as it is.
+    """
+    low, middle, high = np.percentile(_without_fill(sample), [0.01, 50, 99.8], axis=1)
+    if (high - low).mean() < LEAST_CONTRAST * high.mean():
+        low = np.zeros_like(low)
+    high = np.maximum(high, low + 1e-6)
+    grey = np.mean((middle - low) / (high - low)).clip(0.05, MIDDLE_GREY)
+    gamma = float(np.log(MIDDLE_GREY) / np.log(grey))
+    return ContrastStretch(tuple(low.tolist()), tuple(high.tolist()), gamma)
+
+
+def _without_fill(sample: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Drop an extreme value that lies far from all others. Saturated roofs lie next to them."""
+    inner = sample[(sample > sample.min()) & (sample < sample.max())]
+    if not inner.size:
+        return sample
+    margin = np.ptp(inner) / 10
+    ground = ((sample >= inner.min() - margin) & (sample <= inner.max() + margin)).all(0)
+    return sample[:, ground] if ground.any() else sample

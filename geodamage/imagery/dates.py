@@ -10,7 +10,8 @@ from rasterio import DatasetReader
 # pass an archive image off as new.
 TAGS = "acquisition_?(date_?time|date|time)|acquired|nitf_idatim|exif_datetimeoriginal"
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-YEAR, DAY = r"(?P<year>(?:19|20)\d\d)", r"(?P<day>\d\d?)"
+YEAR = r"(?P<year>(?:19|20)\d\d)"
+DAY = r"(?P<day>\d\d?)"
 MONTH_NAME = rf"(?P<month>{'|'.join(MONTHS)})[a-z]*\.?"
 FORMS = (
     rf"\b{YEAR}[-:/.]?(?P<month>\d\d)[-:/.]?(?P<day>\d\d)",

@@ -9,13 +9,12 @@ import shapely
 from numpy.typing import NDArray
 
 from geodamage.classes import WINDOW_M
-from geodamage.geometry import Shapes, connected
-from geodamage.imagery.bands import check_filled
-from geodamage.imagery.detail import Detail, usual_detail
+from geodamage.geometry import Bounds, Shapes, connected
+from geodamage.imagery.bands import check_bands_filled, fit_stretch
+from geodamage.imagery.blur import Detail, usual_detail
 from geodamage.imagery.levelling import Tones, usual_tones
 from geodamage.imagery.mosaic import read_mosaics
-from geodamage.imagery.raster import Bounds, Scene
-from geodamage.imagery.stretch import fit_stretch
+from geodamage.imagery.scene import Scene
 from geodamage.urls import is_remote
 
 Sample = NDArray[np.float32]  # (3, n) values of ground, spread over a file
@@ -49,14 +48,16 @@ def deliveries(
     found = []
     for scenes in _grouped(list(samples), [days[scene] for scene in samples]):
         sample = _pooled(scenes, samples)
-        check_filled(scenes[0].name, scenes[0].bands, sample)  # one tile of sea may have no red
+        check_bands_filled(
+            scenes[0].name, scenes[0].bands, sample
+        )  # one tile of sea may have no red
         if scenes[0].dtype != "uint8":
             stretch = fit_stretch(sample)
             scenes = [replace(scene, stretch=stretch) for scene in scenes]
         outline = shapely.union_all([scene.outline for scene in scenes])
         # A server's passing fault must not change the sample, and with it every pixel.
-        patient = any(is_remote(scene.path) for scene in scenes)
-        sampled = read_mosaics(scenes, crs, _sampled_windows(outline), patient=patient)
+        retry = any(is_remote(scene.path) for scene in scenes)
+        sampled = read_mosaics(scenes, crs, _sampled_windows(outline), retry=retry)
         windows = [mosaic.layers for mosaic in sampled]
         tones = usual_tones(windows, glaring=scenes[0].stretch is not None)
         found.append(Delivery(tuple(scenes), tones, usual_detail(windows)))
@@ -66,7 +67,8 @@ def deliveries(
 def first_grounds(scenes: Sequence[Scene]) -> Shapes:
     """Return the ground of each scene that none before it covers."""
     outlines = np.array([scene.outline - scene.collar for scene in scenes], object)
-    tree, grounds = shapely.STRtree(outlines), []
+    tree = shapely.STRtree(outlines)
+    grounds = []
     for number, outline in enumerate(outlines):
         near = tree.query(outline)
         grounds.append(outline.difference(shapely.union_all(outlines[near[near < number]])))
@@ -122,7 +124,8 @@ def _sampled_windows(outline: shapely.Geometry) -> list[Bounds]:
     rows, columns = np.mgrid[north : south - 1 : -1, west : east + 1].reshape(2, -1)
     reach = outline.buffer(WINDOW_M / 2, join_style="mitre")
     near = shapely.contains_xy(reach, (columns + 0.5) * WINDOW_M, (rows + 0.5) * WINDOW_M)
-    rows, columns = rows[near], columns[near]
+    rows = rows[near]
+    columns = columns[near]
     lots = (rows * 0.7548776662 + columns * 0.5698402910) % 1  # spreads them evenly
     drawn = np.sort(lots.argsort()[:SAMPLED_WINDOWS])
     corners = (np.c_[columns, rows][drawn] * WINDOW_M).tolist()

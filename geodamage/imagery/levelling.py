@@ -16,23 +16,36 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from geodamage.classes import CELL_M, WINDOW_M, WINDOW_PX
-from geodamage.imagery.filters import dilated, eroded, wide_parts
-from geodamage.imagery.raster import Bounds, Layers
-from geodamage.imagery.stretch import LEAST_CONTRAST
+from geodamage.geometry import Bounds
+from geodamage.grid import dilated, eroded, wide_parts
+from geodamage.imagery.bands import LEAST_CONTRAST
+from geodamage.imagery.mosaic import Layers
 
 Values = NDArray[np.float32]
-BLACK, MIDDLE, WHITE = 0.01, 0.5, 0.99  # shares of a window's pixels
+# Shares of a window's pixels.
+BLACK = 0.01
+MIDDLE = 0.5
+WHITE = 0.99
 FEWEST_PIXELS = 100  # of those sampled in a window, for it to have tones of its own
 SAMPLE_STEP = 4  # pixels
 LEAST_SPAN = 0.6  # of the delivery's, or sea, snow and fields would be stretched into texture
 BRIGHTEST = 0.9  # the quantile of its richer windows that gives a delivery's full span
 CLEAR_CONTRAST = 0.8  # the span over white. Clear scenes have about 0.9
-MIDDLE_GREY, GAMMAS = 0.42, (0.7, 1.6)
-FOOT, HEAD = 0.02, 0.96  # where black and white land, which leaves room for what lies beyond
+MIDDLE_GREY = 0.42
+GAMMAS = (0.7, 1.6)
+# Where black and white land, which leaves room for what lies beyond.
+FOOT = 0.02
+HEAD = 0.96
 SMOOTH = 0.05  # of its brightness, by which cloud differs at most from the pixels 2 m around
-GLARE, BRIGHT = 1.3, 0.9  # it is this many times as bright as this share of textured ground,
-CLOUD_SAMPLES, RIM_SAMPLES = 3, 12  # at least this wide, and has a thin rim
-PALE, BANK_SAMPLES = 0.6, 9  # a bank of cloud lies this far up a window's span, and is this wide
+# It is this many times as bright as this share of textured ground.
+GLARE = 1.3
+BRIGHT = 0.9
+# At least this wide, and has a thin rim.
+CLOUD_SAMPLES = 3
+RIM_SAMPLES = 12
+# A bank of cloud lies this far up a window's span, and is this wide.
+PALE = 0.6
+BANK_SAMPLES = 9
 LAND_SPAN = 0.5  # the least that land has of the span from its shadows to a cloud
 STEPS = 1024  # in the tone curve
 
@@ -67,7 +80,8 @@ def _window_tones(layers: Layers, glaring: bool) -> Values:
 
 def _without_glare(layers: Layers) -> NDArray[np.bool_]:
     """Mark the ground but for cloud, which as the white point would dim all around it."""
-    green, shown = layers[1].astype(np.float32), layers[3] > 0
+    green = layers[1].astype(np.float32)
+    shown = layers[3] > 0
     rough = _rough(green)
     textured = green[rough & eroded(shown, 3)]
     if len(textured) < FEWEST_PIXELS:

@@ -1,21 +1,143 @@
-"""The files of one delivery as one picture, with what cannot be read left out."""
+"""Warping scenes onto a metric grid, as one 8-bit mosaic. What cannot be read is left out."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+import rasterio
 import shapely
 from numpy.typing import NDArray
+from rasterio.crs import CRS
+from rasterio.enums import Resampling
 from rasterio.errors import RasterioError
 from rasterio.features import geometry_mask
-from rasterio.transform import from_origin
+from rasterio.transform import Affine, from_origin
+from rasterio.warp import reproject, transform
+from rasterio.windows import Window
 
 from geodamage.classes import PIXEL_M, WINDOW_PX
-from geodamage.imagery.failures import patiently
-from geodamage.imagery.keeping import reading
-from geodamage.imagery.raster import Bounds, Layers, Scene, read_layers, shape_of
+from geodamage.geometry import Bounds
+from geodamage.grid import shape_of
+from geodamage.imagery.nodata import false_ground, read_shown
+from geodamage.imagery.read_errors import sound_jpeg, with_retries
+from geodamage.imagery.scene import Scene
+from geodamage.imagery.sources import open_or_reuse
+
+Layers = NDArray[np.uint8]  # red, green, blue and alpha
+Corner = NDArray[np.int64]  # a row and a column of a file
+PART_PX = 896  # warped at a time, which bounds memory
+KERNEL_PX = 6  # read beyond a part, for the resampling kernel
+
+
+def read_layers(
+    source: rasterio.DatasetReader, scene: Scene, crs: str, bounds: Bounds, pixel_m: float
+) -> Layers:
+    """Read a rectangle, which may reach past the scene. Raises RasterioError if a read fails.
+
+    Alpha is 1 where there is ground to see. Elsewhere every layer is 0.
+    """
+    grid = from_origin(bounds[0], bounds[3], pixel_m, pixel_m)
+    shape = shape_of(bounds, pixel_m)
+    with sound_jpeg():
+        layers = _resampled(source, scene, crs, grid, shape)
+    valid = (layers[3] > 127) & ~false_ground(layers, pixel_m)
+    box = shapely.box(*bounds)
+    if scene.collar.intersects(box):
+        collar = shapely.clip_by_rect(scene.collar, *box.buffer(9).bounds)
+        valid &= geometry_mask([collar], shape, grid)
+    layers[3] = 1
+    layers *= valid.view(np.uint8)
+    return layers
+
+
+def _resampled(
+    source: rasterio.DatasetReader, scene: Scene, crs: str, grid: Affine, shape: tuple[int, int]
+) -> Layers:
+    a, b, _, d, e, _ = source.transform[:6]
+    # Pixels that already have the right size and direction are not resampled, which would blur.
+    same = scene.crs == crs and np.allclose([a, b, d, abs(e)], [grid.a, 0, 0, grid.a])
+    if same and e < 0:
+        return _copied(source, scene, grid, shape)
+    layers = np.zeros((4, *shape), np.uint8)
+    resampling = Resampling.nearest if same else Resampling.cubic
+    for top, left in product(range(0, shape[0], PART_PX), range(0, shape[1], PART_PX)):
+        part = layers[:, top : top + PART_PX, left : left + PART_PX]
+        _warp(source, scene, crs, grid * Affine.translation(left, top), part, resampling)
+    return layers
+
+
+def _copied(
+    source: rasterio.DatasetReader, scene: Scene, grid: Affine, shape: tuple[int, int]
+) -> Layers:
+    """Do what a nearest-neighbour warp would, several times faster."""
+    column, row = ~source.transform * (grid * (0.5, 0.5))
+    start = np.floor([row, column]).astype(int)
+    first, last = np.clip([start, start + shape], 0, source.shape)
+    if not (last > first).all():
+        return np.zeros((4, *shape), np.uint8)
+    layers = _layers(source, scene, first, last)
+    margins = np.c_[first - start, start + shape - last]
+    return np.pad(layers, [(0, 0), *margins]) if margins.any() else layers
+
+
+def _warp(
+    source: rasterio.DatasetReader,
+    scene: Scene,
+    crs: str,
+    grid: Affine,
+    layers: Layers,
+    resampling: Resampling,
+) -> None:
+    # Fine imagery is first averaged by a power of two, which its overviews may hold already.
+    shrink = 2 ** max(0, int(np.log2(grid.a * 1.01 / scene.pixel_m)))
+    height, width = layers.shape[1:]
+    corners = grid * (np.array([0, 0, width, width]), np.array([0, height, 0, height]))
+    x, y = np.array(transform(crs, scene.crs, *corners))
+    if CRS.from_user_input(scene.crs).is_geographic:  # a scene may run on past 180 degrees
+        x += 360 * np.round((source.transform.c - x) / 360)
+    columns, rows = ~source.transform * (x, y)
+    shrunk = np.array([rows, columns]) / shrink
+    reach = np.array([shrunk.min(1) - KERNEL_PX, shrunk.max(1) + KERNEL_PX]).astype(int) * shrink
+    first, last = np.clip(reach, 0, source.shape)
+    if (last > first).all():
+        read = _layers(source, scene, first, last, shrink)
+        steps = ((last - first) / read.shape[1:])[::-1]
+        # Left to GDAL, the kernel's width would depend on how much of the scene is in view.
+        scale = min(1, scene.pixel_m * shrink / grid.a)
+        layers[:] = reproject(
+            read,
+            np.zeros_like(layers),
+            source.transform * Affine.translation(*first[::-1]) * Affine.scale(*steps),
+            src_crs=scene.crs,
+            dst_transform=grid,
+            dst_crs=crs,
+            src_alpha=4,
+            dst_alpha=4,
+            resampling=resampling,
+            XSCALE=scale,
+            YSCALE=scale,
+        )[0]
+
+
+def _layers(
+    source: rasterio.DatasetReader, scene: Scene, first: Corner, last: Corner, shrink: int = 1
+) -> Layers:
+    (top, left) = first
+    (height, width) = last - first
+    values, shown = read_shown(
+        source,
+        scene.bands,
+        scene.pixel_m * shrink,
+        window=Window(left, top, width, height),
+        out_shape=(math.ceil(height / shrink), math.ceil(width / shrink)),
+        resampling=Resampling.average,
+    )
+    if scene.stretch:
+        values, shown = scene.stretch(values), shown & ~scene.stretch.is_fill(values)
+    return np.concatenate([values, shown.view(np.uint8)[None] * np.uint8(255)])
 
 
 @dataclass(frozen=True)
@@ -51,7 +173,8 @@ class Mosaic:
         """Return a view of so many rows and columns, or of as many as there are."""
         cut = np.s_[top : top + shape[0], left : left + shape[1]]
         height, width = np.multiply(self.spoilt[cut].shape, self.pixel_m).tolist()
-        west, north = self.bounds[0] + left * self.pixel_m, self.bounds[3] - top * self.pixel_m
+        west = self.bounds[0] + left * self.pixel_m
+        north = self.bounds[3] - top * self.pixel_m
         arrays = self.layers[:, *cut], self.spoilt[cut], self.unreadable[cut]
         return Mosaic((west, north - height, west + width, north), self.pixel_m, *arrays)
 
@@ -66,7 +189,7 @@ def read_mosaics(
     crs: str,
     rectangles: Sequence[Bounds],
     pixel_m: float = PIXEL_M,
-    patient: bool = False,
+    retry: bool = False,
 ) -> list[Mosaic]:
     """Read rectangles, with one opening of each file. Where files overlap, the first wins.
 
@@ -75,8 +198,8 @@ def read_mosaics(
     mosaics = [Mosaic.blank(bounds, pixel_m) for bounds in rectangles]
     for scene in scenes:
         try:
-            if patient:
-                patiently(scene.path, _fill, mosaics, scene, crs)
+            if retry:
+                with_retries(scene.path, _fill, mosaics, scene, crs)
             else:
                 _fill(mosaics, scene, crs)
         except RasterioError:
@@ -87,7 +210,7 @@ def read_mosaics(
 def failure_to_open(scene: Scene) -> RasterioError | None:
     """Return the error with which a scene cannot be opened at all, if there is one."""
     try:
-        with reading(scene.source):
+        with open_or_reuse(scene.source):
             return None
     except RasterioError as error:
         return error
@@ -95,7 +218,7 @@ def failure_to_open(scene: Scene) -> RasterioError | None:
 
 def _fill(mosaics: Sequence[Mosaic], scene: Scene, crs: str) -> None:
     if lacking := [mosaic for mosaic in mosaics if mosaic.lacks(scene)]:
-        with reading(scene.source) as dataset:
+        with open_or_reuse(scene.source) as dataset:
             for mosaic in lacking:
                 mosaic.fill(read_layers(dataset, scene, crs, mosaic.bounds, mosaic.pixel_m), scene)
 

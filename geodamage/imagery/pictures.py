@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from geodamage.classes import PIXEL_M
-from geodamage.files import replacing
-from geodamage.imagery.raster import Bounds
+from geodamage.files import atomic_write
+from geodamage.geometry import Bounds
 from geodamage.imagery.reader import Pixels
 
 When = Literal["after", "before"]
@@ -36,18 +36,23 @@ def picture(when: When, pixels: Pixels, bounds: Bounds, pixel_m: float = PIXEL_M
     rows, columns = (np.flatnonzero(pixels.valid.any(axis)) for axis in (1, 0))
     if not len(rows):
         return None
-    top, bottom = int(rows[0]), int(rows[-1]) + 1
-    left, right = int(columns[0]), int(columns[-1]) + 1
+    top = int(rows[0])
+    bottom = int(rows[-1]) + 1
+    left = int(columns[0])
+    right = int(columns[-1]) + 1
     cut = np.s_[top:bottom, left:right]
     content = _compressed(pixels.rgb[cut], pixels.valid[cut], scale=min(1, given_m / pixel_m))
-    cut_west, cut_east = west + left * given_m, west + right * given_m
-    cut_north, cut_south = north - top * given_m, north - bottom * given_m
+    cut_west = west + left * given_m
+    cut_east = west + right * given_m
+    cut_north = north - top * given_m
+    cut_south = north - bottom * given_m
     return Picture(when, (cut_west, cut_south, cut_east, cut_north), max(given_m, pixel_m), content)
 
 
 def _compressed(rgb: NDArray[np.uint8], valid: NDArray[np.bool_], scale: float) -> bytes:
     """JPEG is far quicker to write than WebP, but cannot leave gaps transparent."""
-    image, file = Image.fromarray(rgb), io.BytesIO()
+    image = Image.fromarray(rgb)
+    file = io.BytesIO()
     options: dict[str, Any] = {"format": "JPEG", "optimize": True}
     if not valid.all():
         image.putalpha(Image.fromarray(valid.view(np.uint8) * 255))
@@ -59,7 +64,7 @@ def _compressed(rgb: NDArray[np.uint8], valid: NDArray[np.bool_], scale: float) 
 
 def save_pictures(pictures: Sequence[Picture], path: Path) -> None:
     """Write the pictures as one zip archive, with an index of their places."""
-    with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+    with atomic_write(path) as partial, zipfile.ZipFile(partial, "w") as archive:
         archive.writestr("index.json", json.dumps([item[:3] for item in pictures]))
         for number, item in enumerate(pictures):
             archive.writestr(str(number), item.content)

@@ -1,23 +1,30 @@
 """The one reader: any imagery as levelled 8-bit RGB on a metric grid, with what is valid in it."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
 
 import numpy as np
+import pandas as pd
 import shapely
 from numpy.typing import NDArray
 from rasterio.features import geometry_mask
 from rasterio.transform import from_origin
 
 from geodamage.classes import PIXEL_M
+from geodamage.geometry import Bounds
+from geodamage.grid import shape_of
+from geodamage.imagery.blur import SQUARE_PX, blurred_squares
 from geodamage.imagery.deliveries import Delivery
-from geodamage.imagery.detail import SQUARE_PX, blurred_squares
 from geodamage.imagery.levelling import levelled, surroundings
 from geodamage.imagery.mosaic import read_mosaics
-from geodamage.imagery.raster import Bounds, Scene, shape_of
+from geodamage.imagery.scene import Scene
+
+NEIGHBOURS_M = 672  # each read levels 11 ha or more around it, so views this near are read as one
+READERS = 2  # threads, which GDAL lets decode at the same time; each takes some 80 MB
 
 
 @dataclass(frozen=True)
@@ -82,7 +89,8 @@ def _as_chosen(
     imagery: Imagery, bounds: Bounds, pixel_m: float, read: Callable[[Delivery], Pixels]
 ) -> Pixels:
     """Lay on each other as many deliveries as the rectangle needs."""
-    shape, box = shape_of(bounds, pixel_m), shapely.box(*bounds)
+    shape = shape_of(bounds, pixel_m)
+    box = shapely.box(*bounds)
     grid = from_origin(bounds[0], bounds[3], pixel_m, pixel_m)
     pixels = Pixels(np.zeros((*shape, 3), np.uint8), *np.zeros((3, *shape), bool))
     for delivery, ground in zip_longest(imagery.deliveries, imagery.grounds):
@@ -104,22 +112,24 @@ def overlaid(under: Pixels, over: Pixels, chosen: NDArray[np.bool_]) -> Pixels:
 
 
 def read_delivery(
-    delivery: Delivery, crs: str, bounds: Bounds, pixel_m: float = PIXEL_M, patient: bool = False
+    delivery: Delivery, crs: str, bounds: Bounds, pixel_m: float = PIXEL_M, retry: bool = False
 ) -> Pixels:
     """Read a rectangle of one delivery, levelled and judged by the ground around it.
 
     With patient, a read that fails is tried again for a while before its ground is given up.
     """
     outer = surroundings(bounds)
-    (around,) = read_mosaics(delivery.scenes, crs, [outer], patient=patient)
-    top, left = (outer[3] - bounds[3]) / PIXEL_M, (bounds[0] - outer[0]) / PIXEL_M
+    (around,) = read_mosaics(delivery.scenes, crs, [outer], retry=retry)
+    top = (outer[3] - bounds[3]) / PIXEL_M
+    left = (bounds[0] - outer[0]) / PIXEL_M
     height, width = shape_of(bounds, pixel_m)
-    rows, columns = _under(top, height, pixel_m), _under(left, width, pixel_m)
+    rows = _under(top, height, pixel_m)
+    columns = _under(left, width, pixel_m)
     on_same_grid = pixel_m == PIXEL_M and top % 1 == 0 and left % 1 == 0
     if on_same_grid:
         own = around.part(rows[0], columns[0], (height, width))
     else:
-        (own,) = read_mosaics(delivery.scenes, crs, [bounds], pixel_m, patient)
+        (own,) = read_mosaics(delivery.scenes, crs, [bounds], pixel_m, retry)
 
     squares = blurred_squares(around.layers, delivery.detail)
     smooth = squares[:, columns // SQUARE_PX].take(rows // SQUARE_PX, axis=0)
@@ -131,3 +141,27 @@ def read_delivery(
 def _under(start: float, count: int, pixel_m: float) -> NDArray[np.int64]:
     """Return the surroundings' pixel under the centre of each of so many rows or columns."""
     return (start + (np.arange(count) + 0.5) * pixel_m / PIXEL_M).astype(np.int64)
+
+
+def read_views(
+    imagery: Imagery, views: Sequence[Bounds], pixel_m: float
+) -> Iterator[tuple[int, Pixels]]:
+    """Yield each view's number and pixels, in any order. Its edges move to the nearest pixel's."""
+    table = pd.DataFrame(views, columns=["west", "south", "east", "north"])
+    squares = table.groupby([table.west // NEIGHBOURS_M, table.south // NEIGHBOURS_M])
+    read = partial(_read_together, imagery, pixel_m)
+    with ThreadPoolExecutor(READERS) as readers:
+        for found in readers.map(read, [near for _, near in squares]):
+            yield from found.items()
+
+
+def _read_together(imagery: Imagery, pixel_m: float, views: pd.DataFrame) -> dict[int, Pixels]:
+    west = views.west.min()
+    north = views.north.max()
+    sheet = read_pixels(imagery, (west, views.south.min(), views.east.max(), north), pixel_m)
+    found = {}
+    for number, view in views.iterrows():
+        edges_m = [north - view.north, north - view.south, view.west - west, view.east - west]
+        top, bottom, left, right = np.divide(edges_m, pixel_m).round().astype(int)
+        found[number] = Pixels(*(layer[top:bottom, left:right] for layer in vars(sheet).values()))
+    return found

@@ -15,7 +15,7 @@ from rasterio import DatasetReader
 
 from geodamage.errors import InputError
 from geodamage.geometry import connected
-from geodamage.imagery.source import Source
+from geodamage.imagery.sources import Source
 
 Indices = NDArray[np.int64]  # (tiles, 2): columns from the west, and rows from the north
 Span = tuple[int, int, int, int]  # the first column and row, and those after the last
@@ -54,7 +54,8 @@ def folder_sources(folder: Path) -> list[Source]:
     paths = sorted(path for path in folder.glob("*/*/*") if pyramid_of(path))
     zoom = max(int(path.parts[-3]) for path in paths)
     tiles = {(int(p.parts[-2]), int(p.stem)): p for p in paths if int(p.parts[-3]) == zoom}
-    scheme, tile_px = _scheme(folder, tiles), _tile_px(folder, tiles)
+    scheme = _scheme(folder, tiles)
+    tile_px = _tile_px(folder, tiles)
     sources = []
     for example in {path.suffix: path for path in tiles.values()}.values():  # edges may be PNG
         url = f"{example.parents[1].as_uri()}/{SCHEMES[scheme]}{example.suffix}"
@@ -90,7 +91,8 @@ def mbtiles_sources(path: str, dataset: DatasetReader) -> list[Source]:
         raise InputError(f"{Path(path).name}: its tiles are damaged. Copy it again.") from error
     if not len(tiles):
         raise InputError(f"{Path(path).name}: holds no tiles. Export it again.")
-    zoom, sources = int(tiles[0, 0]), []
+    zoom = int(tiles[0, 0])
+    sources = []
     for span in _runs(_placed(tiles[:, 1:], "tms", zoom)):
         run = shapely.box(*_bounds(span, zoom))
         stated = run & shapely.box(*dataset.bounds)  # true bounds cut off the tiles' padding

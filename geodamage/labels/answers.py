@@ -7,14 +7,14 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 
-from geodamage.assess.damage_map import About
 from geodamage.classes import COLLAPSED, CONFIRMED, FALSE, STANDING
+from geodamage.damage.damage_map import About
 from geodamage.errors import InputError
 from geodamage.geometry import multipolygons
 from geodamage.labels.edits import Editor, signatures, with_ids
 from geodamage.labels.log import Log, as_labels, last_answers
 from geodamage.labels.subjects import SITE, STAMPS
-from geodamage.layers.wording import fold
+from geodamage.vectors.vocabulary import fold
 
 QUESTIONS = "questions"  # the layer
 CANNOT_TELL = -1  # in the layer, where null is no answer yet
@@ -39,7 +39,8 @@ def counts(typed: pd.Series, source: str) -> pd.Series:
 def as_answers(rows: pd.DataFrame, questions: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """Return rows with a known `question_id` and a count in `collapsed` as labels, without ids."""
     asked = questions.set_index("question_id").loc[rows.question_id].set_axis(rows.index)
-    of_a_site, found = asked.subject == SITE.name, (rows.collapsed > 0).fillna(False)
+    of_a_site = asked.subject == SITE.name
+    found = (rows.collapsed > 0).fillna(False)
     words = np.where(
         of_a_site, np.where(found, CONFIRMED, FALSE), np.where(found, COLLAPSED, STANDING)
     )
@@ -58,7 +59,8 @@ def with_answers(questions: gpd.GeoDataFrame, labels: gpd.GeoDataFrame) -> gpd.G
 
 def question_layer(questions: gpd.GeoDataFrame, labels: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """Return some of the log's questions as a layer, without the model's opinion of any."""
-    asked, last = with_answers(questions, labels), last_answers(labels)
+    asked = with_answers(questions, labels)
+    last = last_answers(labels)
     words = last.collapsed.astype("str").fillna("cannot tell") + " (" + last.author + ")"
     collapsed = asked.most.fillna(CANNOT_TELL).where(asked.answered).astype("Int64")
     nobody = pd.Series(index=asked.index, dtype="str")

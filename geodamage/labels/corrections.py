@@ -7,27 +7,27 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from geodamage.assess.access import with_access
-from geodamage.assess.blocks import unit_of
-from geodamage.assess.damage_map import BLOCK_COLUMNS, DamageMap
-from geodamage.assess.places import positions
-from geodamage.assess.review import review
-from geodamage.assess.scenes import scenes_of_blocks
-from geodamage.assess.site_list import listed_sites
-from geodamage.assess.sites import site_ids
-from geodamage.assess.totals import recount, unit_totals
-from geodamage.classes import CONFIRMED, FALSE, LIKELY, NOT_ASSESSED
-from geodamage.geometry import multipolygons
+from geodamage.classes import CONFIRMED, FALSE, LIKELY, MODERATE, NO_BUILDINGS, NOT_ASSESSED, SEVERE
+from geodamage.damage.damage_map import BLOCK_COLUMNS, DamageMap
+from geodamage.damage.review_flags import flag_for_review
+from geodamage.damage.roads import with_access
+from geodamage.damage.scenes import scenes_of_blocks
+from geodamage.damage.site_list import listed_sites
+from geodamage.damage.sites import site_ids
+from geodamage.damage.totals import final_class, recount, unit_totals
+from geodamage.geometry import containing_polygon, multipolygons
 from geodamage.labels.listing import listing
 from geodamage.labels.log import DRAWING, SURVEY, Log, outline_ids
-from geodamage.labels.rule import Verdicts, as_areas, find_claims, resolve
+from geodamage.labels.rule import SAME_FEATURE, Verdicts, as_areas, find_claims, resolve
 from geodamage.labels.site_ids import lasting_ids, registered
-from geodamage.labels.strays import flag_strays
 from geodamage.labels.subjects import BLOCK, BUILDING, LABEL_COLUMNS, OUTLINE, ROAD, SITE, Subject
 from geodamage.labels.surveys import with_surveyed_collapses, with_unmarked_collapses
-from geodamage.layers.vectors import with_clashes_prefixed
+from geodamage.vectors.blocks import positions
+from geodamage.vectors.reading import prefix_clashing_columns
 
 REDRAWN = 0.8  # a site with this much of it inside one that the analyst drew is that one
+
+OVERLAP = 0.1  # of the smaller of a label and a block. Less is a border drawn a little differently
 
 
 def corrected(
@@ -35,14 +35,16 @@ def corrected(
 ) -> tuple[DamageMap, gpd.GeoDataFrame]:
     """Return the map to show, and the register of sites with those that it shows."""
     with_found = with_unmarked_collapses(with_surveyed_collapses(log, results), results)
-    blocks = with_clashes_prefixed(results.blocks, LABEL_COLUMNS)
+    blocks = prefix_clashing_columns(results.blocks, LABEL_COLUMNS)
     layers, fates = _corrected_features(results, blocks, with_found)
     sites = _without_redrawn(layers[SITE.layer])
     sites = sites.assign(site_id=lasting_ids(sites, register))
     layers[SITE.layer] = listed_sites(sites, blocks, layers.get(ROAD.layer))
 
     verdicts = resolve(blocks, BLOCK, with_found, results.about.image_id)
-    blocks = flag_strays(_with_verdicts(blocks, verdicts), with_found, results.about.image_id)
+    blocks = flag_unmatched_labels(
+        _with_verdicts(blocks, verdicts), with_found, results.about.image_id
+    )
     blocks = _summed_up(blocks, sites, layers.get(BUILDING.layer), results)
     shown = replace(
         results,
@@ -90,7 +92,7 @@ def _summed_up(
     blocks = recount(blocks, sites[sites.verified != FALSE], counted)
     views = scenes_of_blocks(blocks, results.scenes, results.about)
     blocks = blocks.assign(image=views.image, acquired=views.acquired)
-    blocks = review(blocks, sites, buildings, views.weakness)
+    blocks = flag_for_review(blocks, sites, buildings, views.weakness)
     first = [column for column in BLOCK_COLUMNS if column in blocks]
     return blocks[first + blocks.columns.difference(first, sort=False).tolist()]
 
@@ -114,7 +116,7 @@ def _with_drawn(
     drawn = gpd.GeoDataFrame({"drawn": True}, own.index, geometry=shapes, crs=mapped.crs)
     drawn = drawn[~drawn.is_empty]
     drawn = _described(drawn, own.feature_id, subject, blocks)
-    features = with_clashes_prefixed(mapped, [*LABEL_COLUMNS, "drawn"]).assign(drawn=False)
+    features = prefix_clashing_columns(mapped, [*LABEL_COLUMNS, "drawn"]).assign(drawn=False)
     if drawn.empty:
         return features
     # The user's own whole numbers and flags must stay so, around the gaps in the new rows.
@@ -129,7 +131,7 @@ def _described(
     """Give drawn outlines the columns that the model gives its own."""
     if subject is ROAD:
         return drawn.assign(access=NOT_ASSESSED, length_m=drawn.length.round(1))
-    block = unit_of(drawn.geometry.to_numpy(), blocks.geometry.to_numpy())
+    block = containing_polygon(drawn.geometry.to_numpy(), blocks.geometry.to_numpy())
     drawn = drawn.assign(block_id=blocks.block_id.array.take(block, allow_fill=True))
     if subject is BUILDING:
         return drawn.assign(state=NOT_ASSESSED, reason="drawn by an analyst", p_collapsed=np.nan)
@@ -173,3 +175,45 @@ def _without_redrawn(sites: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     # One that was redrawn smaller is false only as an outline.
     shrunk = (near.verified == FALSE) & near.intersects(drawn.representative_point().union_all())
     return sites.drop(near.index[(covered | shrunk) & ~near.drawn])
+
+
+def flag_unmatched_labels(blocks: gpd.GeoDataFrame, log: Log, image_id: str) -> gpd.GeoDataFrame:
+    """Flag each block of which a part was verified worse, unless it has been verified since."""
+    claims = find_claims(blocks.geometry, BLOCK, log.labels)
+    labels = log.labels.drop(claims.label[claims.alike > SAME_FEATURE])
+    labels = labels[(labels.subject == BLOCK.name) & (labels.purpose != SURVEY)]
+    if not labels.verified.isin([MODERATE, SEVERE]).any():
+        return blocks
+    parts = _overlaps(blocks, _damaged_outlines(replace(log, labels=labels), image_id))
+
+    sound = blocks.index[blocks.verified.notna() & ~blocks.review]
+    verified_at = claims[claims.feature.isin(sound)].groupby("feature").time.max()
+    verified_at = verified_at.reindex(parts.block).set_axis(parts.index)
+    settled = verified_at.notna() & ~(verified_at <= parts.time)
+    shown = BLOCK.rank(final_class(blocks))[parts.block].to_numpy()
+    parts = parts[~settled & (BLOCK.rank(parts.verified) > shown)]
+
+    worst = parts.sort_values("verified", key=BLOCK.rank).groupby("block").verified.last()
+    found = ("part of it was verified as " + worst).reindex(blocks.index).fillna("")
+    reason = (blocks.review_reason.fillna("") + "; " + found).str.strip("; ")
+    return blocks.assign(review=reason != "", review_reason=reason.where(reason != ""))
+
+
+def _damaged_outlines(log: Log, image_id: str) -> gpd.GeoDataFrame:
+    """Apply the rule to the labels' own outlines, so that a corrected label counts no more."""
+    labels = log.labels.sort_values("time", kind="stable", na_position="first")
+    last = labels[~outline_ids(labels.geometry).duplicated(keep="last")]
+    outlines = last.set_geometry(as_areas(last.geometry.to_numpy()), crs=last.crs)
+    verdicts = resolve(outlines.assign(damage=NO_BUILDINGS), BLOCK, log, image_id).features
+    return outlines.assign(verified=verdicts.verified)[verdicts.verified.isin([MODERATE, SEVERE])]
+
+
+def _overlaps(blocks: gpd.GeoDataFrame, outlines: gpd.GeoDataFrame) -> pd.DataFrame:
+    """Return an outline's row for each `block` that shares some ground with it."""
+    outline, block = blocks.sindex.query(outlines.geometry, "intersects")
+    grounds = outlines.geometry.to_numpy()[outline]
+    shapes = blocks.geometry.to_numpy()[block]
+    shared_m2 = shapely.area(shapely.intersection(grounds, as_areas(shapes)))
+    enough = shared_m2 > OVERLAP * shapely.area([grounds, shapes]).min(axis=0)
+    parts = outlines[["verified", "time"]].iloc[outline].assign(block=blocks.index[block])
+    return parts[enough].reset_index(drop=True)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import geopandas as gpd
 import pandas as pd
 
-from geodamage.assess.damage_map import About
 from geodamage.classes import FALSE
+from geodamage.damage.damage_map import About
 from geodamage.labels.images import images_at
 from geodamage.labels.log import (
     CORRECTION,

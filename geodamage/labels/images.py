@@ -6,11 +6,10 @@ import geopandas as gpd
 import pandas as pd
 import shapely
 
-from geodamage.assess.damage_map import About
+from geodamage.damage.damage_map import About
 from geodamage.geometry import Shapes
 from geodamage.imagery.deliveries import first_grounds
-from geodamage.imagery.identity import Signature
-from geodamage.imagery.raster import Scene
+from geodamage.imagery.scene import Scene, Signature
 
 
 def no_images(crs: object) -> gpd.GeoDataFrame:
@@ -50,7 +49,8 @@ def other_pixels(images: gpd.GeoDataFrame, old_id: str, new_id: str) -> shapely.
     old, new = (images[images.image_id == one] for one in (old_id, new_id))
     if old.empty or new.empty:
         return None
-    old_scenes, new_scenes = _signatures(old), _signatures(new)
+    old_scenes = _signatures(old)
+    new_scenes = _signatures(new)
     kept = [
         old.geometry.iloc[i].intersection(new.geometry.iloc[j])
         for i, j in new.sindex.query(old.geometry).T

@@ -17,11 +17,21 @@ OFF_THE_MAP = "on no block: outside the mapped area"
 FITS_NOTHING = "on no feature: this map has none that they cover most of"
 NO_GRADE = "of a building that was not assessed"
 UNUSED = (SWAPPED, AT_ZERO, OFF_THE_MAP, FITS_NOTHING, NO_GRADE)
-COUNTED, NOT_COUNTED = "counted into its block", "in a block whose graded buildings settle no class"
+COUNTED = "counted into its block"
+NOT_COUNTED = "in a block whose graded buildings settle no class"
 ANSWER = "an answer that marks nothing on the map"
-COLUMNS = ["subject", "verified", "status", "author", "time", "purpose", "source", "block_id"]
-COLUMNS += ["site_id", "question_id", "collapsed"]
-COLUMNS += ["image", "image_id", "longitude", "latitude", "label_id", "geometry"]
+LISTED_COLUMNS = [
+    "subject",
+    "verified",
+    "status",
+    "author",
+    "time",
+    "purpose",
+    "source",
+    "block_id",
+]
+LISTED_COLUMNS += ["site_id", "question_id", "collapsed"]
+LISTED_COLUMNS += ["image", "image_id", "longitude", "latitude", "label_id", "geometry"]
 NEAR_M = 20_000
 
 
@@ -34,7 +44,8 @@ def listing(
     """
     swapped = gpd.GeoSeries.from_xy(labels.latitude, labels.longitude, crs=4326)
     of_blocks = labels[labels.index.isin(fates.index) & (labels.subject == BLOCK.name)]
-    on_the_map, surveyed = _touches(labels.geometry, blocks), labels.purpose == SURVEY
+    on_the_map = _touches(labels.geometry, blocks)
+    surveyed = labels.purpose == SURVEY
     counted = pd.Series(False, labels.index)
     for source, own in labels[surveyed].groupby("source"):
         counted[own.index] = _touches(own.geometry, of_blocks[of_blocks.source == source])
@@ -55,7 +66,7 @@ def listing(
         block_id=labels.feature_id.where(labels.subject == BLOCK.name),
         site_id=labels.feature_id.where(labels.subject == SITE.name),
         geometry=gpd.GeoSeries(areas, labels.index, labels.crs).where(near),
-    )[COLUMNS]
+    )[LISTED_COLUMNS]
 
 
 def _touches(shapes: gpd.GeoSeries, others: gpd.GeoDataFrame) -> pd.Series:

@@ -1,6 +1,6 @@
-"""The log: all that anyone has said of the ground. Labels are added to it, and never changed.
+"""The log: all that anyone has said of the ground, and the questions that they were asked.
 
-What the labels add up to is for `rule.py` to say.
+Labels are added to it, and never changed. `rule.py` says what they add up to.
 """
 
 import hashlib
@@ -13,7 +13,29 @@ import pandas as pd
 import shapely
 
 from geodamage.labels.images import no_images
-from geodamage.labels.questions import joined, no_questions
+
+# Why a question is asked, and the purpose of its answers.
+SAMPLE = "sample"
+SITE_CHECK = "site"
+SQUARE = "square"  # the subject of a question that is about no feature of the map
+
+QUESTION_COLUMNS = {
+    "question_id": "str",
+    "purpose": "str",
+    "subject": "str",
+    "asked": "bool",
+    "site_id": "str",
+    "mapped": "str",  # what the model said there at the time; null for a square with no site
+    "model": "str",
+    "image": "str",
+    "image_id": "str",
+    # The design of the sample that it is in:
+    "sample_id": "str",
+    "seed": "Int64",
+    "stratum": "Int64",
+    "stratum_size": "Int64",
+    "seen_m2": "float",
+}
 
 CORRECTION = "correction"  # of a feature of the map
 DRAWING = "drawing"  # of a feature that the map lacked
@@ -42,6 +64,32 @@ COLUMNS = {
 }
 
 
+def as_questions(rows: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Give rows the columns of questions, and no others."""
+    return (
+        rows.reindex(columns=[*QUESTION_COLUMNS, "geometry"])
+        .reset_index(drop=True)
+        .astype(QUESTION_COLUMNS)
+    )
+
+
+def no_questions() -> gpd.GeoDataFrame:
+    """Return the table with no question in it."""
+    return as_questions(gpd.GeoDataFrame(geometry=[], crs=4326))
+
+
+def joined_questions(old: gpd.GeoDataFrame, new: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Append the questions that are not there yet. One that was asked in either stays so."""
+    both = pd.concat([old, new], ignore_index=True)
+    both["asked"] = both.groupby("question_id").asked.transform("any")
+    return both.drop_duplicates("question_id", ignore_index=True)
+
+
+def stratum_sizes(sample: pd.DataFrame) -> pd.Series:
+    """Return how many outlines each stratum of a sample's frame had."""
+    return sample.groupby("stratum").stratum_size.first()
+
+
 @dataclass(frozen=True)
 class Log:
     """Labels, the images that they were given for, and the questions that they can answer."""
@@ -66,7 +114,8 @@ class Log:
         """
         labels = labels.to_crs(self.labels.crs)
         known = pd.concat([self.labels, labels[labels.label_id.notna()]], ignore_index=True)
-        known, undated = known.drop_duplicates("label_id"), labels[labels.label_id.isna()]
+        known = known.drop_duplicates("label_id")
+        undated = labels[labels.label_id.isna()]
         new = as_labels(undated[~_repeats(known, undated)].assign(time=pd.Timestamp.now("UTC")))
         new = _for_their_first_images(new, known)
         both = pd.concat([known, new.assign(label_id=label_ids(new))], ignore_index=True)
@@ -80,7 +129,7 @@ class Log:
     def with_questions(self, questions: gpd.GeoDataFrame) -> "Log":
         """Append the questions that are not there yet."""
         old, new = (table.to_crs(self.labels.crs) for table in (self.questions, questions))
-        return replace(self, questions=joined(old, new))
+        return replace(self, questions=joined_questions(old, new))
 
     def merged(self, other: "Log") -> "Log":
         """Return all that either log holds."""
@@ -166,7 +215,8 @@ def _repeats(old: gpd.GeoDataFrame, new: gpd.GeoDataFrame) -> pd.Series:
     """Find the new labels that say just what their author last said of the same ground."""
     if new.empty:
         return pd.Series(False, new.index)
-    old_voices, new_voices = voices(old), voices(new)
+    old_voices = voices(old)
+    new_voices = voices(new)
     last = old.time == old.time.groupby(old_voices).transform("max")
     said, says = (
         {voice: set(words) for voice, words in _words(labels).groupby(names)}

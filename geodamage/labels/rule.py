@@ -20,16 +20,21 @@ from geodamage.labels.images import other_pixels, same_image
 from geodamage.labels.log import SURVEY, TYPED, Log
 from geodamage.labels.subjects import SITE, Subject
 
-NOT_A_CLASS, DISAGREE = "verified is not a class", "labels disagree"
+NOT_A_CLASS = "verified is not a class"
+DISAGREE = "labels disagree"
 ANOTHER_IMAGE = "verified was given for another image"
 ANOTHER_OUTLINE = "verified was given for another outline"
 SHOWS_MORE = "more shows here than when it was verified"
 NOT_LOOKED_AT = "a file of labels did not assess it"
-STANDS, HELD_BACK, REPLACED = "in use", "held back until confirmed", "replaced"
-OUTWEIGHED, TAKEN_BACK = "a worse label stands", "takes a label back"
+STANDS = "in use"
+HELD_BACK = "held back until confirmed"
+REPLACED = "replaced"
+OUTWEIGHED = "a worse label stands"
+TAKEN_BACK = "takes a label back"
 
 # Overlap over union, from which a label is for this very feature, and for much the same outline.
-SAME_FEATURE, SAME_GROUND = 0.999, 0.8
+SAME_FEATURE = 0.999
+SAME_GROUND = 0.8
 OTHER_PIXELS = 0.02  # of a label's ground. Less is the seam between two scenes
 GROWTH = 1.25  # of a site, beyond what its outline varies by from image to image
 REACH_M = 2  # gives points and lines an area
@@ -99,8 +104,10 @@ def find_claims(shapes: gpd.GeoSeries, subject: Subject, labels: gpd.GeoDataFram
     labels = labels[(labels.subject == subject.name) & (labels.purpose != SURVEY)]
     grounds = as_areas(labels.geometry.to_numpy())
     label, feature = shapes.sindex.query(grounds, "intersects")
-    grounds, outlines = grounds[label], as_areas(shapes.to_numpy()[feature])
-    ground_m2, feature_m2 = shapely.area(grounds), shapely.area(outlines)
+    grounds = grounds[label]
+    outlines = as_areas(shapes.to_numpy()[feature])
+    ground_m2 = shapely.area(grounds)
+    feature_m2 = shapely.area(outlines)
     shared_m2 = shapely.area(shapely.intersection(outlines, grounds))
 
     claims = pd.DataFrame(labels.iloc[label]).reset_index(names="label")

@@ -23,7 +23,7 @@ from geodamage.classes import (
     SLIGHT,
     STANDING,
 )
-from geodamage.layers.wording import DESTROYED, INTACT, MEANINGS, fold
+from geodamage.vectors.vocabulary import DESTROYED, INTACT, MEANINGS, fold
 
 OUTLINE = "outline_id"
 # What labelling adds to a layer. From the hidden ones, edits are found.

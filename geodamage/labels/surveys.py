@@ -4,17 +4,34 @@ from dataclasses import replace
 
 import geopandas as gpd
 import pandas as pd
+import shapely
 
-from geodamage.assess.damage_map import DamageMap
 from geodamage.classes import COLLAPSED, CONFIRMED, FALSE
-from geodamage.labels.asking import marks
-from geodamage.labels.log import CORRECTION, SURVEY, Log, last_answers, voices
-from geodamage.labels.questions import SQUARE
+from geodamage.damage.damage_map import DamageMap
+from geodamage.labels.log import (
+    CORRECTION,
+    SQUARE,
+    SURVEY,
+    Log,
+    last_answers,
+    voices,
+)
 from geodamage.labels.rule import find_claims, resolve
 from geodamage.labels.subjects import BUILDING, SITE, Subject
-from geodamage.layers.wording import DESTROYED
+from geodamage.vectors.vocabulary import DESTROYED
+
+MARKED_M2 = 25  # of a square under a site: the smallest house
 
 HOUSE_RADIUS_M = 5  # of the site around a point
+
+
+def marks(squares: gpd.GeoSeries, sites: gpd.GeoDataFrame) -> pd.Series:
+    """Return the certainty of the site that covers most of each square, if any marks it."""
+    square, site = sites.sindex.query(squares, "intersects")
+    shared = shapely.intersection(squares.to_numpy()[square], sites.geometry.to_numpy()[site])
+    parts = pd.DataFrame({"m2": shapely.area(shared), "certainty": sites.certainty.array[site]})
+    parts = parts.set_axis(squares.index[square]).sort_values("m2")
+    return parts.certainty[parts.m2 >= MARKED_M2].groupby(level=0).last().reindex(squares.index)
 
 
 def with_surveyed_collapses(log: Log, results: DamageMap) -> Log:

@@ -7,7 +7,9 @@ from geodamage.classes import PIXEL_M, WINDOW_PX
 from geodamage.models.head import DROPOUT
 
 FORMAT = 3
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, as pretrained stems expect
+# ImageNet's, as pretrained stems expect.
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
 
 
 @dataclass(frozen=True)

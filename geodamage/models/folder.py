@@ -12,19 +12,17 @@ from safetensors.numpy import load, save
 
 from geodamage.classes import GRADES, PIXEL_M, TILE_CLASSES, WINDOW_PX
 from geodamage.errors import ModelError
-from geodamage.files import replacing
+from geodamage.files import atomic_write
 from geodamage.limits import MODEL_BYTES
 from geodamage.models.card import FORMAT, Calibration, Card, read_card
 from geodamage.models.head import Floats, Head
 from geodamage.options import DEFAULT_MODEL
 
 BUNDLED = Path(__file__).parent / "bundled"
-CARD, WEIGHTS, HEAD, ENCODER = (
-    "card.json",
-    "weights.safetensors",
-    "head.safetensors",
-    "encoder.onnx",
-)
+CARD = "card.json"
+WEIGHTS = "weights.safetensors"
+HEAD = "head.safetensors"
+ENCODER = "encoder.onnx"
 
 
 @dataclass(frozen=True)
@@ -112,7 +110,7 @@ def save_model(model: Model, folder: Path) -> None:
         asdict(model.card) | {"sha256": _digests(files)}, indent=2, ensure_ascii=False
     )
     for name, content in (files | {CARD: f"{card}\n".encode()}).items():
-        with replacing(folder / name) as partial:
+        with atomic_write(folder / name) as partial:
             partial.write_bytes(content)
 
 

@@ -42,7 +42,8 @@ class Head:
 
         Every tile meets the same seeded passes, so its answer does not depend on its company.
         """
-        hidden, direct = self._hidden(vectors), vectors @ self.direct.T
+        hidden = self._hidden(vectors)
+        direct = vectors @ self.direct.T
         draws = np.random.default_rng(0).random((DROPOUT_PASSES, hidden.shape[1]))
         passes = ((draws >= dropout) / (1 - dropout)).astype(np.float32)
         total = np.zeros_like(direct)

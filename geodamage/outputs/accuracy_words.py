@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from geodamage.assess.reference import COLLAPSE, NO_COLLAPSE
 from geodamage.classes import MODERATE, SEVERE, SLIGHT
+from geodamage.labels.reference import COLLAPSE, NO_COLLAPSE
 from geodamage.outputs.rendering import counted, number, percent
 
 Figures = Mapping[str, Any]  # as `assess.accuracy` returns them

@@ -5,26 +5,28 @@ from typing import Any
 
 import pandas as pd
 
-from geodamage.assess.access import REACH_RULE
-from geodamage.assess.site_list import RANK_RULE
 from geodamage.classes import GRADES, NEW, NEWLY_SEEN, NOT_ASSESSED, WORSE
+from geodamage.damage.roads import REACH_RULE
+from geodamage.damage.site_list import RANK_RULE
+from geodamage.damage.summary import Summary, records, separate_areas, worst_parts
 from geodamage.imagery.pictures import Picture
 from geodamage.outputs import accuracy_words, sentences
-from geodamage.outputs.areas import separate_areas, worst_parts
+from geodamage.outputs.briefing_maps import LABEL_RADIUS_MM, Frame, area_sheet
 from geodamage.outputs.close_ups import NUMBERED
-from geodamage.outputs.overview import Overview, records
 from geodamage.outputs.rendering import render
-from geodamage.outputs.sheets import LABEL_RADIUS_MM, Frame, area_sheet
 
-SITE_ROWS, BLOCK_ROWS = 24, 10  # in a table; the web map's lists are whole
+# In a table; the web map's lists are whole.
+SITE_ROWS = 24
+BLOCK_ROWS = 10
 CARD_MM = 43
 
 
 def briefing(
-    summary: Overview, pictures: Sequence[Picture], close_ups: Mapping[str, Picture]
+    summary: Summary, pictures: Sequence[Picture], close_ups: Mapping[str, Picture]
 ) -> str:
     """Return the page."""
-    blocks, sites = summary.blocks, summary.sites
+    blocks = summary.blocks
+    sites = summary.sites
     areas = separate_areas(summary)
     parts = worst_parts(areas, sites)
     unseen = blocks[blocks.final == NOT_ASSESSED]
@@ -57,7 +59,7 @@ def briefing(
     )
 
 
-def _close_up(site_id: str, close_ups: Mapping[str, Picture], summary: Overview) -> dict[str, Any]:
+def _close_up(site_id: str, close_ups: Mapping[str, Picture], summary: Summary) -> dict[str, Any]:
     """Return a site's picture, if the image shows it, and what is drawn on that."""
     if not (picture := close_ups.get(site_id)):
         return {"picture": None}

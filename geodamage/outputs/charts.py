@@ -1,14 +1,16 @@
-"""Charts for training reports and explanations."""
+"""Pictures for training reports, datasets and explanations."""
 
 import io
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
+from PIL import Image, ImageDraw
 
 from geodamage.classes import BACKGROUND
 from geodamage.outputs import palette
@@ -17,6 +19,10 @@ from geodamage.outputs.sentences import COVER_FIGURES
 
 Array = NDArray[Any]
 plain_text = rc_context({"text.parse_math": False})  # a class may be named $x$
+
+COLUMNS = 8
+SIDE = 168
+CAPTION = 26
 
 
 def _png(figure: Figure) -> bytes:
@@ -105,7 +111,8 @@ def dataset_chart(
     if scale_weights:
         axes = figure.add_subplot(1, panels, 2, title="Scale weights by class")
         present = np.unique(labels)
-        names, below = [classes[index] for index in present], np.zeros(len(present))
+        names = [classes[index] for index in present]
+        below = np.zeros(len(present))
         for scale, weights in scale_weights.items():
             means = np.array([weights[labels == index].mean() for index in present])
             bars = axes.bar(names, means, bottom=below, label=scale)
@@ -114,3 +121,19 @@ def dataset_chart(
         axes.legend(loc="upper center", ncols=len(scale_weights))
         axes.set_ylim(0, 1.12)
     return _png(figure)
+
+
+def contact_sheet(classes: Mapping[str, Sequence[Path]]) -> Image.Image:
+    """Return the sheet, given each class's sample files."""
+    sheet = Image.new("RGB", (COLUMNS * (SIDE + 4), len(classes) * (SIDE + CAPTION)), "white")
+    for row, (name, paths) in enumerate(classes.items()):
+        top = row * (SIDE + CAPTION)
+        caption = f"{name}: {len(paths)} samples"
+        ImageDraw.Draw(sheet).text((2, top + 4), caption, "black", font_size=16)
+        evenly_spread = paths[:: max(1, len(paths) // COLUMNS)][:COLUMNS]
+        for column, path in enumerate(evenly_spread):
+            with Image.open(path) as sample:
+                window = sample.convert("RGB")
+                shown = Image.composite(window, window.point(lambda value: value // 3), sample)
+            sheet.paste(shown.resize((SIDE, SIDE)), (column * (SIDE + 4), top + CAPTION))
+    return sheet

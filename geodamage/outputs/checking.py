@@ -3,9 +3,8 @@
 import json
 from dataclasses import asdict
 
-from geodamage.assess.damage_map import NOTICE, About, DamageMap
-from geodamage.assess.estimate import FEWEST_ANSWERS, Estimate
-from geodamage.labels.questions import SAMPLE
+from geodamage.damage.damage_map import FEWEST_ANSWERS, NOTICE, About, DamageMap, Estimate
+from geodamage.labels.log import SAMPLE
 from geodamage.outputs.rendering import area, counted, number
 
 UNCHECKED = "Unchecked on this town: to check it, run geodamage review FOLDER."

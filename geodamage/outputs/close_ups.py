@@ -11,20 +11,24 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from geodamage.classes import PIXEL_M
+from geodamage.damage.summary import Summary
+from geodamage.geometry import Bounds
 from geodamage.imagery.pictures import Picture, picture
-from geodamage.imagery.raster import Bounds
 from geodamage.imagery.reader import Imagery, Pixels, read_close_up
-from geodamage.outputs.overview import Overview
 
 Taken = dict[Bounds, Picture]  # by their views
 # All of them stay within a few megabytes.
-MARGIN_M, NARROWEST_M, WIDEST_M = 12, 80, 260
+MARGIN_M = 12
+NARROWEST_M = 80
+WIDEST_M = 260
 NUMBERED = 12  # the sites that the briefing shows
-MOST_SITES, MOST_BLOCKS = 100, 20  # of each list in the web map
+# Of each list in the web map.
+MOST_SITES = 100
+MOST_BLOCKS = 20
 READERS = 2  # threads, which GDAL lets decode at the same time
 
 
-def wanted_close_ups(summary: Overview, sharp: bool) -> dict[str, Bounds]:
+def wanted_close_ups(summary: Summary, sharp: bool) -> dict[str, Bounds]:
     """Return a square view of the first sites by id and, unless all is sharp, the first blocks."""
     sites = summary.sites[: NUMBERED if sharp else MOST_SITES]
     places = dict(zip(sites.site_id, sites.bounds.itertuples(index=False), strict=True))

@@ -2,14 +2,14 @@
 
 import pandas as pd
 
-from geodamage.assess.damage_map import DamageMap
-from geodamage.assess.totals import MUCH_DAMAGE, RUINS
 from geodamage.classes import BLOCK_CLASSES
+from geodamage.damage.damage_map import DamageMap
+from geodamage.damage.totals import MUCH_DAMAGE, RUINS
 from geodamage.labels.subjects import HIDDEN, SUBJECTS
-from geodamage.layers.vectors import find_column
-from geodamage.layers.wording import DAMAGED, DESTROYED, MEANINGS, POSSIBLY_DAMAGED, fold
-from geodamage.outputs.geopackage import ABOUT
-from geodamage.outputs.xml_files import render_xml
+from geodamage.outputs.rendering import render_xml
+from geodamage.project.geopackage import ABOUT
+from geodamage.vectors.reading import find_column
+from geodamage.vectors.vocabulary import DAMAGED, DESTROYED, MEANINGS, POSSIBLY_DAMAGED, fold
 
 OWNER = "geodamage"
 ALIASES = {

@@ -1,6 +1,7 @@
 """The templates, which escape everything that they are given."""
 
 import base64
+import re
 from importlib.resources import files
 from typing import Any
 
@@ -9,6 +10,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from geodamage.outputs import palette
 
 MEDIA_TYPES = {b"\xff\xd8": "image/jpeg", b"RI": "image/webp", b"\x89P": "image/png"}
+
+
+TEMPLATES = Environment(
+    loader=PackageLoader("geodamage.outputs"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+
+FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")  # even when escaped
 
 
 def data_url(picture: bytes) -> str:
@@ -63,19 +76,16 @@ def source(name: str) -> str:
     return (files("geodamage.outputs") / "templates" / name).read_text("utf-8")
 
 
-TEMPLATES = Environment(
-    loader=PackageLoader("geodamage.outputs"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
 TEMPLATES.filters.update(percent=percent, number=number, area=area, data_url=data_url)
 TEMPLATES.filters.update(counted=counted)
 TEMPLATES.globals.update(palette=palette, position=position, source=source)
-TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
 
 
 def render(template: str, **values: Any) -> str:
     """Fill in one of the templates."""
     return TEMPLATES.get_template(template).render(**values)
+
+
+def render_xml(template: str, **values: Any) -> str:
+    """Render a template, with a space for each character that XML forbids."""
+    return FORBIDDEN.sub(" ", render(template, **values))

@@ -9,20 +9,22 @@ import pandas as pd
 import shapely
 from PIL import Image
 
-from geodamage.assess.damage_map import About
-from geodamage.geometry import strokes
-from geodamage.imagery.neighbours import read_views
+from geodamage.damage.damage_map import About
+from geodamage.geometry import Bounds, boundary_lines
 from geodamage.imagery.pictures import Picture
-from geodamage.imagery.raster import Bounds
-from geodamage.imagery.reader import Imagery
+from geodamage.imagery.reader import Imagery, read_views
 from geodamage.outputs.close_ups import mosaic
 from geodamage.outputs.rendering import data_url, render
 
 Source = Imagery | Sequence[Picture]  # the image, or where that is gone the pictures kept of it
-CLOSE_M, WIDE_M = 56, 120  # the least side of each view
+# The least side of each view.
+CLOSE_M = 56
+WIDE_M = 120
 MARGIN_M = 10  # around an outline, in the close view
 FINE_M = 0.4  # imagery with smaller pixels is shown at three to a metre, and else at two
-LARGEST_PX, QUALITY = 480, 80  # of a picture, so that the page can be mailed
+# Of a picture, so that the page can be mailed.
+LARGEST_PX = 480
+QUALITY = 80
 
 
 def review_page(
@@ -55,7 +57,7 @@ def review_page(
 
 def _path(outline: shapely.Geometry, centre: np.ndarray) -> str:
     """Return an SVG path in metres from the centre, with y downwards."""
-    lines, _ = strokes(np.array([outline]))
+    lines, _ = boundary_lines(np.array([outline]))
     rings = ((shapely.get_coordinates(line) - centre) * [1, -1] for line in lines)
     return "".join("M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in ring) + "Z" for ring in rings)
 

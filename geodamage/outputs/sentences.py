@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from geodamage.assess.totals import SITE_KINDS
 from geodamage.classes import (
     HOLDS_COLLAPSE,
     MILDER,
@@ -14,10 +13,10 @@ from geodamage.classes import (
     SEVERE,
     VANISHED,
 )
-from geodamage.imagery.folders import in_short
+from geodamage.damage.summary import Area, Part, Summary, records
+from geodamage.damage.totals import SITE_KINDS
+from geodamage.notes import short_list
 from geodamage.outputs import checking, palette
-from geodamage.outputs.areas import Area, Part
-from geodamage.outputs.overview import Overview, records
 from geodamage.outputs.rendering import area, counted, number, percent, position
 
 COVER_FIGURES = {
@@ -34,7 +33,7 @@ DAMAGED = {
 }
 
 
-def sites(summary: Overview) -> str:
+def sites(summary: Summary) -> str:
     """Count the sites. One can be part of a house or a whole quarter, so they are no buildings."""
     totals = summary.totals
     if not (totals["assessed_km2"] or totals["collapses"]):
@@ -47,7 +46,7 @@ def sites(summary: Overview) -> str:
     return text
 
 
-def buildings(summary: Overview) -> str:
+def buildings(summary: Summary) -> str:
     """Count the footprints in each state."""
     states = [
         f"{number(count)} {state.replace('_', ' ').replace('no collapse', 'with no collapse')}"
@@ -57,7 +56,7 @@ def buildings(summary: Overview) -> str:
     return f"Of {counted(known, 'known building')}: {', '.join(states)}." if known else ""
 
 
-def blocks(summary: Overview) -> str:
+def blocks(summary: Summary) -> str:
     """Count the damaged blocks among those that were assessed."""
     totals = summary.totals
     if not (assessed := totals["blocks"] - totals[NOT_ASSESSED]):
@@ -67,21 +66,21 @@ def blocks(summary: Overview) -> str:
     return f"Of {counted(assessed, 'block')} assessed: {listed}."
 
 
-def roads(summary: Overview) -> str:
+def roads(summary: Summary) -> str:
     """Say how much of the roads shows rubble, and how many sites that leaves hard to reach."""
     if summary.roads.empty:
         return ""
-    stretches = summary.roads.final.value_counts().reindex(palette.ROADS, fill_value=0)
+    segments = summary.roads.final.value_counts().reindex(palette.ROADS, fill_value=0)
     sections = counted(len(summary.roads), "road section")
-    text = f"Rubble is seen on {number(stretches[RUBBLE_ON_ROAD])} of {sections}"
-    if stretches[NOT_ASSESSED]:
-        text += f", and {number(stretches[NOT_ASSESSED])} could not be assessed"
+    text = f"Rubble is seen on {number(segments[RUBBLE_ON_ROAD])} of {sections}"
+    if segments[NOT_ASSESSED]:
+        text += f", and {number(segments[NOT_ASSESSED])} could not be assessed"
     if len(summary.unreached):
         text += f". No clear road reaches {counted(len(summary.unreached), 'site')}"
     return f"{text}."
 
 
-def unseen(summary: Overview) -> str:
+def unseen(summary: Summary) -> str:
     """Say how much ground was not seen, and why."""
     if not summary.unseen_m2:
         return ""
@@ -94,21 +93,24 @@ def unseen(summary: Overview) -> str:
     )
 
 
-def scenes(summary: Overview) -> str:
+def scenes(summary: Summary) -> str:
     """Count the blocks by the scene that graded them, and name any that was too early to."""
-    blocks, early = summary.blocks, summary.about.predating
+    blocks = summary.blocks
+    early = summary.about.predating
     graded = blocks[blocks.damage != NOT_ASSESSED].fillna({"acquired": "date unknown"})
     counts = graded.value_counts(["image", "acquired"])
     parts = [f"{number(n)} from {image} ({day})" for (image, day), n in counts.items()]
-    text = f"Blocks by scene: {in_short(parts)}. " if len(parts) > 1 else ""
+    text = f"Blocks by scene: {short_list(parts)}. " if len(parts) > 1 else ""
     if early:
         text += f"Taken before the earthquake, and so used only for comparison: {early}."
     return text.strip()
 
 
-def changes(summary: Overview) -> str:
+def changes(summary: Summary) -> str:
     """Say what changed since the folder's last map of other imagery."""
-    about, blocks, sites = summary.about, summary.blocks, summary.changed_sites
+    about = summary.about
+    blocks = summary.blocks
+    sites = summary.changed_sites
     if about.issue == 1:
         return ""
     found = [
@@ -128,12 +130,12 @@ def changes(summary: Overview) -> str:
     return text
 
 
-def where(summary: Overview, areas: Sequence[Area]) -> str:
+def where(summary: Summary, areas: Sequence[Area]) -> str:
     """Say what ground the map is of."""
     blocks = summary.blocks
     text = area(summary.totals["mapped_km2"] * 1e6)
     if blocks.district.notna().any():
-        text += f" of {in_short(blocks.district.value_counts().index.tolist())}"
+        text += f" of {short_list(blocks.district.value_counts().index.tolist())}"
     if len(areas) > 1:
         text += f" in {len(areas)} separate areas, the most damaged"
     middle = position(*areas[0].blocks[["latitude", "longitude"]].quantile(interpolation="lower"))
@@ -144,11 +146,12 @@ def worst_part(part: Part) -> str:
     """Place a part by its first site."""
     (first,) = records(part.sites[:1])
     names = ", ".join(filter(None, [first["street"], first["district"]]))
-    site, spot = f"site {first['site_id']}", position(first["latitude"], first["longitude"])
+    site = f"site {first['site_id']}"
+    spot = position(first["latitude"], first["longitude"])
     return f"{names} ({site}, at {spot})" if names else f"{site} (at {spot})"
 
 
-def of_map(summary: Overview) -> dict[str, str]:
+def of_map(summary: Summary) -> dict[str, str]:
     """Return them all, by topic."""
     topics = sites, blocks, buildings, roads, unseen, scenes, changes
     return {topic.__name__: topic(summary) for topic in topics} | checking.of_map(summary.estimate)

@@ -10,13 +10,13 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Column, Table
 
-from geodamage.assess.damage_map import DamageMap
+from geodamage.damage.damage_map import DamageMap
+from geodamage.damage.summary import records, summarise
 from geodamage.labels.listing import NOT_COUNTED, UNUSED
 from geodamage.labels.rule import DISAGREE
 from geodamage.labels.subjects import SUBJECTS
 from geodamage.outputs import accuracy_words, palette, sentences
 from geodamage.outputs.checking import unfinished
-from geodamage.outputs.overview import overview, records
 from geodamage.outputs.rendering import counted, number, percent
 from geodamage.outputs.sentences import COVER_FIGURES
 
@@ -38,7 +38,8 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
     with Progress(
         console=console, refresh_per_second=2, transient=True, disable=not console.is_terminal
     ) as bar:
-        task, tenths = bar.add_task(label, total=None), set()
+        task = bar.add_task(label, total=None)
+        tenths = set()
 
         def advance(done: int, total: int) -> None:
             bar.update(task, completed=done, total=total)
@@ -74,7 +75,8 @@ def show_facts(facts: Mapping[str, str]) -> None:
 
 def show_map(damage_map: DamageMap, folder: str | Path) -> None:
     """Sum up a map that has just been written."""
-    about, summary = damage_map.about, overview(damage_map)
+    about = damage_map.about
+    summary = summarise(damage_map)
     totals = summary.totals
     show_table(
         ["Class", "Blocks"],
@@ -113,7 +115,8 @@ def _district_row(unit: Mapping[str, Any]) -> list[object]:
 
 def show_labels(damage_map: DamageMap) -> None:
     """List the labels that disagree, and count those that are held back or found no place."""
-    conflicts, waiting = [], 0
+    conflicts = []
+    waiting = 0
     for name, subject in SUBJECTS.items():
         if (layer := damage_map.layers.get(name)) is None:
             continue
@@ -204,27 +207,3 @@ def _show_classes(found: Mapping[str, Any]) -> None:
     )
     if found["rates_denied"]:
         say("Many samples labelled slight look like rubble, so rates will not raise its classes.")
-
-
-def show_comparison(rows: Sequence[Mapping[str, Any]]) -> None:
-    """Print a table of models for each dataset."""
-    for dataset in dict.fromkeys(row["dataset"] for row in rows):
-        cells = [
-            (
-                row["model"] + "*" * row.get("pretrained", False),
-                *(
-                    number(row.get(name), 2)
-                    for name in ("accuracy", "kappa", "ece", "ece_one_pass")
-                ),
-                number(row["weights"] / 1e6, 1),
-                number(row["multiply_adds"] / 1e9, 2),
-                number(row["images_per_s"]),
-            )
-            for row in rows
-            if row["dataset"] == dataset
-        ]
-        show_table(
-            [dataset, "Accuracy", "Kappa", "ECE", "ECE, 1 pass", "M weights", "GMAC", "Images/s"],
-            cells,
-        )
-    say("* started from ImageNet weights")

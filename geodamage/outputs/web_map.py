@@ -18,16 +18,15 @@ import shapely
 from PIL import Image
 from pyproj import Transformer
 
-from geodamage.assess.access import REACH_RULE
-from geodamage.assess.damage_map import About, DamageMap
-from geodamage.assess.site_list import RANK_RULE
-from geodamage.geometry import strokes
+from geodamage.damage.damage_map import About, DamageMap
+from geodamage.damage.roads import REACH_RULE
+from geodamage.damage.site_list import RANK_RULE
+from geodamage.damage.summary import Area, Summary, plain_rows, separate_areas
+from geodamage.geometry import boundary_lines
 from geodamage.imagery.pictures import Picture
-from geodamage.layers.antimeridian import unbroken_degrees
 from geodamage.outputs import accuracy_words, sentences
-from geodamage.outputs.areas import Area, separate_areas
-from geodamage.outputs.overview import Overview, plain_rows
 from geodamage.outputs.rendering import data_url, render
+from geodamage.vectors.crs import unbroken_degrees
 
 MOST_BUILDINGS = 30_000  # beyond which only the ruins are drawn, to keep the page small
 DETAIL_M = 0.4  # by which a drawn outline may stray
@@ -57,7 +56,7 @@ class _Verbatim(folium.Element):
 
 def web_map(
     damage_map: DamageMap,
-    summary: Overview,
+    summary: Summary,
     pictures: Sequence[Picture],
     close_ups: Sequence[Picture],
 ) -> bytes:
@@ -98,7 +97,7 @@ def _json_member(name: str, value: Any) -> bytes:
     return f'"{name}":'.encode() + compact.replace(b"<", rb"\u003c")  # no text ends the script
 
 
-def _disagreeing(summary: Overview, reference: gpd.GeoDataFrame | None) -> gpd.GeoDataFrame:
+def _disagreeing(summary: Summary, reference: gpd.GeoDataFrame | None) -> gpd.GeoDataFrame:
     if reference is None:
         return summary.blocks[:0]
     return reference[~reference.agrees & ~reference.learned]
@@ -116,7 +115,8 @@ def _page(about: About, panel: str, data_mark: str) -> str:
         fade_animation=False,
         max_zoom=21,
     )
-    page.default_js, page.default_css = [], []
+    page.default_js = []
+    page.default_css = []
     leaflet = files("xstatic.pkg.leaflet") / "data"
     head = render(
         "map/head.html",
@@ -136,7 +136,7 @@ def _page(about: About, panel: str, data_mark: str) -> str:
 
 
 def _layers(
-    summary: Overview, wrong: gpd.GeoDataFrame, to_degrees: Transformer
+    summary: Summary, wrong: gpd.GeoDataFrame, to_degrees: Transformer
 ) -> Iterator[tuple[str, Any]]:
     """Yield what the page draws, one layer at a time, as lists take far more memory than JSON."""
     blocks = summary.blocks
@@ -159,7 +159,7 @@ def _by_street(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """Gather the stretches of one name and access, which a browser draws far faster as one."""
     kinds = roads.groupby(["final", "street"], dropna=False, sort=False).ngroup().to_numpy()
     order = kinds.argsort(kind="stable")
-    lines, road = strokes(roads.geometry.to_numpy()[order])
+    lines, road = boundary_lines(roads.geometry.to_numpy()[order])
     firsts = roads.drop_duplicates(["final", "street"])
     gathered = np.full(len(firsts), shapely.MultiLineString())
     shapely.multilinestrings(lines, indices=kinds[order][road], out=gathered)
@@ -197,13 +197,14 @@ def _constant_in(page: Path, name: str) -> Any:
 def _features(
     layer: gpd.GeoDataFrame, columns: Sequence[str], to_degrees: Transformer
 ) -> dict[str, Any]:
-    table, outlines = layer.filter(columns), _outlines(layer.geometry, to_degrees)
+    table = layer.filter(columns)
+    outlines = _outlines(layer.geometry, to_degrees)
     return {"columns": list(table.columns), "rows": plain_rows(table), "outlines": outlines}
 
 
 def _outlines(shapes: gpd.GeoSeries, to_degrees: Transformer) -> list[list[list[int]]]:
     """Return each shape's lines as steps in millionths of a degree: a third the size of GeoJSON."""
-    lines, owners = strokes(shapes.to_numpy())
+    lines, owners = boundary_lines(shapes.to_numpy())
     lines = shapely.simplify(lines, DETAIL_M, preserve_topology=False)
     metres, ring = shapely.get_coordinates(lines, return_index=True)
     longitudes, latitudes = to_degrees.transform(*metres.T)

@@ -41,7 +41,8 @@ def near_images(
 ) -> QgsFeatureRequest:
     """Ask for the features around the images alone, as a layer can span a whole country."""
     extent = QgsProcessingUtils.combineLayerExtents(images, source.sourceCrs(), context)
-    metres, units = QgsUnitTypes.DistanceUnit.DistanceMeters, source.sourceCrs().mapUnits()
+    metres = QgsUnitTypes.DistanceUnit.DistanceMeters
+    units = source.sourceCrs().mapUnits()
     extent.grow(MARGIN_M * QgsUnitTypes.fromUnitToUnitFactor(metres, units))
     return QgsFeatureRequest().setFilterRect(extent)
 

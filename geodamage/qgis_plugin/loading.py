@@ -39,7 +39,8 @@ def show_map(project: QgsProject, folder: Path) -> None:
     """Load the folder's layers. Those in the project already keep their place and style."""
     gpkg = str(folder / GEOPACKAGE)
     in_file = {part.name() for part in QgsProviderRegistry.instance().querySublayers(gpkg)}
-    group, kept = _group(project, folder), set()
+    group = _group(project, folder)
+    kept = set()
     for name, layer in _loaded(project, folder):
         if name in in_file or not name:
             _read_again(layer)

@@ -10,19 +10,23 @@ import pandas as pd
 import torch
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
-from geodamage.assess.accuracy import calibration_error, kappa
+from geodamage.classes import BUILDING, GRADES, MODERATE_FROM, RUBBLE, SLIGHT
+from geodamage.models.folder import Model, with_cover
 from geodamage.models.head import Floats, entropy
+from geodamage.models.networks import head_of
 from geodamage.models.networks.base import Network
-from geodamage.models.networks.loading import head_of
-from geodamage.training.checkpoint import History
-from geodamage.training.data.batch import stack
-from geodamage.training.data.class_folders import as_sample, load_image
-from geodamage.training.data.paper_augment import Augmentation
-from geodamage.training.data.sample import Sample
-from geodamage.training.fit import fit, mixed_precision
+from geodamage.models.runtime import onnx_encoder
+from geodamage.training.augment import Augmentation
+from geodamage.training.class_folders import as_sample, load_image
+from geodamage.training.fit import History, fit, mixed_precision
+from geodamage.training.samples import Sample, stack
 from geodamage.training.schedule import Schedule
+from geodamage.validation.accuracy import calibration_error, kappa
 
 BATCH = 16
+
+MOST_SAMPLES = 600
+FEWEST_DENIALS = 10
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,8 @@ def train_classifier(
 
 @torch.no_grad()
 def vectors(network: Network, images: Images) -> Floats:
-    device, found = network.mean.device, []
+    device = network.mean.device
+    found = []
     for start in range(0, len(images.paths), BATCH):
         indexes = range(len(images.paths))[start : start + BATCH]
         batch = stack([images.sample(index) for index in indexes]).to(device)
@@ -86,8 +91,11 @@ def vectors(network: Network, images: Images) -> Floats:
 
 def metrics(chances: Floats, labels: Sequence[int]) -> dict[str, Any]:
     """Return accuracy and calibration figures. Lists have one entry a class."""
-    truth, said, classes = np.array(labels), chances.argmax(1), range(chances.shape[1])
-    right, confusion = said == truth, confusion_matrix(truth, said, labels=classes)
+    truth = np.array(labels)
+    said = chances.argmax(1)
+    classes = range(chances.shape[1])
+    right = said == truth
+    confusion = confusion_matrix(truth, said, labels=classes)
     precision, recall, f1, support = precision_recall_fscore_support(
         truth, said, labels=classes, zero_division=np.nan
     )
@@ -107,3 +115,27 @@ def metrics(chances: Floats, labels: Sequence[int]) -> dict[str, Any]:
         },
         "support": support.tolist(),
     }
+
+
+def rates_hold(model: Model, images: Images) -> bool:
+    """Say no only where high rates are common in slight samples, and mostly found there.
+
+    A few labels can train a head that calls everything slight. The floor keeps rubble on the map.
+    """
+    if not set(GRADES) <= set(model.card.classes):
+        return False
+    encode = onnx_encoder(with_cover(model)[-1], 1)
+    samples = images.spread(MOST_SAMPLES)
+    labels = []
+    slight_at = model.card.classes.index(SLIGHT)
+    for sample in samples:
+        cover = encode([sample.window], [sample.masks])[0].cover
+        assert cover is not None
+        standing, rubble = np.tensordot(cover[[BUILDING, RUBBLE]], sample.masks[0])
+        if rubble >= MODERATE_FROM * (standing + rubble):
+            labels.append(model.card.classes[sample.classes.argmax()])
+    # A slight block can hold a wrecked tile, so some denials are no sign of anything.
+    denials = labels.count(SLIGHT)
+    slight = sum(s.classes[0, slight_at] for s in samples)
+    worse = sum(map(labels.count, GRADES[1:]))
+    return denials < FEWEST_DENIALS or denials <= max(worse, slight / 3)

@@ -1,25 +1,37 @@
-"""Fine-tuning a model's cover map on a dataset's cover windows."""
+"""Fine-tuning a model's cover map, and checking on held-out windows that it did not get worse."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
+from geodamage.grid import cell_means
+from geodamage.models.card import Calibration
 from geodamage.models.networks.base import Network
-from geodamage.training.checkpoint import History
+from geodamage.models.runtime import Encoder
+from geodamage.training.augment import Augmentation, billows
 from geodamage.training.classifier import BATCH
-from geodamage.training.data.batch import stack
-from geodamage.training.data.cover_targets import WHOLE, CoverWindow, draw_sample
-from geodamage.training.data.paper_augment import Augmentation
-from geodamage.training.data.sample import Sample
-from geodamage.training.data.windows import tile_classes
+from geodamage.training.cover_targets import (
+    WHOLE,
+    CoverWindow,
+    as_mapped,
+    cover_answer,
+    draw_sample,
+)
 from geodamage.training.export import round_weights
-from geodamage.training.fit import fit, losses, resting_target
+from geodamage.training.fit import History, fit, losses, resting_target
+from geodamage.training.samples import Sample, stack, tile_classes
 from geodamage.training.schedule import Schedule
+
+CLOUDED_WINDOWS = 32
+# How far a share may fall, as that of a few buildings' cells wavers under any change.
+LABELLED_SLACK = 0.02
+UNLABELLED_SLACK = 0.1
 
 
 def tune_cover(
@@ -61,3 +73,72 @@ def _validated(network: Network, windows: Sequence[CoverWindow]) -> dict[str, fl
         loss = losses(network, nn.Identity(), batch)
         found.append((loss["cover_loss"] + loss["rubble_loss"]).item())
     return {"loss": float(np.average(found, weights=[len(part) for part in parts]))}
+
+
+@dataclass(frozen=True)
+class CoverScores:
+    """Shares of cells, or None where there are none. Rubble counts where it is in a site."""
+
+    rubble_found: float | None  # of those labelled fallen
+    false_rubble: float | None  # of those labelled standing, or a false site
+    rubble_kept: float | None  # of the starting model's likely rubble, where labels are silent
+    cloud_unseen: float | None  # of those under thick cloud that is drawn over the windows
+    loss: float  # cross-entropy a cell, against the completed targets
+
+
+def score_cover(
+    windows: Sequence[CoverWindow], encode: Encoder, calibration: Calibration
+) -> CoverScores:
+    """Score an encoder's cover map."""
+    answers = np.stack([cover_answer(window.rgb, encode) for window in windows])
+    claims = np.stack([window.claims for window in windows])
+    targets = np.stack([window.target for window in windows])
+    standing, fallen, not_rubble = np.moveaxis(claims, -1, 0)
+    mapped = [as_mapped(w.rgb, a, calibration) for w, a in zip(windows, answers, strict=True)]
+    marked = np.stack([cover.in_site for cover in mapped])
+    unlabelled_rubble = np.stack([window.unlabelled_rubble for window in windows])
+    return CoverScores(
+        rubble_found=_share(marked[fallen >= 0.5]),
+        false_rubble=_share(marked[standing + not_rubble >= 0.5]),
+        rubble_kept=_share(marked[unlabelled_rubble]),
+        cloud_unseen=_share(~_seen_under_cloud(windows[:CLOUDED_WINDOWS], encode, calibration)),
+        loss=float(-(targets * np.log(answers + 1e-6)).sum() / targets.sum()),
+    )
+
+
+def _share(cells: NDArray[np.bool_]) -> float | None:
+    return float(cells.mean()) if cells.size else None
+
+
+def _seen_under_cloud(
+    windows: Sequence[CoverWindow], encode: Encoder, calibration: Calibration
+) -> NDArray[np.bool_]:
+    """Draw cloud over the windows, and say of each cell that it hides whether it counts as seen."""
+    rng = np.random.default_rng(0)
+    seen = []
+    for window in windows:
+        passing = np.clip(0.45 * billows(rng), 0, 1)
+        cloud = rng.uniform(170, 250) * (1 - passing)
+        rgb = (window.rgb * passing[..., None] + cloud[..., None]).astype(np.uint8)
+        hidden = cell_means(passing) < 0.05
+        seen.append(as_mapped(rgb, cover_answer(rgb, encode), calibration).seen[hidden] > 0)
+    return np.concatenate(seen)
+
+
+def harm(before: CoverScores, after: CoverScores) -> str | None:
+    """Say why a new cover map must not replace the old one, or return None if it may."""
+
+    def gain(name: str) -> float:
+        return float((getattr(after, name) or 0) - (getattr(before, name) or 0))
+
+    faults = {
+        "no held-out window shows a collapse to check a new one on": before.rubble_found is None,
+        "the new one finds less of the labelled rubble": gain("rubble_found") < -LABELLED_SLACK,
+        "the new one loses rubble that no label denies": gain("rubble_kept") < -UNLABELLED_SLACK,
+        "the new one takes cloud for ground": gain("cloud_unseen") < -LABELLED_SLACK,
+        "the new one gains more false rubble than true": (
+            gain("false_rubble") > max(gain("rubble_found"), LABELLED_SLACK)
+        ),
+        "the new one fits the held-out windows no better": gain("loss") >= 0,
+    }
+    return next((fault for fault, found in faults.items() if found), None)

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from geodamage.models.networks.base import Network
-from geodamage.models.networks.cover import CoverDecoder
+from geodamage.models.networks.layers import CoverDecoder
 from geodamage.models.networks.ms_slca_vit import MsSlcaVit, SlcaBlock
-from geodamage.training.data.sample import Sample
+from geodamage.training.samples import Sample
 
 Array = NDArray[Any]
 
@@ -70,7 +70,8 @@ def attention_maps(network: MsSlcaVit, sample: Sample) -> dict[str, Array]:
         "Scene stream attention": [block.scene.own.weights for block in blocks],
         "Local stream attention": [block.local.cross.weights for block in blocks if block.local],
     }
-    sides, maps = [network.size // patch for patch in network.settings.patches], {}
+    sides = [network.size // patch for patch in network.settings.patches]
+    maps = {}
     for name, layers in streams.items():
         with listening(*layers) as heard:
             network(torch.tensor(sample.window[None]), torch.tensor(sample.masks[None]))

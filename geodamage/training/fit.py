@@ -1,5 +1,7 @@
 """The one training loop. It can be killed at any step and run again to go on."""
 
+import hashlib
+import json
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -10,27 +12,65 @@ from typing import cast
 
 import numpy as np
 import torch
+from safetensors import safe_open
+from safetensors.torch import load, save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.optim import Optimizer
 from torch.optim.swa_utils import AveragedModel
 from torch.utils.data import DataLoader
 
 from geodamage.classes import COVER, RUBBLE
 from geodamage.errors import GpuError, InputError
-from geodamage.models.gpu import working_gpu
+from geodamage.files import atomic_write
 from geodamage.models.networks.base import Network
+from geodamage.models.runtime import working_gpu
 from geodamage.notes import note
-from geodamage.training.checkpoint import History, resume, save
-from geodamage.training.data.batch import Batch, Batches
-from geodamage.training.data.sample import Sampler
-from geodamage.training.data.scenes import Cells
-from geodamage.training.optimisers import optimisers_for
-from geodamage.training.schedule import Schedule
+from geodamage.training.samples import Batch, Batches, Cells, Sampler
+from geodamage.training.schedule import Schedule, optimisers_for
+
+History = list[dict[str, float]]
+LAYOUT = 2  # of the tensors in the file
 
 LARGEST_WEIGHT = 1000
 MISS_COST = 2  # of rubble that is missed, against rubble that is false
 JITTER = 0.25  # the spread of the logarithm of a channel's strength
 DRAWING_PROCESSES = 8  # beside a GPU, which would else wait for its batches
+
+
+def checkpoint_for(folder: str | Path, *job: object) -> Path:
+    """Name a checkpoint by all that makes its job, so that no other job resumes from it."""
+    digest = hashlib.sha256(repr((LAYOUT, *job)).encode()).hexdigest()[:12]
+    return Path(folder, f"checkpoint-{digest}.safetensors")
+
+
+def save(path: Path, state: nn.Module, optimisers: Sequence[Optimizer], history: History) -> None:
+    tensors = dict(state.state_dict())
+    for number, optimiser in enumerate(optimisers):
+        for index, moments in optimiser.state_dict()["state"].items():
+            tensors |= {f"optimiser.{number}.{index}.{k}": value for k, value in moments.items()}
+    with atomic_write(path) as partial:
+        save_file(
+            {k: v.contiguous() for k, v in tensors.items()},
+            partial,
+            {"history": json.dumps(history)},
+        )
+
+
+def resume(path: Path, state: nn.Module, optimisers: Sequence[Optimizer]) -> History:
+    tensors = load(path.read_bytes())  # Windows will not replace a file that is mapped
+    state.load_state_dict({k: v for k, v in tensors.items() if not k.startswith("optimiser.")})
+    for key, value in tensors.items():
+        if key.startswith("optimiser."):
+            _, number, index, name = key.split(".")
+            optimiser = optimisers[int(number)]
+            weight = optimiser.param_groups[0]["params"][int(index)]
+            # The fused optimiser needs moments laid out in memory as their weights are.
+            like = torch.empty_like(weight).copy_(value) if value.ndim else value.to(weight.device)
+            optimiser.state[weight][name] = like
+    with safe_open(path, "pt") as saved:
+        history: History = json.loads(saved.metadata()["history"])
+    return history
 
 
 def best_device() -> torch.device:

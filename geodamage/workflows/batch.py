@@ -10,7 +10,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveInt, create_model
 
+from geodamage.damage.summary import summarise
 from geodamage.errors import GeodamageError, InputError
+from geodamage.notes import Progress, silent
 from geodamage.options import (
     OPTIONS,
     Count,
@@ -23,11 +25,9 @@ from geodamage.options import (
     Layer,
     NameOrFolder,
 )
-from geodamage.outputs.overview import overview
 from geodamage.toml_file import Located, ModelName, Paths, Table, checked, one_or_many
 from geodamage.urls import without_urls
 from geodamage.workflows.mapping import map_damage
-from geodamage.workflows.progress import Progress, silent
 from geodamage.workflows.request import Request
 
 Day = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, date) else v)]
@@ -90,7 +90,7 @@ def map_batch(requests: list[Request], progress: Progress = silent) -> Iterator[
     for request in requests:
         start = time.monotonic()
         try:
-            summary = overview(map_damage(request, progress))
+            summary = summarise(map_damage(request, progress))
         except Exception as error:
             cause = str(error) if isinstance(error, GeodamageError) else without_urls(repr(error))
             yield Finished(request.folder, time.monotonic() - start, error=cause)

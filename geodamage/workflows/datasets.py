@@ -9,31 +9,29 @@ import geopandas as gpd
 import pandas as pd
 
 from geodamage import __version__
-from geodamage.assess.blocks import named_blocks
-from geodamage.assess.scenes import as_graded
 from geodamage.classes import GRADES, TILE_CLASSES
-from geodamage.cover.store import ChunkStore
+from geodamage.damage.scenes import as_graded
 from geodamage.errors import InputError, OutputError
-from geodamage.files import scratch_folder
+from geodamage.files import scratch_folder, writing
 from geodamage.imagery.reader import Imagery
-from geodamage.layers.vector_files import check_path
-from geodamage.layers.vectors import Source, source_name
-from geodamage.layers.wording import Wording
+from geodamage.inference.store import ChunkStore
 from geodamage.models.folder import load_model
+from geodamage.notes import Progress, silent
 from geodamage.options import DATASET_STRIDE
-from geodamage.outputs.contact_sheet import contact_sheet
-from geodamage.outputs.folder import writing
-from geodamage.training.data.class_folders import COVER_FOLDER, DESCRIPTION, FORMAT
-from geodamage.training.data.cover_windows import choose_windows, write_windows
-from geodamage.training.data.grounds import FALLEN
-from geodamage.training.data.splitting import SPLITS, split_together
-from geodamage.training.data.tile_samples import choose_samples, filed, no_samples, write_samples
-from geodamage.workflows.dataset_labels import read_dataset_labels
-from geodamage.workflows.grading import cluster_for, grade_survey, look_over
-from geodamage.workflows.manifest import write_manifest
-from geodamage.workflows.progress import Progress, silent
+from geodamage.outputs.charts import contact_sheet
+from geodamage.training.class_folders import COVER_FOLDER, DESCRIPTION, FORMAT
+from geodamage.training.cover_windows import FALLEN, choose_windows, write_windows
+from geodamage.training.dataset_labels import read_dataset_labels
+from geodamage.training.manifest import write_manifest
+from geodamage.training.splitting import SPLITS, split_together
+from geodamage.training.tile_samples import choose_samples, filed, no_samples, write_samples
+from geodamage.vectors.blocks import named_blocks
+from geodamage.vectors.formats import check_path
+from geodamage.vectors.reading import Source, source_name
+from geodamage.vectors.vocabulary import Vocabulary
+from geodamage.workflows.grading import cluster_for, grade_study_area, look_over
 from geodamage.workflows.request import Request
-from geodamage.workflows.survey import Survey, survey
+from geodamage.workflows.study_area import StudyArea, read_study_area
 
 BACKGROUND_REACH_M = 500  # empty ground is sought this near the labels
 
@@ -68,15 +66,17 @@ def build_dataset(
             f"{folder}: is not empty, and a dataset is never written over. Choose another -o."
         )
     check_path(folder.resolve())
-    town = survey(request)
-    wording = Wording(request.label_column, request.words)
-    given, buildings = read_dataset_labels(labels, town, wording)
+    town = read_study_area(request)
+    vocabulary = Vocabulary(request.label_column, request.words)
+    given, buildings = read_dataset_labels(labels, town, vocabulary)
     windows = choose_windows(buildings, request.settings.stride)
 
     beside = folder.resolve().with_name(f".partial-{uuid4().hex[:8]}")
     with writing(folder), scratch_folder(beside) as scratch:
-        store, new = ChunkStore(Path(scratch, "chunks")), Path(scratch, "dataset")
-        samples, imagery = no_samples(town.region.crs), town.imagery
+        store = ChunkStore(Path(scratch, "chunks"))
+        new = Path(scratch, "dataset")
+        samples = no_samples(town.region.crs)
+        imagery = town.imagery
         if given is not None:
             samples, imagery = _block_samples(given, town, request, store, seed, progress)
         samples, windows = split_together(samples, windows, seed)
@@ -92,19 +92,20 @@ def build_dataset(
 
 def _block_samples(
     given: gpd.GeoDataFrame,
-    town: Survey,
+    town: StudyArea,
     request: Request,
     store: ChunkStore,
     seed: int,
     progress: Progress,
 ) -> tuple[gpd.GeoDataFrame, Imagery]:
     """Return the tiles that stand for the given blocks or for empty ground, and their view."""
-    blocks, model = _with_empty_ground(given, town.layout.blocks), load_model()
+    blocks = _with_empty_ground(given, town.layout.blocks)
+    model = load_model()
     town = replace(town, layout=replace(town.layout, blocks=blocks, area=blocks.union_all()))
     # The default model's cover map says where the building area is.
     with cluster_for(town.layout.looked_at, request) as cluster:
         seen = look_over(town, model, request, cluster, store, progress)
-    graded = grade_survey(town, seen, model, request, store)
+    graded = grade_study_area(town, seen, model, request, store)
     imagery = as_graded(town.imagery, graded.scenes)
     return choose_samples(graded.assessment.tiles, blocks, seed), imagery
 

@@ -7,25 +7,25 @@ import numpy as np
 from PIL import Image
 from sklearn.manifold import TSNE
 
-from geodamage.assess.assessment import grade
-from geodamage.assess.scenes import as_graded
-from geodamage.assess.settings import Settings
 from geodamage.classes import WINDOW_M
+from geodamage.damage.assessment import grade
+from geodamage.damage.damage_map import Settings
+from geodamage.damage.scenes import as_graded
 from geodamage.errors import InputError
-from geodamage.files import replacing
-from geodamage.imagery.scenes import is_placed, open_imagery
-from geodamage.models.encoder import onnx_encoder
+from geodamage.files import atomic_write, writing
+from geodamage.imagery.opening import is_placed, open_imagery
 from geodamage.models.folder import Model, load_model
-from geodamage.models.networks.loading import load_network
+from geodamage.models.networks import load_network
 from geodamage.models.networks.ms_slca_vit import MsSlcaVit
+from geodamage.models.runtime import onnx_encoder
 from geodamage.options import DEFAULT_MODEL, listed
 from geodamage.outputs.charts import dataset_chart, heat_maps
-from geodamage.outputs.contents import read_results
-from geodamage.outputs.folder import OutputFolder, writing
+from geodamage.project.contents import read_results
+from geodamage.project.folder import OutputFolder
+from geodamage.training.class_folders import as_sample, load_image, read_datasets
 from geodamage.training.classifier import split_images, vectors
-from geodamage.training.data.class_folders import as_sample, load_image, read_datasets
-from geodamage.training.data.tile_samples import cut_sample
 from geodamage.training.explanation import attention_maps, gradient_maps, scale_weights
+from geodamage.training.tile_samples import cut_sample
 from geodamage.workflows.kept import MODEL, run_imagery
 from geodamage.workflows.measured import measure_again
 
@@ -66,7 +66,7 @@ def explain(
         picture = _explain_dataset(subject, load_model(model or DEFAULT_MODEL))
     else:
         picture = _explain_image(subject, load_model(model or DEFAULT_MODEL), bands)
-    with writing(output), replacing(Path(output)) as partial:
+    with writing(output), atomic_write(Path(output)) as partial:
         partial.write_bytes(picture)
 
 
@@ -118,7 +118,8 @@ def _explain_image(path: Path, model: Model, bands: Sequence[int] | None) -> byt
 def _explain_window(name: str, window: Image.Image, mask: Image.Image, model: Model) -> bytes:
     if not mask.getbbox():
         raise InputError(f"{name}: shows no ground. Map the image, and explain one of its blocks.")
-    network, sample = load_network(model), as_sample(window, mask, 0, 1)
+    network = load_network(model)
+    sample = as_sample(window, mask, 0, 1)
     (encoded,) = onnx_encoder(model, 1)([sample.window], [sample.masks])
     chances = model.head(encoded.vectors, model.card.dropout)[0]
     with scale_weights(network) as weights:

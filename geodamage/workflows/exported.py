@@ -6,7 +6,7 @@ from typing import get_args
 
 from geodamage.options import Export
 from geodamage.outputs.exports import file_names
-from geodamage.outputs.folder import OutputFolder
+from geodamage.project.folder import OutputFolder
 
 
 def kinds_to_write(

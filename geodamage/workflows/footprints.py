@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import shapely
 
-from geodamage.assess.earlier import read_with_lost_roofs
-from geodamage.assess.footprint_shift import REACH_M, Verdict, footprint_shift
-from geodamage.cover.cover_map import Cover
-from geodamage.cover.layout import Layout
-from geodamage.cover.store import EncodedChunk
+from geodamage.damage.lost_roofs import read_with_lost_roofs
+from geodamage.damage.registration import REACH_M, Verdict, footprint_shift
 from geodamage.errors import InputError
+from geodamage.inference.cover_map import Cover
+from geodamage.inference.layout import Layout
+from geodamage.inference.store import EncodedChunk
 from geodamage.models.folder import Model, cover_of
 from geodamage.notes import note
 from geodamage.workflows.request import Request

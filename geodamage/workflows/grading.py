@@ -10,25 +10,34 @@ import geopandas as gpd
 import numpy as np
 import shapely
 
-from geodamage.assess.assessment import Assessment, grade, join_findings, measure
-from geodamage.assess.findings import Findings, measure_chunk
-from geodamage.assess.scenes import within_grounds
 from geodamage.classes import PIXEL_M
-from geodamage.cover.cluster import Encoding, encode_chunks
-from geodamage.cover.connection import Cluster, connect
-from geodamage.cover.layout import Layout
-from geodamage.cover.margins import HELD_CHUNKS, corners_around, stored_with_margins, with_margin
-from geodamage.cover.store import ChunkStore, corner_of
-from geodamage.cover.windows import Corner, chunk_corners, chunks
-from geodamage.cover.worker import Job
+from geodamage.damage.assessment import (
+    Assessment,
+    Findings,
+    grade,
+    join_findings,
+    measure,
+    measure_chunk,
+)
+from geodamage.damage.scenes import within_grounds
 from geodamage.errors import InputError
+from geodamage.inference.cluster import Cluster, Encoding, connect, encode_chunks
+from geodamage.inference.layout import Layout
+from geodamage.inference.margins import (
+    HELD_CHUNKS,
+    corners_around,
+    stored_with_margins,
+    with_margin,
+)
+from geodamage.inference.store import ChunkStore, corner_of
+from geodamage.inference.windows import Corner, chunk_corners, chunks
+from geodamage.inference.worker import Job
 from geodamage.memory import release_freed_memory
 from geodamage.models.folder import Model, cover_of, with_cover
-from geodamage.notes import kept_notes
+from geodamage.notes import Progress, collect_notes
 from geodamage.workflows.footprints import on_their_roofs
-from geodamage.workflows.progress import Progress
 from geodamage.workflows.request import Request
-from geodamage.workflows.survey import Survey
+from geodamage.workflows.study_area import StudyArea
 
 OVERVIEW_PIXELS = 14e6  # keeps the web map's pictures to a few megabytes, whatever the area
 RELEASE_EVERY = 8  # chunks, which would in time touch every page that cutting the blocks freed
@@ -59,7 +68,7 @@ def cluster_for(ground: shapely.Geometry, request: Request) -> AbstractContextMa
 
 
 def look_over(
-    town: Survey,
+    town: StudyArea,
     model: Model,
     request: Request,
     cluster: Cluster,
@@ -67,7 +76,8 @@ def look_over(
     progress: Progress,
 ) -> Seen:
     """Encode what the store does not hold already, and measure each chunk as the workers go on."""
-    layout, stride = town.layout, request.settings.stride
+    layout = town.layout
+    stride = request.settings.stride
     job = Job(town.imagery, with_cover(model), _overview_pixel_m(town), town.before, request.device)
     to_come = {(x, y) for x, y in chunk_corners(layout.looked_at, stride).tolist()}
     total = len(to_come)
@@ -108,12 +118,12 @@ def look_over(
     return Seen(encoding, [findings.pop(key) for key in encoding.keys])
 
 
-def grade_survey(
-    town: Survey, seen: Seen, model: Model, request: Request, store: ChunkStore
+def grade_study_area(
+    town: StudyArea, seen: Seen, model: Model, request: Request, store: ChunkStore
 ) -> Graded:
     """Join what the chunks show into layers, and grade the tiles and blocks."""
     keys = seen.encoding.keys
-    with kept_notes() as notes:
+    with collect_notes() as notes:
         layout = on_their_roofs(town.layout, request, map(store.load, keys), model)
     if layout is town.layout:
         measured = join_findings(seen.findings, map(store.load_tiles, keys), layout)
@@ -123,7 +133,7 @@ def grade_survey(
     return Graded(layout, assessment, _graded_scenes(town, seen.encoding), notes)
 
 
-def _graded_scenes(town: Survey, encoding: Encoding) -> gpd.GeoDataFrame:
+def _graded_scenes(town: StudyArea, encoding: Encoding) -> gpd.GeoDataFrame:
     """Return the scenes, each with the ground of which it gave the clearest view."""
     deliveries = range(len(town.imagery.deliveries))
     if len(deliveries) == 1:
@@ -132,6 +142,6 @@ def _graded_scenes(town: Survey, encoding: Encoding) -> gpd.GeoDataFrame:
     return within_grounds(town.scenes, np.array(grounds))
 
 
-def _overview_pixel_m(town: Survey) -> float:
+def _overview_pixel_m(town: StudyArea) -> float:
     area = min(town.imagery.outline.area, town.layout.blocks.area.sum())
     return max(PIXEL_M, math.sqrt(area / OVERVIEW_PIXELS))

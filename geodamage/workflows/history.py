@@ -4,16 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from geodamage.assess.damage_map import About, DamageMap
+from geodamage.damage.damage_map import About, DamageMap
 from geodamage.imagery.reader import Imagery
 from geodamage.labels.images import image_rows
 from geodamage.labels.log import Log
 from geodamage.labels.site_ids import no_sites
-from geodamage.outputs import format_1
-from geodamage.outputs.contents import read_history, this_user
-from geodamage.outputs.folder import OutputFolder
-from geodamage.outputs.geopackage import read_about
-from geodamage.outputs.record import History
+from geodamage.project import format_1
+from geodamage.project.contents import read_history, this_user
+from geodamage.project.folder import OutputFolder
+from geodamage.project.geopackage import History, read_about
 from geodamage.workflows.kept import run_imagery
 
 
@@ -25,7 +24,8 @@ def gather_history(
     given: Log | None,
 ) -> History:
     """Read the folder's GeoPackages, or copies of them, for a map of this imagery."""
-    crs, editor = results.blocks.crs, this_user(folder.geopackage)
+    crs = results.blocks.crs
+    editor = this_user(folder.geopackage)
     histories = [read_history(path, editor) for path in geopackages]
     log = Log.empty(crs)
     for other in [*(history.log for history in histories), *filter(None, [given])]:
@@ -54,7 +54,8 @@ def _with_images_of_format_1(
 
 def without_unused_images(history: History, about: About) -> History:
     """Forget the images that no issue showed, and that no label was given for."""
-    labels, images = history.log.labels, history.log.images
+    labels = history.log.labels
+    images = history.log.images
     issued = [about.image_id, *(earlier["image_id"] for earlier in about.earlier_images)]
     used = images.image_id.isin([*issued, *labels.image_id])
     return replace(history, log=replace(history.log, images=images[used]))

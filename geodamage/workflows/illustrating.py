@@ -4,15 +4,15 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from geodamage.assess.damage_map import DamageMap
 from geodamage.classes import PIXEL_M
+from geodamage.damage.damage_map import DamageMap
+from geodamage.damage.summary import Summary
+from geodamage.geometry import Bounds
 from geodamage.imagery.pictures import Picture, load_pictures, save_pictures
-from geodamage.imagery.raster import Bounds
 from geodamage.imagery.reader import Imagery
 from geodamage.outputs.close_ups import Taken, cut_close_ups, read_close_ups, wanted_close_ups
-from geodamage.outputs.folder import WEB_MAP, OutputFolder
-from geodamage.outputs.overview import Overview
 from geodamage.outputs.web_map import pictures_in
+from geodamage.project.folder import WEB_MAP, OutputFolder
 from geodamage.workflows.kept import CLOSE_UPS, PICTURES
 
 
@@ -25,7 +25,7 @@ class Illustrations(NamedTuple):
 
 
 def illustrations(
-    folder: OutputFolder, shown: DamageMap, summary: Overview, imagery: Imagery | None
+    folder: OutputFolder, shown: DamageMap, summary: Summary, imagery: Imagery | None
 ) -> Illustrations:
     """Gather the pictures. Close-ups that are read from the image are kept for the next rewrite."""
     pictures = load_pictures(folder.run_file(shown.about, PICTURES))

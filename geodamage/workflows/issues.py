@@ -5,27 +5,27 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from geodamage.assess.change import Issue, with_changes
-from geodamage.assess.damage_map import About
-from geodamage.files import replacing
+from geodamage.damage.change import MapVersion, with_changes
+from geodamage.damage.damage_map import About
+from geodamage.files import atomic_write
 from geodamage.labels.corrections import corrected
 from geodamage.labels.images import same_image
-from geodamage.outputs.contents import read_results
-from geodamage.outputs.folder import OutputFolder
-from geodamage.outputs.geopackage import read_about
-from geodamage.outputs.record import History, recorded_issue
+from geodamage.project.contents import read_results
+from geodamage.project.folder import OutputFolder
+from geodamage.project.geopackage import History, read_about, recorded_issue
 
 KEPT = ("map.html", "report.html", "summary.csv", "estimate.json")
 
 
-def numbered(about: About, last: Path | None, history: History) -> tuple[About, Issue | None]:
+def numbered(about: About, last: Path | None, history: History) -> tuple[About, MapVersion | None]:
     """Give a map its number, and return the issue that it is to be compared with.
 
     `last` is a copy of the folder's GeoPackage. A map of the same imagery stays the same issue.
     """
     if last is None:
         return about, None
-    known, crs = read_about(last), history.register.crs
+    known = read_about(last)
+    crs = history.register.crs
     earlier = recorded_issue(last).to_crs(crs) if known.issue > 1 else None
     if same_image(history.log.images, known.image_id, about.image_id):
         about = replace(about, earlier_images=known.earlier_images)
@@ -42,7 +42,7 @@ def numbered(about: About, last: Path | None, history: History) -> tuple[About, 
         last_issue=words,
         earlier_images=[*known.earlier_images, ended],
     )
-    return about, Issue.of(with_changes(shown, earlier))
+    return about, MapVersion.of(with_changes(shown, earlier))
 
 
 def keep_issue(folder: OutputFolder, geopackage: Path) -> None:
@@ -51,5 +51,5 @@ def keep_issue(folder: OutputFolder, geopackage: Path) -> None:
     sources = {name: folder.path / name for name in KEPT} | {folder.geopackage.name: geopackage}
     for name, source in sources.items():
         if source.exists():
-            with replacing(kept / name) as partial:
+            with atomic_write(kept / name) as partial:
                 shutil.copyfile(source, partial)

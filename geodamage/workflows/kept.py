@@ -8,20 +8,23 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from geodamage.assess.damage_map import About
+from geodamage.damage.damage_map import About
 from geodamage.errors import InputError
-from geodamage.files import replacing
+from geodamage.files import atomic_write
+from geodamage.imagery.opening import open_imagery
 from geodamage.imagery.pictures import Picture, save_pictures
 from geodamage.imagery.reader import Imagery
-from geodamage.imagery.scenes import open_imagery
 from geodamage.models.folder import Model, save_model
-from geodamage.outputs import format_1
-from geodamage.outputs.folder import OutputFolder
+from geodamage.project import format_1
+from geodamage.project.folder import OutputFolder
 from geodamage.urls import is_remote
 from geodamage.workflows.request import Request
 
-MODEL, IMAGES, EARLIER = "model", "images.json", "earlier.json"
-PICTURES, CLOSE_UPS = "pictures.zip", "close_ups.zip"
+MODEL = "model"
+IMAGES = "images.json"
+EARLIER = "earlier.json"
+PICTURES = "pictures.zip"
+CLOSE_UPS = "close_ups.zip"
 
 
 def keep_run(
@@ -112,7 +115,7 @@ def _save_opening(
         paths = []
     with suppress(ValueError):  # Windows has no path from one drive to another
         paths = [os.path.relpath(path, folder.path.resolve()) for path in paths]
-    with replacing(folder.run_file(about, name)) as partial:
+    with atomic_write(folder.run_file(about, name)) as partial:
         partial.write_text(json.dumps(opening | {"paths": paths}))
 
 

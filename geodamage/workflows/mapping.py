@@ -9,25 +9,23 @@ from uuid import uuid4
 import geopandas as gpd
 
 from geodamage import __version__
-from geodamage.assess.damage_map import About, DamageMap
-from geodamage.assess.reference import compare
-from geodamage.assess.stretches import Network, road_network, road_stretches
-from geodamage.cover.cluster import Encoding
-from geodamage.imagery.folders import in_short
-from geodamage.labels.learned import with_learned_blocks
+from geodamage.damage.damage_map import About, DamageMap
+from geodamage.damage.roads import Network, road_network, road_segments
+from geodamage.inference.cluster import Encoding
+from geodamage.labels.reference import compare_with_reference
 from geodamage.memory import release_freed_memory
 from geodamage.models.folder import Model, cover_of, load_damage_model
-from geodamage.options import listed
-from geodamage.outputs.basemap import tile_url
-from geodamage.outputs.folder import OutputFolder, locked
-from geodamage.outputs.geopackage import read_about
-from geodamage.workflows.grading import Seen, cluster_for, grade_survey, look_over
+from geodamage.notes import Progress, short_list, silent
+from geodamage.options import listed, tile_url
+from geodamage.project.folder import OutputFolder, locked
+from geodamage.project.geopackage import read_about
+from geodamage.validation.learned_ground import with_learned_blocks
+from geodamage.workflows.grading import Seen, cluster_for, grade_study_area, look_over
 from geodamage.workflows.kept import keep_earlier, keep_run
 from geodamage.workflows.measured import keep_for_refit
-from geodamage.workflows.progress import Progress, silent
 from geodamage.workflows.publishing import publish
 from geodamage.workflows.request import Request
-from geodamage.workflows.survey import Survey, lay_out, read_inputs
+from geodamage.workflows.study_area import StudyArea, lay_out, read_inputs
 
 
 def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
@@ -61,22 +59,22 @@ def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
 
 
 def _graded_map(
-    about: About, town: Survey, seen: Seen, model: Model, request: Request, folder: OutputFolder
+    about: About, town: StudyArea, seen: Seen, model: Model, request: Request, folder: OutputFolder
 ) -> DamageMap:
     """Make the map's layers, and keep in the folder what later commands need of the run."""
     reference = roads = None
     with ThreadPoolExecutor(1) as meanwhile:  # the workers have left a core free
         network = None if town.roads is None else meanwhile.submit(_network, town.roads)
-        graded = grade_survey(town, seen, model, request, folder.chunks)
+        graded = grade_study_area(town, seen, model, request, folder.chunks)
         keep_run(folder, about, model, seen.encoding.pictures, request, town.imagery)
         if town.before:
             keep_earlier(folder, about, request, town.before)
         keep_for_refit(folder, about, graded.layout, cover_of(model))
     found = graded.assessment
     if town.reference is not None:
-        reference = compare(town.reference, found.blocks, about.learned_blocks)
+        reference = compare_with_reference(town.reference, found.blocks, about.learned_blocks)
     if network:
-        roads = road_stretches(network.result(), town.layout.area, found.unseen)
+        roads = road_segments(network.result(), town.layout.area, found.unseen)
     layers = {"admin": town.units, "scenes": graded.scenes, "roads": roads, "reference": reference}
     return DamageMap(replace(about, notes=about.notes + graded.notes), **vars(found), **layers)
 
@@ -87,7 +85,7 @@ def _network(roads: gpd.GeoDataFrame) -> Network:
     return network
 
 
-def _about(request: Request, town: Survey, model: Model, encoding: Encoding) -> About:
+def _about(request: Request, town: StudyArea, model: Model, encoding: Encoding) -> About:
     return About(
         geodamage=__version__,
         run=uuid4().hex[:12],
@@ -103,7 +101,7 @@ def _about(request: Request, town: Survey, model: Model, encoding: Encoding) -> 
         images=len(request.images),
         dates=listed(request.acquired),
         event_date=request.event_date,
-        predating=in_short(list(dict.fromkeys(s.name for s in town.predating.scenes))) or None,
+        predating=short_list(list(dict.fromkeys(s.name for s in town.predating.scenes))) or None,
         notes=town.notes,
         credit=request.credit,
         title=request.title,

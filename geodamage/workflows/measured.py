@@ -8,20 +8,21 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from geodamage.assess.assessment import Measurements, measure
-from geodamage.assess.damage_map import About, DamageMap
-from geodamage.assess.tiles import WINDOW
-from geodamage.assess.vote import count_on_blocks
-from geodamage.cover.layout import Layout, load_layout, save_layout
-from geodamage.cover.store import ChunkStore
-from geodamage.cover.stored import StoredCover
+from geodamage.damage.assessment import Measurements, measure
+from geodamage.damage.damage_map import About, DamageMap
+from geodamage.damage.tiles import WINDOW
+from geodamage.damage.vote import count_on_blocks
 from geodamage.errors import OutputError
+from geodamage.inference.layout import Layout, load_layout, save_layout
+from geodamage.inference.margins import StoredCover
+from geodamage.inference.store import ChunkStore
 from geodamage.models.card import Calibration, read_calibration
 from geodamage.models.folder import Model, load_model
-from geodamage.outputs.folder import OutputFolder
+from geodamage.project.folder import OutputFolder
 from geodamage.workflows.kept import MODEL
 
-LAYOUT, CALIBRATION = "layout", "calibration.json"
+LAYOUT = "layout"
+CALIBRATION = "calibration.json"
 FORMAT_1_AREAS = ["ground_m2", "seen_m2", "standing_m2", "rubble_m2", "built_up_m2", "footprint_m2"]
 
 
@@ -71,7 +72,8 @@ def _gone(folder: OutputFolder) -> OutputError:
 
 def _from_format_1(store: ChunkStore, damage_map: DamageMap) -> Measurements:
     """Chunks of format 1 hold each tile's areas, but no cover map. The rest stays as mapped."""
-    tables, vectors = [], []
+    tables = []
+    vectors = []
     for key in damage_map.about.chunks:
         with store.opened(key) as chunk:
             if len(chunk["block_ids"]):
@@ -87,7 +89,9 @@ def _from_format_1(store: ChunkStore, damage_map: DamageMap) -> Measurements:
     weighed_m2 = tiles.rubble_m2 * damage_map.about.rubble_scale
     rate = (weighed_m2 / (tiles.standing_m2 + weighed_m2)).fillna(0)
     tiles["damaged_m2"] = tiles.building_m2 * rate
-    blocks, sites, buildings = damage_map.blocks, damage_map.collapses, damage_map.buildings
+    blocks = damage_map.blocks
+    sites = damage_map.collapses
+    buildings = damage_map.buildings
     return Measurements(
         blocks=blocks,
         counts=count_on_blocks(blocks, sites, buildings, pd.Series(False, blocks.index)),

@@ -8,18 +8,18 @@ import numpy as np
 import shapely
 from pyproj import CRS
 
-from geodamage.assess.scenes import dated
 from geodamage.classes import PIXEL_M, WINDOW_CELLS, WINDOW_PX
-from geodamage.cover.connection import fitting_workers
-from geodamage.cover.worker import job_encoder
-from geodamage.imagery.folders import in_short
-from geodamage.imagery.raster import Scene
+from geodamage.damage.scenes import dated
+from geodamage.imagery.scene import Scene
+from geodamage.inference.cluster import fitting_workers
+from geodamage.inference.worker import job_encoder
 from geodamage.models.folder import Model, load_damage_model, with_cover
+from geodamage.notes import short_list
 from geodamage.options import listed
 from geodamage.outputs.rendering import percent
 from geodamage.urls import file_name
 from geodamage.workflows.request import Request
-from geodamage.workflows.survey import Inputs, lay_out, read_inputs
+from geodamage.workflows.study_area import Inputs, lay_out, read_inputs
 
 MOST_CUT_KM2 = 2000  # cutting the largest area into blocks would take minutes
 TRIALS = 8  # windows that the encoder is timed on
@@ -37,7 +37,8 @@ def plan_map(request: Request) -> dict[str, str]:
 
         print(plan_map(Request(["ortho.tif"], roads="roads.shp"))["Expected time"])
     """
-    models, inputs = with_cover(load_damage_model(request.model)), read_inputs(request)
+    models = with_cover(load_damage_model(request.model))
+    inputs = read_inputs(request)
     area = inputs.region.area
     layers = {"roads": inputs.roads, "admin": inputs.admin, "footprints": inputs.footprints}
     if request.blocks is None and area.area > MOST_CUT_KM2 * 1e6:
@@ -45,7 +46,8 @@ def plan_map(request: Request) -> dict[str, str]:
         about_blocks = f"not cut, nor a reference read, in a dry run of over {MOST_CUT_KM2:,} km²"
     else:
         town = lay_out(inputs, request)
-        blocks, layers["reference"] = town.layout.blocks, town.reference
+        blocks = town.layout.blocks
+        layers["reference"] = town.reference
         mapped_m2 = blocks.intersection(area).area.sum()
         about_blocks = (
             f"{len(blocks):,}, of median {blocks.area.median():,.0f} m², covering "
@@ -64,7 +66,8 @@ def _image_facts(inputs: Inputs, request: Request) -> dict[str, str]:
     facts = {}
     dates = dated(inputs.scenes, listed(request.acquired)).groupby("delivery").acquired.first()
     for number, delivery in enumerate(inputs.imagery.deliveries):
-        scene, names = delivery.scenes[0], _file_names(delivery.scenes)
+        scene = delivery.scenes[0]
+        names = _file_names(delivery.scenes)
         colours = f"bands {','.join(map(str, scene.bands))} as red, green, blue"
         if len(set(scene.bands)) == 1:
             colours = f"band {scene.bands[0]} as grey, or by its palette"
@@ -100,7 +103,8 @@ def _layer_facts(
 def _work_facts(
     mapped_m2: float, models: tuple[Model, ...], inputs: Inputs, request: Request
 ) -> dict[str, str]:
-    area, workers = inputs.region.area, request.workers or fitting_workers()
+    area = inputs.region.area
+    workers = request.workers or fitting_workers()
     windows = mapped_m2 / (request.settings.stride * PIXEL_M) ** 2
     if inputs.before:
         windows *= 1 + (inputs.before.outline & area).area / area.area
@@ -119,7 +123,7 @@ def _share(square_metres: float, area: shapely.Geometry) -> str:
 
 def _file_names(scenes: Sequence[Scene]) -> str:
     paths = dict.fromkeys(path for scene in scenes for path in scene.source.files)
-    return in_short([file_name(path) for path in paths])
+    return short_list([file_name(path) for path in paths])
 
 
 def _seconds_a_window(models: tuple[Model, ...]) -> float:

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from geodamage.assess.change import Issue, with_changes
-from geodamage.assess.damage_map import About, DamageMap
-from geodamage.assess.scenes import as_graded, dated, dates_in_words, predate
+from geodamage.damage.change import MapVersion, with_changes
+from geodamage.damage.damage_map import About, DamageMap
+from geodamage.damage.scenes import as_graded, dated, dates_in_words, predate
+from geodamage.damage.summary import Summary, summarise
 from geodamage.errors import InputError
-from geodamage.files import replacing
+from geodamage.files import atomic_write
 from geodamage.imagery.reader import Imagery
 from geodamage.labels.corrections import corrected
-from geodamage.labels.estimating import with_estimate
 from geodamage.labels.images import same_image
 from geodamage.labels.log import Log
 from geodamage.labels.subjects import SUBJECTS
@@ -26,30 +26,33 @@ from geodamage.options import Export
 from geodamage.outputs.briefing import briefing
 from geodamage.outputs.checking import estimate_json, notice
 from geodamage.outputs.exports import export_files, file_names
-from geodamage.outputs.folder import WEB_MAP, OutputFolder
-from geodamage.outputs.geopackage import (
+from geodamage.outputs.qgis_styles import layer_styles
+from geodamage.outputs.tables import summary_csv
+from geodamage.outputs.web_map import basemap_in, web_map
+from geodamage.project.folder import WEB_MAP, OutputFolder
+from geodamage.project.geopackage import (
     ABOUT,
     STYLES,
+    History,
     LockedError,
+    drawings_in,
     layer_names,
     read_about,
     read_layer,
     write_geopackage,
+    write_record,
 )
-from geodamage.outputs.notes import mark_as_copies, read_notes, restore_notes
-from geodamage.outputs.overview import Overview, overview
-from geodamage.outputs.qgis_styles import layer_styles
-from geodamage.outputs.record import History, drawings_in, write_record
-from geodamage.outputs.summary_csv import summary_csv
-from geodamage.outputs.watched import Watched
-from geodamage.outputs.web_map import basemap_in, web_map
+from geodamage.project.own_columns import mark_as_copies, read_notes, restore_notes
+from geodamage.project.safe_replace import WatchedGeoPackage
+from geodamage.validation.estimator import with_estimate
 from geodamage.workflows.exported import kinds_to_write, make_room
 from geodamage.workflows.history import gather_history, without_unused_images
 from geodamage.workflows.illustrating import Illustrations, illustrations
 from geodamage.workflows.issues import keep_issue, numbered
 from geodamage.workflows.kept import forget_urls
 
-ACCURACY, ESTIMATE = "accuracy.json", "estimate.json"
+ACCURACY = "accuracy.json"
+ESTIMATE = "estimate.json"
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ class _Draft:
     shown: DamageMap
     left_notes: Mapping[str, pd.DataFrame]  # the analyst's, by layer, whose features are gone
     history: History
-    last: Issue | None  # that it is compared with
+    last: MapVersion | None  # that it is compared with
 
 
 def publish(
@@ -102,9 +105,13 @@ def publish(
 
 def _attempt(edition: _Edition, staged: Path) -> DamageMap | None:
     """Write and move in the outputs, unless a GeoPackage changes while that is done."""
-    folder, new = edition.folder, staged / "new.gpkg"
+    folder = edition.folder
+    new = staged / "new.gpkg"
     with ExitStack() as stack:
-        watched = {path: stack.enter_context(closing(Watched(path))) for path in folder.geopackages}
+        watched = {
+            path: stack.enter_context(closing(WatchedGeoPackage(path)))
+            for path in folder.geopackages
+        }
         # Only copies are read: GDAL has its own SQLite, which would drop our locks.
         copies = [old.copy_to(staged / path.name) for path, old in watched.items()]
         main = watched.pop(folder.geopackage, None)
@@ -112,7 +119,7 @@ def _attempt(edition: _Edition, staged: Path) -> DamageMap | None:
             shutil.copyfile(copies[0], new)
         shown, documents = _write_outputs(edition, new, copies)
         for name, content in documents.items():
-            with replacing(staged / name) as partial:
+            with atomic_write(staged / name) as partial:
                 partial.write_bytes(content)
         spent = [path for path in watched if _has_only_our_layers(staged / path.name)]
         if main and read_about(copies[0]).issue < shown.about.issue:
@@ -144,7 +151,8 @@ def _move_in(moves: Mapping[Path, Path], stale: Sequence[Path]) -> None:
 
 def _stand_in(edition: _Edition, staged: Path) -> Path:
     """Keep the result beside a locked GeoPackage. The next rewrite takes in its labels."""
-    folder, new = edition.folder, staged / "new.gpkg"
+    folder = edition.folder
+    new = staged / "new.gpkg"
     if not (staged / WEB_MAP).exists():  # it was locked even against reading
         new.unlink(missing_ok=True)
         _write_geopackage(edition, _draft(edition, []), new)
@@ -166,7 +174,8 @@ def _write_outputs(
 ) -> tuple[DamageMap, dict[str, bytes]]:
     """Write the GeoPackage. Returns the map that it shows, and the other files by their names."""
     draft = _draft(edition, earlier)
-    shown, summary = draft.shown, overview(draft.shown)
+    shown = draft.shown
+    summary = summarise(draft.shown)
     imagery = edition.imagery and as_graded(edition.imagery, edition.results.scenes)
     with ThreadPoolExecutor(1) as meanwhile:
         pictures = meanwhile.submit(illustrations, edition.folder, shown, summary, imagery)
@@ -203,7 +212,8 @@ def _write_geopackage(edition: _Edition, draft: _Draft, path: Path) -> None:
 
 def _with_lasting_facts(edition: _Edition, earlier: Sequence[Path], log: Log) -> About:
     """A folder keeps its title, exports and base map, and an image its last date and credit."""
-    folder, about = edition.folder, edition.results.about
+    folder = edition.folder
+    about = edition.results.about
     about = replace(about, exports=kinds_to_write(folder, edition.exports, _exports_held(earlier)))
     if about.basemap is None:
         about = replace(about, basemap=basemap_in(folder.path / WEB_MAP))
@@ -229,7 +239,7 @@ def _with_dates(results: DamageMap) -> DamageMap:
     return replace(results, about=replace(about, acquired=dates_in_words(scenes)), scenes=scenes)
 
 
-def _documents(shown: DamageMap, summary: Overview, images: Illustrations) -> dict[str, bytes]:
+def _documents(shown: DamageMap, summary: Summary, images: Illustrations) -> dict[str, bytes]:
     pictures, close, sharp = images
     documents = {
         WEB_MAP: web_map(shown, summary, pictures, [] if sharp else list(close.values())),

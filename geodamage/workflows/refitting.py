@@ -9,23 +9,21 @@ from typing import Any
 
 import pandas as pd
 
-from geodamage.assess.assessment import Measurements
-from geodamage.assess.damage_map import DamageMap
-from geodamage.assess.reference import compare
-from geodamage.assess.settings import Settings
 from geodamage.classes import GRADES
-from geodamage.cover.stored import StoredCover
+from geodamage.damage.assessment import Measurements
+from geodamage.damage.damage_map import DamageMap, Settings
 from geodamage.errors import InputError
-from geodamage.files import replacing
-from geodamage.labels.examples import examples
+from geodamage.files import atomic_write
+from geodamage.inference.margins import StoredCover
+from geodamage.labels.importing import Sources, read_given
 from geodamage.labels.log import Log
-from geodamage.labels.refit import learn
+from geodamage.labels.reference import compare_with_reference
 from geodamage.labels.rule import ANOTHER_OUTLINE, NOT_A_CLASS, resolve
 from geodamage.labels.subjects import BLOCK
-from geodamage.layers.wording import Wording
 from geodamage.models.folder import CARD, Model, save_model
-from geodamage.outputs.folder import OutputFolder
-from geodamage.workflows.given import Sources, read_given
+from geodamage.project.folder import OutputFolder
+from geodamage.validation.refit import learn, training_examples
+from geodamage.vectors.vocabulary import Vocabulary
 from geodamage.workflows.history import gather_history
 from geodamage.workflows.kept import MODEL, run_imagery
 from geodamage.workflows.measured import has_cover, kept_cover, measure_again
@@ -76,14 +74,15 @@ def refit(
         print(result.learned, result.label_next)
     """
     with reopened(folder) as (output, results):
-        wording, imagery = Wording(label_column, words or {}), run_imagery(output, results.about)
+        vocabulary = Vocabulary(label_column, words or {})
+        imagery = run_imagery(output, results.about)
         region = region_of(results, assume_crs, allow_ballpark)
-        given = read_given(labels, results, region, wording, output.geopackages)
+        given = read_given(labels, results, region, vocabulary, output.geopackages)
         log = gather_history(output, output.geopackages, results, imagery, given).log
         found = regrade(results, log, *kept_for_refit(output, results))
         _replace_model(output, found.model)
         published = publish(output, found.damage_map, (), imagery, given)
-        with replacing(output.path / "refit.json") as partial:
+        with atomic_write(output.path / "refit.json") as partial:
             facts = {name: getattr(found, name) for name in FACTS}
             partial.write_text(json.dumps(facts, indent=2))
     return replace(found, damage_map=published, model_folder=output.path / MODEL)
@@ -146,8 +145,10 @@ def regrade(
             "damage.gpkg: no block has a label, and no question an answer. Run review, fill "
             "`verified` in QGIS and save, or give --labels."
         )
-    about, settings = damage_map.about, Settings(**damage_map.about.settings)
-    labels, seen = block_labels(damage_map, log), examples(damage_map, log)
+    about = damage_map.about
+    settings = Settings(**damage_map.about.settings)
+    labels = block_labels(damage_map, log)
+    seen = training_examples(damage_map, log)
     found = learn(measured, stored, model, settings, labels, seen, about.inputs["image"])
     if len(seen) and not (stored or found.blocks):
         raise InputError(
@@ -159,12 +160,13 @@ def regrade(
             "damage.gpkg: no label is a grade for this image on ground that was seen. Label some "
             "blocks, or run review."
         )
-    card, reference = found.model.card, damage_map.reference
+    card = found.model.card
+    reference = damage_map.reference
     # With nothing to learn or to unlearn, even a map by an earlier release's rules stays as it is.
     if found.helps or about.model != card.name:
         damage_map = replace(damage_map, **vars(found.assessment))
     if reference is not None:
-        reference = compare(reference, damage_map.blocks, card.learned_blocks)
+        reference = compare_with_reference(reference, damage_map.blocks, card.learned_blocks)
     about = replace(about, model=card.name, learned_blocks=card.learned_blocks)
     return Refit(
         damage_map=replace(damage_map, about=about, reference=reference),

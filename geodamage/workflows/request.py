@@ -4,12 +4,11 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from geodamage.assess.scenes import check_dates
-from geodamage.assess.settings import Settings
+from geodamage.damage.damage_map import Settings
+from geodamage.damage.scenes import check_dates
 from geodamage.errors import InputError
-from geodamage.imagery.folders import image_name, in_short
-from geodamage.layers.roles import MARGIN_M
-from geodamage.layers.vectors import source_name
+from geodamage.imagery.discovery import image_name
+from geodamage.notes import short_list
 from geodamage.options import (
     MAP_STRIDE,
     OPTIONS,
@@ -22,8 +21,10 @@ from geodamage.options import (
     Rules,
     check_choices,
     listed,
+    tile_url,
 )
-from geodamage.outputs.basemap import tile_url
+from geodamage.vectors.reading import source_name
+from geodamage.vectors.region import MARGIN_M
 
 LAYERS = [name for name, option in OPTIONS.items() if option.type == Layer]
 LISTS = [name for name, option in OPTIONS.items() if option.type in (Images, Exports)]
@@ -78,7 +79,9 @@ class Request(Options):
         images = {"image": self.images, "before": self.before}
         layers = {name: getattr(self, name) for name in LAYERS}
         of_images = {
-            name: in_short(list(map(image_name, paths))) for name, paths in images.items() if paths
+            name: short_list(list(map(image_name, paths)))
+            for name, paths in images.items()
+            if paths
         }
         of_layers = {
             name: source_name(layer) for name, layer in layers.items() if layer is not None

@@ -8,23 +8,29 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 
-from geodamage.assess.damage_map import DamageMap
-from geodamage.assess.estimate import FEWEST_ANSWERS
-from geodamage.assess.sampling import clipped, footprint_frame, seen_ground, square_frame
-from geodamage.assess.scenes import as_graded
+from geodamage.damage.damage_map import FEWEST_ANSWERS, DamageMap
+from geodamage.damage.scenes import as_graded
 from geodamage.errors import InputError
-from geodamage.files import replacing
+from geodamage.files import atomic_write
 from geodamage.imagery.pictures import load_pictures
 from geodamage.imagery.reader import Imagery
 from geodamage.labels.answers import with_answers
-from geodamage.labels.asking import draw_sample, sample_questions, samples_of, site_questions
 from geodamage.labels.corrections import corrected
-from geodamage.labels.log import Log
-from geodamage.labels.questions import SAMPLE, SQUARE
+from geodamage.labels.log import SAMPLE, SQUARE, Log
 from geodamage.limits import SAMPLE_SIZE
 from geodamage.options import listed
-from geodamage.outputs.folder import OutputFolder
 from geodamage.outputs.review_page import Source, review_page
+from geodamage.project.folder import OutputFolder
+from geodamage.validation.sampling import (
+    clipped,
+    draw_sample,
+    footprint_frame,
+    sample_questions,
+    samples_of,
+    seen_ground,
+    site_questions,
+    square_frame,
+)
 from geodamage.workflows.history import gather_history
 from geodamage.workflows.kept import PICTURES, earlier_imagery, run_imagery
 from geodamage.workflows.measured import kept_cover
@@ -88,7 +94,7 @@ def review(
         page = review_page(asked, earlier, results.about, after, before)
         given = Log.empty(results.blocks.crs).with_questions(questions)
         shown = publish(output, results, (), imagery, given)
-        with replacing(output.path / PAGE) as partial:
+        with atomic_write(output.path / PAGE) as partial:
             partial.write_bytes(page.encode())
     in_sample = int((asked.purpose == SAMPLE).sum())
     return Review(shown, output.path / PAGE, in_sample, len(sites), int(asked.answered.sum()))
@@ -105,7 +111,8 @@ def _sample(
     if results.buildings is not None:
         drawn = draw_sample(_checked(footprint_frame(results.buildings), "footprint"), seed or 0)
     else:
-        kept, ground = kept_cover(output, results.about), seen_ground(results)
+        kept = kept_cover(output, results.about)
+        ground = seen_ground(results)
         frame = _checked(square_frame(ground, kept.chunks(), kept.calibration), "ground")
         drawn = clipped(draw_sample(frame, seed or 0), ground)
     return sample_questions(drawn, results)

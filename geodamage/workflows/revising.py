@@ -7,21 +7,19 @@ from pathlib import Path
 
 import shapely
 
-from geodamage.assess.damage_map import DamageMap
-from geodamage.assess.reference import compare
-from geodamage.assess.scenes import check_dates
 from geodamage.classes import WINDOW_M
-from geodamage.layers.roles import Region
-from geodamage.layers.vectors import Source, source_name
-from geodamage.layers.wording import Wording
-from geodamage.options import Dates, Export, check_choices, listed
-from geodamage.outputs.basemap import tile_url
-from geodamage.outputs.contents import read_results
-from geodamage.outputs.folder import OutputFolder, locked
-from geodamage.outputs.geopackage import read_about
-from geodamage.workflows.given import Sources, read_given
+from geodamage.damage.damage_map import DamageMap
+from geodamage.damage.scenes import check_dates
+from geodamage.labels.importing import Sources, read_given
+from geodamage.labels.reference import compare_with_reference, read_reference
+from geodamage.options import Dates, Export, check_choices, listed, tile_url
+from geodamage.project.contents import read_results
+from geodamage.project.folder import OutputFolder, locked
+from geodamage.project.geopackage import read_about
+from geodamage.vectors.reading import Source, source_name
+from geodamage.vectors.region import Region
+from geodamage.vectors.vocabulary import Vocabulary
 from geodamage.workflows.kept import run_imagery
-from geodamage.workflows.labelled import read_reference
 from geodamage.workflows.publishing import publish
 
 
@@ -81,9 +79,10 @@ def report(
     """
     check_choices("export", export, Export)
     with reopened(folder) as (output, results):
-        about, wording = results.about, Wording(label_column, words or {})
+        about = results.about
+        vocabulary = Vocabulary(label_column, words or {})
         region = region_of(results, assume_crs, allow_ballpark)
-        given = read_given(labels, results, region, wording, output.geopackages)
+        given = read_given(labels, results, region, vocabulary, output.geopackages)
         dates = listed(acquired)
         check_dates(dates, about.images, about.event_date)
         about = replace(about, dates=dates or about.dates, credit=credit or about.credit)
@@ -116,12 +115,15 @@ def evaluate(
         print(pd.crosstab(result.reference.reference, result.reference.mapped))
     """
     with reopened(folder) as (output, damage_map):
-        about, blocks = damage_map.about, damage_map.blocks
-        wording = Wording(label_column, words or {})
+        about = damage_map.about
+        blocks = damage_map.blocks
+        vocabulary = Vocabulary(label_column, words or {})
         region = region_of(damage_map, assume_crs, allow_ballpark)
-        graded = read_reference(reference, "--reference", region, blocks, wording)
+        graded = read_reference(reference, "--reference", region, blocks, vocabulary)
         about = replace(about, inputs=about.inputs | {"reference": source_name(reference)})
         compared = replace(
-            damage_map, about=about, reference=compare(graded, blocks, about.learned_blocks)
+            damage_map,
+            about=about,
+            reference=compare_with_reference(graded, blocks, about.learned_blocks),
         )
         return publish(output, compared, (), run_imagery(output, about))

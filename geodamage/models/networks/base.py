@@ -10,8 +10,7 @@ from torch.nn import functional as F
 from geodamage.classes import BUILDING, RUBBLE, WINDOW_PX
 from geodamage.models.card import MEAN, STD
 from geodamage.models.head import DROPOUT
-from geodamage.models.networks.cover import DECODER_WIDTH, CoverDecoder
-from geodamage.models.networks.resnet_stem import ResNetStem
+from geodamage.models.networks.layers import DECODER_WIDTH, CoverDecoder, ResNetStem
 
 # The kinds of number in an architecture's settings.
 Size = Annotated[int, Field(ge=1, le=4096)]
@@ -90,7 +89,8 @@ class TileNetwork(Network):
         self.size = size
 
     def encode(self, images: Tensor, masks: Tensor) -> Encoding:
-        images, shown = self.resized(images), self.resized(masks.clamp(max=1))
+        images = self.resized(images)
+        shown = self.resized(masks.clamp(max=1))
         vectors, tokens = self.encode_tiles((images[:, None] * shown[:, :, None]).flatten(0, 1))
         return Encoding(vectors.unflatten(0, masks.shape[:2]), None, tokens)
 

@@ -10,15 +10,17 @@ from torch.nn import functional as F
 
 from geodamage.classes import WINDOW_CELLS, WINDOW_PX
 from geodamage.models.head import DROPOUT
-from geodamage.models.networks.attention import attend, attention_weights, feed_forward
 from geodamage.models.networks.base import Depth, Encoding, FeatureCount, Size, TileNetwork
-from geodamage.models.networks.cover import (
+from geodamage.models.networks.layers import (
     EVIDENCE_WIDTH,
     CoverDecoder,
+    ResNetStem,
+    attend,
+    attention_weights,
     cover_evidence,
+    feed_forward,
     tile_shares,
 )
-from geodamage.models.networks.resnet_stem import ResNetStem
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ class PatchBranch(nn.Module):
         super().__init__()
         self.embed = nn.Conv2d(3, width, patch, patch, bias=False)
         self.shortcut = nn.Conv2d(3, width, 1, bias=False)
-        self.norm, self.patch = nn.BatchNorm2d(width), patch
+        self.norm = nn.BatchNorm2d(width)
+        self.patch = patch
 
     def forward(self, images: Tensor) -> Tensor:
         corners = images[..., :: self.patch, :: self.patch].contiguous()
@@ -68,7 +71,8 @@ class MultiScaleTokenizer(nn.Module):
 
     def __init__(self, settings: SlcaSettings) -> None:
         super().__init__()
-        width, scales = settings.width, len(settings.patches)
+        width = settings.width
+        scales = len(settings.patches)
         self.patches = {patch: PatchBranch(patch, width) for patch in settings.patches}
         self.branches = nn.ModuleList(self.patches.values())
         layers = (
@@ -96,8 +100,10 @@ class MultiScaleTokenizer(nn.Module):
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.heads, self.norm = heads, nn.LayerNorm(width)
-        self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
+        self.heads = heads
+        self.norm = nn.LayerNorm(width)
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
         self.weights = nn.Identity()  # where `explain` listens
         self.out = nn.Linear(width, width)
 

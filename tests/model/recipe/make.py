@@ -15,10 +15,10 @@ from PIL import Image
 
 from geodamage.models.card import Calibration
 from geodamage.models.folder import save_model
-from geodamage.models.networks.loading import load_network
-from geodamage.training.data.sample import Sample
+from geodamage.models.networks import load_network
 from geodamage.training.export import export
-from geodamage.training.recipe import Recipe, run_recipe
+from geodamage.training.samples import Sample
+from pipelines.remake.recipe import Recipe, run_recipe
 
 HERE = Path(__file__).parent
 RUNS = HERE.parents[2] / "runs"

@@ -1,1 +1,0 @@
-"""What follows from a cover map: tiles, the vote, buildings, sites and unseen ground."""

@@ -1,1 +1,0 @@
-"""The cover map of an image: inference on Dask, and its store."""

@@ -1,0 +1,1 @@
+"""What follows from a cover raster: sites, buildings, tiles and their vote, roads and change."""

@@ -1,0 +1,136 @@
+"""The user's footprints, each with the state of the ground under it."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from geodamage.classes import (
+    CELL_M,
+    COLLAPSED,
+    COLLAPSED_FROM,
+    NO_COLLAPSE_SEEN,
+    NOT_ASSESSED,
+    POSSIBLY_COLLAPSED,
+    POSSIBLY_COLLAPSED_FROM,
+)
+from geodamage.geometry import clip_to, containing_polygon, multipolygons
+from geodamage.grid import cell_means, cell_shares, rasterize_metres
+from geodamage.inference.cover_map import Cover
+from geodamage.inference.store import EncodedChunk
+from geodamage.models.head import Floats
+from geodamage.vectors.reading import prefix_clashing_columns
+
+COLUMNS = ["block_id", "state", "reason", "p_collapsed", "rubble_share"]
+A_TRACE = 0.15  # with less of a footprint built on, nothing of its building shows
+LEAST_ROOF = 0.5  # the share that must be built on, to say that no collapse was seen
+AREAS = ["seen", "built", "rubble", "rejected", "collapsed"]
+LARGEST_OFFSET_CELLS = 3
+FEWEST_TO_MOVE = 30
+
+
+@dataclass(frozen=True)
+class Footprints:
+    """The footprints of one chunk, moved onto their roofs."""
+
+    cells: Floats  # their share of each cell
+    numbers: NDArray[np.int64]  # from 1, of the one that covers most of each cell; 0 for none
+    under: pd.DataFrame  # the square metres of each of AREAS, by the footprint's index
+    offset_m: Floats  # by which they were moved, east and north
+
+
+def measure_footprints(footprints: gpd.GeoSeries, chunk: EncodedChunk, cover: Cover) -> Footprints:
+    """Lay the footprints on a chunk's cover, and sum it up under each."""
+    square = shapely.box(*chunk.cover.bounds)
+    west = chunk.cover.west
+    north = chunk.cover.north
+    near = footprints.iloc[np.sort(footprints.sindex.query(square, "intersects"))]
+    if near.empty:
+        nothing = pd.DataFrame(np.zeros((0, len(AREAS))), near.index, AREAS)
+        cells = np.zeros_like(cover.seen)
+        return Footprints(cells, cells.astype(int), nothing, np.zeros(2))
+    burnt = rasterize_metres(near.to_numpy(), west, north, round(chunk.cover.size * CELL_M))
+    cells = cell_means(burnt, int(CELL_M))
+    # A few footprints can always be moved onto some roof, which might be a collapse's neighbour.
+    down, across = _offset(cells, cover) if len(near) >= FEWEST_TO_MOVE else (0, 0)
+
+    offset_m = np.array([across, -down]) * CELL_M
+    moved = shapely.transform(near.to_numpy(), lambda points: points + offset_m)
+    moved = clip_to(moved, square)
+    inside = shapely.area(moved) > 0
+    shares = cell_shares(moved[inside], west, north, chunk.cover.size)
+    layers = (
+        cover.seen,
+        cover.standing + cover.rubble,
+        cover.rubble,
+        cover.rejected,
+        cover.chance * cover.seen,
+    )
+    own = (np.stack(layers) * chunk.own).reshape(len(AREAS), -1)
+    under = pd.DataFrame(shares @ own.T * CELL_M**2, near.index[inside], AREAS, float)
+    each = shares.tocoo()
+    most = each.data > 0.5
+    numbers = np.zeros(cells.shape, int)
+    numbers.flat[each.col[most]] = each.row[most] + 1
+    return Footprints(ndimage.shift(cells, (down, across), order=0), numbers, under, offset_m)
+
+
+def _offset(cells: Floats, cover: Cover) -> tuple[int, int]:
+    """Return the rows and columns by which footprints must move to fit what is built.
+
+    In an oblique or loosely placed image they sit metres off their roofs, all in one direction.
+    """
+    reach = LARGEST_OFFSET_CELLS
+    size = len(cells)
+    built = np.pad(cover.standing + cover.rubble, reach)
+    fits = {
+        (row - reach, column - reach): (cells * built[row:, column:][:size, :size]).sum()
+        for row, column in product(range(2 * reach + 1), repeat=2)
+    }
+    best = max(fits, key=lambda offset: fits[offset])
+    return best if fits[best] > 1.05 * fits[0, 0] else (0, 0)
+
+
+def grade_buildings(
+    footprints: gpd.GeoDataFrame,
+    under: pd.DataFrame,
+    blocks: gpd.GeoDataFrame,
+) -> gpd.GeoDataFrame:
+    """Return the footprints that lie in a block, given the cover under each in each chunk.
+
+    No collapse is seen only where most of one was seen, and a roof with it: bare ground or trees
+    over it say nothing. Rubble counts wherever it shows.
+    """
+    areas = under.groupby(level=0).sum().reindex(footprints.index, fill_value=0)
+    least_m2 = footprints.area / 2
+    mostly_seen = areas.seen >= least_m2
+    chance = (areas.collapsed / np.maximum(areas.seen, least_m2)).round(3).where(areas.seen > 0)
+    built = (areas.built / areas.seen).where(mostly_seen)
+    roofed = built - areas.rejected / areas.seen
+    state = np.select(
+        [chance >= COLLAPSED_FROM, chance >= POSSIBLY_COLLAPSED_FROM, roofed >= LEAST_ROOF],
+        [COLLAPSED, POSSIBLY_COLLAPSED, NO_COLLAPSE_SEEN],
+        NOT_ASSESSED,
+    )
+    reason = np.select(
+        [~mostly_seen, built < A_TRACE],
+        ["under half of it was seen", "no roof or rubble shows"],
+        "under half of it shows a roof",
+    )
+
+    shapes = multipolygons(footprints.geometry.to_numpy())
+    block = containing_polygon(shapes, blocks.geometry.to_numpy())
+    buildings = prefix_clashing_columns(footprints, COLUMNS).assign(
+        block_id=blocks.block_id.array[block],
+        state=state,
+        reason=pd.Series(reason, footprints.index, "str").where(state == NOT_ASSESSED),
+        p_collapsed=chance.where(mostly_seen | (state != NOT_ASSESSED)),
+        rubble_share=(areas.rubble / areas.built).round(3).where(built >= A_TRACE),
+        geometry=gpd.GeoSeries(shapes, footprints.index, footprints.crs),
+    )
+    return buildings[block >= 0].reset_index(drop=True)

@@ -1,0 +1,119 @@
+"""What changed since a folder's last map of other imagery. Each such map is an issue."""
+
+from dataclasses import dataclass, replace
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+
+from geodamage.classes import (
+    FALSE,
+    GRADES,
+    MILDER,
+    NEW,
+    NEWLY_SEEN,
+    NO_BUILDINGS,
+    NO_LONGER_SEEN,
+    NOT_ASSESSED,
+    VANISHED,
+    WORSE,
+)
+from geodamage.damage.damage_map import DamageMap
+from geodamage.damage.totals import final_class, site_kind
+from geodamage.geometry import containing_polygon
+
+SAME_SITE_M = 10  # by which two images may lie apart
+RANKS = {NO_BUILDINGS: 0} | {name: rank for rank, name in enumerate(GRADES)}
+
+
+@dataclass(frozen=True)
+class MapVersion:
+    """What a map showed, with the analyst's corrections."""
+
+    blocks: gpd.GeoDataFrame  # `block_id`, `damage`, and the class that the model `mapped`
+    sites: gpd.GeoDataFrame  # without the false ones
+
+    @classmethod
+    def of(cls, shown: DamageMap) -> "MapVersion":
+        """Take from a corrected map all that a later one is compared with."""
+        blocks = shown.blocks[["block_id", "geometry"]]
+        blocks = blocks.assign(damage=final_class(shown.blocks), mapped=shown.blocks.damage)
+        sites = shown.collapses[shown.collapses.verified != FALSE].assign(certainty=site_kind)
+        columns = ["site_id", "certainty", "area_m2", "latitude", "longitude", "geometry"]
+        if (gone := shown.vanished_sites) is not None:  # cloud can last for several issues
+            sites = pd.concat([sites, gone[gone.change == NO_LONGER_SEEN]], ignore_index=True)
+        return cls(blocks, sites[columns])
+
+    def to_crs(self, crs: object) -> "MapVersion":
+        """Return it in the CRS of a later map."""
+        return MapVersion(self.blocks.to_crs(crs), self.sites.to_crs(crs))
+
+
+def with_changes(shown: DamageMap, last: MapVersion | None) -> DamageMap:
+    """Add `change` to the blocks and sites, and the layer of sites that are no longer shown."""
+    blocks = shown.blocks
+    sites = shown.collapses
+    if last is None:
+        nothing = pd.Series(dtype="str")
+        blocks = blocks.assign(change=nothing, damage_before=nothing)
+        return replace(shown, blocks=blocks, collapses=sites.assign(change=nothing))
+    before = _classes_before(blocks, last.blocks)
+    changes = block_changes(before.damage, final_class(blocks))
+    changes = changes.mask(_only_held_back(blocks, before))
+    blocks = blocks.assign(change=changes, damage_before=before.damage)
+    new = (sites.verified != FALSE) & ~_near(sites, last.sites)
+    sites = sites.assign(change=pd.Series(NEW, sites.index, "str").where(new))
+    gone = last.sites[~_near(last.sites, sites)].reset_index(drop=True)
+    gone["change"] = pd.array(np.where(_in_sight(gone, shown), VANISHED, NO_LONGER_SEEN), "str")
+    return replace(shown, blocks=blocks, collapses=sites, vanished_sites=gone)
+
+
+def block_changes(before: pd.Series, now: pd.Series) -> pd.Series:
+    """Compare classes. One that is missing from before is of ground that was not mapped.
+
+    >>> before, now = pd.Series(["slight", "severe"]), pd.Series(["severe", "not_assessed"])
+    >>> block_changes(before, now).tolist()
+    ['worse', 'no_longer_seen']
+    """
+    was = before.map(RANKS)
+    has = now.map(RANKS)
+    changes = {
+        WORSE: has > was,
+        MILDER: has < was,
+        NEWLY_SEEN: was.isna() & has.notna(),
+        NO_LONGER_SEEN: was.notna() & has.isna(),
+    }
+    named = pd.Series(np.select(list(changes.values()), list(changes), ""), now.index, "str")
+    return named.where(named != "")
+
+
+def _only_held_back(blocks: gpd.GeoDataFrame, before: pd.DataFrame) -> pd.Series:
+    """Find the blocks that lost the label which they showed, though the model sees no worse."""
+    no_worse = blocks.damage.map(RANKS) <= before.mapped.map(RANKS)
+    return no_worse & (blocks.unconfirmed == before.damage)
+
+
+def _classes_before(blocks: gpd.GeoDataFrame, earlier: gpd.GeoDataFrame) -> pd.DataFrame:
+    """Match blocks by id, and those that were cut anew by their place."""
+    row = pd.Index(earlier.block_id).get_indexer(blocks.block_id)
+    recut = row < 0
+    row[recut] = containing_polygon(blocks.geometry.to_numpy()[recut], earlier.geometry.to_numpy())
+    classes = earlier[["damage", "mapped"]].astype("str").reset_index(drop=True)
+    return classes.reindex(row).set_axis(blocks.index)
+
+
+def _near(sites: gpd.GeoDataFrame, others: gpd.GeoDataFrame) -> pd.Series:
+    """Ids will not do: a site that splits or joins another is neither new nor gone."""
+    near, _ = others.sindex.query(sites.geometry, "dwithin", distance=SAME_SITE_M)
+    return pd.Series(np.isin(np.arange(len(sites)), near), sites.index)
+
+
+def _in_sight(sites: gpd.GeoDataFrame, shown: DamageMap) -> pd.Series:
+    """Say which sites the map could have shown. One under cloud has not vanished."""
+    seen = shown.blocks.geometry[shown.blocks.damage != NOT_ASSESSED]
+    on_the_map = np.isin(np.arange(len(sites)), seen.sindex.query(sites.geometry, "intersects")[0])
+    unseen = shown.layers["unseen"].geometry
+    site, piece = unseen.sindex.query(sites.geometry, "intersects")
+    hidden = shapely.intersection(sites.geometry.to_numpy()[site], unseen.to_numpy()[piece])
+    return on_the_map & (np.bincount(site, shapely.area(hidden), len(sites)) < sites.area / 4)

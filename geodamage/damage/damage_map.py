@@ -1,0 +1,166 @@
+"""A damage map in memory: the layers of `damage.gpkg`, and how they were made."""
+
+import textwrap
+from dataclasses import dataclass, field
+from typing import Any
+
+import geopandas as gpd
+
+from geodamage.classes import CELL_PX, WINDOW_PX
+from geodamage.errors import InputError
+from geodamage.options import MAP_STRIDE, THRESHOLD, Export, Rules
+
+SHORTEST_STRIDE = 56
+
+ESTIMATE_FORMAT = 1
+FEWEST_ANSWERS = 20  # for a count, of the town or of a district
+
+FORMAT = 3
+# In the order shown. The user's own columns follow, renamed if they clash with one of these.
+BLOCK_COLUMNS = [
+    *("block_id", "damage", "verified", "unconfirmed", "damage_rate", "confidence", "review"),
+    *("review_reason", "review_rank", "collapses", "building_m2", "damaged_m2", "seen_share"),
+    *("image", "acquired", "lost_m2", "rejected_m2", "change", "damage_before"),
+    *("buildings", "damaged_buildings", "possibly_collapsed_buildings", "unseen_buildings"),
+    *("streets", "unit", "latitude", "longitude", "votes_slight", "votes_moderate", "votes_severe"),
+    *("entropy", "kept_tiles", "extra_tiles", "raised_by_rate"),
+]
+NOTICE = "Graded by a model from overhead imagery. Not field validated."
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options that change a result."""
+
+    stride: int = MAP_STRIDE  # pixels between windows
+    threshold: float = THRESHOLD  # a tile is kept when more than this share of it is building area
+    rules: Rules = "default"
+
+    def __post_init__(self) -> None:
+        if self.stride % CELL_PX or not SHORTEST_STRIDE <= self.stride <= WINDOW_PX:
+            raise InputError(
+                f"--stride {self.stride}: give a multiple of {CELL_PX} from {SHORTEST_STRIDE} to "
+                f"{WINDOW_PX}, such as 112."
+            )
+        if not 0 <= self.threshold < 1:
+            raise InputError(f"--threshold {self.threshold}: give a share below 1, such as 0.5.")
+
+
+@dataclass(frozen=True)
+class DistrictEstimate:
+    """A district's part of the count. It has none where too few answers lie in it."""
+
+    unit: str
+    answers: int
+    collapsed_buildings: int | None
+    interval_95: tuple[int, int] | None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The contents of `estimate.json`."""
+
+    collapsed_buildings: int
+    interval_95: tuple[int, int]
+    footprints: int | None  # that were sampled from; None for squares of ground
+    seen_km2: float
+    # On the map, but left out of the count: not seen, or added since the sample was drawn.
+    unseen_km2: float
+    unseen_footprints: int
+    asked: int
+    answers: int  # with "cannot tell", and questions that were passed over
+    cannot_tell: int
+    disputed: int
+    collapses_seen: int  # in the answers themselves
+    recall: float | None  # the share of collapses that the map had marked
+    most_missed: int  # the upper end of the interval of the others
+    precision: float | None  # the share of marked outlines that held a collapse
+    model: str  # that made the map which the sample was drawn from
+    map_changed: bool  # whether today's map marks other outlines than that one did
+    districts: list[DistrictEstimate]
+    format: int = ESTIMATE_FORMAT
+
+
+@dataclass(frozen=True)
+class About:
+    """How a map was made."""
+
+    geodamage: str
+    run: str  # names the run's files in the work folder
+    created: str
+    inputs: dict[str, str]  # file names by option, without their folders
+    image_id: str
+    model: str
+    settings: dict[str, Any]
+    chunks: list[str]
+    rubble_scale: float = 1.0  # by which formats 1 and 2 weighed rubble against roof in a rate
+    reused_chunks: int = 0
+    unreadable_m2: float = 0.0
+    views: list[str] = field(default_factory=list)  # the chunks that others were joined from
+    images: int = 1  # how many were named
+    dates: list[str] = field(default_factory=list)  # as the user gave them
+    acquired: str | None = None  # in words, for the whole map
+    event_date: str | None = None
+    predating: str | None = None  # the names of the images that were too early to grade
+    notes: list[str] = field(default_factory=list)  # on what was left out of the inputs, or moved
+    issue: int = 1  # counts the folder's maps of different imagery
+    last_issue: str | None = None  # its images and their dates, in words
+    # Of each earlier issue: its `image` and `image_id`, and `until` when the folder showed it.
+    earlier_images: list[dict[str, str]] = field(default_factory=list)
+    credit: str | None = None
+    title: str | None = None  # names the event
+    basemap: str | None = None  # the URL of tiles, stored only in the web map; "" takes it out
+    exports: list[Export] = field(default_factory=list)  # the kinds that the folder holds
+    learned_blocks: list[str] = field(default_factory=list)
+    # Ours. Any other column or layer was added by the analyst.
+    columns: dict[str, list[str]] = field(default_factory=dict)  # by editable layer
+    layers: list[str] = field(default_factory=list)
+    notice: str = NOTICE
+    format: int = FORMAT
+
+    @property
+    def image_name(self) -> str:
+        """The image's file names, cut short if they are many."""
+        return textwrap.shorten(self.inputs["image"], 300, placeholder=" ...")
+
+    @property
+    def heading(self) -> str:
+        """What the outputs are headed with."""
+        return self.title or self.image_name
+
+    @property
+    def provenance(self) -> str:
+        """The line that every output carries."""
+        issue = f"Issue {self.issue}" if self.issue > 1 else None
+        date = f"Image taken {self.acquired}" if self.acquired else "image date unknown"
+        return " · ".join(filter(None, [issue, date, self.credit]))
+
+
+@dataclass(frozen=True)
+class DamageMap:
+    """The model's results, or those with the analyst's labels applied, which have `labels`."""
+
+    about: About
+    blocks: gpd.GeoDataFrame
+    collapses: gpd.GeoDataFrame
+    tiles: gpd.GeoDataFrame
+    admin: gpd.GeoDataFrame
+    labels: gpd.GeoDataFrame | None = None
+    roads: gpd.GeoDataFrame | None = None
+    buildings: gpd.GeoDataFrame | None = None
+    reference: gpd.GeoDataFrame | None = None
+    unseen: gpd.GeoDataFrame | None = None
+    vanished_sites: gpd.GeoDataFrame | None = None  # from the second issue on
+    scenes: gpd.GeoDataFrame | None = None  # in the results alone; see `assess.scenes`
+    heaps: gpd.GeoDataFrame | None = None  # likewise; see `assess.access`
+    questions: gpd.GeoDataFrame | None = None  # once `review` has asked any
+    estimate: Estimate | None = None  # once a sample is answered
+
+    @property
+    def layers(self) -> dict[str, gpd.GeoDataFrame]:
+        return {
+            name: layer for name, layer in vars(self).items() if isinstance(layer, gpd.GeoDataFrame)
+        }
+
+
+LAYERS = [name for name in DamageMap.__annotations__ if name not in ("about", "estimate")]

@@ -1,0 +1,130 @@
+"""How far a whole layer of footprints lies from its roofs.
+
+Footprints traced on other imagery, or on another datum, can all be tens of metres off. They would
+then take their neighbours' rubble, and lose their own. `buildings` makes up the last few metres.
+"""
+
+from collections.abc import Iterable
+from enum import Enum, auto
+from typing import NamedTuple
+
+import geopandas as gpd
+import numpy as np
+import scipy
+import shapely
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from geodamage.classes import CELL_M
+from geodamage.damage.buildings import A_TRACE, FEWEST_TO_MOVE, LARGEST_OFFSET_CELLS
+from geodamage.grid import cell_means, rasterize_metres
+from geodamage.inference.cover_map import Cover
+from geodamage.models.head import Floats
+
+REACH_M = 300
+REACH_CELLS = int(REACH_M / CELL_M)
+IN_PLACE = REACH_CELLS, REACH_CELLS
+DETAIL_CELLS = 7  # the pattern of houses and gaps is matched, and not where the town is densest
+AMONG_CELLS = 9  # the width of the ground that is taken to lie around a footprint's cell
+ENOUGH_FOOTPRINTS = 5000
+# So few can fit somewhere farther off by chance.
+FEW_FOOTPRINTS = 100
+SHORT_MOVE_CELLS = 10
+# In standard deviations of the fits of all shifts.
+FAIR_FIT = 4
+CLEAR_FIT = 7
+# One shift's figure over another's.
+AS_GOOD = 0.9
+CLEARLY_BETTER = 1.4
+MUCH = 0.25  # of the footprints' area
+
+
+class Verdict(Enum):
+    """Whether the footprints lie on their roofs."""
+
+    RIGHT = auto()
+    SHIFTED = auto()
+    SHIFTED_OR_RAZED = auto()  # they fit roofs elsewhere, but their own may be gone
+    WRONG = auto()
+    UNKNOWN = auto()  # too few of them, few roofs left, or roofs with no gaps between them
+
+
+class Match(NamedTuple):
+    """Footprints laid on the cover maps. Arrays hold every shift, with none in the middle."""
+
+    fits: Floats
+    roofs: Floats  # cells of standing roof among the footprints
+    footprints: int  # on seen ground
+    drawn: float  # seen cells under a footprint
+    bare: float  # those with nothing built on them
+
+
+def footprint_shift(
+    footprints: gpd.GeoSeries, covers: Iterable[tuple[shapely.Polygon, Cover]]
+) -> tuple[Verdict, tuple[float, float]]:
+    """Judge the footprints by squares of cover. Also return the best move: metres east, north."""
+    match = _match(footprints, covers)
+    if match.footprints < FEWEST_TO_MOVE or not match.fits.any():
+        return Verdict.UNKNOWN, (0, 0)
+    row, column = map(int, np.unravel_index(match.fits.argmax(), match.fits.shape))
+    move = (REACH_CELLS - column) * CELL_M, (row - REACH_CELLS) * CELL_M
+    return _verdict(match, (row, column)), move
+
+
+def _verdict(match: Match, best: tuple[int, int]) -> Verdict:
+    fits = match.fits / match.fits.std()
+    in_place = fits[_around(fits, IN_PLACE, LARGEST_OFFSET_CELLS)].max()
+    runner_up = fits[~_around(fits, best, LARGEST_OFFSET_CELLS + 1)].max()
+    if in_place >= max(FAIR_FIT, AS_GOOD * fits[best]):
+        return Verdict.RIGHT
+    is_short = _around(fits, IN_PLACE, SHORT_MOVE_CELLS)[best]
+    is_clear = fits[best] >= max(CLEAR_FIT, CLEARLY_BETTER * runner_up)
+    if is_clear and (is_short or match.footprints >= FEW_FOOTPRINTS):
+        # Estates are built alike, so a razed quarter's footprints can fit the next one's roofs.
+        gains_roofs = match.roofs[best] > CLEARLY_BETTER * match.roofs[IN_PLACE]
+        return Verdict.SHIFTED_OR_RAZED if gains_roofs else Verdict.SHIFTED
+    # A poor fit proves nothing, unless they lie on bare ground with roofs standing between them.
+    miss_roofs = min(match.bare, match.roofs[IN_PLACE]) > MUCH * match.drawn
+    return Verdict.WRONG if in_place < FAIR_FIT and miss_roofs else Verdict.UNKNOWN
+
+
+def _match(footprints: gpd.GeoSeries, covers: Iterable[tuple[shapely.Polygon, Cover]]) -> Match:
+    fits, roofs = np.zeros((2, 2 * REACH_CELLS + 1, 2 * REACH_CELLS + 1), np.float32)
+    count = drawn_cells = bare_cells = 0.0
+    for square, cover in covers:
+        around = square.buffer(REACH_M, join_style="mitre")
+        near = footprints.iloc[footprints.sindex.query(around)]
+        if near.empty:
+            continue
+        west, _, east, north = around.bounds
+        drawn = cell_means(
+            rasterize_metres(near.to_numpy(), west, north, round(east - west)), int(CELL_M)
+        )
+        built = cover.standing + cover.rubble
+        fits += _overlaps(_detail(drawn, np.ones_like(drawn)), _detail(built, cover.seen))
+        roofs += _overlaps(ndimage.maximum_filter(drawn, AMONG_CELLS), cover.standing)
+
+        seen = drawn[REACH_CELLS:-REACH_CELLS, REACH_CELLS:-REACH_CELLS] * cover.seen
+        drawn_cells += seen.sum()
+        bare_cells += seen[built < A_TRACE].sum()
+        count += seen.sum() * CELL_M**2 / near.area.mean()
+        if count >= ENOUGH_FOOTPRINTS:
+            break
+    return Match(fits, roofs, round(count), drawn_cells, bare_cells)
+
+
+def _overlaps(wide: Floats, cells: Floats) -> Floats:
+    """Return the sum of their products, for each place of the cells within the wider array."""
+    # Named in full, so that only a run with footprints takes the time to import `signal`.
+    return np.asarray(scipy.signal.correlate(wide, cells, "valid", "fft"))
+
+
+def _detail(shares: Floats, seen: Floats) -> Floats:
+    """Return each seen cell's share, less the mean of those around it."""
+    around, seen_around = (ndimage.uniform_filter(layer, DETAIL_CELLS) for layer in (shares, seen))
+    return np.asarray(shares - seen * around / np.maximum(seen_around, 1e-3))
+
+
+def _around(fits: Floats, shift: tuple[int, int], cells: int) -> NDArray[np.bool_]:
+    rows, columns = np.indices(fits.shape)
+    return np.asarray(np.maximum(abs(rows - shift[0]), abs(columns - shift[1])) <= cells)

@@ -1,0 +1,191 @@
+"""Sites: heaps of rubble, wherever they lie and whatever class the blocks under them take."""
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+from numpy.typing import NDArray
+from scipy import ndimage
+from skimage.segmentation import watershed
+
+from geodamage.classes import CELL_M, LIKELY, LIKELY_FROM, POSSIBLE, POSSIBLE_FROM, RUBBLE
+from geodamage.damage.lost_roofs import Earlier
+from geodamage.geometry import Shapes, clip_to, connected, in_threads, multipolygons, unions
+from geodamage.grid import dilated, polygonize_cells
+from geodamage.inference.calibration import collapse_chance
+from geodamage.inference.cover_map import Cover
+from geodamage.inference.layout import Layout
+from geodamage.inference.store import EncodedChunk
+from geodamage.models.card import Calibration
+from geodamage.models.head import Floats
+from geodamage.vectors.blocks import positions, with_repeats_numbered
+
+# A smaller or narrower part of a site has only spilled across the street.
+SPILL_M2 = 60
+SPILL_WIDTH_M = 5
+HEAP_CELLS = 5  # a heap peaks higher than all else in a square of this side, a building's
+LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZ"  # without I and O, which pass for digits
+STEPS_A_DEGREE = 10_000  # about 11 m each
+ON_BLOCKS = "on_blocks"  # kept with the results and never shown, as the overlay is slow in a city
+
+
+def rubble_pieces(
+    chunk: EncodedChunk,
+    cover: Cover,
+    earlier: Earlier,
+    footprints: NDArray[np.int64],
+    calibration: Calibration,
+) -> pd.DataFrame:
+    """Outline a chunk's part of each heap of rubble or lost roofs, given its numbered footprints.
+
+    Each piece has the `x` and `y` of its heap's peak, which may lie in the next chunk. `chance` is
+    that of a collapse, and `new_chance` that where no earlier image shows rubble too.
+    """
+    marked = cover.in_site | (earlier.lost > 0)
+    # The network's own chances show the gaps between heaps best. A street is low and level, so
+    # that each part of it goes to the heap beside it.
+    street = chunk.plots < 0.5
+    heights = np.where(street, -1, chunk.cover.probabilities[RUBBLE].astype(np.float32))
+    chances = collapse_chance(cover.log_odds, calibration).astype(float)
+    heaps = _heaps(heights, marked, may_peak=~street & (chances >= POSSIBLE_FROM))
+    heaps = _with_whole_footprints(heaps, footprints)
+    outlines, heap = polygonize_cells(heaps * chunk.own, chunk.cover.west, chunk.cover.north)
+
+    rows, columns = np.nonzero(marked)
+    chance = chances[marked]
+    cells = pd.DataFrame(
+        {
+            "x": chunk.cover.west + (columns + 0.5) * CELL_M,
+            "y": chunk.cover.north - (rows + 0.5) * CELL_M,
+            "chance": chance,
+            "new_chance": chance * ~earlier.in_site[marked],
+            "lost": earlier.lost[marked] > 0,
+        }
+    )
+    by_heap = cells.groupby(heaps[marked])
+    peaks = cells.loc[by_heap.chance.idxmax()[heap], ["x", "y"]].reset_index(drop=True)
+    most = by_heap[["chance", "new_chance", "lost"]].max().loc[heap].reset_index(drop=True)
+    return peaks.join(most).assign(geometry=outlines)
+
+
+def _heaps(
+    heights: Floats, marked: NDArray[np.bool_], may_peak: NDArray[np.bool_]
+) -> NDArray[np.int32]:
+    """Number the heaps from 1. They meet along the valleys between their peaks."""
+    if not marked.any():
+        return np.zeros(marked.shape, np.int32)
+    heights = np.where(marked, heights, -np.inf)
+    corners_touch = np.ones((3, 3))
+    highest = heights == dilated(heights, HEAP_CELLS)
+    peaks, count = ndimage.label(marked & may_peak & highest, corners_touch)
+    heaps = watershed(-heights, peaks, corners_touch, mask=marked)
+    # Lost roofs may have no peak, nor a heap in a street, nor a low one beside a higher.
+    apart, _ = ndimage.label(marked & (heaps == 0), corners_touch)
+    return np.asarray(np.where(apart > 0, apart + count, heaps), np.int32)
+
+
+def _with_whole_footprints(
+    heaps: NDArray[np.int32], footprints: NDArray[np.int64]
+) -> NDArray[np.int32]:
+    """Give all the rubble on a footprint to the heap that has most of it."""
+    both = (heaps > 0) & (footprints > 0)
+    cells = pd.DataFrame({"footprint": footprints[both], "heap": heaps[both]})
+    sizes = cells.groupby(["footprint", "heap"], as_index=False).size()
+    largest = sizes.sort_values("size", kind="stable").groupby("footprint").heap.last()
+    whole = heaps.copy()
+    whole[both] = largest[cells.footprint]
+    return whole
+
+
+def find_sites(pieces: pd.DataFrame, layout: Layout) -> gpd.GeoDataFrame:
+    """Join every chunk's pieces into sites, and return those that touch the mapped ground."""
+    shapes = pieces.geometry.to_numpy()
+    peaks = shapely.points(pieces.x, pieces.y)
+    piece, holding_its_peak = shapely.STRtree(shapes).query(peaks, "intersects")
+    whole = connected(piece, holding_its_peak, len(shapes))
+    wholes = unions(shapes, whole)
+    shapely.prepare(layout.area)
+    kept = shapely.intersects(layout.area, wholes)
+    found = pieces.drop(columns="geometry").groupby(whole).max()[kept].reset_index(drop=True)
+    # Lost roofs and old rubble are still possible collapses.
+    chance = found.new_chance.clip(lower=POSSIBLE_FROM).round(3)
+    likely = chance >= LIKELY_FROM
+    was_rubble = ~likely & (found.new_chance < found.chance)
+    before = np.select([was_rubble, found.lost.astype(bool)], ["rubble", "roofs"], "")
+    outlines = gpd.GeoSeries(in_threads(_smoothed, wholes[kept]), crs=layout.blocks.crs)
+
+    parts = _parts(outlines, layout.blocks)
+    main_block = parts[parts.largest].drop_duplicates("site").set_index("site").block
+    columns = {
+        "site_id": site_ids(outlines),
+        "certainty": pd.array(np.where(likely, LIKELY, POSSIBLE), "str"),
+        "p_collapsed": chance,
+        "before": pd.Series(before, dtype="str").replace("", None),
+        "block_id": main_block.map(layout.blocks.block_id).astype("str"),
+        "area_m2": outlines.area.round(),
+        **positions(outlines),
+        ON_BLOCKS: _blocks_of(parts, outlines.index, layout.blocks),
+    }
+    sites = gpd.GeoDataFrame(columns, outlines.index, geometry=outlines)
+    return sites.sort_values("site_id", ignore_index=True)
+
+
+def _smoothed(outlines: Shapes) -> Shapes:
+    """Take the stairs off outlines of cells, unless there is little to them but stairs."""
+    smooth = multipolygons(shapely.make_valid(shapely.simplify(outlines, CELL_M * 0.75)))
+    whole = shapely.area(smooth) > 0.8 * shapely.area(outlines)
+    return np.where(whole, smooth, multipolygons(outlines))
+
+
+def site_ids(outlines: gpd.GeoSeries) -> pd.Series:
+    """Name each outline by its centre: a letter and two digits of latitude, then of longitude.
+
+    Names come round again after 0.24 degrees. Of two with one name, the smaller gets a number.
+
+    >>> site_ids(gpd.GeoSeries.from_xy([500_000] * 2, [4_000_000] * 2, crs=32637)).tolist()
+    ['Q47N00', 'Q47N00-2']
+    """
+    centres = outlines.centroid.to_crs(4326)
+    names = [_grid_name(y) + _grid_name(x) for x, y in zip(centres.x, centres.y, strict=True)]
+    return with_repeats_numbered(pd.Series(names, outlines.index, "str"), outlines.area, centres)
+
+
+def _grid_name(degrees: float) -> str:
+    hundreds, steps = divmod(round(degrees * STEPS_A_DEGREE), 100)
+    return f"{LETTERS[hundreds % len(LETTERS)]}{steps:02}"
+
+
+def count_sites(sites: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> pd.Series:
+    """Count the sites on each block. Those that `find_sites` did not make are laid on them now."""
+    on_blocks = sites.get(ON_BLOCKS, pd.Series(index=sites.index, dtype=object))
+    if len(others := sites.geometry[on_blocks.isna()]):
+        on_blocks = on_blocks.fillna(_blocks_of(_parts(others, blocks), others.index, blocks))
+    counts = on_blocks.explode().value_counts()
+    return counts.reindex(blocks.block_id, fill_value=0).set_axis(blocks.index).rename(None)
+
+
+def _blocks_of(parts: pd.DataFrame, sites: pd.Index, blocks: gpd.GeoDataFrame) -> pd.Series:
+    """List the ids of each site's blocks. It can be on several, but not where it merely spills."""
+    heap = (parts.area_m2 >= SPILL_M2) & (2 * parts.area_m2 >= SPILL_WIDTH_M * parts.rim_m)
+    buried = parts.area_m2 >= parts.block.map(blocks.area) / 2
+    counted = parts[parts.largest | heap | buried]
+    block_ids: dict[int, list[str]] = {site: [] for site in sites}
+    for site, block_id in zip(counted.site, counted.block.map(blocks.block_id), strict=True):
+        block_ids[site].append(block_id)
+    return pd.Series(block_ids, sites, object)
+
+
+def _parts(sites: gpd.GeoSeries, blocks: gpd.GeoDataFrame) -> pd.DataFrame:
+    """Return a row for each part of a site in a block, with the indexes of both."""
+    site, block = blocks.sindex.query(sites, "intersects", sort=True)
+    shapes = clip_to(sites.to_numpy()[site], blocks.geometry.to_numpy()[block])
+    parts = pd.DataFrame(
+        {
+            "site": sites.index[site],
+            "block": blocks.index[block],
+            "area_m2": shapely.area(shapes),
+            "rim_m": shapely.length(shapes),
+        }
+    )
+    parts = parts[parts.area_m2 > 0]
+    return parts.assign(largest=parts.area_m2 == parts.groupby("site").area_m2.transform("max"))

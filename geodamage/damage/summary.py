@@ -1,0 +1,222 @@
+"""The figures and lists that the web map, the briefing and the terminal share."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+from scipy.spatial import KDTree
+
+from geodamage.classes import (
+    COLLAPSED,
+    FALSE,
+    HOLDS_COLLAPSE,
+    MODERATE,
+    POSSIBLE,
+    POSSIBLY_COLLAPSED,
+    SEVERE,
+    STANDING,
+)
+from geodamage.damage.damage_map import About, DamageMap, Estimate
+from geodamage.damage.roads import final_access
+from geodamage.damage.totals import block_counts, final_class, final_state, shade, site_kind
+from geodamage.geometry import Bounds, clip_to, connected
+from geodamage.notes import short_list
+from geodamage.outputs import palette
+from geodamage.validation.accuracy import accuracy
+from geodamage.vectors.roads import road_names
+
+OUTSIDE_DISTRICTS = "Outside the districts"
+
+LEAST_GAP_M = 2000
+MOST_AREAS = 12  # with more, the nearest share a sheet
+LETTERS = "ABCD"  # of the worst parts
+PART_SIDE_M = (200, 800)  # within which it is a fifth of its area's length
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A corrected map, ready to be drawn. In each layer, `final` is the answer to show."""
+
+    about: About
+    blocks: gpd.GeoDataFrame  # with their `shade`
+    sites: gpd.GeoDataFrame  # by rank, without the false ones
+    buildings: gpd.GeoDataFrame  # empty without footprints
+    roads: gpd.GeoDataFrame  # every stretch, with its `street`
+    unseen: gpd.GeoDataFrame
+    changed_sites: gpd.GeoDataFrame  # the new ones, and those of the last issue that are gone
+    borders: gpd.GeoSeries  # of the user's districts
+    totals: dict[str, float]
+    districts: list[dict[str, Any]]  # their totals, and those of any blocks outside them
+    states: dict[str, int]  # how many buildings are in each
+    unseen_m2: dict[str, float]  # in the blocks, by cause, the largest first
+    unreached: gpd.GeoDataFrame  # the sites that no clear road reaches
+    worst: gpd.GeoDataFrame  # the damaged blocks, by class and then by damaged area
+    to_review: gpd.GeoDataFrame  # most urgent first
+    accuracy: dict[str, Any] | None
+    estimate: Estimate | None
+
+    @property
+    def ruins(self) -> gpd.GeoDataFrame:
+        """The buildings that have collapsed, or possibly have."""
+        return self.buildings[self.buildings.final.isin([COLLAPSED, POSSIBLY_COLLAPSED])]
+
+
+def summarise(damage_map: DamageMap) -> Summary:
+    """Sum up a map to which the labels have been applied."""
+    blocks = damage_map.blocks.assign(final=final_class, shade=shade)
+    nothing = blocks[["block_id", "verified", "geometry"]][:0].assign(state="", cause="", access="")
+    layers = {"buildings": nothing, "roads": nothing, "unseen": nothing} | damage_map.layers
+    false = damage_map.collapses.verified == FALSE
+    sites = damage_map.collapses[~false].assign(final=site_kind).sort_values("rank")
+    buildings = layers["buildings"].assign(final=final_state)
+    roads = layers["roads"].assign(final=final_access, street=road_names)
+    unseen = layers["unseen"]
+
+    # Without districts, the one unit's name says nothing of a place.
+    has_districts = "admin" in damage_map.about.inputs
+    blocks, sites = (
+        layer.assign(district=layer.unit if has_districts else None) for layer in (blocks, sites)
+    )
+    counts = block_counts(blocks, sites)
+    admin = damage_map.admin
+    totals = counts.sum().to_dict()
+    totals |= {"mapped_km2": blocks.area.sum() / 1e6, "false_sites": false.sum()}
+    return Summary(
+        about=damage_map.about,
+        blocks=blocks,
+        sites=sites,
+        buildings=buildings,
+        roads=roads,
+        unseen=unseen,
+        changed_sites=pd.concat(
+            [sites[sites.change.notna()], damage_map.vanished_sites], ignore_index=True
+        ),
+        borders=admin.geometry if has_districts else admin.geometry[:0],
+        totals=totals,
+        districts=records(admin) + _outside_districts(counts[blocks.unit.isna()]),
+        states=_states(buildings),
+        unseen_m2=_unseen_m2(unseen, blocks),
+        unreached=sites[sites.reached.eq(False).fillna(False)],
+        worst=_worst(blocks),
+        to_review=blocks[blocks.review].sort_values("review_rank"),
+        accuracy=None if damage_map.reference is None else accuracy(damage_map.reference),
+        estimate=damage_map.estimate,
+    )
+
+
+def _worst(blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Leave out a block that the analyst set to `slight`, whatever the model measured on it."""
+    gravity = blocks.shade.map({SEVERE: 2, MODERATE: 1, HOLDS_COLLAPSE: 0})
+    slight_by_model = (gravity == 0) & blocks.verified.isna()
+    listed = blocks.assign(gravity=gravity)[(gravity > 0) | slight_by_model]
+    return listed.sort_values(["gravity", "damaged_m2"], ascending=False, kind="stable")
+
+
+def _outside_districts(counts: pd.DataFrame) -> list[dict[str, Any]]:
+    """Return the row without which the districts would not add up, if there is need of one."""
+    if counts.empty:
+        return []
+    row = counts.sum().to_dict() | {"unit": OUTSIDE_DISTRICTS, "unit_km2": None}
+    return [row if row["seen_blocks"] or row["collapses"] else row | {"collapses": None}]
+
+
+def _unseen_m2(unseen: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> dict[str, float]:
+    """The layer reaches a little beyond the user's own blocks, and that ground is not counted."""
+    if unseen.empty:
+        return {}
+    _, touched = blocks.sindex.query(unseen.geometry, "intersects")
+    ground = blocks.geometry.iloc[np.unique(touched)].union_all()
+    inside_m2 = pd.Series(shapely.area(clip_to(unseen.geometry.to_numpy(), ground)), unseen.index)
+    by_cause = inside_m2.groupby(unseen.cause).sum().sort_values(ascending=False)
+    return dict(by_cause[by_cause >= 1])
+
+
+def plain_rows(frame: pd.DataFrame) -> list[list[Any]]:
+    """Return rows as lists of plain values, with None for every kind of gap."""
+    columns = (column.to_numpy(object, na_value=None).tolist() for _, column in frame.items())
+    return list(map(list, zip(*columns, strict=True)))
+
+
+def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """Return plain rows by column name, without their geometry."""
+    table = frame.drop(columns="geometry", errors="ignore")
+    return [dict(zip(table.columns, row, strict=True)) for row in plain_rows(table)]
+
+
+def _states(buildings: pd.DataFrame) -> dict[str, int]:
+    """Count the buildings in each state. `standing` is listed once an analyst has said it."""
+    counts = {state: int((buildings.final == state).sum()) for state in palette.BUILDINGS}
+    return {state: count for state, count in counts.items() if count or state != STANDING}
+
+
+class Area(NamedTuple):
+    """Blocks that are drawn together."""
+
+    name: str  # of the images that show it
+    bounds: Bounds
+    blocks: gpd.GeoDataFrame
+
+
+class Part(NamedTuple):
+    """A square of an area that holds much rubble."""
+
+    area: Area
+    bounds: Bounds
+    sites: gpd.GeoDataFrame  # in order of rank
+    letter: str = ""
+
+
+def separate_areas(summary: Summary) -> list[Area]:
+    """Return the map's areas, the most damaged first. Most maps have one."""
+    blocks = summary.blocks[~summary.blocks.is_empty]
+    gap_m = LEAST_GAP_M
+    while (groups := _groups(blocks, gap_m)).max() >= MOST_AREAS:
+        gap_m *= 2
+    areas = []
+    for _, own in blocks.groupby(groups):
+        reach = shapely.box(*own.total_bounds).buffer(LEAST_GAP_M / 4)
+        sites = summary.sites.geometry[summary.sites.intersects(reach)]
+        bounds = tuple(pd.concat([own.geometry, sites]).total_bounds)
+        names = own.image.value_counts().index.tolist() or ["no image"]
+        areas.append(Area(short_list(names), bounds, own))
+    return sorted(areas, key=lambda area: -area.blocks.damaged_m2.sum())
+
+
+def _groups(blocks: gpd.GeoDataFrame, gap_m: float) -> pd.Series:
+    """Number the groups of blocks that lie in touching squares of a grid."""
+    west, south, east, north = (blocks.bounds // gap_m).to_numpy().T
+    spans, span = np.unique(np.c_[west, south, east + 1, north + 1], axis=0, return_inverse=True)
+    squares = shapely.box(*spans.T)
+    first, second = shapely.STRtree(squares).query(squares)
+    group = connected(first, second, len(squares))
+    return pd.Series(group[span.ravel()], blocks.index)
+
+
+def worst_parts(areas: Sequence[Area], sites: gpd.GeoDataFrame) -> list[Part]:
+    """Return the squares with the most rubble. Possible sites count only if there are no others."""
+    sure = sites[sites.final != POSSIBLE]
+    counted = sure if len(sure) else sites
+    parts = [part for area in areas for part in islice(_parts(area, counted), len(LETTERS))]
+    parts.sort(key=lambda part: -part.sites.area_m2.sum())
+    return [part._replace(letter=letter) for part, letter in zip(parts, LETTERS, strict=False)]
+
+
+def _parts(area: Area, sites: gpd.GeoDataFrame) -> Iterator[Part]:
+    """Yield squares around an area's sites that do not overlap, the one with most rubble first."""
+    west, south, east, north = area.bounds
+    side_m = np.clip(max(east - west, north - south) / 5, *PART_SIDE_M)
+    sites = sites.cx[west:east, south:north]
+    spots = shapely.get_coordinates(sites.representative_point().to_numpy())
+    members = KDTree(spots).query_ball_point(spots, side_m / 2, p=np.inf, return_sorted=True)
+    sizes = sites.area_m2.to_numpy()
+    rubble_m2 = np.array([sizes[own].sum() for own in members])
+    while rubble_m2.any():
+        best = rubble_m2.argmax()
+        bounds = tuple(np.r_[spots[best] - side_m / 2, spots[best] + side_m / 2].tolist())
+        yield Part(area, bounds, sites.iloc[members[best]])
+        rubble_m2[np.abs(spots - spots[best]).max(axis=1) < side_m] = 0

@@ -1,0 +1,139 @@
+"""Totals for each administrative unit, always beside the share of it that was assessed."""
+
+import geopandas as gpd
+import pandas as pd
+
+from geodamage.classes import (
+    BLOCK_CLASSES,
+    COLLAPSED,
+    CONFIRMED,
+    HOLDS_COLLAPSE,
+    LIKELY,
+    MODERATE_FROM,
+    NO_COLLAPSE_SEEN,
+    NOT_ASSESSED,
+    POSSIBLE,
+    POSSIBLY_COLLAPSED,
+    SLIGHT,
+    STANDING,
+)
+from geodamage.damage.sites import count_sites
+
+MUCH_DAMAGE = MODERATE_FROM / 2
+SITE_KINDS = (CONFIRMED, LIKELY, POSSIBLE)
+SLIGHT_KINDS = (HOLDS_COLLAPSE, NO_COLLAPSE_SEEN)
+# The column that counts each state. In the rest no collapse was seen.
+STATES = {
+    COLLAPSED: "damaged_buildings",
+    POSSIBLY_COLLAPSED: "possibly_collapsed_buildings",
+    NOT_ASSESSED: "unseen_buildings",
+}
+COUNTED = ["building_m2", "damaged_m2", "buildings", *STATES.values()]
+SITE_COUNTS = ["collapses", *(f"{kind}_sites" for kind in SITE_KINDS)]
+# Of ground that was not seen, these are unknown and not 0.
+FOUND = [*SITE_COUNTS, STATES[COLLAPSED], STATES[POSSIBLY_COLLAPSED]]
+RUINS = ["collapses", STATES[COLLAPSED], STATES[POSSIBLY_COLLAPSED]]
+COLUMNS = [
+    *("unit", "unit_km2", "assessed_km2", "assessed_share", "blocks", *BLOCK_CLASSES),
+    *(*SLIGHT_KINDS, "verified_blocks", "review_blocks", *SITE_COUNTS, *COUNTED),
+    *("estimated_collapsed", "estimated_low", "estimated_high", "sample_answers"),
+]
+
+
+def final_class(blocks: pd.DataFrame) -> pd.Series:
+    """Return the analyst's class where there is one, and else the model's."""
+    return blocks.verified.where(blocks.verified.isin(BLOCK_CLASSES), blocks.damage)
+
+
+def shade(blocks: pd.DataFrame) -> pd.Series:
+    """Return the final class, with `slight` split by whether a block holds even a possible ruin.
+
+    Rubble can be too faint to make a site, so much measured damage counts too, until the analyst
+    sets the class.
+    """
+    final = final_class(blocks)
+    much_damage = (blocks.damage_rate >= MUCH_DAMAGE) & ~blocks.verified.isin(BLOCK_CLASSES)
+    holds = (blocks.filter(RUINS).sum(axis=1) > 0) | much_damage
+    return final.mask(final == SLIGHT, holds.map({True: HOLDS_COLLAPSE, False: NO_COLLAPSE_SEEN}))
+
+
+def final_state(buildings: pd.DataFrame) -> pd.Series:
+    """Return the analyst's state where there is one, and else the model's."""
+    return buildings.verified.where(buildings.verified.isin([*STATES, STANDING]), buildings.state)
+
+
+def site_kind(sites: pd.DataFrame) -> pd.Series:
+    """Return `confirmed` where the analyst says so, and else the model's certainty."""
+    return sites.certainty.mask(sites.verified == CONFIRMED, CONFIRMED)
+
+
+def site_counts(sites: pd.DataFrame) -> pd.DataFrame:
+    """Return what each site adds to a total."""
+    kinds = {f"{kind}_sites": site_kind(sites) == kind for kind in SITE_KINDS}
+    return pd.DataFrame({"collapses": 1, **kinds}, sites.index)
+
+
+def recount(
+    blocks: gpd.GeoDataFrame, sites: gpd.GeoDataFrame, buildings: gpd.GeoDataFrame | None
+) -> gpd.GeoDataFrame:
+    """Count each block's sites and buildings as the analyst has corrected them."""
+    counts = {"collapses": count_sites(sites, blocks)}
+    if buildings is not None:
+        states = final_state(buildings)
+        counted = {name: states == state for state, name in STATES.items()}
+        sums = pd.DataFrame({"buildings": 1, **counted}).groupby(buildings.block_id).sum()
+        counts |= dict(sums.reindex(blocks.block_id, fill_value=0).set_axis(blocks.index).items())
+    unseen = (blocks.damage == NOT_ASSESSED) | (final_class(blocks) == NOT_ASSESSED)
+    return blocks.assign(**unknown_if_unseen(pd.DataFrame(counts), unseen))
+
+
+def unknown_if_unseen(counts: pd.DataFrame, unseen: pd.Series) -> pd.DataFrame:
+    """Make null each count of nothing found, in the rows whose ground was not seen."""
+    counts = counts.astype("Int64")
+    found = counts.filter(FOUND)
+    unknown = found.eq(0).mul(unseen, axis=0).astype(bool)
+    return counts.assign(**found.mask(unknown))
+
+
+def block_counts(blocks: gpd.GeoDataFrame, sites: gpd.GeoDataFrame) -> pd.DataFrame:
+    """Return what each block adds to a total."""
+    final = final_class(blocks)
+    shades = shade(blocks)
+    verified = blocks.verified.isin(BLOCK_CLASSES)
+    seen_by_analyst = verified & (blocks.damage == NOT_ASSESSED)
+    assessed = blocks.seen_share.mask(seen_by_analyst, 1) * (final != NOT_ASSESSED)
+    counts = {"assessed_km2": blocks.area.fillna(0) * assessed / 1e6, "blocks": 1}
+    counts |= {name: final == name for name in BLOCK_CLASSES}
+    counts |= {name: shades == name for name in SLIGHT_KINDS}
+    counts |= {"verified_blocks": verified, "review_blocks": blocks.review}
+    counts |= {"seen_blocks": blocks.damage != NOT_ASSESSED}
+
+    found = site_counts(sites).groupby(home_blocks(sites, blocks)).sum()
+    found = found.reindex(blocks.block_id, fill_value=0).set_axis(blocks.index)
+    return pd.DataFrame(counts).join([found, blocks.filter(COUNTED)])
+
+
+def home_blocks(sites: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> pd.Series:
+    """Return the id of the block that each site counts with: its own, or else the nearest."""
+    on_a_block = sites.block_id.astype(object).isin(blocks.block_id)  # Arrow's strings are slow
+    home = sites.block_id.where(on_a_block)
+    stray = sites.geometry[~on_a_block]
+    site, nearest = blocks.sindex.nearest(stray, return_all=False)
+    home[stray.index[site]] = blocks.block_id.to_numpy()[nearest]
+    return home
+
+
+def unit_totals(
+    units: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame, sites: gpd.GeoDataFrame
+) -> gpd.GeoDataFrame:
+    """Total the blocks and sites in each unit. A unit that holds others totals theirs too."""
+    unit, block = blocks.representative_point().sindex.query(units.geometry, "intersects")
+    counts = block_counts(blocks, sites).iloc[block]
+    sums = counts.groupby(units.index[unit]).sum().reindex(units.index, fill_value=0)
+    area = units.area / 1e6
+    figures = sums.round(4).assign(
+        unit_km2=area.round(4),
+        assessed_share=(sums.assessed_km2 / area).clip(upper=1).round(6),
+        **unknown_if_unseen(sums.filter(FOUND), sums.seen_blocks == 0),
+    )
+    return units.assign(**figures.filter(COLUMNS))

@@ -1,0 +1,87 @@
+"""A scene: one picture of the ground, and how to recognise it again.
+
+Decoders of JPEG differ by a grey level here and there, so a hash of the pixels cannot recognise a
+scene. Nor can a hash of the file, to which QGIS adds overviews. We compare places and mean tones.
+"""
+
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from rasterio import DatasetReader
+from rasterio.warp import transform
+from rasterio.windows import Window
+
+from geodamage.imagery.bands import ContrastStretch
+from geodamage.imagery.read_errors import skipping_damaged_parts
+from geodamage.imagery.sources import Source
+
+# Along each side. A scene of up to 2,048 pixels is read whole.
+PATCHES = 8
+PATCH_PX = 256
+CELLS = 4  # along each side of a patch
+# By which decoders may differ in a cell's mean.
+GREY_LEVELS = 1.5
+SHARE = 0.005
+DEGREES = 2e-6  # about 20 cm
+
+
+class Signature(NamedTuple):
+    """What a scene is recognised by."""
+
+    corners: tuple[float, ...]  # two longitudes, then two latitudes
+    tones: bytes  # float32 means of the first band as stored; NaN where it cannot be read
+    tolerance: float
+
+    def matches(self, other: "Signature") -> bool:
+        """Say whether both are of one picture, laid on the same ground."""
+        if not np.allclose(self.corners, other.corners, rtol=0, atol=DEGREES):
+            return False
+        ours, theirs = (np.frombuffer(one.tones, np.float32) for one in (self, other))
+        return bool(np.allclose(ours, theirs, SHARE, self.tolerance, equal_nan=True))
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One picture and how to read it."""
+
+    source: Source
+    crs: str
+    bands: tuple[int, ...]  # red, green, blue, counted from 1
+    dtype: str
+    stretch: ContrastStretch | None  # None for 8 bits
+    pixel_m: float
+    spoilt: bool  # by compression
+    outline: shapely.Geometry  # around the pixels that show ground, in the imagery's CRS
+    collar: shapely.Geometry  # blank margins, tagged or not
+    signature: Signature
+    name: str  # of its image: the file, or the folder of tiles that holds it
+    given: int  # that image's place among those that were named
+    acquired: str  # the day that the file states, or ""
+
+    @property
+    def path(self) -> str:
+        """The file by which messages name it."""
+        return self.source.path
+
+
+def signature(source: DatasetReader, crs: str) -> Signature:
+    """Read a scene's signature. Choosing its bands or levelling it does not change this."""
+    tones = np.full((PATCHES, PATCHES, CELLS, CELLS), np.nan, np.float32)
+    steps = np.array(source.shape) // PATCHES
+    cell_px = np.minimum(steps, PATCH_PX) // CELLS
+    overlooked = skipping_damaged_parts(source)
+    if cell_px.all():  # a tiny scene is known by its place alone
+        for place in product(range(PATCHES), repeat=2):
+            (top, left) = steps * place
+            (height, width) = cell_px * CELLS
+            with overlooked:
+                values = np.nan_to_num(source.read(1, window=Window(left, top, width, height)))
+                cells = values.reshape(CELLS, cell_px[0], CELLS, cell_px[1])
+                tones[place] = cells.mean((1, 3), dtype=float)
+    x, y = source.transform * (np.array([0, source.width]), np.array([0, source.height]))
+    longitudes, latitudes = transform(crs, "EPSG:4326", x, y)
+    tolerance = GREY_LEVELS if source.dtypes[0] == "uint8" else 0.0
+    return Signature((*longitudes, *latitudes), tones.tobytes(), tolerance)

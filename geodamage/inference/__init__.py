@@ -1,0 +1,1 @@
+"""The network's pass over the imagery: windows, Dask, the cover raster and the best view."""

@@ -1,0 +1,303 @@
+"""Dask: starting or joining a cluster, and giving it a few tasks at a time."""
+
+import asyncio
+import ctypes
+import logging
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from itertools import islice
+from multiprocessing import resource_tracker
+from typing import Any, TypeVar
+from uuid import uuid4
+
+import dask
+import shapely
+from dask.system import CPU_COUNT
+from distributed import Client, KilledWorker, LocalCluster, Security, rpc
+from distributed.comm.core import CommClosedError
+from distributed.system import MEMORY_LIMIT
+from distributed.versions import VersionMismatchWarning
+
+from geodamage import __version__
+from geodamage.errors import ClusterError
+from geodamage.imagery.pictures import Picture
+from geodamage.inference.store import ChunkStore
+from geodamage.inference.windows import Chunk
+from geodamage.inference.worker import Job, JobPlugin, Outcome, work_on
+from geodamage.notes import note
+from geodamage.options import Device
+
+# What a worker needs, with as much again left for everything else. For a GPU it loads torch too.
+WORKER_BYTES = {"cpu": 700_000_000, "cuda": 3_000_000_000}
+CONNECT_WAIT_S = 10
+WORKER_WAIT_S = 60
+# Up to so many chunks, threads lose less by taking turns at Python than processes do by starting.
+FEW_CHUNKS = 16
+LOCAL_SETTINGS = {
+    # Sampling stacks for a dashboard that nobody opens costs a few per cent.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.low-level-log-length": 0,  # or the last thousand chunks are kept
+    # Dask trims freed memory eagerly, and each window would then fault its pages in afresh.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**27,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
+}
+SCHEDULER_GONE = "The Dask scheduler is gone. Start it, and run the same command to go on."
+
+T = TypeVar("T")
+TASKS_A_THREAD = 3  # so that no worker waits while the client is busy
+LONGEST_RUN = 4  # chunks in a task
+SILENCE_S = 5  # without a result, after which the cluster is asked whether it has workers
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """A Dask cluster, which may still be starting."""
+
+    started: Callable[[], Client]  # waits until it is ready for work
+    threads: int  # that each worker's encoder may use
+
+
+def fitting_workers(device: Device = "cpu") -> int:
+    """Return one worker a core, as far as memory allows. One alone would leave a GPU half idle."""
+    return max(1, min(CPU_COUNT, MEMORY_LIMIT // WORKER_BYTES[device] - 1))
+
+
+@contextmanager
+def connect(
+    chunks: int, workers: int | None, scheduler: str | None, device: Device = "cpu"
+) -> Iterator[Cluster]:
+    """Join a scheduler, or start workers for so many chunks while the caller goes on.
+
+    Those listen to this machine only.
+    """
+    if scheduler:
+        with _join(scheduler) as client:
+            yield Cluster(lambda: client, threads=1)
+        return
+    in_processes = workers is not None or chunks > FEW_CHUNKS
+    workers = workers or max(1, min(fitting_workers(device), chunks))
+    with ExitStack() as stack, ThreadPoolExecutor(1) as meanwhile:
+        starting = meanwhile.submit(stack.enter_context, _start(workers, in_processes))
+        yield Cluster(starting.result, threads=max(1, CPU_COUNT // workers))
+
+
+def await_threads(client: Client) -> int:
+    """Count the workers' threads, once there are any. Left alone, Dask would wait for ever."""
+    try:
+        while not (threads := client.nthreads()):
+            note("Dask", f"the cluster has no worker. Waiting {WORKER_WAIT_S} s for one.")
+            client.wait_for_workers(1, timeout=WORKER_WAIT_S)
+    except TimeoutError as error:
+        raise ClusterError(
+            "The Dask cluster has no worker. Start one with `dask worker`, and run the same "
+            "command to go on."
+        ) from error
+    except OSError as error:
+        raise ClusterError(SCHEDULER_GONE) from error
+    return int(sum(threads.values()))
+
+
+@contextmanager
+def _start(workers: int, in_processes: bool) -> Iterator[Client]:
+    with _environment_restored(), dask.config.set(LOCAL_SETTINGS), ExitStack() as stack:
+        with _children_ignoring_ctrl_c():
+            cluster = LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                processes=in_processes,
+                protocol="tcp://",
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                memory_limit=0,
+                preload=["geodamage.inference.worker"] if in_processes else [],
+                silence_logs=logging.CRITICAL,
+            )
+            stack.enter_context(cluster)
+        yield stack.enter_context(Client(cluster, set_as_default=False, direct_to_workers=True))
+
+
+@contextmanager
+def _environment_restored() -> Iterator[None]:
+    """Dask hands workers their settings, such as one thread each, through our own environment."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
+def _children_ignoring_ctrl_c() -> Iterator[None]:
+    """A terminal interrupts every process, and each worker would print a traceback."""
+    with ExitStack() as undo:
+        if sys.platform == "win32":
+            set_handler = ctypes.windll.kernel32.SetConsoleCtrlHandler
+            set_handler(None, True)
+            undo.callback(set_handler, None, False)
+        else:
+            resource_tracker.ensure_running()  # starting it later would lift the mask
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        yield
+
+
+@contextmanager
+def _join(scheduler: str) -> Iterator[Client]:
+    _check_dask("The scheduler", _versions_at(scheduler))
+    # Dask's warning is a table of every library, and most of them may differ.
+    with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
+        client = Client(scheduler, timeout=CONNECT_WAIT_S, set_as_default=False)
+    with client:
+        await_threads(client)
+        everyone: Any = client.get_versions()
+        for worker, versions in everyone["workers"].items():
+            _check_dask(f"Worker {worker}", versions)
+        for worker, found in client.run(version, "geodamage", on_error="return").items():
+            if found != __version__:
+                raise ClusterError(
+                    f"Worker {worker} lacks geodamage {__version__}. Install it there."
+                )
+        yield client
+
+
+def _versions_at(scheduler: str) -> Any:
+    """Ask without a Client, which can neither start nor close on another version of Dask."""
+
+    async def ask() -> Any:
+        security = Security().get_connection_args("client")
+        async with rpc(scheduler, timeout=CONNECT_WAIT_S, connection_args=security) as remote:
+            return await remote.versions()
+
+    try:
+        with ThreadPoolExecutor(1) as thread:  # in a notebook, ours runs a loop already
+            return thread.submit(asyncio.run, ask()).result()
+    except (OSError, ValueError) as error:
+        raise ClusterError(
+            f"--scheduler {scheduler}: no Dask scheduler answers there. Start `dask scheduler`, "
+            "and give the address that it prints."
+        ) from error
+    except TypeError as error:  # of tls:// without an SSL context
+        raise ClusterError(
+            f"--scheduler {scheduler}: TLS needs certificates. Name them under "
+            "distributed.comm.tls in Dask's configuration."
+        ) from error
+
+
+def _check_dask(name: str, versions: Any) -> None:
+    """Refuse another version of Dask, whose messages can be dropped without a word."""
+    theirs = versions["packages"]["distributed"]
+    ours = version("distributed")
+    if theirs != ours:
+        raise ClusterError(
+            f"{name} runs Dask {theirs}, and this machine {ours}. On every machine, run: "
+            f'pip install "dask[distributed]=={ours}"'
+        )
+
+
+@dataclass
+class Encoding:
+    """What a pass over the image left in the store, and learned on the way."""
+
+    keys: list[str] = field(default_factory=list)
+    views: list[str] = field(default_factory=list)  # kept, so that adding a scene costs little
+    grounds: dict[int, list[shapely.Geometry]] = field(default_factory=dict)  # by delivery
+    pictures: list[Picture] = field(default_factory=list)
+    has_tiles: bool = False
+    reused: int = 0
+    unreadable_m2: float = 0.0
+
+    def add(self, outcome: Outcome) -> None:
+        """Take in one more chunk."""
+        self.keys.append(outcome.key)
+        self.views += outcome.views
+        for delivery, ground in outcome.grounds.items():
+            self.grounds.setdefault(delivery, []).append(ground)
+        self.pictures += outcome.pictures
+        self.has_tiles |= outcome.has_tiles
+        self.reused += outcome.reused
+        self.unreadable_m2 += outcome.unreadable_m2
+
+
+def encode_chunks(
+    cluster: Cluster,
+    job: Job,
+    chunks: Iterator[Chunk],
+    store: ChunkStore,
+    advance: Callable[[int], None],
+    on_stored: Callable[[str], None],
+) -> Encoding:
+    """Encode the chunks, and store each as it arrives. `on_stored` then gets its key."""
+    client = cluster.started()
+    name = f"geodamage-{uuid4().hex}"
+    done = Encoding()
+    client.register_plugin(JobPlugin(job, cluster.threads), name)
+    gpu_faults: set[str] = set()
+    try:
+        for number, outcome in enumerate(_outcomes(client, name, chunks, store), 1):
+            if outcome:
+                for key, encoded in outcome.unstored.items():
+                    store.save(key, encoded)
+                done.add(outcome)
+                on_stored(outcome.key)
+                if outcome.gpu_fault and outcome.gpu_fault not in gpu_faults:
+                    gpu_faults.add(outcome.gpu_fault)
+                    note("--device cuda", f"{outcome.gpu_fault}. The processor does the work.")
+            advance(number)
+    except KilledWorker as error:
+        raise ClusterError(
+            "Workers keep dying, most likely for lack of memory. Run again with fewer --workers."
+        ) from error
+    except (CancelledError, CommClosedError) as error:
+        raise ClusterError(SCHEDULER_GONE) from error
+    finally:
+        with suppress(OSError):  # a scheduler that is gone has nothing to clear
+            client.unregister_worker_plugin(name)
+    done.keys.sort()
+    done.views.sort()
+    done.pictures.sort()
+    return done
+
+
+def _outcomes(
+    client: Client, plugin: str, chunks: Iterator[Chunk], store: ChunkStore
+) -> Iterator[Outcome | None]:
+    """Yield each chunk's outcome as it arrives. Only a few are ever in the task graph."""
+    executor = client.get_executor(pure=False)
+    keys = store.keys_by_place()
+    runs = _runs(chunks, tasks=TASKS_A_THREAD * await_threads(client))
+    pending: set[Future[list[Outcome | None]]] = set()
+    while True:
+        room = TASKS_A_THREAD * await_threads(client) - len(pending)
+        for run in islice(runs, max(room, 0)):
+            stored = store.undamaged(key for chunk in run for key in keys[chunk.place])
+            pending.add(executor.submit(work_on, plugin, run, stored))
+        if not pending:
+            return
+        finished, pending = wait(pending, SILENCE_S, FIRST_COMPLETED)
+        for future in finished:
+            yield from future.result()
+
+
+def _runs(chunks: Iterator[T], tasks: int) -> Iterator[list[T]]:
+    """Group neighbours, which share ground to decode. Runs shorten so that workers end together.
+
+    >>> [len(run) for run in _runs(iter(range(17)), tasks=2)]
+    [4, 4, 4, 2, 1, 1, 1]
+    """
+    ahead: list[T] = []
+    while ahead := [*ahead, *islice(chunks, LONGEST_RUN * tasks - len(ahead))]:
+        length = max(1, len(ahead) // tasks)
+        yield ahead[:length]
+        del ahead[:length]

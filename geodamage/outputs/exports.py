@@ -1,0 +1,202 @@
+"""`--export`: files for field teams and for other programs."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import geopandas as gpd
+import pandas as pd
+import shapely
+
+from geodamage.damage.damage_map import About
+from geodamage.damage.summary import Summary, records
+from geodamage.imagery.pictures import Picture
+from geodamage.options import Export
+from geodamage.outputs.rendering import render_xml
+from geodamage.outputs.tables import as_csv
+from geodamage.vectors.blocks import positions
+from geodamage.vectors.crs import in_degrees
+
+BLOCKS = "blocks"
+SITES = "collapses"
+RUINS = "damaged_buildings"
+ROADS = "road_access"
+UNSEEN = "unseen_ground"
+POSITION = ["latitude", "longitude"]
+# The user's own attributes stay out, as one of them could pass for ours.
+COLUMNS = {
+    BLOCKS: [
+        *("block_id", "damage", "model_damage", "verified", "damage_rate", "damaged_m2"),
+        *("seen_share", "confidence", "collapses", "review_reason", "streets", "unit", *POSITION),
+        *("acquired", "change"),
+    ],
+    SITES: [
+        *("site_id", "rank", "certainty", "verified", "area_m2", *POSITION, "street", "unit"),
+        *(
+            "reached",
+            "clear_road_m",
+            "block_id",
+            "streets",
+            "review_reason",
+            "change",
+            "p_collapsed",
+        ),
+    ],
+    RUINS: ["block_id", "state", "p_collapsed", "verified", "streets", "unit", *POSITION],
+    ROADS: ["street", "access", "verified", "length_m", "rubble_m", "unseen_m", *POSITION],
+    UNSEEN: ["cause", "area_m2", *POSITION],
+}
+
+# A shapefile's column names have ten letters, and its text 254 bytes.
+SHORT_NAMES = {
+    "model_damage": "model_dmg",
+    "damage_rate": "dmg_rate",
+    "review_reason": "review",
+    "clear_road_m": "clear_m",
+    "p_collapsed": "p_collapse",
+}
+LONGEST_TEXT = 254
+# The columns that name a placemark.
+NAMED_BY = {
+    BLOCKS: ["damage", "block_id"],
+    SITES: ["final", "site_id"],
+    RUINS: ["state", "block_id"],
+    ROADS: ["access", "street"],
+    UNSEEN: ["final", "cause"],
+}
+
+WALL_MAP = "wall_map.pdf"
+
+
+def field_layers(summary: Summary, names: Collection[str]) -> dict[str, gpd.GeoDataFrame]:
+    """Return those of the named layers that have something to show, and always blocks and sites.
+
+    `damage`, `state` and `access` prefer `verified`. Each layer is indexed by how it is drawn.
+    """
+    blocks = summary.blocks
+    roads = summary.roads
+    places = blocks.set_index("block_id")[["streets", "unit"]]
+    ruins = summary.ruins.drop(columns=places.columns, errors="ignore").join(places, on="block_id")
+    layers = {
+        BLOCKS: blocks.assign(model_damage=blocks.damage, damage=blocks.final, final=blocks.shade),
+        SITES: summary.sites.join(places.streets, on="block_id"),
+        RUINS: _with_position(ruins.assign(state=ruins.final)),
+        ROADS: _with_position(roads.assign(access=roads.final)),
+        UNSEEN: _with_position(summary.unseen.assign(final="unseen")),
+    }
+    return {
+        name: _for_the_field(layers[name], COLUMNS[name])
+        for name in names
+        if len(layers[name]) or name in (BLOCKS, SITES)
+    }
+
+
+def _with_position(layer: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    return layer.assign(**positions(layer.geometry))
+
+
+def _for_the_field(layer: gpd.GeoDataFrame, columns: list[str]) -> gpd.GeoDataFrame:
+    shapes = shapely.transform(in_degrees(layer.geometry).to_numpy(), lambda xy: xy.round(7))
+    table = layer.set_index("final").reindex(columns=columns)
+    return gpd.GeoDataFrame(table, geometry=shapely.orient_polygons(shapes), crs=4326)
+
+
+def as_geojson(name: str, layer: gpd.GeoDataFrame, about: About) -> bytes:
+    """Return a feature collection."""
+    return str(_stamped(layer, about).to_json(drop_id=True, ensure_ascii=False)).encode()
+
+
+def as_table(name: str, layer: gpd.GeoDataFrame, about: About) -> bytes:
+    """Return the attributes as CSV, whose positions stand for the outlines."""
+    return as_csv(pd.DataFrame(_stamped(layer, about).drop(columns="geometry")))
+
+
+def as_zipped_shapefile(name: str, layer: gpd.GeoDataFrame, about: About) -> bytes:
+    """Return a shapefile's files in one archive, with names and text cut to fit."""
+    table = _stamped(layer, about).rename(columns=SHORT_NAMES)
+    for column, text in table.select_dtypes("str").items():
+        table[column] = text.map(_cut_short, na_action="ignore").astype("str")
+    with TemporaryDirectory() as folder:
+        path = Path(folder, f"{name}.shp.zip")
+        shape = "MultiLineString" if name == ROADS else "MultiPolygon"
+        table.to_file(path, driver="ESRI Shapefile", geometry_type=shape)
+        return path.read_bytes()
+
+
+def as_gpx(name: str, layer: gpd.GeoDataFrame, about: About) -> bytes:
+    """Return a waypoint for each site, under its id alone, as a handset shows few letters."""
+    return render_xml("sites.gpx", about=about, sites=records(layer.reset_index())).encode()
+
+
+def as_kml(name: str, layer: gpd.GeoDataFrame, about: About) -> bytes:
+    """Return a placemark for each feature. Ruins get a point too, which is what a viewer names."""
+    names = _distinct_names(layer.reset_index()[NAMED_BY[name]])
+    places = zip(layer.index, names, records(layer), map(_parts, layer.geometry), strict=True)
+    pinned = name in (SITES, RUINS)
+    return render_xml("field.kml", name=name, about=about, places=places, pinned=pinned).encode()
+
+
+def _stamped(layer: gpd.GeoDataFrame, about: About) -> gpd.GeoDataFrame:
+    title = {"title": about.title} if about.title else {}
+    return layer.reset_index(drop=True).assign(**title, image=about.provenance, notice=about.notice)
+
+
+def _cut_short(text: str) -> str:
+    return text.encode()[:LONGEST_TEXT].decode(errors="ignore")
+
+
+def _distinct_names(words: pd.DataFrame) -> list[str]:
+    """Join each row's words, and number the names that repeat.
+
+    >>> _distinct_names(pd.DataFrame([["rubble", "Mill St"]] * 2 + [["rubble", None]]))
+    ['rubble Mill St #1', 'rubble Mill St #2', 'rubble']
+    """
+    names = pd.Series([" ".join(filter(None, row.values())) for row in records(words)], dtype="str")
+    numbers = (names.groupby(names).cumcount() + 1).astype("str")
+    return list(names.mask(names.duplicated(keep=False), names + " #" + numbers))
+
+
+def _parts(shape: shapely.Geometry) -> list[tuple[str, list[str]]]:
+    """Return the kind of each part of a shape, and the coordinates of its rings or its line."""
+    return [(part.geom_type, _coordinates(part)) for part in shapely.get_parts(shape)]
+
+
+def _coordinates(part: shapely.Geometry) -> list[str]:
+    lines = [part] if part.geom_type == "LineString" else shapely.get_rings(part)
+    return [" ".join(f"{x},{y}" for x, y in line.coords) for line in lines]
+
+
+WRITERS = {
+    "geojson": as_geojson,
+    "kml": as_kml,
+    "gpx": as_gpx,
+    "csv": as_table,
+    "shp": as_zipped_shapefile,
+}
+
+
+def file_names(kind: Export) -> list[str]:
+    """Return every file that an export can have.
+
+    >>> file_names("gpx"), file_names("shp")[0]
+    (['collapses.gpx'], 'blocks.shp.zip')
+    """
+    return [WALL_MAP] if kind == "pdf" else list(_layer_files(kind).values())
+
+
+def export_files(kind: Export, summary: Summary, pictures: Sequence[Picture]) -> dict[str, bytes]:
+    """Return the files of one export by name."""
+    if kind == "pdf":
+        from geodamage.outputs.wall_map import wall_map
+
+        return {WALL_MAP: wall_map(summary, pictures)}
+    names = _layer_files(kind)
+    return {
+        names[name]: WRITERS[kind](name, layer, summary.about)
+        for name, layer in field_layers(summary, names).items()
+    }
+
+
+def _layer_files(kind: Export) -> dict[str, str]:
+    suffix = "shp.zip" if kind == "shp" else kind
+    return {name: f"{name}.{suffix}" for name in ([SITES] if kind == "gpx" else COLUMNS)}

@@ -1,0 +1,166 @@
+"""Around the wall map's frame: title, scale, legend, the first sites, and what to keep in mind."""
+
+import textwrap
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+from pyproj import Proj
+
+from geodamage.classes import COLLAPSED, POSSIBLY_COLLAPSED
+from geodamage.damage.roads import REACH_RULE
+from geodamage.damage.site_list import RANK_RULE
+from geodamage.damage.summary import Summary, records
+from geodamage.damage.totals import shade
+from geodamage.outputs import palette
+from geodamage.outputs.rendering import number
+from geodamage.outputs.wall_map import symbols
+from geodamage.outputs.wall_map.page import FRAME, HEIGHT, WIDTH, Page, fitted
+from geodamage.outputs.wall_map.sheets import Sheet
+
+# Of the column beside the frame.
+LEFT = FRAME[2] + 8
+RIGHT = WIDTH - 8
+ROW = 3.6
+LETTERS_A_LINE = 76
+BAR_LENGTHS = [step * 10**power for power in range(1, 7) for step in (1, 2, 5)]  # in metres
+FOOTNOTE = (
+    "Slight means under 50% damaged, which is not safe. Hatched ground was not seen, and faded "
+    "ground not mapped. The grid is in degrees of WGS 84."
+)
+# Each column's heading, where it is anchored, and by which end.
+TABLE = [
+    ("#", 6, "right"),
+    ("Site", 8, "left"),
+    ("m²", 29, "right"),
+    ("Latitude, longitude", 31, "left"),
+    ("Nearest street", 58, "left"),
+]
+
+
+def draw_margins(
+    page: Page, sheet: Sheet, sheets: int, summary: Summary, sites: pd.DataFrame
+) -> None:
+    """Draw all that is outside the frame. `sites` are the sheet's own."""
+    about = summary.about
+    left = FRAME[0]
+    room = RIGHT - FRAME[0]
+    page.write(left, HEIGHT - 11, fitted(about.heading, 20, room, "bold"), 20, weight="bold")
+    made = f"map made {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+    line = f"Sheet {sheet.number} of {sheets} · {made} · {about.provenance}"
+    page.write(left, HEIGHT - 18, fitted(line, 9, room), 9)
+    page.write(left, 13, fitted(about.notice, 8, room, "bold"), 8, weight="bold")
+    page.write(left, 9, FOOTNOTE, 8)
+
+    _draw_scale(page, sheet, summary.blocks.crs)
+    y = _draw_legend(page, FRAME[3] - 19, sheet, summary)
+    y = _write_notes(page, y - 1, sheet, summary, sites)
+    _list_sites(page, y - 3, sites)
+
+
+def _draw_scale(page: Page, sheet: Sheet, crs: Any) -> None:
+    """Draw a bar, which stays true on any paper, and an arrow to true north."""
+    top = FRAME[3]
+    metres = max(bar for bar in BAR_LENGTHS if bar / sheet.metres <= 70)
+    ticks = LEFT + np.linspace(0, metres / sheet.metres, 5)
+    steps = shapely.box(ticks[:-1], top - 8, ticks[1:], top - 6.5)
+    page.fill(steps[::2], "black")
+    page.stroke(steps, "black", 0.2)
+    page.write(LEFT, top - 2, f"1:{sheet.scale:,} on A3", 9, weight="bold")
+    for tick, text in zip(ticks[::2], ["0", number(metres / 2), f"{metres:,} m"], strict=True):
+        page.write(tick, top - 10.5, text, 7, ha="center")
+
+    centre = gpd.GeoSeries([shapely.box(*sheet.bounds).centroid], crs=crs).to_crs(4326)[0]
+    turn = Proj(crs).get_factors(centre.x, centre.y).meridian_convergence
+    arrow = shapely.Polygon(np.add([(0, 4), (-2, -4), (0, -2), (2, -4)], (RIGHT - 5, top - 8)))
+    page.fill([shapely.affinity.rotate(arrow, turn)], "black")
+    page.write(RIGHT - 5, top - 1.5, "N", 8, ha="center", weight="bold")
+
+
+def _draw_legend(page: Page, y: float, sheet: Sheet, summary: Summary) -> float:
+    """Draw it from y down, with the whole map's counts, and return where it ends."""
+    page.write(LEFT, y, "Legend", 9, weight="bold")
+    page.write(RIGHT, y, "in the whole map", 6.5, ha="right")
+    for draw, form, label, count in _legend_rows(page, sheet, summary):
+        y -= 4.6
+        box = shapely.box(LEFT, y - 1.6, LEFT + 10, y + 1.6)
+        line = shapely.LineString([(LEFT, y), (LEFT + 10, y)])
+        if form != "id":
+            page.fill([box], "#e4e4e4")  # as the image is, under it
+        draw({"area": [box], "line": [line], "dot": [box.centroid], "id": box}[form])
+        page.write(LEFT + 12, y, label, 7.5)
+        page.write(RIGHT, y, count, 7.5, ha="right")
+    return y - 4.6
+
+
+def _legend_rows(
+    page: Page, sheet: Sheet, summary: Summary
+) -> list[tuple[Callable[[Any], None], str, str, str]]:
+    """Return what draws each row's symbol, on which form of shape, and its label and count."""
+    shades = shade(summary.blocks)
+    sites = summary.sites
+    roads = summary.roads
+    rows: list[tuple[Callable[[Any], None], str, str, str]] = []
+    for name, swatch in palette.SHADES.items():
+        draw = partial(symbols.blocks, page, shade=name)
+        rows.append((draw, "area", swatch.label, number((shades == name).sum())))
+    for state in filter(summary.states.get, (COLLAPSED, POSSIBLY_COLLAPSED)):
+        draw = partial(symbols.buildings, page, state=state)
+        rows.append((draw, "area", palette.BUILDINGS[state].label, number(summary.states[state])))
+    for kind, mark in palette.SITES.items():
+        draw = partial(symbols.dots, page, kind=kind)
+        rows.append((draw, "dot", mark.label, number((sites.final == kind).sum())))
+    if sites.reached.notna().any():
+        draw = partial(symbols.site_id, page, text="A12B34", cut_off=True)
+        rows.append((draw, "id", "Site that no clear road reaches", number((~sites.reached).sum())))
+    if sheet.legible and len(roads):
+        for access, swatch in palette.ROADS.items():
+            draw = partial(symbols.roads, page, access=access)
+            km = roads.length[roads.final == access].sum() / 1000
+            rows.append((draw, "line", swatch.label, f"{number(km, 1)} km"))
+    if len(summary.borders):
+        rows.append((partial(symbols.borders, page), "line", "District border", ""))
+    return rows
+
+
+def _write_notes(
+    page: Page, y: float, sheet: Sheet, summary: Summary, sites: pd.DataFrame
+) -> float:
+    """Write the rules and what the sheet leaves out, from y down, and return where they end."""
+    notes = [REACH_RULE] if summary.sites.reached.notna().any() else []
+    if sheet.details:
+        notes.append("Each numbered square has a sheet of its own, at a larger scale.")
+    if not sites.named.all():
+        notes.append(
+            f"Ids are written for {number(sites.named.sum())} of this sheet's "
+            f"{number(len(sites))} sites. map.html has them all."
+        )
+    for line in textwrap.wrap(" ".join([*notes, RANK_RULE]), LETTERS_A_LINE):
+        page.write(LEFT, y, line, 6.5)
+        y -= 3
+    return y
+
+
+def _list_sites(page: Page, y: float, sites: pd.DataFrame) -> None:
+    """List as many of the sheet's sites as there is room for, from y down."""
+    heading = "First sites on this sheet" if len(sites) else "No site was found on this sheet"
+    page.write(LEFT, y, heading, 9, weight="bold")
+    rows = [
+        [
+            number(site["rank"]),
+            site["site_id"],
+            number(site["area_m2"]),
+            f"{site['latitude']:.5f}, {site['longitude']:.5f}",
+            fitted(site["street"] or "", 6, RIGHT - LEFT - TABLE[-1][1]),
+        ]
+        for site in records(sites[: int((y - FRAME[1]) / ROW) - 1])
+    ]
+    for index, row in enumerate([[name for name, _, _ in TABLE], *rows] if rows else []):
+        for text, (_, x, side) in zip(row, TABLE, strict=True):
+            weight = "normal" if index else "bold"
+            page.write(LEFT + x, y - 1 - ROW * (index + 1), text, 6, ha=side, weight=weight)

@@ -1,0 +1,71 @@
+"""How each thing is drawn, on the map and in its legend alike. They differ in grey too."""
+
+import numpy as np
+import shapely
+
+from geodamage.classes import (
+    HOLDS_COLLAPSE,
+    MODERATE,
+    NO_RUBBLE_SEEN,
+    NOT_ASSESSED,
+    RUBBLE_ON_ROAD,
+    SEVERE,
+)
+from geodamage.geometry import Shapes
+from geodamage.outputs import palette
+from geodamage.outputs.wall_map.page import Page, width_of
+
+DAMAGED = (SEVERE, MODERATE, HOLDS_COLLAPSE)  # outlined, as yellow is lost in grey
+DOT = 0.9  # the radius of a site's
+ID_SIZE = 5.5
+LABEL_HEIGHT = 2.4
+
+
+def blocks(page: Page, shapes: Shapes, shade: str) -> None:
+    if shade == NOT_ASSESSED:
+        page.fill(shapes, "white", 0.45, hatch="xxx")
+    else:
+        page.fill(shapes, palette.SHADES[shade].colour, palette.SHADES[shade].opacity)
+    page.stroke(shapes, "#404040", 0.22 if shade in DAMAGED else 0.05)
+
+
+def buildings(page: Page, shapes: Shapes, state: str) -> None:
+    page.fill(shapes, palette.BUILDINGS[state].colour, palette.BUILDINGS[state].opacity)
+
+
+def roads(page: Page, lines: Shapes, access: str) -> None:
+    """Rubble is wide and barred, as red alone is lost on a severe block."""
+    colour = palette.ROADS[access].colour
+    if access == RUBBLE_ON_ROAD:
+        page.stroke(lines, "black", 1.1)
+        page.stroke(lines, colour, 0.7, dashed=True)
+    elif access == NO_RUBBLE_SEEN:
+        page.stroke(lines, "#404040", 0.9)
+        page.stroke(lines, colour, 0.65)
+    else:
+        page.stroke(lines, "white", 0.7)
+        page.stroke(lines, colour, 0.4, dashed=True)
+
+
+def borders(page: Page, lines: Shapes) -> None:
+    """Wide enough to show beside a road, which a border often follows."""
+    page.stroke(lines, "#7a7ac8", 1.8)
+
+
+def dots(page: Page, spots: Shapes, kind: str, radius: float = DOT) -> None:
+    mark = palette.SITES[kind]
+    discs = shapely.buffer(spots, radius * mark.size, quad_segs=4)
+    page.fill(discs, mark.fill)
+    page.stroke(discs, mark.edge, radius / 3)
+
+
+def id_width(site_id: str) -> float:
+    return width_of(site_id, ID_SIZE, "bold") + 0.8
+
+
+def site_id(page: Page, box: shapely.Polygon, text: str, cut_off: bool) -> None:
+    """Write an id in its box: white on black, if no clear road reaches the site."""
+    ink, paper = ("white", "black") if cut_off else ("black", "white")
+    page.fill(np.array([box]), paper, 0.9)
+    x, y = box.centroid.coords[0]
+    page.write(x, y - 0.15, text, ID_SIZE, ha="center", weight="bold", color=ink)

@@ -1,0 +1,1 @@
+"""The output folder: its inputs, scenes, results, labels and issues."""

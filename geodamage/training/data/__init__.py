@@ -1,1 +1,0 @@
-"""Labelled ground and class folders, as samples for the training loop."""

@@ -1,1 +1,0 @@
-"""A larger network that completes the labels, for training only."""

@@ -1,0 +1,1 @@
+"""Checking a map: accuracy, the random sample and its estimator, and refitting from labels."""

@@ -1,0 +1,197 @@
+"""Learning at the level of cells: a lesson moves each cell's log-odds of rubble.
+
+It moves them by one amount for the scene, and by one that depends on the cell's features. Sites,
+buildings and rates all follow, as they are read from those cells. Priors hold the lesson near
+zero, so few labels move it little.
+"""
+
+from dataclasses import dataclass, replace
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import scipy
+import shapely
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.special import expit, logit
+
+from geodamage.classes import CELL_M, GRADES, MODERATE_FROM, SEVERE_ABOVE, SLIGHT
+from geodamage.damage.buildings import measure_footprints
+from geodamage.damage.lost_roofs import compare_with_earlier, with_lost_roofs
+from geodamage.geometry import Shapes
+from geodamage.grid import cell_shares
+from geodamage.inference.cover_map import LOWEST_SHIFT, read_cover
+from geodamage.inference.margins import StoredCover
+from geodamage.inference.store import EncodedChunk
+from geodamage.models.card import Calibration
+from geodamage.validation.head_update import SLIP, Numbers, two_sided
+
+# Standard deviations, in logits.
+SHIFT_PRIOR = 1.0
+FEATURE_PRIOR = 0.2
+CUTS = np.array([-np.inf, logit(MODERATE_FROM), logit(SEVERE_ABOVE), np.inf])  # between grades
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The cells under some examples and tiles, one a row."""
+
+    seen: Numbers
+    built: Numbers
+    log_odds: Numbers  # of rubble, before any lesson
+    known: Numbers  # the shift by the lessons that the model had learned already
+    lost: Numbers  # the roof that an earlier image proves gone, which no lesson takes away
+    terms: Numbers  # (cells, 1 + features): 1, and the features less their `centre`
+    centre: Numbers  # of the features of all that is built in the scene
+    examples: sparse.csr_array  # (examples, cells): the part of its seen ground that each is
+    tiles: sparse.csr_array  # (tiles, cells): the square metres of each
+    calibration: Calibration
+
+    def after(self, cell_update: Numbers) -> Numbers:
+        """Return each cell's chance of rubble, as a lesson would have it."""
+        shifts = np.maximum(self.known + self.terms @ cell_update, LOWEST_SHIFT)
+        return np.asarray(expit(self.log_odds + shifts))
+
+    def chances(self, cell_update: Numbers) -> Numbers:
+        """Return each example's chance of a collapse."""
+        return np.asarray(
+            self.examples @ (np.maximum(self.after(cell_update), self.lost) * self.seen)
+        )
+
+    def rubble_shares(self, cell_update: Numbers) -> Numbers:
+        """Return the share of what is built in each tile that is rubble."""
+        built_m2 = np.maximum(self.tiles @ self.built, 1e-9)
+        return np.asarray(self.tiles @ (self.built * self.after(cell_update)) / built_m2)
+
+
+def gather_cells(stored: StoredCover, examples: gpd.GeoDataFrame, tiles: Shapes) -> Cells:
+    """Read the cells under some examples and tiles, a chunk at a time."""
+    shapes = np.concatenate([examples.geometry.to_numpy(), tiles])
+    footprint = np.r_[examples.footprint, np.zeros(len(tiles), bool)]
+    given = stored.layout.footprints
+    outlines = gpd.GeoSeries() if given is None else given.geometry
+    layers = []
+    features = []
+    shares = []
+    sums = []
+    for chunk in stored.chunks():
+        if not chunk.cover.probabilities.any():  # no window was run, so it has no features
+            continue
+        cover = read_cover(chunk.cover, stored.calibration)
+        earlier = compare_with_earlier(cover, chunk.before, stored.calibration)
+        with_lost = with_lost_roofs(cover, earlier)
+        offset_m = measure_footprints(outlines, chunk, with_lost).offset_m
+        moved = shapes.copy()
+        moved[footprint] = shapely.transform(shapes[footprint], lambda xy, by=offset_m: xy + by)
+        under = shares_in_chunk(moved, chunk)
+        used = np.unique(under.indices)
+        shares.append(under[:, used])
+        untaught = read_cover(chunk.cover, replace(stored.calibration, learned=None))
+        built = cover.standing + cover.rubble
+        stack = np.stack([cover.seen, built, untaught.log_odds, earlier.lost, chunk.plots])
+        layers.append(stack.reshape(len(stack), -1)[:, used])
+        terms = np.concatenate([np.ones_like(stack[:1]), chunk.cover.features])
+        features.append(terms.reshape(len(terms), -1)[:, used])
+        sums.append((terms * built * chunk.own).sum((1, 2), dtype=float))
+
+    seen, built, log_odds, lost, plots = np.concatenate(layers, axis=1, dtype=float)
+    under_m2 = sparse.hstack(shares, "csr") * CELL_M**2
+    built_cells, *feature_sums = np.sum(sums, axis=0)
+    centre = np.array(feature_sums) / max(built_cells, 1)
+    of_examples = under_m2[: len(examples)]
+    of_tiles = under_m2[len(examples) :]
+    seen_m2 = np.maximum(of_examples @ seen, examples.area.to_numpy() / 2)
+    terms = np.concatenate(features, axis=1, dtype=float).T
+    return Cells(
+        seen=seen,
+        built=built,
+        log_odds=log_odds,
+        known=terms @ (stored.calibration.learned or np.zeros(terms.shape[1])),
+        lost=lost,
+        terms=terms - np.r_[0, centre],
+        centre=centre,
+        examples=sparse.csr_array(of_examples / seen_m2[:, None]),
+        tiles=sparse.csr_array(of_tiles * plots),
+        calibration=stored.calibration,
+    )
+
+
+def shares_in_chunk(shapes: Shapes, chunk: EncodedChunk) -> sparse.csr_array:
+    """Return the share of each of a chunk's own cells that each shape covers."""
+    cover_map = chunk.cover
+    parts = shapely.intersection(shapes, shapely.box(*cover_map.bounds))
+    inside = np.flatnonzero(shapely.area(parts) > 0)
+    shares = cell_shares(parts[inside], cover_map.west, cover_map.north, cover_map.size).tocoo()
+    values = shares.data * chunk.own.ravel()[shares.col]
+    return sparse.csr_array(
+        (values, (inside[shares.row], shares.col)), (len(shapes), shares.shape[1])
+    )
+
+
+def example_likelihoods(chances: Numbers, collapsed: NDArray[np.bool_]) -> Numbers:
+    """Return the chance of each example's label, which may be a slip."""
+    return (1 - SLIP) * np.where(collapsed, chances, 1 - chances) + SLIP / 2
+
+
+def fit_cell_update(
+    cells: Cells, collapsed: pd.Series, grades: pd.Series, block_ids: pd.Series
+) -> Numbers:
+    """Return the likeliest lesson: the shift, and then a weight for each feature.
+
+    `collapsed` is by the example's number, `grades` by block id, and `block_ids` are the tiles'.
+    """
+    spreads = np.r_[SHIFT_PRIOR, np.full(len(cells.centre), FEATURE_PRIOR)]
+    collapsed = collapsed if two_sided(collapsed) else collapsed[:0]
+    grades = grades if two_sided(grades != SLIGHT) else grades[:0]
+    examples = cells.examples[collapsed.index.to_numpy(int)]
+    block = grades.index.get_indexer(block_ids)
+    (tile,) = np.nonzero(block >= 0)
+    joining = sparse.csr_array((np.ones(len(tile)), (block[tile], tile)), (len(grades), len(block)))
+    blocks = joining @ cells.tiles
+    truth = grades.map(GRADES.index).to_numpy(int)
+
+    def cost(scaled: Numbers) -> tuple[float, Numbers]:
+        cell_update = scaled * spreads
+        rubble = cells.after(cell_update)
+        of_examples, example_pull = _examples_fit(cells, rubble, examples, collapsed.to_numpy(bool))
+        of_blocks, block_pull = _blocks_fit(cells, rubble, blocks, truth)
+        free = cells.known + cells.terms @ cell_update >= LOWEST_SHIFT
+        slope = ((example_pull + block_pull) * rubble * (1 - rubble) * free) @ cells.terms
+        return float(scaled @ scaled) / 2 - of_examples - of_blocks, scaled - slope * spreads
+
+    fitted = scipy.optimize.minimize(cost, np.zeros_like(spreads), jac=True, method="L-BFGS-B")
+    return np.asarray(fitted.x * spreads)
+
+
+def _examples_fit(
+    cells: Cells, rubble: Numbers, examples: sparse.csr_array, collapsed: NDArray[np.bool_]
+) -> tuple[float, Numbers]:
+    """Return the examples' log-likelihood, and how it grows with each cell's chance."""
+    chances = examples @ (np.maximum(rubble, cells.lost) * cells.seen)
+    likelihoods = example_likelihoods(chances, collapsed)
+    by_chance = (1 - SLIP) * np.where(collapsed, 1, -1) / likelihoods
+    by_cell = (examples.T @ by_chance) * cells.seen * (rubble > cells.lost)
+    return float(np.log(likelihoods).sum()), by_cell
+
+
+def _blocks_fit(
+    cells: Cells, rubble: Numbers, blocks: sparse.csr_array, truth: NDArray[np.int64]
+) -> tuple[float, Numbers]:
+    """The same for graded blocks. The log-odds of a block's rate give its grade, loosely."""
+    damaged_m2 = blocks @ (cells.built * rubble + cells.lost) + 1
+    standing_m2 = blocks @ (cells.built * (1 - rubble)) + 1
+    log_odds = np.log(damaged_m2 / standing_m2)
+    reached = expit(log_odds - CUTS[truth])
+    passed = expit(log_odds - CUTS[truth + 1])
+    likelihoods = (1 - SLIP) * (reached - passed) + SLIP / len(GRADES)
+    by_log_odds = (1 - SLIP) * (reached * (1 - reached) - passed * (1 - passed)) / likelihoods
+    by_rubble = by_log_odds * (1 / damaged_m2 + 1 / standing_m2)
+    return float(np.log(likelihoods).sum()), (blocks.T @ by_rubble) * cells.built
+
+
+def updated_calibration(cells: Cells, cell_update: Numbers) -> Calibration:
+    """Return the calibration with a lesson added to any that it has learned before."""
+    weights = np.r_[cell_update[0] - cells.centre @ cell_update[1:], cell_update[1:]]
+    weights += cells.calibration.learned or 0
+    return replace(cells.calibration, learned=weights.round(5).tolist())

@@ -1,0 +1,248 @@
+"""Before any long work: read and check every input, and lay out the blocks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import compress
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+from pyproj import Transformer
+
+from geodamage.damage import totals
+from geodamage.damage.damage_map import BLOCK_COLUMNS
+from geodamage.damage.scenes import dated, predate, scene_table
+from geodamage.errors import InputError
+from geodamage.geometry import Shapes, containing_polygon, multipolygons
+from geodamage.imagery.dates import day_of
+from geodamage.imagery.opening import check_area, open_imagery
+from geodamage.imagery.reader import Imagery
+from geodamage.imagery.scene import Scene
+from geodamage.inference.layout import Layout
+from geodamage.labels.reference import read_reference
+from geodamage.notes import collect_notes
+from geodamage.options import listed
+from geodamage.vectors.areas import read_districts, read_footprints
+from geodamage.vectors.blocks import bounding_streets, named_blocks, noded, street_blocks
+from geodamage.vectors.crs import WGS84, within_bbox
+from geodamage.vectors.reading import Source, prefix_clashing_columns, read_layer
+from geodamage.vectors.region import BLOCKS, Region
+from geodamage.vectors.roads import centre_lines, read_roads, road_names, streets
+from geodamage.vectors.tags import unit_names
+from geodamage.vectors.vocabulary import Vocabulary
+from geodamage.workflows.request import Request
+
+GAP_REACH_M = 56  # rubble is sought this far from a block that the user gave
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What the user gave, read and checked."""
+
+    imagery: Imagery
+    scenes: gpd.GeoDataFrame  # see `assess.scenes`
+    predating: Imagery  # given to be graded, but dated before the earthquake
+    before: Imagery | None
+    region: Region
+    roads: gpd.GeoDataFrame | None
+    admin: gpd.GeoDataFrame | None
+    footprints: gpd.GeoDataFrame | None
+    own_blocks: gpd.GeoDataFrame | None
+    searched: shapely.Geometry  # the ground in which rubble is sought
+    notes: list[str]  # on what was left out of them
+
+
+@dataclass(frozen=True)
+class StudyArea(Inputs):
+    """The inputs, with their ground cut into blocks."""
+
+    layout: Layout
+    units: gpd.GeoDataFrame
+    reference: gpd.GeoDataFrame | None
+
+
+def read_study_area(request: Request) -> StudyArea:
+    """Open the imagery and layers, and cut the ground into blocks."""
+    return lay_out(read_inputs(request), request)
+
+
+def read_inputs(request: Request) -> Inputs:
+    """Open all but the reference, which is counted into blocks."""
+    with collect_notes() as notes:
+        imagery, scenes, predating = _open_images(request)
+        area = _area(imagery, request)
+        region = Region(imagery.crs, area, request.assume_crs, request.allow_ballpark)
+        before = _open_earlier(request, region, predating)
+        _check_datums([*imagery.scenes, *(before.scenes if before else ())], region)
+        roads = _read_if_given(read_roads, request.roads, region)
+        admin = _read_if_given(read_districts, request.admin, region)
+        footprints = _read_if_given(read_footprints, request.footprints, region)
+        blocks = _own_blocks(request, region)
+    layers = roads, admin, footprints, blocks
+    searched = _searched(region, admin, blocks)
+    return Inputs(imagery, scenes, predating, before, region, *layers, searched, notes)
+
+
+def _read_if_given(
+    read: Callable[[Source, Region], gpd.GeoDataFrame], source: Source | None, region: Region
+) -> gpd.GeoDataFrame | None:
+    return None if source is None else read(source, region)
+
+
+def lay_out(inputs: Inputs, request: Request) -> StudyArea:
+    """Cut the ground into blocks, which takes time in proportion to its area."""
+    region = inputs.region
+    roads = inputs.roads
+    admin = inputs.admin
+    lines = np.array([], object) if roads is None else noded(centre_lines(roads))
+    given = inputs.own_blocks is not None
+    blocks = named_blocks(inputs.own_blocks if given else _cut_blocks(inputs, lines, request))
+    units = _units(admin, blocks, region, given)
+    its_unit = containing_polygon(blocks.geometry.to_numpy(), units.geometry.to_numpy())
+    blocks["unit"] = units.unit.reindex(its_unit).array
+    names = _named_streets(roads)
+    around = pd.Series(bounding_streets(blocks.geometry.to_numpy(), names), blocks.index, "str")
+    blocks["streets"] = around.where(around != "")
+    with collect_notes() as notes:
+        reference = _reference(request, region, blocks)
+    area = _with_overhangs(inputs.searched, blocks)
+    layout = Layout(blocks, area, inputs.imagery.outline, lines, inputs.footprints, names)
+    noted = replace(inputs, notes=inputs.notes + notes)
+    return StudyArea(**vars(noted), layout=layout, units=units, reference=reference)
+
+
+def _reference(
+    request: Request, region: Region, blocks: gpd.GeoDataFrame
+) -> gpd.GeoDataFrame | None:
+    if request.reference is None:
+        return None
+    vocabulary = Vocabulary(request.label_column, request.words)
+    return read_reference(request.reference, "--reference", region, blocks, vocabulary)
+
+
+def _open_images(request: Request) -> tuple[Imagery, gpd.GeoDataFrame, Imagery]:
+    """Return the imagery that may grade, its scenes, and what is dated before the earthquake."""
+    dates = listed(request.acquired)
+    whole = not request.bbox
+    given = open_imagery(request.images, request.bands, request.assume_crs, None, whole, dates)
+    scenes = scene_table(given)
+    early = predate(dated(scenes, dates), request.event_date).groupby(scenes.delivery).any()
+    if early.all():
+        raise InputError(
+            f"{request.names['image']}: dated before --event-date {request.event_date}, so it "
+            "cannot show the damage. Give a later image, and this one as --before."
+        )
+    imagery, predating = (
+        replace(given, deliveries=tuple(compress(given.deliveries, which)))
+        for which in (~early, early)
+    )
+    scenes = scenes[~scenes.delivery.map(early)].reset_index(drop=True)
+    return imagery, scenes.assign(delivery=pd.factorize(scenes.delivery)[0]), predating
+
+
+def _open_earlier(request: Request, region: Region, predating: Imagery) -> Imagery | None:
+    """Return all the imagery from before the earthquake, if there is any."""
+    if not request.before:
+        return predating if predating.deliveries else None
+    before = open_imagery(request.before, request.before_bands, request.assume_crs, region.crs)
+    if not before.outline.intersects(region.area):
+        raise InputError(
+            f"{request.names['before']}: does not overlap the image. Check that both are of "
+            "one place."
+        )
+    event = day_of(request.event_date)
+    for scene in before.scenes:
+        if event and (day := day_of(scene.acquired)) and day > event:
+            raise InputError(
+                f"{scene.name}: taken {day}, after --event-date, so its rubble would pass for old. "
+                "Give it as an image to grade, not as --before."
+            )
+    return replace(before, deliveries=before.deliveries + predating.deliveries)
+
+
+def _check_datums(scenes: list[Scene], region: Region) -> None:
+    """Teams find the map's places by GPS, so an image must fit that as well as its layers."""
+    for crs, name in {scene.crs: scene.name for scene in scenes}.items():
+        region.check_datum(name, crs, WGS84)
+
+
+def _area(imagery: Imagery, request: Request) -> shapely.Geometry:
+    area = imagery.outline
+    if request.bbox:
+        west, south, east, north = request.bbox
+        degrees = max(abs(west), abs(east)) <= 180 and max(abs(south), abs(north)) <= 90
+        outline = gpd.GeoSeries([area], crs=imagery.crs)
+        if degrees:
+            area = within_bbox(outline, request.bbox).iloc[0]
+        else:
+            area &= shapely.box(*request.bbox)
+        if not area.area:
+            to_degrees = Transformer.from_crs(imagery.crs, WGS84, always_xy=True)
+            edges = to_degrees.transform_bounds(*imagery.outline.bounds)
+            spans = ",".join(f"{edge:.5f}" for edge in edges)
+            raise InputError(f"--bbox misses the image. Give west,south,east,north within {spans}.")
+    check_area(request.names["image"], area.area)
+    return area
+
+
+def _own_blocks(request: Request, region: Region) -> gpd.GeoDataFrame | None:
+    if request.blocks is None:
+        return None
+    given = prefix_clashing_columns(read_layer(request.blocks, BLOCKS, region), BLOCK_COLUMNS)
+    return given[given.intersects(region.area)] if request.bbox else given
+
+
+def _searched(
+    region: Region, admin: gpd.GeoDataFrame | None, own_blocks: gpd.GeoDataFrame | None
+) -> shapely.Geometry:
+    """Take in the gaps that a user's own blocks can leave between them."""
+    if own_blocks is not None:
+        shapes = multipolygons(own_blocks.geometry.to_numpy())
+        return region.area & shapely.union_all(shapely.buffer(shapes, GAP_REACH_M, quad_segs=2))
+    return region.area if admin is None else region.area & admin.union_all()
+
+
+def _cut_blocks(inputs: Inputs, lines: Shapes, request: Request) -> gpd.GeoDataFrame:
+    districts = np.array([], object) if inputs.admin is None else inputs.admin.geometry.to_numpy()
+    shapes = street_blocks(lines, inputs.region.area, districts)
+    if not len(shapes):
+        raise InputError(
+            f"{request.names.get('admin', request.names['image'])}: leaves no ground to map. Check "
+            "its extent."
+        )
+    return gpd.GeoDataFrame(geometry=shapes, crs=inputs.region.crs)
+
+
+def _with_overhangs(area: shapely.Geometry, blocks: gpd.GeoDataFrame) -> shapely.Geometry:
+    """Add to an area the blocks that run out of it."""
+    shapes = blocks.geometry.to_numpy()
+    shapely.prepare(area)
+    return shapely.union_all([area, *shapes[~shapely.contains(area, shapes)]])
+
+
+def _units(
+    admin: gpd.GeoDataFrame | None, blocks: gpd.GeoDataFrame, region: Region, given: bool
+) -> gpd.GeoDataFrame:
+    """Return the units that totals are given for: the user's, or one that holds every block."""
+    if admin is None:
+        whole = blocks.union_all() if given else _with_overhangs(region.area, blocks)
+        admin = gpd.GeoDataFrame(geometry=[whole], crs=region.crs)
+        names = pd.Series(["Mapped area"])
+    else:
+        touched = np.unique(blocks.sindex.query(admin.geometry, "intersects")[0])
+        admin = admin.iloc[touched]
+        admin = admin[~admin.normalize().to_wkb().duplicated()].reset_index(drop=True)
+        names = unit_names(admin)
+    units = prefix_clashing_columns(admin, [*totals.COLUMNS, "image", "notice"])
+    units.insert(0, "unit", names.astype("str"))
+    return units.set_geometry(multipolygons(units.geometry.to_numpy()), crs=region.crs)
+
+
+def _named_streets(roads: gpd.GeoDataFrame | None) -> gpd.GeoSeries:
+    """Return the streets that have a name, with it as their index."""
+    if roads is None:
+        return gpd.GeoSeries()
+    found = streets(roads)
+    names = road_names(found).dropna()
+    return found.geometry[names.index].set_axis(names.array)
