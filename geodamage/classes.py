@@ -44,6 +44,9 @@ NEWLY_SEEN = "newly_seen"
 NO_LONGER_SEEN = "no_longer_seen"
 NEW = "new"
 VANISHED = "vanished"
+MERGED = "merged"  # into another site
+NOT_MAPPED = "not_mapped"  # the map no longer covers it
+WITHDRAWN = "withdrawn"  # by another model or by its author, though the image is the same
 
 # Why ground was not seen.
 OUTSIDE = "outside the image"

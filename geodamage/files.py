@@ -1,8 +1,9 @@
 """Writing files so that a kill or a full disk never leaves half of one."""
 
+import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -51,3 +52,25 @@ def writing(path: str | Path) -> Iterator[None]:
             "folder can be written, has room, and that no program holds the file; or choose "
             "another -o."
         ) from error
+
+
+def keep_only(folder: Path, names: Collection[str]) -> None:
+    """Delete all else in a folder."""
+    for path in folder.glob("*"):
+        if path.name not in names:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def free_name(names: Iterable[Path]) -> Path:
+    """Return the first of some paths that nothing has."""
+    return next(path for path in names if not path.exists())
+
+
+def digest_of(content: bytes) -> str:
+    """Return a short name for a file's content."""
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str | None:
+    """Return that of a file, or None if there is none."""
+    return digest_of(path.read_bytes()) if path.is_file() else None

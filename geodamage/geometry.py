@@ -67,17 +67,22 @@ def in_threads(function: Callable[..., NDArray[Any]], *arrays: Shapes) -> NDArra
         return np.concatenate(list(threads.map(function, *parts)))
 
 
-def split_by_grid(shapes: Shapes, side_m: float) -> tuple[Shapes, NDArray[np.int64]]:
-    """Cut polygons along a grid, which makes overlays on them quick. Returns their owners too."""
-    parts, owners = shapely.get_parts(shapes, return_index=True)
-    spans = (shapely.bounds(parts[~shapely.is_empty(parts)]) // side_m).astype(int)
+def grid_squares(shapes: Shapes, side_m: float) -> Shapes:
+    """Return the squares of a grid, fixed to the CRS, that the bounds of some shapes reach."""
+    spans = (shapely.bounds(shapes[~shapely.is_empty(shapes)]) // side_m).astype(int)
     squares = {
         square
         for west, south, east, north in spans
         for square in product(range(west, east + 1), range(south, north + 1))
     }
     x, y = np.array(sorted(squares)).reshape(-1, 2).T * side_m
-    grid = shapely.box(x, y, x + side_m, y + side_m)
+    return np.asarray(shapely.box(x, y, x + side_m, y + side_m))
+
+
+def split_by_grid(shapes: Shapes, side_m: float) -> tuple[Shapes, NDArray[np.int64]]:
+    """Cut polygons along a grid, which makes overlays on them quick. Returns their owners too."""
+    parts, owners = shapely.get_parts(shapes, return_index=True)
+    grid = grid_squares(parts, side_m)
     part, square = shapely.STRtree(grid).query(parts)
     return multipolygons(shapely.intersection(parts[part], grid[square])), owners[part]
 

@@ -1,7 +1,7 @@
 """The grid of 4 m cells: shapes as cells, cells as shapes, and quick filters over them."""
 
 import json
-from itertools import chain
+from itertools import chain, product
 from typing import TypeVar
 
 import numpy as np
@@ -11,7 +11,7 @@ from rasterio import features
 from rasterio.transform import from_origin
 from scipy import sparse
 
-from geodamage.classes import CELL_M, CELL_PX, PIXEL_M
+from geodamage.classes import CELL_M, CELL_PX, PIXEL_M, WINDOW_CELLS, WINDOW_M
 from geodamage.geometry import (
     Bounds,
     Numbers,
@@ -155,3 +155,15 @@ def eroded(values: NDArray[T], size: int) -> NDArray[T]:
 def wide_parts(mask: NDArray[np.bool_], size: int) -> NDArray[np.bool_]:
     """Keep the parts of a mask that a square of this odd size fits in."""
     return dilated(eroded(mask, size), size)
+
+
+def whole_windows(west: float, north: float, size: int) -> list[tuple[int, int]]:
+    """Return the first row and column of each 112 m window that a square of cells holds whole.
+
+    >>> whole_windows(-8, 112, 60)
+    [(0, 2), (0, 30), (28, 2), (28, 30)]
+    """
+    last = size - WINDOW_CELLS + 1
+    rows = range(round(north % WINDOW_M / CELL_M), last, WINDOW_CELLS)
+    columns = range(round(-west % WINDOW_M / CELL_M), last, WINDOW_CELLS)
+    return list(product(rows, columns))

@@ -18,7 +18,7 @@ Progress = Callable[[int, int], None]  # steps done, and steps in all
 def short_list(names: Sequence[str]) -> str:
     """List some names, of which there can be hundreds.
 
-    >>> short_list(["a.tif", "b.tif"]), in_short("abcdefg")
+    >>> short_list(["a.tif", "b.tif"]), short_list("abcdefg")
     ('a.tif, b.tif', 'a, b, c and 4 more')
     """
     if len(names) <= MOST_NAMES + 1:
@@ -34,9 +34,9 @@ def note(name: str, text: str) -> None:
 
 
 @contextmanager
-def collect_notes() -> Iterator[list[str]]:
-    """Also gather into a list the notes that are made meanwhile."""
-    token = _KEPT.set([])
+def collect_notes(notes: list[str] | None = None) -> Iterator[list[str]]:
+    """Also gather the notes that are made meanwhile, into this list or a new one."""
+    token = _KEPT.set([] if notes is None else notes)
     try:
         yield _KEPT.get()
     finally:

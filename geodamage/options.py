@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Images: TypeAlias = Sequence[str | Path]
 Layer: TypeAlias = Union[str, Path, "gpd.GeoDataFrame", None]
 Folder: TypeAlias = str | Path | None
-NameOrFolder: TypeAlias = str | Path
+NameOrFolder: TypeAlias = Annotated[str | Path | None, "a bundled model, or a folder"]
 Bbox: TypeAlias = tuple[float, float, float, float] | None
 Shift: TypeAlias = tuple[float, float] | None
 Bands: TypeAlias = tuple[int, int, int] | None
@@ -35,9 +35,31 @@ Rules: TypeAlias = Literal["default", "paper"]
 Device: TypeAlias = Literal["cpu", "cuda"]
 Export: TypeAlias = Literal["geojson", "kml", "gpx", "csv", "shp", "pdf"]
 Exports: TypeAlias = Sequence[Export]
+Remembered: TypeAlias = Literal[
+    "scenes",
+    "before",
+    "roads",
+    "admin",
+    "blocks",
+    "footprints",
+    "reference",
+    "model",
+    "stride",
+    "threshold",
+    "rules",
+    "event-date",
+    "title",
+    "assume-crs",
+    "allow-ballpark",
+    "footprint-shift",
+    "all",
+]
+Forgotten: TypeAlias = Sequence[Remembered]
 
 DEFAULT_MODEL = os.environ.get("GEODAMAGE_MODEL", "cct")
 THRESHOLD = 0.5
+EXPORTED_LAYERS = ("blocks", "collapses", "damaged_buildings", "road_access", "unseen_ground")
+WALL_MAP = "wall_map.pdf"
 # Overlap gives a dataset more samples.
 MAP_STRIDE = WINDOW_PX
 DATASET_STRIDE = WINDOW_PX // 2
@@ -54,7 +76,7 @@ def listed(words: str | Sequence[str] | None) -> list[str]:
     return [words] if isinstance(words, str) else list(words or ())
 
 
-def check_choices(name: str, given: str | Sequence[str], choices: Any) -> None:
+def check_choices(name: str, given: str | Sequence[str] | None, choices: Any) -> None:
     """Refuse a word that is not one of a Literal's. In Python, nothing else would."""
     for word in listed(given):
         if word not in get_args(choices):
@@ -84,7 +106,7 @@ class Options:
     )
     output: Folder = option(None, "[default: <ortho name>_damage]", flags=("-o", "--output"))
     model: NameOrFolder = option(
-        DEFAULT_MODEL, "cct, ms-slca-vit, or a folder from train or refit."
+        None, f"cct, ms-slca-vit, or a folder from train or refit.  [default: {DEFAULT_MODEL}]"
     )
     bbox: Bbox = option(None, "Map only this area, in degrees or in the map's metres.")
     bands: Bands = option(None, "Band numbers, if the image's own tags are missing or wrong.")
@@ -104,9 +126,11 @@ class Options:
         f"[default: {MAP_STRIDE} for a map, {DATASET_STRIDE} for a dataset]",
         "N",
     )
-    threshold: float = option(THRESHOLD, "Share of building area above which a tile is kept.")
-    rules: Rules = option(
-        "default", "paper: footprints in the whole window, and an unweighted vote."
+    threshold: float | None = option(
+        None, f"Share of building area above which a tile is kept.  [default: {THRESHOLD}]"
+    )
+    rules: Rules | None = option(
+        None, "paper: footprints in the whole window, and an unweighted vote."
     )
     workers: Count = option(None, "[default: one a core]")
     scheduler: str | None = option(
@@ -131,9 +155,31 @@ class Options:
     basemap: str | None = option(
         None, "Map tiles to offer in map.html, as https://host/{z}/{x}/{y}.png.", "URL"
     )
+    forget: Forgotten = option(
+        (),
+        "Do not reuse this from the folder's last map: scenes, all, or an option's name, such as "
+        "roads. Repeat for each.",
+        "NAME",
+    )
 
 
 OPTIONS = {declared.name: declared for declared in fields(Options)}
+
+
+def export_names(kind: Export) -> list[str]:
+    """Return every file that an export can have.
+
+    >>> export_names("gpx"), export_names("shp")[0]
+    (['collapses.gpx'], 'blocks.shp.zip')
+    """
+    return [WALL_MAP] if kind == "pdf" else list(export_layer_files(kind).values())
+
+
+def export_layer_files(kind: Export) -> dict[str, str]:
+    """Return the name of each layer's file in an export."""
+    suffix = "shp.zip" if kind == "shp" else kind
+    layers = ["collapses"] if kind == "gpx" else EXPORTED_LAYERS
+    return {name: f"{name}.{suffix}" for name in layers}
 
 
 def tile_url(typed: str | None) -> str | None:

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from geodamage.errors import InputError
-from geodamage.notes import note
+from geodamage.migrations.settings import upgrade_pipeline
 
 FORMAT = 2
 KINDS = ("map", "train", "recipe", "compare")
@@ -93,7 +93,7 @@ def read_pipeline(path: str | Path) -> tuple[str, dict[str, Any]]:
             "to run it."
         )
     if version == "1":
-        _from_format_1(content, path)
+        upgrade_pipeline(content, path)
     kind = next((kind for kind in KINDS if kind in content), None)
     if kind is None:
         found = ", ".join(content) or "nothing"
@@ -101,14 +101,6 @@ def read_pipeline(path: str | Path) -> tuple[str, dict[str, Any]]:
             f"{path}: holds {found}, but needs [[map]], [train], [recipe] or [compare]."
         )
     return kind, content
-
-
-def _from_format_1(content: dict[str, Any], path: str | Path) -> None:
-    """A recipe of format 1 also calibrated its model, by rules that are gone."""
-    recipe = content.get("recipe")
-    for key in ("folds", "cover"):
-        if isinstance(recipe, dict) and recipe.pop(key, None):
-            note(Path(path).name, f"`{key}` is not used. Run pipelines/calibrate.py on the model.")
 
 
 def job_of(schema: type[T], kind: str, content: dict[str, Any], path: str | Path) -> T:

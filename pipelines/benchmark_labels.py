@@ -24,13 +24,12 @@ from geodamage.damage.vote import block_chances
 from geodamage.geometry import containing_polygon
 from geodamage.imagery.opening import open_imagery
 from geodamage.imagery.reader import read_pixels
-from geodamage.labels.importing import read_given
 from geodamage.models.card import MEAN, STD
-from geodamage.project.contents import read_results
+from geodamage.project.folder import Project
 from geodamage.validation.accuracy import calibration_error
 from geodamage.vectors.vocabulary import Vocabulary
 from geodamage.workflows.refitting import kept_for_refit, regrade
-from geodamage.workflows.revising import region_of, reopened
+from geodamage.workflows.revising import region_of
 from pipelines.remake.teacher import TEACHER
 
 LABELS = 20
@@ -79,7 +78,7 @@ def confidence_figures(damage_map):
 
 def block_kappas(town, folder):
     """Return the mean kappa on the blocks that were not given, and how often refit learned."""
-    with reopened(folder) as (output, damage_map):
+    with Project.open(folder) as (output, damage_map):
         features = kept_for_refit(output, damage_map)
     reference = damage_map.reference
     truth = reference.reference.to_numpy()
@@ -89,7 +88,7 @@ def block_kappas(town, folder):
     for draw in range(DRAWS):
         given, rest = np.split(np.random.default_rng(draw).permutation(len(reference)), [LABELS])
         drawn = reference.iloc[given].assign(verified=truth[given])[["verified", "geometry"]]
-        log = read_given(drawn, damage_map, region_of(damage_map, None), Vocabulary())
+        log = output.read_labels(drawn, damage_map, region_of(damage_map, None), Vocabulary())
         refitted = regrade(damage_map, log, *features)
         learned.append(refitted.learned)
         peer = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
@@ -101,7 +100,7 @@ def block_kappas(town, folder):
 
 
 def main(town, folder):
-    found = block_kappas(town, folder) | confidence_figures(read_results(folder / "damage.gpkg"))
+    found = block_kappas(town, folder) | confidence_figures(Project(folder).results())
     print(json.dumps({name: round(float(value), 3) for name, value in found.items()}, indent=2))
 
 

@@ -20,15 +20,14 @@ from sklearn.preprocessing import StandardScaler
 from geodamage.classes import COLLAPSED, PIXEL_M, POSSIBLY_COLLAPSED
 from geodamage.classes import grade as class_of
 from geodamage.damage.assessment import grade, measure
+from geodamage.damage.calibration import LOWEST_SHIFT
 from geodamage.damage.damage_map import Settings
 from geodamage.imagery.opening import open_imagery
 from geodamage.imagery.reader import read_pixels
-from geodamage.inference.cover_map import LOWEST_SHIFT
 from geodamage.labels.answers import as_answers
 from geodamage.labels.log import Log
 from geodamage.models.card import MEAN, STD
-from geodamage.project.contents import read_results
-from geodamage.project.folder import OutputFolder
+from geodamage.project.folder import Project
 from geodamage.validation.accuracy import figures
 from geodamage.validation.estimator import Sample, interval
 from geodamage.validation.sampling import (
@@ -41,7 +40,6 @@ from geodamage.validation.sampling import (
     stratify,
 )
 from geodamage.workflows import Request, map_damage
-from geodamage.workflows.measured import kept_cover
 from geodamage.workflows.refitting import kept_for_refit, regrade
 
 ANSWERS = 100
@@ -56,8 +54,8 @@ CHIP_PX = 112
 def mapped(folder, image, **layers):
     """Map a town, and return its output folder and the model's own results."""
     map_damage(Request([image], output=folder, **layers))
-    output = OutputFolder(folder)
-    return output, read_results(output.geopackage)
+    output = Project(folder)
+    return output, output.results()
 
 
 def counts_in(outlines, centres):
@@ -120,15 +118,14 @@ def count_table(data, runs):
     }
     rows = {}
     for name, (town, footprints, reference, column) in towns.items():
-        output, results = mapped(runs / name, town / "ortho.tif", footprints=town / footprints)
+        _, results = mapped(runs / name, town / "ortho.tif", footprints=town / footprints)
         graded = gpd.read_file(town / reference).to_crs(results.blocks.crs)
         ruins = graded[graded[column] == "destroyed"].representative_point()
         rows[name, "footprints"] = count_figures(
             footprint_frame(results.buildings), ruins, len(graded)
         )
-        kept = kept_cover(output, results.about)
         ground = seen_ground(results)
-        squares = square_frame(ground, kept.chunks(), kept.calibration)
+        squares = square_frame(ground, results)
         ruins = ruins.iloc[np.unique(ground.sindex.query(ruins, "intersects")[0])]
         rows[name, "squares"] = count_figures(squares, ruins, len(graded))
     return pd.DataFrame(rows).T
@@ -194,10 +191,10 @@ def refit_figures(results, kept, town, embeddings):
 
 def misset(results, model, stored):
     """Return a map, and what its run keeps, by the same model made as timid as it can be."""
-    learned = [LOWEST_SHIFT] + [0] * len(next(stored.chunks()).cover.features)
-    stored = replace(stored, calibration=replace(stored.calibration, learned=learned))
+    learned = [LOWEST_SHIFT] + [0] * model.card.settings["cell_features"]
+    stored = stored._replace(calibration=replace(stored.calibration, learned=learned))
     model = replace(model, card=replace(model.card, cover=stored.calibration))
-    measured = measure(stored.chunks(), stored.layout, stored.calibration)
+    measured = measure(*stored)
     return replace(results, **vars(grade(measured, model, Settings()))), (model, measured, stored)
 
 

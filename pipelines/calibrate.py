@@ -23,24 +23,25 @@ from sklearn.linear_model import LogisticRegression
 
 from geodamage.classes import CELL_M, GRADES, SLIGHT, WINDOW_PX, grade
 from geodamage.damage.assessment import measure
+from geodamage.damage.calibration import calibrate, rubble_evidence, rubble_log_odds
+from geodamage.damage.partitions import partitions
 from geodamage.damage.tiles import grade_chances
 from geodamage.damage.vote import SMALLEST_HOUSE_M2
 from geodamage.geometry import containing_polygon, split_by_grid
 from geodamage.imagery.opening import open_imagery
 from geodamage.imagery.reader import read_pixels
-from geodamage.inference.calibration import rubble_evidence, rubble_log_odds
-from geodamage.inference.cover_map import read_cover
+from geodamage.inference.cover_raster import CoverRaster
 from geodamage.inference.encoding import encode_chunk
-from geodamage.inference.layout import Layout
-from geodamage.inference.margins import with_margins
+from geodamage.inference.store import Inference
 from geodamage.inference.windows import chunks
 from geodamage.inference.worker import job_encoder
 from geodamage.models.card import Calibration
 from geodamage.models.folder import load_model, save_model, with_cover
 from geodamage.training.cover_windows import FALLEN
-from geodamage.validation.cell_update import shares_in_chunk
+from geodamage.validation.cell_update import shares_in_partition
 from geodamage.validation.head_update import SLIP
 from geodamage.vectors.blocks import named_blocks
+from geodamage.vectors.layout import Layout
 from geodamage.workflows import Request
 from geodamage.workflows.study_area import read_study_area
 from pipelines.remake.training_areas import (
@@ -80,7 +81,7 @@ class Scene:
 
     place: str
     layout: Layout
-    chunks: list
+    inference: Inference
     blocks: gpd.GeoDataFrame  # with their true `damage`
     buildings: gpd.GeoDataFrame  # the damaged ones, with whether each is `destroyed`
     shift: float = 0.0  # puts the log-odds of the network that mapped it on the model's scale
@@ -92,12 +93,14 @@ def layers_of(town):
 
 
 def encoded(imagery, layout, encode):
-    """Return the chunks of some imagery as `map` makes them, but in this process."""
-    by_corner = {
-        (chunk.west, chunk.north): encode_chunk(chunk, read_pixels(imagery, chunk.bounds), encode)
-        for chunk in chunks(layout, WINDOW_PX)
-    }
-    return list(with_margins(by_corner, by_corner.get))
+    """Return what the network sees of some imagery, as `map` does, but in this process."""
+    covers = {}
+    tiles = {}
+    for chunk in chunks(layout, WINDOW_PX):
+        view, _ = encode_chunk(chunk, read_pixels(imagery, chunk.bounds), encode)
+        covers[chunk.west, chunk.north] = view.cover
+        tiles[chunk.west, chunk.north] = view.tiles
+    return Inference(list(covers), CoverRaster(covers.get, WINDOW_PX), None, tiles.get)
 
 
 def damaged_buildings(town, crs):
@@ -197,12 +200,12 @@ def block_cells(scene):
     """Return the evidence in some cells, and the (blocks, cells) square metres built on them."""
     evidence = []
     built_m2 = []
-    for chunk in scene.chunks:
-        cover = read_cover(chunk.cover, START)
+    for chunk in partitions(scene.inference, scene.layout):
+        cover = calibrate(chunk.cover, START)
         built = ((cover.standing + cover.rubble) * chunk.plots).ravel()
-        shares = shares_in_chunk(scene.blocks.geometry.to_numpy(), chunk)
+        shares = shares_in_partition(scene.blocks.geometry.to_numpy(), chunk)
         used = np.flatnonzero(built * shares.sum(0))
-        terms = rubble_evidence(chunk.cover.probabilities.astype(np.float32), cover.seen)
+        terms = rubble_evidence(chunk.cover.probabilities, cover.seen)
         terms[0] += scene.shift
         evidence.append(terms.reshape(len(terms), -1)[:, used])
         built_m2.append(shares[:, used] * built[used] * CELL_M**2)
@@ -242,7 +245,7 @@ def fit_rubble(scenes):
 
 def judged_sites(scene, calibration):
     """Return the sites that are `true`, on a destroyed building, or false, near no damaged one."""
-    sites = measure(scene.chunks, scene.layout, on_scale_of(scene, calibration)).collapses
+    sites = measure(scene.inference, scene.layout, on_scale_of(scene, calibration)).collapses
     # The experts graded no building outside their blocks.
     sites = sites[sites.intersects(shapely.union_all(scene.blocks.geometry))]
     site, building = scene.buildings.sindex.query(sites.geometry, "intersects")

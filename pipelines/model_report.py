@@ -42,7 +42,7 @@ from geodamage.classes import (
     WINDOW_M,
     grade,
 )
-from geodamage.damage.assessment import assess, measure
+from geodamage.damage.assessment import measure
 from geodamage.damage.damage_map import Settings
 from geodamage.damage.tiles import by_block, damage_rates
 from geodamage.damage.vote import SMALLEST_HOUSE_M2, majority
@@ -135,7 +135,7 @@ def footprint_scores(found):
 def report_left_out_events(events, model):
     """Score the fold's maps under the model's calibration, which has seen these events."""
     for scene in events:
-        found = measure(scene.chunks, scene.layout, on_scale_of(scene, model.card.cover))
+        found = measure(scene.inference, scene.layout, on_scale_of(scene, model.card.cover))
         rates = damage_rates(found.blocks, found.counts, found.tiles).of_blocks
         built = by_block(found.tiles[["building_m2"]], found.tiles.block_id, found.blocks)
         said = rates.where(built.building_m2 >= SMALLEST_HOUSE_M2, 0).map(grade)
@@ -178,7 +178,8 @@ def report_left_out_towns(towns, scenes, model, folder):
 def assessed(model, image, encode=None, **layers):
     found = read_study_area(Request([image], **layers))
     encode = encode or job_encoder(with_cover(model), threads=1)
-    return assess(encoded(found.imagery, found.layout, encode), found.layout, model, Settings())
+    seen = encoded(found.imagery, found.layout, encode)
+    return grade(measure(seen, found.layout, model.card.cover), model, Settings())
 
 
 def changes(clean, damage):

@@ -27,7 +27,7 @@ def logging_on():
 def crisp():
     """Read each cell by itself, so that painted shapes keep their outlines."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("geodamage.inference.calibration.RUBBLE_SPREAD_M", 0)
+        patch.setattr("geodamage.damage.calibration.RUBBLE_SPREAD_M", 0)
         yield
 
 

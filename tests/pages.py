@@ -11,8 +11,8 @@ import shapely
 from helpers import run, verify
 from PIL import Image
 
+from geodamage.project.folder import Project
 from geodamage.workflows.publishing import publish
-from geodamage.workflows.revising import reopened
 
 PAGE_WIDTH = "document.documentElement.scrollWidth"
 MAP = "window[document.querySelector('.folium-map').id]"
@@ -21,8 +21,8 @@ VIEW = f"[{MAP}.getZoom(), {MAP}.getCenter().lat, {MAP}.getCenter().lng]"
 
 def set_results(folder, change, exports=()):
     """Write a folder's outputs as if the model had found something else."""
-    with reopened(folder) as (output, results):
-        publish(output, replace(results, **change(results)), exports, None)
+    with Project.open(folder) as (output, results):
+        publish(output, replace(results, **change(results)), None, exports=exports)
 
 
 def republish(folder, change):
@@ -78,8 +78,9 @@ def stretch(folder, clean):
         names = [f"Ward {n}" for n in range(45)]
         admin = gpd.GeoDataFrame({"unit": names, "people": 80_000}, geometry=shapes, crs=clean.crs)
         blocks["unit"] = np.where(blocks.representative_point().within(shapes[0]), names[0], None)
-        about = replace(results.about, title="Gölcük earthquake", dates=["2023-02-08"])
-        return {"blocks": blocks, "admin": admin, "about": about}
+        about = replace(results.about, title="Gölcük earthquake")
+        scenes = results.scenes.assign(acquired="2023-02-08")
+        return {"blocks": blocks, "admin": admin, "about": about, "scenes": scenes}
 
     verify(folder, {clean.damaged_m2.idxmax(): "slight"})
     set_results(folder, stretched)

@@ -9,17 +9,18 @@ from hypothesis import strategies as st
 from rasterio.features import rasterize
 from rasterio.transform import from_origin
 
-from geodamage.damage.assessment import assess
+from geodamage.damage.assessment import grade, measure
 from geodamage.damage.damage_map import Settings
 from geodamage.imagery.reader import Pixels
+from geodamage.inference.cover_raster import CoverRaster
 from geodamage.inference.encoding import encode_chunk
-from geodamage.inference.layout import Layout
-from geodamage.inference.margins import with_margins
+from geodamage.inference.store import Inference
 from geodamage.inference.windows import chunks
 from geodamage.models.card import Calibration
 from geodamage.models.folder import load_model
 from geodamage.models.runtime import Encoded
 from geodamage.vectors.blocks import named_blocks
+from geodamage.vectors.layout import Layout
 
 CRS = 32634
 ORIGIN = np.array([558, 4464]) * 896.0 - 112  # four chunks meet at (112, 112)
@@ -72,12 +73,19 @@ def encoded(layout, painted, stride=224, blurred=()):
         rgb = np.dstack([rasterize(band, dtype="uint8", **grid) for band in bands])
         valid, soft = (rasterize(shapes, **grid) > 0 for shapes in ([layout.image], blurred))
         layers = (cells.repeat(8, 0).repeat(8, 1) for cells in (rgb, valid, soft, valid & False))
-        yield encode_chunk(chunk, Pixels(*layers), by_colour)
+        yield encode_chunk(chunk, Pixels(*layers), by_colour)[0]
 
 
-def with_neighbours(chunks):
-    by_corner = {(chunk.cover.west, chunk.cover.north): chunk for chunk in chunks}
-    return with_margins(by_corner, by_corner.get)
+def inferred(views, stride=224, before=()):
+    def by_corner(views):
+        return {(view.cover.west, view.cover.north): view for view in views}
+
+    def raster(views):
+        return CoverRaster({corner: view.cover for corner, view in views.items()}.get, stride)
+
+    views, before = by_corner(views), by_corner(before)
+    earlier = raster(before) if before else None
+    return Inference(list(views), raster(views), earlier, lambda corner: views[corner].tiles)
 
 
 def laid_out(shapes, **others):
@@ -85,9 +93,10 @@ def laid_out(shapes, **others):
     return Layout(blocks, **{"area": TOWN, "image": TOWN} | others)
 
 
-def assessed(layout, painted, stride=224, model=MODEL, **options):
-    chunks = with_neighbours(encoded(layout, painted, stride, **options))
-    return assess(chunks, layout, model, Settings(stride))
+def assessed(layout, painted, stride=224, model=MODEL, before=None, rules="default", **options):
+    earlier = () if before is None else encoded(layout, before, stride)
+    inference = inferred(encoded(layout, painted, stride, **options), stride, earlier)
+    return grade(measure(inference, layout, model.card.cover), model, Settings(stride, rules=rules))
 
 
 def squares(side, gap=0):

@@ -2,6 +2,7 @@
 
 import weakref
 from copy import deepcopy
+from dataclasses import replace
 
 import geopandas as gpd
 import numpy as np
@@ -14,7 +15,6 @@ from painted import (
     CALIBRATION,
     CLOUD,
     CRS,
-    MODEL,
     ROOF,
     RUBBLE,
     TOWN,
@@ -22,27 +22,19 @@ from painted import (
     box,
     encoded,
     heaps,
+    inferred,
     laid_out,
     placed,
     seeds,
     squares,
 )
 
-from geodamage.damage.assessment import assess
-from geodamage.damage.damage_map import Settings
+from geodamage.damage.assessment import measure
+from geodamage.damage.calibration import calibrate, site_chances
 from geodamage.damage.sites import count_sites
 from geodamage.grid import cell_shares
-from geodamage.inference.best_view import (
-    CLEAR,
-    Clarity,
-    clarity,
-    clearest,
-    site_chances,
-    without_hiding,
-)
-from geodamage.inference.cover_map import read_cover
-from geodamage.inference.margins import with_margins
-from geodamage.inference.store import ChunkStore
+from geodamage.inference.best_view import CLEAR, Clarity, clarity, composite, without_hiding
+from geodamage.inference.cover_raster import CoverRaster, as_geotiff, from_geotiff
 from geodamage.vectors.blocks import noded, street_blocks
 
 pytestmark = pytest.mark.usefixtures("crisp")
@@ -209,42 +201,43 @@ def test_a_later_view_is_taken_for_cloud_its_fringe_and_its_shadow_but_never_ove
         )
 
     def lit(view, dark):
-        light, cover = np.where(cells(dark), 60, 170), read_cover(view.cover, calibration)
+        light = np.where(cells(dark), 60, 170)
         best = Clarity(np.full(light.shape, CLEAR), light, np.ones(light.shape))
-        return clarity(best, view.cover, cover.seen), site_chances(cover, calibration)
+        return clarity(best, view.cover), site_chances(view.cover, calibration)
 
     (so_far, chances), (later, later_chances) = lit(first, shade | woods), lit(second, woods)
     clearer = later.betters(so_far)
     taken = without_hiding(clearer, so_far.level, chances, later_chances)
     assert np.array_equal(taken, cells((box(12, 12, 68, 68) - heap) | shade))
-    joined = clearest([first, second], taken.astype(int), calibration)
-    cover = read_cover(joined.cover, calibration)
+    joined = composite([first, second], taken.astype(int))
+    cover = calibrate(joined.cover, calibration)
     assert cover.seen.sum() == 28**2 and cover.in_site.sum() == 4 and len(joined.tiles.masks) == 1
 
 
-def test_the_store_keeps_faint_rubble_and_the_cells_features(tmp_path):
-    store, painted = ChunkStore(tmp_path), [(TOWN, (2, 0, 200))]
-    store.save("key", next(encoded(laid_out([TOWN]), painted)))
-    cover = store.load("key").cover
+def test_the_raster_keeps_faint_rubble_and_the_cells_features():
+    view = next(encoded(laid_out([TOWN]), [(TOWN, (2, 0, 200))]))
+    cover = from_geotiff(as_geotiff(view.cover, f"EPSG:{CRS}"))
+    assert np.array_equal(cover.bands, view.cover.bands) and cover.bounds == view.cover.bounds
     shown = cover.valid > 0
     assert cover.probabilities[2][shown] == pytest.approx(2 / 255, rel=1e-3)
     assert cover.features[:, shown].mean(1) == pytest.approx([-598 / 255, 20 / 255], abs=0.025)
 
 
 def test_only_a_few_cover_maps_are_held_at_once(monkeypatch):
-    monkeypatch.setattr("geodamage.inference.margins.HELD_CHUNKS", 3)
+    monkeypatch.setattr("geodamage.inference.cover_raster.CACHED_CHUNKS", 3)
     row_of_chunks = box(0, 0, 5000, 112)
     layout, maps = laid_out(squares(112), area=row_of_chunks, image=row_of_chunks), []
-    stored = {(c.cover.west, c.cover.north): c for c in encoded(layout, [(TOWN, RUBBLE)])}
+    inference = inferred(encoded(layout, [(TOWN, RUBBLE)]))
 
     def load(corner):
-        assert sum(earlier() is not None for earlier in maps) <= 4
-        chunk = deepcopy(stored[corner])
-        maps.append(weakref.ref(chunk.cover.probabilities))
-        return chunk
+        assert sum(earlier() is not None for earlier in maps) <= 6
+        if cover := deepcopy(stored.get(corner)):
+            maps.append(weakref.ref(cover.bands))
+        return cover
 
-    assess(with_margins(stored, load), layout, MODEL, Settings())
-    assert len(maps) == len(stored) == 7
+    stored = {corner: inference.cover.read(corner, 0) for corner in inference.corners}
+    measure(replace(inference, cover=CoverRaster(load, 224)), layout, CALIBRATION)
+    assert len(stored) == 7 and len(maps) <= 3 * 7
 
 
 @given(seeds)

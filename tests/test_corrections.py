@@ -216,7 +216,7 @@ def test_an_id_names_one_place_for_good(runs):
         found = gpd.GeoDataFrame(geometry=shapes, crs=32634).assign(certainty="likely", drawn=False)
         found["site_id"] = pd.array([f"S{n}" for n in found.index], "str")
         found["site_id"] = lasting_ids(found, register)
-        register = registered(register, found)
+        register = registered(register, found, number, "image")
         for place, site_id in zip(places, found.site_id, strict=True):
             assert named.setdefault(place, site_id) == site_id
     assert len(set(named.values())) == len(named)
@@ -240,7 +240,7 @@ def test_corrected_buildings_and_roads(map_town, quiet, heap, tmp_path):
     edit(folder, "UPDATE roads SET verified = 'rubble' WHERE fid = (SELECT min(fid) FROM roads)")
     draw(folder, "roads", heap.exterior, verified="no_rubble_seen")
     said = run("report", folder)
-    map_town(ORTHO)  # which has neither layer
+    map_town(ORTHO, "--forget", "all")  # which has neither layer
     assert exported(folder, "damaged_buildings").state.tolist() == ["collapsed"] * 2
     assert sorted(exported(folder, "road_access").access) == ["no_rubble_seen", "rubble"]
     assert "buildings" not in layer(folder)

@@ -63,8 +63,7 @@ def ruins(scheduler, tmp_path_factory):
 def test_footprints_teach_a_model_that_maps(
     dataset, scheduler, map_town, sample, tmp_path, monkeypatch
 ):
-    for stage in ("cover", "classes"):
-        monkeypatch.setattr(f"geodamage.workflows.training.{stage}.RANGE_SAMPLES", 8)
+    monkeypatch.setattr("geodamage.workflows.training.RANGE_SAMPLES", 8)
     # Every roof is said to have come down whole, which no bundled model can know already.
     gpd.read_file(BUILDINGS).assign(damage="destroyed").to_file(tmp_path / "all.gpkg")
     roofs, folder = tmp_path / "set", tmp_path / "model"

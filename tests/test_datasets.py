@@ -13,6 +13,7 @@ from helpers import (
     REFERENCE,
     ROADS,
     classes_at,
+    edit,
     read_image,
     refusal,
     run,
@@ -123,3 +124,9 @@ def test_python_and_the_command_line_cut_the_same_samples(dataset, scheduler, tm
     request = Request([ORTHO], output=tmp_path / "set", scheduler=scheduler)
     by_command = gpd.read_file(dataset / "manifest.gpkg", layer="samples")
     assert build_dataset(request, REFERENCE).geometry.geom_equals(by_command.geometry).all()
+
+
+def test_a_misspelt_label_of_a_site_is_refused(folder, labels, tmp_path):
+    edit(folder, "UPDATE collapses SET verified = 'confrimed' WHERE rank = 1")
+    command = "dataset", ORTHO, "--labels", folder / "damage.gpkg", "-o", tmp_path / "set"
+    assert "a site is verified as 'confrimed'" in refusal(*command)

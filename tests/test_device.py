@@ -14,7 +14,8 @@ from geodamage.training.fit import best_device
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 
 
-def test_a_map_without_the_gpu_that_was_asked_for(scheduler, folder, clean):
+def test_a_map_without_the_gpu_that_was_asked_for(scheduler, tmp_path, clean):
+    folder = tmp_path / "out"
     said = run("map", *TOWN, "--device", "cuda", "--scheduler", scheduler, "-o", folder)
     assert said.count("--device cuda: ") == said.count("The processor does the work.") == 1
     pd.testing.assert_series_equal(layer(folder).damage_rate, clean.damage_rate)

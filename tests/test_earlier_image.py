@@ -1,6 +1,6 @@
 """What an earlier image adds, assessed on painted cover maps."""
 
-from dataclasses import replace
+from itertools import product
 
 import geopandas as gpd
 import numpy as np
@@ -9,22 +9,17 @@ from hypothesis import Phase, given, settings
 from painted import (
     CLOUD,
     CRS,
-    MODEL,
     ROOF,
     RUBBLE,
     TOWN,
     assessed,
     box,
-    encoded,
     heaps,
     laid_out,
     seeds,
     squares,
-    with_neighbours,
 )
 
-from geodamage.damage.assessment import assess
-from geodamage.damage.damage_map import Settings
 from geodamage.labels.subjects import BLOCK
 
 pytestmark = pytest.mark.usefixtures("crisp")
@@ -32,10 +27,7 @@ pytestmark = pytest.mark.usefixtures("crisp")
 
 def compared(layout, painted, before):
     """Assess an image beside an earlier one."""
-    pairs = zip(encoded(layout, painted), encoded(layout, before), strict=True)
-    return assess(
-        with_neighbours(replace(a, before=b.cover) for a, b in pairs), layout, MODEL, Settings()
-    )
+    return assessed(layout, painted, before=before)
 
 
 def houses(seed=0, east=0, north=0):
@@ -91,3 +83,35 @@ def test_nothing_in_an_earlier_image_lowers_a_rate_or_a_class_or_loses_a_site(se
     assert (BLOCK.rank(both.blocks.damage) >= BLOCK.rank(alone.blocks.damage)).all()
     assert alone.collapses.intersects(both.collapses.union_all()).all()
     assert both.blocks.lost_m2.sum() > 0
+
+
+def test_lost_roofs_do_not_depend_on_where_chunks_meet():
+    def lost(east):
+        def estate(offset):
+            origins = product(range(3), repeat=2)
+            return [
+                house
+                for seed, (x, y) in enumerate(origins)
+                for house in houses(seed, east + 100 * x + offset * (x - 1), 100 * y)
+            ]
+
+        ground = box(east, 0, east + 336, 336)
+        layout = laid_out([ground], area=ground, image=ground)
+        after = [(house, ROOF) for number, house in enumerate(estate(0)) if number % 7]
+        found = compared(layout, after, [(house, ROOF) for house in estate(8)])
+        return sorted(found.collapses.translate(-east).normalize().to_wkt())
+
+    across_chunks, within_one = lost(0), lost(336)
+    assert across_chunks == within_one and len(within_one) >= 12
+
+
+def test_by_the_papers_rules_lost_roofs_raise_no_class():
+    row = [box(x, y, x + 24, y + 24) for x in range(0, 112, 28) for y in range(0, 112, 28)]
+    layout = laid_out(squares(112), footprints=gpd.GeoDataFrame(geometry=row, crs=CRS))
+    after, before = ([(house, ROOF) for house in some] for some in (row[:4], row))
+    classes = {
+        rules: set(assessed(layout, after, before=before, rules=rules).blocks.damage)
+        - {"no_buildings"}
+        for rules in ("default", "paper")
+    }
+    assert classes == {"default": {"severe"}, "paper": {"slight"}}

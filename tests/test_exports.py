@@ -18,7 +18,6 @@ from pypdf import PdfReader
 from pypdfium2 import PdfDocument
 from pyproj import Transformer
 
-from geodamage.damage.summary import summarise
 from geodamage.errors import InputError
 from geodamage.outputs.exports import export_files
 from geodamage.outputs.wall_map import page
@@ -26,9 +25,10 @@ from geodamage.outputs.wall_map.ground import draw_ground
 from geodamage.outputs.wall_map.lettering import draw_names
 from geodamage.outputs.wall_map.page import FRAME, Page
 from geodamage.outputs.wall_map.sheets import sheets_of
+from geodamage.project.folder import Project
+from geodamage.project.summary import summarise
 from geodamage.workflows import Request, report
 from geodamage.workflows.publishing import publish
-from geodamage.workflows.revising import reopened
 
 KINDS = ["geojson", "kml", "gpx", "csv", "shp", "pdf"]
 TITLE, CREDIT = "Şile <quake> & $x$\x0c 2031", "© Provider " + "ğ" * 150
@@ -43,10 +43,12 @@ def town(sample, tmp_path_factory):
     for site_id, word in [(sizes.idxmax(), "false"), (sizes.idxmin(), "confirmed")]:
         edit(folder, "UPDATE collapses SET verified = ? WHERE site_id = ?", word, site_id)
     (folder / "blocks.csv").write_text("my own labels")
-    with reopened(folder) as (output, results):
-        words = replace(results.about, title=TITLE, credit=CREDIT, dates=["8 Feb 2031"])
+    with Project.open(folder) as (output, results):
+        words = replace(results.about, title=TITLE)
+        scenes = results.scenes.assign(credit=CREDIT, acquired="8 Feb 2031")
         roads = results.roads.assign(name=STREET + results.roads.name)
-        shown = publish(output, replace(results, about=words, roads=roads), KINDS, None)
+        results = replace(results, about=words, roads=roads, scenes=scenes)
+        shown = publish(output, results, None, exports=KINDS)
     return folder, summarise(shown)
 
 

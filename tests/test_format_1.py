@@ -149,3 +149,15 @@ def test_refit_and_explain_use_the_features_that_it_kept(old, labels, tmp_path):
     assert states() == first_states
     run(*explain, "-o", tmp_path / "after.png")
     assert (tmp_path / "after.png").stat().st_size > 50_000
+
+
+@pytest.mark.parametrize("footprints", [True, False])
+def test_review_needs_no_new_map(old, labels, footprints):
+    if not footprints:
+        edit(
+            old,
+            "UPDATE about SET value = replace(value, '\"buildings\", ', '') WHERE key = 'layers'",
+        )
+    assert "A random sample of 20" in run("review", old, "--sample", 20)
+    assert verified(old) == labels and (old / "review.html").stat().st_size > 50_000
+    assert (layer(old, "questions").area.max() == 24**2) != footprints

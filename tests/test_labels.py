@@ -29,7 +29,7 @@ def test_report_prefers_corrections_and_learns_nothing(folder, labels, clean):
 
 
 def test_labels_outlive_other_blocks_and_come_back(map_town, folder, labels):
-    map_town(ORTHO)
+    map_town(ORTHO, "--forget", "all")
     assert sorted(layer(folder, "labels").verified) == sorted(labels.values())
     labelled = layer(folder).dropna(subset=["verified", "unconfirmed"], how="all")
     assert labelled.review_reason.str.contains("another outline").all()

@@ -1,6 +1,7 @@
 """`geodamage map` on the sample town, against the contract."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -30,7 +31,7 @@ from helpers import (
 from rasterio.features import geometry_mask
 
 from geodamage.classes import BLOCK_CLASSES
-from geodamage.models.card import EARLIER_CALIBRATIONS
+from geodamage.migrations.settings import EARLIER_CALIBRATIONS
 from geodamage.models.folder import load_model
 from geodamage.options import DEFAULT_MODEL
 
@@ -306,3 +307,9 @@ def test_a_model_folder_of_an_earlier_format_maps(map_town, clean, tmp_path, ver
     assert migrated.rate_floor
     blocks = layer(map_town(*TOWN, "--model", model))
     assert set(blocks.damage[clean.damage == "severe"]) == {"severe"}
+
+
+def test_a_dry_run_counts_the_margin_that_is_read(map_town):
+    box = "--bbox", "500300,3899800,500360,3899860"
+    planned = int(re.search(r"about (\d+) windows", run("map", ORTHO, *box, "--dry-run"))[1])
+    assert planned == pytest.approx(about(map_town(ORTHO, *box))["encoded_windows"], rel=0.4)

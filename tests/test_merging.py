@@ -16,8 +16,7 @@ from geodamage.classes import GRADES
 from geodamage.labels.log import Log, as_labels, label_ids
 from geodamage.labels.rule import resolve
 from geodamage.labels.subjects import BLOCK
-from geodamage.project.contents import read_results
-from geodamage.project.geopackage import recorded_history
+from geodamage.project.folder import Project
 from geodamage.workflows import report
 from geodamage.workflows.refitting import block_labels
 
@@ -188,8 +187,8 @@ def test_labels_on_other_outlines_flag_damage_and_teach_nothing_milder(folder, c
     blocks = report(folder, labels=labels).blocks.set_index("block_id")
     assert "part of it was verified as severe" in blocks.review_reason[block.block_id]
     assert blocks.unconfirmed[ruin] == "slight"
-    path = folder / "damage.gpkg"
-    assert ruin not in block_labels(read_results(path), recorded_history(path).log)
+    results = Project(folder).results()
+    assert ruin not in block_labels(results, Project(folder).history(results, None).log)
 
     verify(folder, {block.block_id: "slight"})
     assert not report(folder).blocks.set_index("block_id").review[block.block_id]

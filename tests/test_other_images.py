@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
+import pandas as pd
 import pytest
 import rasterio
 from helpers import (
@@ -23,7 +24,7 @@ from helpers import (
 from rasterio.transform import Affine
 
 from geodamage.damage.change import MapVersion, with_changes
-from geodamage.project.contents import read_results
+from geodamage.project.folder import Project
 
 LAYERS = TOWN[1:]
 
@@ -121,13 +122,20 @@ def test_another_decoder_and_overviews_make_no_other_image(map_town, folder, rui
     assert verified(folder) == {ruin: "slight"}
 
 
-@pytest.mark.parametrize("change", ["one house", "its place"])
-def test_a_small_change_makes_another_image(map_town, folder, ruin, tmp_path, change):
+def test_a_changed_house_puts_only_its_own_block_in_doubt(map_town, folder, clean, ruin, tmp_path):
     pixels, place = read_image()
-    if change == "one house":
-        pixels[:, 300:324, 300:324] //= 2
-    else:
-        place["transform"] *= Affine.translation(8, 0)
+    house = clean.geometry[ruin].representative_point()
+    row, column = rasterio.transform.rowcol(place["transform"], house.x, house.y)
+    pixels[:, row - 12 : row + 12, column - 12 : column + 12] //= 2
+    furthest = clean.distance(house).idxmax()
+    verify(folder, {ruin: "slight", furthest: "no_buildings"})
+    map_town(write_image(tmp_path / "ortho.tif", pixels, **place), *LAYERS)
+    assert verified(folder) == {furthest: "no_buildings"} and len(layer(folder, "labels")) == 2
+
+
+def test_an_image_that_has_moved_is_another_image(map_town, folder, ruin, tmp_path):
+    pixels, place = read_image()
+    place["transform"] *= Affine.translation(8, 0)
     verify(folder, {ruin: "slight"})
     map_town(write_image(tmp_path / "ortho.tif", pixels, **place), *LAYERS)
     assert not verified(folder) and len(layer(folder, "labels")) == 1
@@ -145,12 +153,14 @@ def test_a_small_change_makes_another_image(map_town, folder, ruin, tmp_path, ch
     ],
 )
 def test_a_held_back_label_hides_no_new_damage_and_makes_none(sample, then, label, now, change):
-    results = read_results(sample / "damage.gpkg")
+    results = Project(sample).results()
 
     def shown(**classes):
         blocks, sites = results.blocks[:1].assign(**classes), results.collapses[:0]
         return replace(results, blocks=blocks, collapses=sites.assign(verified=None))
 
     last = MapVersion.of(shown(damage=then, verified=label))
-    blocks = with_changes(shown(damage=now, verified=None, unconfirmed=label), last).blocks
+    blocks = with_changes(
+        shown(damage=now, verified=None, unconfirmed=label), last, pd.notna
+    ).blocks
     assert blocks.change.dropna().tolist() == ([change] if change else [])

@@ -153,7 +153,7 @@ def test_the_picture_lies_under_its_blocks(visit, town):
 
 
 def test_a_large_area_gets_close_ups(visit, map_town, monkeypatch):
-    monkeypatch.setattr("geodamage.workflows.grading.OVERVIEW_PIXELS", 5e4)
+    monkeypatch.setattr("geodamage.workflows.network_pass.OVERVIEW_PIXELS", 5e4)
     page = visit(map_town(ORTHO, "--roads", ROADS) / "map.html")
     assert page.evaluate("document.querySelector('.leaflet-after-pane img').naturalWidth") < 300
     page.click("#worst summary")

@@ -22,10 +22,10 @@ from helpers import (
 from pyproj import CRS, Transformer
 from rasterio.transform import Affine
 
+from geodamage.damage.calibration import Cover
 from geodamage.damage.registration import Verdict, footprint_shift
 from geodamage.errors import InputError
 from geodamage.grid import cell_means, rasterize_metres
-from geodamage.inference.cover_map import Cover
 from geodamage.models.folder import load_model
 from geodamage.validation.learned_ground import with_learned_blocks, with_learned_ground
 from geodamage.vectors.blocks import named_blocks

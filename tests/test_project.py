@@ -5,15 +5,17 @@ import json
 import logging
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
 import zipfile
 from importlib.metadata import packages_distributions
+from pathlib import Path
 from typing import get_args
 
 import pytest
-from helpers import COMMAND, ORTHO, REFERENCE, ROOT, TOWN, layer
+from helpers import COMMAND, ORTHO, REFERENCE, ROOT, TOWN, layer, require
 
 from geodamage.cli import TRAINING_MODULES
 from geodamage.imagery.read_errors import sound_jpeg
@@ -131,3 +133,22 @@ def test_mapping_leaves_no_telemetry(tmp_path):
     home = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(tmp_path))
     subprocess.check_output([*COMMAND, "map", ORTHO, "--dry-run"], env=plain | home)
     assert not list(tmp_path.rglob("*onnxruntime*"))
+
+
+@pytest.mark.parametrize("with_database", [False, True])
+def test_the_users_own_datum_grids_are_used(tmp_path, with_database):
+    grid = Path("/usr/share/proj/nzgd2kgrid0005.gsb")
+    require(grid.exists(), "proj-data")
+    (grids := tmp_path / "grids").mkdir()
+    for path in [grid, *([grid.with_name("proj.db")] * with_database)]:
+        shutil.copy(path, grids)
+    script = (
+        "from geodamage.cli.environment import settle_gdal_and_proj; settle_gdal_and_proj()\n"
+        "import pyproj, rasterio.warp\n"
+        "print(*rasterio.warp.transform('EPSG:27200', 'EPSG:4326', [2660000], [6000000])[0],"
+        " pyproj.Transformer.from_crs(27200, 4326).transform(2660000, 6000000)[1])"
+    )
+    environment = os.environ | {"PROJ_DATA": str(grids)}
+    said = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    # Without the grid, the longitude is 174.78847.
+    assert list(map(float, said.split())) == pytest.approx([174.7884995] * 2, abs=1e-6)

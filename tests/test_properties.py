@@ -15,11 +15,10 @@ from geodamage.classes import GRADES
 from geodamage.damage.assessment import grade
 from geodamage.damage.damage_map import Settings
 from geodamage.damage.vote import majority
-from geodamage.inference.layout import Layout
 from geodamage.inference.windows import chunks, overlap_weights, windows
+from geodamage.project.folder import Project
 from geodamage.vectors.blocks import named_blocks, noded, street_blocks
-from geodamage.workflows.measured import measure_again
-from geodamage.workflows.revising import reopened
+from geodamage.vectors.layout import Layout
 
 ORIGIN = np.array([500_000, 4_000_000])
 AREA = shapely.box(*ORIGIN, *(ORIGIN + 600))
@@ -130,8 +129,9 @@ def test_the_majority_wins_and_a_tie_goes_to_the_worse(votes):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_vote_ignores_the_order_of_tiles(sample, clean, seed):
-    with reopened(sample) as (folder, damage_map):
-        model, measured = measure_again(folder, damage_map)
+    with Project.open(sample) as (project, damage_map):
+        kept = project.run(damage_map.about)
+        model, measured = kept.model(), kept.measure(damage_map)
     order = np.random.default_rng(seed).permutation(len(measured.tiles))
     tiles, vectors = measured.tiles.iloc[order].reset_index(drop=True), measured.vectors[order]
     blocks = grade(replace(measured, tiles=tiles, vectors=vectors), model, Settings()).blocks

@@ -173,4 +173,5 @@ def test_the_file_is_a_sound_geopackage_1_2(folder):
         assert connection.execute(
             "SELECT data_type FROM gpkg_contents WHERE table_name = 'layer_styles'"
         ).fetchone() == ("attributes",)
-    assert "geodamage_record" not in set(gpd.list_layers(folder / "damage.gpkg").name)
+    # A copy by ogr2ogr has only the tables that are listed.
+    assert "geodamage_record" in set(gpd.list_layers(folder / "damage.gpkg").name)

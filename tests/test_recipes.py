@@ -19,7 +19,7 @@ from geodamage.models.folder import load_model
 from geodamage.models.networks import load_network
 from geodamage.options import DEFAULT_MODEL
 from geodamage.toml_file import job_of, read_pipeline
-from geodamage.workflows.training import Training
+from geodamage.training.job import Training
 from pipelines.remake.comparing import Comparison
 from pipelines.remake.cuts import interest
 from pipelines.remake.recipe import Recipe

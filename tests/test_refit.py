@@ -7,13 +7,15 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import BUILDINGS, TOWN, about, layer, refusal, run, verify
+import rasterio
+from helpers import BUILDINGS, TOWN, about, database, layer, refusal, run, verify
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, logit
 
 from geodamage.classes import COLLAPSED_FROM, POSSIBLY_COLLAPSED_FROM
-from geodamage.inference.cover_map import LOWEST_SHIFT
+from geodamage.damage.calibration import LOWEST_SHIFT
+from geodamage.labels.subjects import BLOCK
 from geodamage.models.folder import load_model, save_model
 from geodamage.validation.refit import Scores
 
@@ -47,16 +49,35 @@ def test_it_learns_and_its_model_maps_the_same(map_town, folder, clean, harsh):
     run("refit", folder)
     assert layer(folder).confidence.equals(blocks.confidence)
     map_town(*TOWN, "--model", folder / "model")
-    assert about(folder)["reused_chunks"] == len(about(folder)["chunks"])
+    assert about(folder)["reused_chunks"] == about(folder)["chunks"]
 
 
-def test_noise_does_not_pass_cross_validation(folder, harsh):
-    noise = pd.Series(
-        np.random.default_rng(0).choice(["slight", "moderate", "severe"], len(harsh)), harsh.index
-    )
-    verify(folder, noise)
+def test_noise_does_not_pass_cross_validation(folder, clean, harsh):
+    """The map's own classes, shuffled, say nothing of any block nor of the town as a whole."""
+    noise = np.random.default_rng(0).permutation(clean.damage[harsh.index])
+    verify(folder, pd.Series(noise, harsh.index))
     run("refit", folder)
-    assert json.loads((folder / "refit.json").read_text())["after"]["overall_accuracy"] < 0.6
+    found = json.loads((folder / "refit.json").read_text())
+    assert not found["learned"] and found["after"]["kappa"] < 0.2
+    assert layer(folder).damage.equals(clean.damage)
+
+
+def test_a_refit_that_fails_keeps_the_model_that_learned(folder, harsh, monkeypatch):
+    def card():
+        return (folder / "model/card.json").read_text()
+
+    verify(folder, harsh)
+    run("refit", folder)
+    learned = card()
+    assert "refitted" in learned
+    verify(folder, dict.fromkeys(harsh.index[:10]))
+    monkeypatch.setattr("geodamage.project.geopackage.LOCK_WAIT_S", 0.1)
+    with database(folder) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        assert "locked" in refusal("refit", folder)
+    assert card() == learned
+    verify(folder, dict.fromkeys(harsh.index[13:]))
+    assert "not refitted" in run("refit", folder) and card() == learned
 
 
 @pytest.mark.parametrize(
@@ -89,15 +110,15 @@ def test_a_file_of_labels_never_lowers_a_typed_one(folder, harsh, tmp_path):
     assert layer(folder).verified.dropna().to_dict() == harsh.to_dict() | typed
 
 
-def test_mild_labels_hide_no_ruined_block_here_or_in_the_next_scene(map_town, folder, clean):
+def test_mild_labels_hide_no_ruined_block_here_or_later(map_town, folder, clean, monkeypatch):
+    # Cross-validation would reject this update, so the guard behind it is reached by force.
+    monkeypatch.setattr(Scores, "betters", lambda self, other: True)
     graded = clean[clean.damage.isin(["slight", "moderate", "severe"])]
-    worst = graded.damage_rate.nlargest(2).index
-    verify(folder, pd.Series("slight", graded.index).mask(graded.index.isin(worst), "moderate"))
+    verify(folder, pd.Series("slight", graded.index).mask(graded.damage_rate > 0.95, "moderate"))
     run("refit", folder)
     blocks, found = layer(folder), json.loads((folder / "refit.json").read_text())
-    fell = any(found["after"][s] < found["before"][s] for s in ("kappa", "overall_accuracy"))
-    assert not (fell and found["learned"])
-    assert blocks.damage_rate.equals(clean.damage_rate) or found["learned"]
+    assert found["learned"]
+    assert (BLOCK.rank(blocks.damage) < BLOCK.rank(clean.damage)).any()
     for one in blocks, layer(map_town(*TOWN, "--model", folder / "model", name="next")):
         assert "slight" not in set(one.damage[graded.index[graded.damage_rate > 0.7]])
         assert "slight" not in set(one.damage[one.damage_rate >= 0.5])
@@ -146,8 +167,10 @@ def test_a_few_graded_buildings_move_sites_rates_buildings_and_classes(map_town,
 
     assert "F1 on" in run("refit", folder, "--labels", tmp_path / "points.gpkg")
     facts, after = json.loads((folder / "refit.json").read_text()), found()
-    assert facts["learned"] and facts["f1_after"] >= facts["f1_before"]
+    assert facts["learned"] and facts["f1_after"] > facts["f1_before"]
     assert (after > before).all(), (before, after)
+    with rasterio.open(folder / "cover.tif") as cover:
+        assert cover.read(2, masked=True).sum() * 0.16 == pytest.approx(after[1], rel=0.15)
     map_town(*TOWN, "--footprints", BUILDINGS, "--model", folder / "model")
     assert found() == pytest.approx(after)
 

@@ -26,7 +26,7 @@ from helpers import (
     write_image,
 )
 
-from geodamage.project.contents import read_results
+from geodamage.project.folder import Project
 from geodamage.validation.sampling import seen_ground
 
 HOUSES = gpd.read_file(BUILDINGS)
@@ -136,7 +136,7 @@ def test_doubts_widen_the_interval_and_a_later_answer_settles_them(asked):
 
 
 def test_squares_hold_all_seen_ground_and_no_other(sample):
-    results = read_results(sample / "damage.gpkg")
+    results = Project(sample).results()
     blocks = results.blocks.set_geometry(results.blocks.rotate(17, results.blocks.centroid[0]))
     west, south, east, north = blocks.total_bounds
     half = shapely.box(west, south, (west + east) / 2, north)

@@ -24,6 +24,7 @@ from helpers import (
     layer,
     read_image,
     refusal,
+    require,
     run,
     started,
     verified,
@@ -49,7 +50,7 @@ def test_own_columns_layers_and_styles_survive(map_town, folder, clean):
     run("report", folder)
     map_town(*TOWN)
     assert layer(folder).team.dropna().to_dict() == {clean.index[3]: "Ş1"}
-    map_town(ORTHO)
+    map_town(ORTHO, "--forget", "all")
     assert layer(folder, "notes_without_block").team.tolist() == ["Ş1"]
     assert len(layer(folder, "my routes")) == len(gpd.read_file(ROADS))
     assert layer(folder, "layer_styles").query(
@@ -117,7 +118,7 @@ def test_a_locked_file_is_left_alone(scheduler, folder, labels, monkeypatch, loc
     with database(folder) as connection:
         connection.execute(f"BEGIN {lock}")
         assert "locked by another program" in refusal(
-            "map", ORTHO, "--scheduler", scheduler, "-o", folder
+            "map", ORTHO, "--forget", "all", "--scheduler", scheduler, "-o", folder
         )
     assert verified(folder) == labels
     if lock == "IMMEDIATE":  # an exclusive lock is met before any work
@@ -234,7 +235,7 @@ def test_results_are_never_read_from_the_layers(folder, labels):
 def test_the_pages_keep_their_pictures_without_the_work_folder(
     map_town, monkeypatch, overview_pixels
 ):
-    monkeypatch.setattr("geodamage.workflows.grading.OVERVIEW_PIXELS", overview_pixels)
+    monkeypatch.setattr("geodamage.workflows.network_pass.OVERVIEW_PIXELS", overview_pixels)
     folder = map_town(*TOWN, "--before", ORTHO)
     pages = [folder / "map.html", folder / "report.html"]
 
@@ -253,7 +254,7 @@ def test_a_rewrite_reads_no_close_up_twice(folder, monkeypatch):
         return re.findall(r"data:image/[^\"]*", (folder / "report.html").read_text())
 
     before = pictures()
-    monkeypatch.delattr("geodamage.outputs.close_ups.read_close_up")
+    monkeypatch.delattr("geodamage.imagery.pictures.read_close_up")
     run("report", folder)
     assert pictures() == before and len(before) > 1
     assert "on_blocks" not in layer(folder, "collapses")
@@ -264,16 +265,16 @@ def test_a_close_up_with_a_read_hole_is_read_again(folder, monkeypatch):
         run("report", folder)
         return re.findall(r"data:image/[^\"]*", (folder / "report.html").read_text())
 
-    def half_failed(imagery, view):
-        pixels = read_close_up(imagery, view)
+    def half_failed(imagery, *view):
+        pixels = read_close_up(imagery, *view)
         pixels.valid[:50], pixels.unreadable[:50] = False, True
         return pixels
 
-    (kept,) = folder.glob("geodamage_work/run-*/close_ups.zip")
+    (kept,) = folder.glob("geodamage_project/run-*/close_ups.zip")
     whole = re.findall(r"data:image/[^\"]*", (folder / "report.html").read_text())
     kept.unlink()
     with monkeypatch.context() as failing:
-        failing.setattr("geodamage.outputs.close_ups.read_close_up", half_failed)
+        failing.setattr("geodamage.imagery.pictures.read_close_up", half_failed)
         assert pictures() != whole
     assert pictures() == whole
 
@@ -286,7 +287,8 @@ def test_an_image_keeps_its_date_and_credit(map_town, tmp_path):
     provenance(ORTHO, "--acquired", "8 Feb", "--credit", "Us")
     assert provenance(shutil.copy(ORTHO, tmp_path), "--credit", "Them") == ("8 Feb", "Them")
     pixels, place = read_image()
-    assert provenance(write_image(tmp_path / "later.tif", pixels // 8 * 7, **place)) == (None, None)
+    later = write_image(tmp_path / "later.tif", pixels // 8 * 7, **place)
+    assert provenance(later, "--forget", "scenes") == (None, None)
 
 
 def test_a_geopackage_handed_over_alone_still_reports(folder, labels, tmp_path):
@@ -334,3 +336,74 @@ def test_projects_rasters_and_column_types_survive(map_town, folder, clean):
         lambda names: names.str.startswith("own_")
     ]
     assert len(layer(folder, theirs)) == len(gpd.read_file(ROADS))
+
+
+@pytest.mark.parametrize("name", ["blocks", "collapses"])
+def test_labels_and_notes_in_a_renamed_layer_are_taken_in(folder, name):
+    word = "severe" if name == "blocks" else "false"
+    edit(folder, f"ALTER TABLE {name} ADD COLUMN team TEXT")
+    edit(
+        folder,
+        f"UPDATE {name} SET verified = ?, team = 'A' WHERE fid = (SELECT min(fid) FROM {name})",
+        word,
+    )
+    rename = f"ALTER TABLE {name} RENAME TO day_one"
+    require(ogrinfo := shutil.which("ogrinfo"), "gdal-bin")
+    subprocess.run(
+        [ogrinfo, folder / "damage.gpkg", "-sql", rename], check=True, capture_output=True
+    )
+    assert "took in the edits to `day_one`" in run("report", folder)
+    run("report", folder)
+    assert layer(folder, name).dropna(subset="team").verified.tolist() == [word]
+    assert len(layer(folder, "labels")) == 1 and len(layer(folder, "day_one"))
+
+
+def test_notes_outlive_their_deleted_feature(folder, clean):
+    edit(folder, "ALTER TABLE blocks ADD COLUMN crew SMALLINT")
+    edit(folder, "UPDATE blocks SET crew = 3 WHERE block_id IN (?, ?)", *clean.index[:2])
+    run("report", folder)
+    edit(folder, "DELETE FROM blocks WHERE block_id = ?", clean.index[0])
+    edit(folder, "UPDATE blocks SET crew = NULL")
+    run("report", folder)
+    assert layer(folder).crew.dropna().to_dict() == {clean.index[0]: 3}
+
+
+def test_a_column_added_to_any_layer_is_kept(map_town, folder, labels):
+    run("report", folder)
+    names = ["admin", "tiles", "unseen", "reference", "labels"]
+    for name in names:
+        edit(folder, f"ALTER TABLE {name} ADD COLUMN contact TEXT")
+        edit(folder, f"UPDATE {name} SET contact = 'Ayşe' WHERE fid = 1")
+    map_town(*TOWN)
+    for name in names:
+        assert layer(folder, name).contact.dropna().to_dict() == {0: "Ayşe"}
+    assert "Ayşe" in (folder / "summary.csv").read_text("utf-8-sig")
+
+
+def test_the_analysts_own_files_are_never_written_over(map_town, tmp_path):
+    (folder := tmp_path / "out").mkdir()
+    for name in ("summary.csv", "report.html", "estimate.json"):
+        (folder / name).write_text("mine")
+    map_town(*TOWN)
+    with (folder / "summary.csv").open("a") as ours:
+        ours.write("my total")
+    for _ in range(2):
+        run("report", folder)
+    kept = {path.name: path.read_text("utf-8")[-5:] for path in folder.glob("own*")}
+    assert kept == {
+        "own1_summary.csv": "mine",
+        "own1_report.html": "mine",
+        "own2_summary.csv": "total",
+    }
+    assert (folder / "estimate.json").read_text() == "mine"
+
+
+def test_a_copy_by_ogr2ogr_is_a_whole_map(folder, labels, tmp_path):
+    require(ogr2ogr := shutil.which("ogr2ogr"), "gdal-bin")
+    (copy := tmp_path / "copy").mkdir()
+    subprocess.run([ogr2ogr, copy / "damage.gpkg", folder / "damage.gpkg"], check=True)
+    run("report", copy)
+    assert verified(copy) == labels and len(layer(copy, "labels")) == 2
+
+    edit(copy, "DROP TABLE geodamage_record")
+    assert f"{copy / 'damage.gpkg'}: is a copy of a map's layers" in refusal("report", copy)

@@ -32,7 +32,7 @@ from helpers import (
 from geodamage.errors import ClusterError
 from geodamage.inference.cluster import connect
 from geodamage.options import DEFAULT_MODEL
-from geodamage.project.folder import locked
+from geodamage.project.folder import Project
 from geodamage.workflows import Request, map_damage
 
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "start_new_session": True}
@@ -52,7 +52,7 @@ def strip(scheduler, tmp_path_factory):
 
 
 def stored(folder):
-    return set(folder.glob("geodamage_work/chunks/[0-9]*.npz"))
+    return set(folder.glob("geodamage_work/cover/*/[0-9]*.tif"))
 
 
 def outputs(folder):
@@ -105,8 +105,9 @@ def test_jobs_on_a_finished_map_start_without_dask():
 @pytest.mark.parametrize("stop", [kill, ctrl_c])
 def test_a_killed_run_leaves_outputs_whole_and_resumes(strip, map_town, folder, stop):
     image, whole = strip
+    alone = image, "--forget", "all"
     before, chunks = outputs(folder), stored(folder)
-    with started(*COMMAND, "map", image, "--workers", 1, "-o", folder, **QUIET) as process:
+    with started(*COMMAND, "map", *alone, "--workers", 1, "-o", folder, **QUIET) as process:
         wait_for(lambda: stored(folder) - chunks)
         children = psutil.Process(process.pid).children(recursive=True)
         stop(process)
@@ -114,11 +115,11 @@ def test_a_killed_run_leaves_outputs_whole_and_resumes(strip, map_town, folder, 
         lambda: not any(child.is_running() and child.status() != "zombie" for child in children)
     )
     assert outputs(folder) == before
-    resumed = layer(map_town(image))  # its folder held a map of other imagery, so it has changes
+    resumed = layer(map_town(*alone))  # its folder held another map, so it has changes
     changes = ["change", "damage_before"]
     assert resumed.change.notna().any() and whole.change.isna().all()
     pd.testing.assert_frame_equal(resumed.drop(columns=changes), whole.drop(columns=changes))
-    assert 0 < about(folder)["reused_chunks"] < len(about(folder)["chunks"])
+    assert 0 < about(folder)["reused_chunks"] < about(folder)["chunks"]
 
 
 def test_a_killed_worker_costs_time_only(strip, tmp_path):
@@ -204,7 +205,7 @@ def test_only_unchanged_work_is_reused(map_town, tmp_path):
 
 
 def test_two_runs_do_not_share_a_folder(folder):
-    with locked(folder):
+    with Project(folder).lock():
         assert "another geodamage command" in refusal("map", *TOWN, "-o", folder)
 
 

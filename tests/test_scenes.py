@@ -3,7 +3,6 @@
 import io
 import shutil
 import tomllib
-from types import SimpleNamespace
 from urllib.request import urlopen
 
 import numpy as np
@@ -28,12 +27,9 @@ from scipy import ndimage
 
 from geodamage.damage.scenes import scene_table, scenes_of_blocks
 from geodamage.imagery.opening import open_imagery
+from geodamage.imagery.pictures import load_pictures
 from geodamage.inference.best_view import CLEAR, HAZY, SEEN, Clarity, clarity, without_hiding
-from geodamage.inference.cover_map import read_cover
-from geodamage.models.folder import load_model
-from geodamage.outputs.web_map import pictures_in
-from geodamage.project.contents import read_results
-from geodamage.project.folder import OutputFolder
+from geodamage.inference.cover_raster import from_geotiff
 from geodamage.workflows.batch import read_batch
 
 LAYERS = TOWN[1:]
@@ -88,19 +84,19 @@ def test_ground_under_cloud_is_graded_from_the_next_scene(issues, clean, west):
 
 
 def test_only_the_gap_is_encoded_again(issues):
-    facts, store = about(issues), OutputFolder(issues).chunks
-    first = about(issues / "issues/1")["chunks"]
-    assert set(first) <= {*facts["chunks"], *facts["views"]}
-    second = set(facts["views"]) - set(first)
-    (cloudy,), (clear,) = ([store.load(key).cover for key in keys] for keys in (first, second))
-    calibration, ideal = load_model().card.cover, Clarity(*np.full((3, 224, 224), CLEAR))
-    levels = clarity(ideal, cloudy, read_cover(cloudy, calibration).seen).level
+    files = (
+        path for path in issues.glob("geodamage_work/cover/*/*.tif") if path.parent.name != "map"
+    )
+    covers = (from_geotiff(path.read_bytes()) for path in files)
+    clear, cloudy = sorted(covers, key=lambda cover: cover.encoded.sum())
+    levels = clarity(Clarity(*np.full((3, 224, 224), CLEAR)), cloudy).level
     obscured = (levels < CLEAR) & (cloudy.valid > 0)
     shown, needed, encoded = (
         cells.reshape(8, 28, 8, 28).any((1, 3))
         for cells in (cloudy.valid > 0, obscured, clear.probabilities.any(0))
     )
     assert np.array_equal(encoded, needed) and 0 < encoded.sum() < shown.sum()
+    assert about(issues)["encoded_windows"] == encoded.sum()
 
 
 @pytest.mark.parametrize(("blur_px", "graded_from"), [(0, "hazy.tif"), (1.2, "clear.tif")])
@@ -112,7 +108,7 @@ def test_haze_falls_through_only_where_it_cost_detail(map_town, tmp_path, blur_p
     folder = map_town(*(write_image(tmp_path / name, images[name], **place) for name in images))
     assert layer(folder).image.mode().item() == graded_from
     if not blur_px:  # and so it cost no second pass
-        assert not about(folder)["views"]
+        assert len(list(folder.glob("geodamage_work/cover/*/*.tif"))) == 1
 
 
 def test_a_clearer_view_overrules_only_faint_rubble_and_only_if_it_shows_the_ruins():
@@ -133,13 +129,13 @@ def test_an_undated_scene_beside_a_dated_one_is_weaker(tmp_path):
     scenes = scene_table(
         open_imagery([first, write_image(tmp_path / "b.tif", pixels[:, :224, 224:448], **east)])
     )
-    found = scenes_of_blocks(scenes[["geometry"]], scenes, SimpleNamespace(event_date=None))
+    found = scenes_of_blocks(scenes[["geometry"]], scenes, None)
     assert found.weakness.fillna("").tolist() == ["", "a scene of unknown date"]
 
 
 def test_the_pages_show_the_pixels_that_graded_and_what_changed(issues, visit, clean, west):
     ruin = clean.damaged_m2[west].idxmax()
-    pictures, _ = pictures_in(issues / "map.html", read_results(issues / "damage.gpkg"))
+    (pictures,) = map(load_pictures, issues.glob("geodamage_project/*/pictures.zip"))
     assert all(np.mean(Image.open(io.BytesIO(p.content)).convert("L")) < 170 for p in pictures)
 
     page = visit(issues / "map.html")
@@ -177,7 +173,7 @@ def test_a_later_issue_tells_what_is_out_of_sight_from_what_is_gone(
     grass = read_image()[0][:, row - 32 : row + 32, column - 32 : column + 32]
     pixels[:, lot] = np.tile(grass, (1, 14, 21))[:, lot]
     verify(folder, {(quiet := west[0]): "severe"})
-    map_town(write_image(tmp_path / "third.tif", pixels, **place), *LAYERS)
+    map_town(write_image(tmp_path / "third.tif", pixels, **place), "--forget", "scenes")
     fates = layer(folder, "vanished_sites").set_index("site_id").change
     assert fates[cleared.site_id.item()] == "vanished"
     assert set(fates[hidden.site_id]) == {"no_longer_seen"}
@@ -207,8 +203,8 @@ def test_a_scene_from_before_the_earthquake_never_grades(map_town, cloudy, west)
     assert "before the earthquake" in refusal("report", folder, "--acquired", "2023-01-01")
 
 
-def test_a_lone_date_does_not_speak_for_a_scene_behind(issues, tmp_path, west):
-    folder = shutil.copytree(issues, tmp_path / "out")
+def test_a_lone_date_does_not_speak_for_a_scene_behind(map_town, cloudy, west):
+    folder = map_town(cloudy, ORTHO, *LAYERS)
     assert "10 Feb 2023, and in part at an unknown date" in run(
         "report", folder, "--acquired", "10 Feb 2023"
     )

@@ -5,7 +5,6 @@ import re
 import socket
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -169,7 +168,7 @@ def test_a_failed_request_is_tried_again_unless_it_is_hopeless(tmp_path, monkeyp
 
         faults[:] = 403, 1000  # in the midst of a run
         with pytest.raises(ClusterError, match=r"a\.tif: .* has expired"):
-            best_view._read(imagery.deliveries[0], imagery.crs, SimpleNamespace(bounds=BOUNDS))
+            best_view.read_chunk(imagery.deliveries[0], imagery.crs, BOUNDS)
 
 
 def test_a_silent_server_is_given_up(monkeypatch):

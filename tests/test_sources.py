@@ -23,10 +23,8 @@ from rasterio.warp import Resampling, reproject, transform
 
 from geodamage.imagery import sources
 from geodamage.imagery.mosaic import read_mosaics
-from geodamage.imagery.opening import open_imagery
-from geodamage.project.folder import OutputFolder
-from geodamage.project.geopackage import read_about
-from geodamage.workflows.kept import run_imagery
+from geodamage.imagery.opening import open_imagery, open_scenes
+from geodamage.project.folder import Project
 
 ZOOM, WORLD_M = 18, 2 * np.pi * 6_378_137
 
@@ -91,7 +89,7 @@ def test_one_file_a_band(tmp_path):
     assert "not one each of red, green and blue" in cause(*named[1:])
     assert "nothing says which are red" in cause(*numbered)
     assert np.array_equal(shown(lettered[0])[:3], PIXELS[[2, 2, 2]] * mask)
-    assert len(open_imagery(numbered, dates=["1 May", "2 May", "3 May"]).deliveries) == 3
+    assert len(open_scenes(numbered, dates=["1 May", "2 May", "3 May"])[0]) == 3
 
 
 @pytest.mark.parametrize("driver", ["GTiff", "PNG"])
@@ -220,7 +218,7 @@ def test_a_stack_and_web_tiles_are_mapped_and_found_again(map_town, clean, web_t
     blocks = layer(folder)
     assert (blocks.damage == clean.damage).mean() >= 0.95
     assert set(blocks.image.dropna()) == {"red.tif", "tiles"}
-    assert len(run_imagery(OutputFolder(folder), read_about(folder / "damage.gpkg")).scenes) == 2
+    assert len(Project(folder).imagery(Project(folder).results()).scenes) == 2
 
 
 def test_a_large_picture_is_decoded_once(tmp_path, monkeypatch):
@@ -322,5 +320,5 @@ def test_what_would_never_end_is_refused_or_cut_down(tmp_path):
 
     assert "0.02 km²" in run("map", *sparse(400_000))
     whole = run("map", *sparse(199_000)[:2], "--roads", ROADS)
-    assert "19,900.00 km²" in whole and "not cut" in whole and "1,586,416 windows" in whole
+    assert "19,900.00 km²" in whole and "not cut" in whole and "1,589,091 windows" in whole
     assert "spans 1,100 km" in refusal("map", *sparse(2_200_000))

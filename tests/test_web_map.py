@@ -168,13 +168,14 @@ def test_a_base_map_is_the_users_own_and_stays_until_it_is_taken_out(visit, fold
     run("report", folder, "--basemap", "tile.png?%7Bz%7D/{x}/{y}&key=hush-hush")
     run("report", folder)
     files = [path for path in folder.rglob("*") if path.is_file()]
-    assert [path.name for path in files if b"hush-hush" in path.read_bytes()] == ["map.html"]
+    holding = {path.name for path in files if b"hush-hush" in path.read_bytes()}
+    assert holding == {"map.html", "inputs.json"}
     page = visit(folder / "map.html")
     assert not page.locator(".leaflet-tile").count()
     page.check("#basemap")
     page.wait_for_selector(".leaflet-tile-loaded")
     run("report", folder, "--basemap", "")
-    assert "hush-hush" not in (folder / "map.html").read_text("utf-8")
+    assert not [path for path in files if b"hush-hush" in path.read_bytes()]
 
 
 def test_the_classes_show_in_the_first_view_however_near_it_is(visit, sample):

@@ -1,11 +1,6 @@
 """The command line. A command imports its workflow only when it runs, so `--help` is instant."""
 
-import atexit
-import gc
 import logging
-import os
-import sys
-from pathlib import Path
 from typing import Any
 
 import click
@@ -23,12 +18,11 @@ from geodamage.cli import (
     run,
     train,
 )
+from geodamage.cli.environment import settle_gdal_and_proj, tune_process
 from geodamage.errors import GeodamageError
 from geodamage.notes import LOGGER
 from geodamage.urls import without_urls
 
-# QGIS's shell points these at its own data, which does not fit the libraries installed here.
-FOREIGN_SETTINGS = ("PROJ_LIB", "PROJ_DATA", "GDAL_DATA", "GDAL_DRIVER_PATH")
 TRAINING_MODULES = ("onnx", "onnxscript", "sklearn", "torch")
 HOW_TO_TRAIN = (
     "This needs the train extra, which brings torch. Install geodamage again with it; "
@@ -76,24 +70,8 @@ def main() -> None:
     Start with: geodamage map ortho.tif --roads roads.shp
     """
     LOGGER.handlers = [Notes()]
-    _tune_process()
-    _drop_foreign_settings()
-
-
-def _tune_process() -> None:
-    """Set what a library must leave to its caller, before NumPy and Arrow load."""
-    gc.set_threshold(500_000)  # imports and a city are many small objects, and hardly any garbage
-    atexit.register(gc.freeze)  # or Python spends half a second on collecting it as it ends
-    # Arrow's own allocator would keep a store of freed memory beside the system's.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    # After each small product, OpenBLAS's threads would spin on the workers' cores.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-
-
-def _drop_foreign_settings() -> None:
-    for name in FOREIGN_SETTINGS:
-        if name in os.environ and not Path(os.environ[name]).is_relative_to(sys.prefix):
-            del os.environ[name]
+    tune_process()
+    settle_gdal_and_proj()
 
 
 for module in (mapping, review, report, refit, evaluate, dataset, train, explain, run, plugin):

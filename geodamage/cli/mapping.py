@@ -20,6 +20,8 @@ def command(dry_run: bool, **arguments: Any) -> None:
     Writes damage.gpkg for QGIS, map.html, report.html and summary.csv. Running it again goes on
     where it stopped, and keeps every label in `verified`.
 
+    A folder remembers its layers and options. Its earlier scenes grade where new ones see nothing.
+
     Choose one layer of a file as FILE::LAYER.
     """
     from geodamage.outputs import terminal

@@ -54,7 +54,8 @@ def _maps(content: dict[str, Any], path: str) -> None:
 def _train(content: dict[str, Any], path: str) -> None:
     from geodamage.outputs import terminal
     from geodamage.toml_file import job_of
-    from geodamage.workflows.training import Training, train
+    from geodamage.training.job import Training
+    from geodamage.workflows.training import train
 
     job = job_of(Training, "train", content, path)
     with terminal.progress_bar("Training") as progress:

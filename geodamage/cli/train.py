@@ -61,8 +61,8 @@ def command(
     """
     _choose_device(device)
     from geodamage.outputs import terminal
-    from geodamage.training.job import read_training
-    from geodamage.workflows.training import Training, train
+    from geodamage.training.job import Training, read_training
+    from geodamage.workflows.training import train
 
     if recipe:
         job = read_training(recipe, datasets, output)

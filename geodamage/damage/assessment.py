@@ -1,10 +1,10 @@
-"""From cover maps to a damage map's layers: the one path of mapping, refitting and calibration.
+"""From a cover raster to a map's layers: the one path of mapping, refitting and calibration.
 
-`assess` is `measure`, which reads the cover maps, and then `grade`, which needs only the head.
-Nothing here reads or writes a file.
+`measure` reads the raster, a partition at a time. `grade` then needs only the model's head.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+import zlib
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,58 +14,45 @@ import pandas as pd
 import shapely
 from numpy.typing import NDArray
 
+from geodamage.classes import CELL_M, WINDOW_CELLS, WINDOW_M
 from geodamage.damage.buildings import grade_buildings, measure_footprints
-from geodamage.damage.damage_map import Settings
+from geodamage.damage.calibration import Cover, calibrate
+from geodamage.damage.damage_map import NO_VALUE, CoverSquare, Settings
 from geodamage.damage.lost_roofs import compare_with_earlier, with_lost_roofs
+from geodamage.damage.partitions import Partition, partitions
 from geodamage.damage.roads import heaps_on
 from geodamage.damage.sites import find_sites, rubble_pieces
 from geodamage.damage.street_ground import without_buildings
-from geodamage.damage.tiles import WINDOW, damage_rates, grade_tiles, measure_tiles
+from geodamage.damage.tiles import WINDOW, damage_rates, grade_tiles, measure_tiles, rubble_shares
 from geodamage.damage.unseen import find_unseen, unseen_pieces
 from geodamage.damage.vote import count_on_blocks, vote
-from geodamage.geometry import packed, unpacked
-from geodamage.inference.cover_map import read_cover
-from geodamage.inference.layout import Layout
-from geodamage.inference.store import BareTiles, EncodedChunk
+from geodamage.geometry import Shapes
+from geodamage.grid import cell_means, whole_windows
+from geodamage.inference.store import Inference
 from geodamage.models.card import Calibration
-from geodamage.models.folder import Model, cover_of
+from geodamage.models.folder import Model
+from geodamage.vectors.layout import Layout
 
 NO_FOOTPRINTS = gpd.GeoSeries()
+THUMBNAIL_CELLS = 4  # along each side of a thumbnail's pixel, which is then 16 m
 
 
 class Findings(NamedTuple):
-    """A chunk's part of each layer. Pieces that cross its border are still to be joined."""
+    """A partition's part of each layer. Pieces that cross its border are still to be joined."""
 
-    square: shapely.Geometry  # the ground that it speaks for
-    tiles: pd.DataFrame  # without their outlines and vectors, which are large, and stored already
+    cover: CoverSquare
+    thumbnails: pd.DataFrame
+    tiles: pd.DataFrame
+    vectors: NDArray[np.float16]
     under_footprints: pd.DataFrame
-    rubble: pd.DataFrame  # of its pieces, without their outlines
-    rubble_outlines: bytes  # packed, as the workers need the memory meanwhile
-    heaps: bytes
+    rubble: pd.DataFrame
+    heaps: Shapes
     unseen: pd.DataFrame
-
-
-def measure_chunk(chunk: EncodedChunk, layout: Layout, calibration: Calibration) -> Findings:
-    """Read a chunk that has its margin. Nothing that is returned holds on to it."""
-    cover = read_cover(chunk.cover, calibration)
-    earlier = compare_with_earlier(cover, chunk.before, calibration)
-    outlines = NO_FOOTPRINTS if layout.footprints is None else layout.footprints.geometry
-    footprints = measure_footprints(outlines, chunk, with_lost_roofs(cover, earlier))
-    rubble = rubble_pieces(chunk, cover, earlier, footprints.numbers, calibration)
-    return Findings(
-        square=chunk.own_square,
-        tiles=measure_tiles(chunk, cover, earlier, footprints.cells),
-        under_footprints=footprints.under,
-        rubble=rubble.drop(columns="geometry"),
-        rubble_outlines=packed(rubble.geometry.to_numpy()),
-        heaps=packed(heaps_on(layout.street_tree, chunk, cover)),
-        unseen=unseen_pieces(chunk, cover, layout.image),
-    )
 
 
 @dataclass(frozen=True)
 class Measurements:
-    """What the cover maps show, before any tile or block has a class."""
+    """What the cover raster shows, before any tile or block has a class."""
 
     blocks: gpd.GeoDataFrame
     counts: pd.DataFrame  # of the sites and buildings on each block
@@ -73,8 +60,10 @@ class Measurements:
     vectors: NDArray[np.float16]  # one a tile
     collapses: gpd.GeoDataFrame
     buildings: gpd.GeoDataFrame | None
-    unseen: gpd.GeoDataFrame | None  # None for a map whose chunks kept no cover map
+    unseen: gpd.GeoDataFrame
     heaps: gpd.GeoDataFrame  # the thick rubble that lies on streets
+    cover: Sequence[CoverSquare] = ()
+    thumbnails: gpd.GeoDataFrame | None = None
 
     def of_blocks(self, block_ids: Collection[str]) -> "Measurements":
         """Return as much as it takes to grade these blocks: every tile of their windows."""
@@ -98,73 +87,100 @@ class Assessment:
     tiles: gpd.GeoDataFrame
     collapses: gpd.GeoDataFrame
     buildings: gpd.GeoDataFrame | None
-    unseen: gpd.GeoDataFrame | None  # None for a map whose chunks kept no cover map
+    unseen: gpd.GeoDataFrame
     heaps: gpd.GeoDataFrame
+    cover: Sequence[CoverSquare]
 
 
-def assess(
-    chunks: Iterable[EncodedChunk], layout: Layout, model: Model, settings: Settings
-) -> Assessment:
-    """Grade a layout from chunks that have their margins. Only the card and head are used."""
-    return grade(measure(chunks, layout, cover_of(model)), model, settings)
-
-
-def measure(
-    chunks: Iterable[EncodedChunk], layout: Layout, calibration: Calibration
-) -> Measurements:
-    """Read chunks that have their margins. None is held, so they can come from a generator."""
-    findings = []
-    bare = []
-    for chunk in chunks:
-        findings.append(measure_chunk(chunk, layout, calibration))
-        bare.append(BareTiles(chunk.tiles.outlines, chunk.tiles.vectors))
-    return join_findings(findings, bare, layout)
-
-
-def join_findings(
-    findings: Sequence[Findings],
-    bare: Iterable[BareTiles],
-    layout: Layout,
-) -> Measurements:
-    """Make whole layers of what each chunk shows. `bare` has the same chunks' tiles, in order."""
-    blocks = layout.blocks
-    sites = find_sites(_rubble(findings), layout)
-    outlines, vectors = _joined(bare)  # into the memory that the sites' overlays have freed
-    table = pd.concat([found.tiles for found in findings if len(found.tiles)], ignore_index=True)
-    tiles = gpd.GeoDataFrame(table, geometry=outlines, crs=blocks.crs)
-    buildings = None
-    if layout.footprints is not None:
-        under = pd.concat(found.under_footprints for found in findings)
-        buildings = grade_buildings(layout.footprints, under, blocks)
-    ground = shapely.union_all([found.square for found in findings])
-    heaps = unpacked(found.heaps for found in findings)
-    return Measurements(
-        blocks=blocks,
-        counts=count_on_blocks(blocks, sites, buildings, without_buildings(layout, tiles)),
-        tiles=tiles,
-        vectors=vectors,
-        collapses=sites,
-        buildings=buildings,
-        unseen=find_unseen(pd.concat(found.unseen for found in findings), ground, layout),
-        heaps=gpd.GeoDataFrame(geometry=heaps, crs=blocks.crs),
-    )
-
-
-def _rubble(findings: Sequence[Findings]) -> pd.DataFrame:
-    pieces = pd.concat(found.rubble for found in findings)
-    return pieces.assign(geometry=unpacked(found.rubble_outlines for found in findings))
-
-
-def _joined(bare: Iterable[BareTiles]) -> BareTiles:
-    outlines, vectors = zip(*(tiles for tiles in bare if len(tiles.outlines)), strict=True)
-    return BareTiles(np.concatenate(outlines), np.concatenate(vectors))
+def measure(inference: Inference, layout: Layout, calibration: Calibration) -> Measurements:
+    """Find the sites, the state of each footprint, the unseen ground and the cover in each tile."""
+    findings = [
+        measure_partition(part, layout, calibration) for part in partitions(inference, layout)
+    ]
+    return join_findings(findings, layout)
 
 
 def grade(measured: Measurements, model: Model, settings: Settings) -> Assessment:
     """Class each tile, and let the tiles vote on their blocks."""
     rates = damage_rates(measured.blocks, measured.counts, measured.tiles)
-    tiles = grade_tiles(measured.tiles, measured.vectors, rates.of_tiles, model, settings)
+    of_tiles = rates.of_tiles if settings.rules == "default" else rubble_shares(measured.tiles)
+    tiles = grade_tiles(measured.tiles, measured.vectors, of_tiles, model, settings)
     blocks = vote(measured.blocks, measured.counts, tiles, rates.of_blocks, model, settings)
     return Assessment(
-        blocks, tiles, measured.collapses, measured.buildings, measured.unseen, measured.heaps
+        blocks=blocks,
+        tiles=tiles,
+        collapses=measured.collapses,
+        buildings=measured.buildings,
+        unseen=measured.unseen,
+        heaps=measured.heaps,
+        cover=measured.cover,
     )
+
+
+def measure_partition(part: Partition, layout: Layout, calibration: Calibration) -> Findings:
+    """Read one partition. Nothing that is returned holds on to it."""
+    cover = calibrate(part.cover, calibration)
+    earlier = compare_with_earlier(cover, part.before, calibration)
+    with_lost = with_lost_roofs(cover, earlier)
+    outlines = NO_FOOTPRINTS if layout.footprints is None else layout.footprints.geometry
+    footprints = measure_footprints(outlines, part, with_lost)
+    return Findings(
+        cover=_cover_square(part, with_lost),
+        thumbnails=_thumbnails(part),
+        tiles=measure_tiles(part, cover, earlier, footprints.cells),
+        vectors=part.tiles.vectors,
+        under_footprints=footprints.under,
+        rubble=rubble_pieces(part, cover, earlier, footprints.numbers, calibration),
+        heaps=heaps_on(layout.street_tree, part, cover),
+        unseen=unseen_pieces(part, cover, layout.image),
+    )
+
+
+def join_findings(findings: Sequence[Findings], layout: Layout) -> Measurements:
+    """Make whole layers of what each partition shows."""
+    blocks = layout.blocks
+    sites = find_sites(pd.concat(found.rubble for found in findings), layout)
+    with_tiles = [found for found in findings if len(found.tiles)]
+    table = pd.concat([found.tiles for found in with_tiles], ignore_index=True)
+    tiles = gpd.GeoDataFrame(table, crs=blocks.crs)
+    buildings = None
+    if layout.footprints is not None:
+        under = pd.concat(found.under_footprints for found in findings)
+        buildings = grade_buildings(layout.footprints, under, blocks)
+    ground = shapely.union_all([shapely.box(*found.cover.bounds) for found in findings])
+    heaps = np.concatenate([found.heaps for found in findings])
+    thumbnails = gpd.GeoDataFrame(pd.concat(found.thumbnails for found in findings), crs=blocks.crs)
+    shapely.prepare(layout.area)
+    on_the_map = shapely.intersects(layout.area, thumbnails.geometry.to_numpy())
+    return Measurements(
+        blocks=blocks,
+        counts=count_on_blocks(blocks, sites, buildings, without_buildings(layout, tiles)),
+        tiles=tiles,
+        vectors=np.concatenate([found.vectors for found in with_tiles]),
+        collapses=sites,
+        buildings=buildings,
+        unseen=find_unseen(pd.concat(found.unseen for found in findings), ground, layout),
+        heaps=gpd.GeoDataFrame(geometry=heaps, crs=blocks.crs),
+        cover=[found.cover for found in findings],
+        thumbnails=thumbnails[on_the_map].reset_index(drop=True),
+    )
+
+
+def _cover_square(part: Partition, cover: Cover) -> CoverSquare:
+    shares = np.stack([cover.standing, cover.rubble, 1 - cover.seen]).clip(0, 1)
+    percentages = np.where(part.cover.encoded, (100 * shares).round(), NO_VALUE)
+    own = percentages[:, part.own_span, part.own_span].astype(np.uint8)
+    return CoverSquare(part.own_square.bounds, zlib.compress(own.tobytes(), level=1))
+
+
+def _thumbnails(part: Partition) -> pd.DataFrame:
+    """Return the image's mean tones in each window, by which a label is tied to what was seen."""
+    grid = part.cover
+    starts = [start for start in whole_windows(grid.west, grid.north, grid.size) if part.own[start]]
+    windows = (grid.tone[top:, left:][:WINDOW_CELLS, :WINDOW_CELLS] for top, left in starts)
+    tones = [cell_means(one, THUMBNAIL_CELLS).round().astype(np.uint8).tobytes() for one in windows]
+    rows, columns = np.transpose(starts)
+    west = grid.west + columns * CELL_M
+    north = grid.north - rows * CELL_M
+    squares = shapely.box(west, north - WINDOW_M, west + WINDOW_M, north)
+    return pd.DataFrame({"tones": tones, "geometry": squares})

@@ -1,7 +1,6 @@
 """The user's footprints, each with the state of the ground under it."""
 
 from dataclasses import dataclass
-from itertools import product
 
 import geopandas as gpd
 import numpy as np
@@ -19,19 +18,17 @@ from geodamage.classes import (
     POSSIBLY_COLLAPSED,
     POSSIBLY_COLLAPSED_FROM,
 )
+from geodamage.damage.calibration import Cover
+from geodamage.damage.partitions import Partition
+from geodamage.damage.registration import A_TRACE, FEWEST_TO_MOVE, best_offset
 from geodamage.geometry import clip_to, containing_polygon, multipolygons
 from geodamage.grid import cell_means, cell_shares, rasterize_metres
-from geodamage.inference.cover_map import Cover
-from geodamage.inference.store import EncodedChunk
 from geodamage.models.head import Floats
 from geodamage.vectors.reading import prefix_clashing_columns
 
-COLUMNS = ["block_id", "state", "reason", "p_collapsed", "rubble_share"]
-A_TRACE = 0.15  # with less of a footprint built on, nothing of its building shows
+BUILDING_COLUMNS = ["block_id", "state", "reason", "p_collapsed", "rubble_share"]
 LEAST_ROOF = 0.5  # the share that must be built on, to say that no collapse was seen
 AREAS = ["seen", "built", "rubble", "rejected", "collapsed"]
-LARGEST_OFFSET_CELLS = 3
-FEWEST_TO_MOVE = 30
 
 
 @dataclass(frozen=True)
@@ -44,26 +41,28 @@ class Footprints:
     offset_m: Floats  # by which they were moved, east and north
 
 
-def measure_footprints(footprints: gpd.GeoSeries, chunk: EncodedChunk, cover: Cover) -> Footprints:
+def measure_footprints(footprints: gpd.GeoSeries, part: Partition, cover: Cover) -> Footprints:
     """Lay the footprints on a chunk's cover, and sum it up under each."""
-    square = shapely.box(*chunk.cover.bounds)
-    west = chunk.cover.west
-    north = chunk.cover.north
+    square = shapely.box(*part.cover.bounds)
+    west = part.cover.west
+    north = part.cover.north
     near = footprints.iloc[np.sort(footprints.sindex.query(square, "intersects"))]
     if near.empty:
         nothing = pd.DataFrame(np.zeros((0, len(AREAS))), near.index, AREAS)
         cells = np.zeros_like(cover.seen)
         return Footprints(cells, cells.astype(int), nothing, np.zeros(2))
-    burnt = rasterize_metres(near.to_numpy(), west, north, round(chunk.cover.size * CELL_M))
+    burnt = rasterize_metres(near.to_numpy(), west, north, round(part.cover.size * CELL_M))
     cells = cell_means(burnt, int(CELL_M))
     # A few footprints can always be moved onto some roof, which might be a collapse's neighbour.
-    down, across = _offset(cells, cover) if len(near) >= FEWEST_TO_MOVE else (0, 0)
+    down, across = (
+        best_offset(cells, cover.standing + cover.rubble) if len(near) >= FEWEST_TO_MOVE else (0, 0)
+    )
 
     offset_m = np.array([across, -down]) * CELL_M
     moved = shapely.transform(near.to_numpy(), lambda points: points + offset_m)
     moved = clip_to(moved, square)
     inside = shapely.area(moved) > 0
-    shares = cell_shares(moved[inside], west, north, chunk.cover.size)
+    shares = cell_shares(moved[inside], west, north, part.cover.size)
     layers = (
         cover.seen,
         cover.standing + cover.rubble,
@@ -71,29 +70,13 @@ def measure_footprints(footprints: gpd.GeoSeries, chunk: EncodedChunk, cover: Co
         cover.rejected,
         cover.chance * cover.seen,
     )
-    own = (np.stack(layers) * chunk.own).reshape(len(AREAS), -1)
+    own = (np.stack(layers) * part.own).reshape(len(AREAS), -1)
     under = pd.DataFrame(shares @ own.T * CELL_M**2, near.index[inside], AREAS, float)
     each = shares.tocoo()
     most = each.data > 0.5
     numbers = np.zeros(cells.shape, int)
     numbers.flat[each.col[most]] = each.row[most] + 1
     return Footprints(ndimage.shift(cells, (down, across), order=0), numbers, under, offset_m)
-
-
-def _offset(cells: Floats, cover: Cover) -> tuple[int, int]:
-    """Return the rows and columns by which footprints must move to fit what is built.
-
-    In an oblique or loosely placed image they sit metres off their roofs, all in one direction.
-    """
-    reach = LARGEST_OFFSET_CELLS
-    size = len(cells)
-    built = np.pad(cover.standing + cover.rubble, reach)
-    fits = {
-        (row - reach, column - reach): (cells * built[row:, column:][:size, :size]).sum()
-        for row, column in product(range(2 * reach + 1), repeat=2)
-    }
-    best = max(fits, key=lambda offset: fits[offset])
-    return best if fits[best] > 1.05 * fits[0, 0] else (0, 0)
 
 
 def grade_buildings(
@@ -125,7 +108,7 @@ def grade_buildings(
 
     shapes = multipolygons(footprints.geometry.to_numpy())
     block = containing_polygon(shapes, blocks.geometry.to_numpy())
-    buildings = prefix_clashing_columns(footprints, COLUMNS).assign(
+    buildings = prefix_clashing_columns(footprints, BUILDING_COLUMNS).assign(
         block_id=blocks.block_id.array[block],
         state=state,
         reason=pd.Series(reason, footprints.index, "str").where(state == NOT_ASSESSED),

@@ -1,13 +1,18 @@
 """A damage map in memory: the layers of `damage.gpkg`, and how they were made."""
 
 import textwrap
+import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import geopandas as gpd
+import numpy as np
+from numpy.typing import NDArray
 
-from geodamage.classes import CELL_PX, WINDOW_PX
+from geodamage.classes import CELL_M, CELL_PX, WINDOW_PX
 from geodamage.errors import InputError
+from geodamage.geometry import Bounds
 from geodamage.options import MAP_STRIDE, THRESHOLD, Export, Rules
 
 SHORTEST_STRIDE = 56
@@ -25,6 +30,8 @@ BLOCK_COLUMNS = [
     *("streets", "unit", "latitude", "longitude", "votes_slight", "votes_moderate", "votes_severe"),
     *("entropy", "kept_tiles", "extra_tiles", "raised_by_rate"),
 ]
+UNCHECKED = "Unchecked on this town: to check it, run geodamage review FOLDER."
+NO_VALUE = 255  # in `cover.tif`
 NOTICE = "Graded by a model from overhead imagery. Not field validated."
 
 
@@ -81,6 +88,14 @@ class Estimate:
     format: int = ESTIMATE_FORMAT
 
 
+def notice(estimate: Estimate | None) -> str:
+    """Return the line that every output carries."""
+    if estimate is None:
+        return f"{NOTICE} {UNCHECKED}"
+    told = estimate.answers - estimate.cannot_tell
+    return f"{NOTICE} Checked by eye on a random sample of {told:,} outlines."
+
+
 @dataclass(frozen=True)
 class About:
     """How a map was made."""
@@ -89,32 +104,30 @@ class About:
     run: str  # names the run's files in the work folder
     created: str
     inputs: dict[str, str]  # file names by option, without their folders
-    image_id: str
+    image_id: str  # names what the imagery showed, for the log of labels
     model: str
     settings: dict[str, Any]
-    chunks: list[str]
-    rubble_scale: float = 1.0  # by which formats 1 and 2 weighed rubble against roof in a rate
-    reused_chunks: int = 0
+    chunks: int = 0
+    reused_chunks: int = 0  # for which the network did not have to run
+    encoded_windows: int = 0  # on which it did
     unreadable_m2: float = 0.0
-    views: list[str] = field(default_factory=list)  # the chunks that others were joined from
-    images: int = 1  # how many were named
-    dates: list[str] = field(default_factory=list)  # as the user gave them
+    images: int = 1  # how many the user named
     acquired: str | None = None  # in words, for the whole map
     event_date: str | None = None
     predating: str | None = None  # the names of the images that were too early to grade
     notes: list[str] = field(default_factory=list)  # on what was left out of the inputs, or moved
-    issue: int = 1  # counts the folder's maps of different imagery
+    issue: int = 1  # counts the folder's maps of different imagery or blocks
     last_issue: str | None = None  # its images and their dates, in words
     # Of each earlier issue: its `image` and `image_id`, and `until` when the folder showed it.
     earlier_images: list[dict[str, str]] = field(default_factory=list)
     credit: str | None = None
     title: str | None = None  # names the event
-    basemap: str | None = None  # the URL of tiles, stored only in the web map; "" takes it out
     exports: list[Export] = field(default_factory=list)  # the kinds that the folder holds
     learned_blocks: list[str] = field(default_factory=list)
     # Ours. Any other column or layer was added by the analyst.
-    columns: dict[str, list[str]] = field(default_factory=dict)  # by editable layer
+    columns: dict[str, list[str]] = field(default_factory=dict)  # by layer
     layers: list[str] = field(default_factory=list)
+    files: dict[str, list[str]] = field(default_factory=dict)  # the digests of those beside it
     notice: str = NOTICE
     format: int = FORMAT
 
@@ -136,6 +149,19 @@ class About:
         return " · ".join(filter(None, [issue, date, self.credit]))
 
 
+class CoverSquare(NamedTuple):
+    """A partition's calibrated cover for users: the per cent of building, rubble and unseen."""
+
+    bounds: Bounds
+    compressed: bytes  # a city's would take too much memory as arrays
+
+    @property
+    def percentages(self) -> NDArray[np.uint8]:
+        """As (3, rows, columns), with NO_VALUE outside the imagery and the mapped ground."""
+        size = round((self.bounds[2] - self.bounds[0]) / CELL_M)
+        return np.frombuffer(zlib.decompress(self.compressed), np.uint8).reshape(3, size, size)
+
+
 @dataclass(frozen=True)
 class DamageMap:
     """The model's results, or those with the analyst's labels applied, which have `labels`."""
@@ -145,14 +171,19 @@ class DamageMap:
     collapses: gpd.GeoDataFrame
     tiles: gpd.GeoDataFrame
     admin: gpd.GeoDataFrame
-    labels: gpd.GeoDataFrame | None = None
+    unseen: gpd.GeoDataFrame
     roads: gpd.GeoDataFrame | None = None
     buildings: gpd.GeoDataFrame | None = None
     reference: gpd.GeoDataFrame | None = None
-    unseen: gpd.GeoDataFrame | None = None
-    vanished_sites: gpd.GeoDataFrame | None = None  # from the second issue on
-    scenes: gpd.GeoDataFrame | None = None  # in the results alone; see `assess.scenes`
-    heaps: gpd.GeoDataFrame | None = None  # likewise; see `assess.access`
+    # Only in the model's results:
+    scenes: gpd.GeoDataFrame | None = None  # see `scenes.scene_table`
+    earlier_scenes: gpd.GeoDataFrame | None = None  # from before the earthquake
+    thumbnails: gpd.GeoDataFrame | None = None  # the imagery's mean tones in each window
+    heaps: gpd.GeoDataFrame | None = None  # the thick rubble on streets
+    cover: Sequence[CoverSquare] = ()  # only when it has just been measured
+    # Only once the labels are applied:
+    labels: gpd.GeoDataFrame | None = None
+    vanished_sites: gpd.GeoDataFrame | None = None  # once a site is no longer shown
     questions: gpd.GeoDataFrame | None = None  # once `review` has asked any
     estimate: Estimate | None = None  # once a sample is answered
 
@@ -163,4 +194,4 @@ class DamageMap:
         }
 
 
-LAYERS = [name for name in DamageMap.__annotations__ if name not in ("about", "estimate")]
+LAYERS = [name for name in DamageMap.__annotations__ if name not in ("about", "cover", "estimate")]

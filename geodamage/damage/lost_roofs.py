@@ -3,24 +3,24 @@
 The same network reads each image by itself, so season and sensor need not match.
 """
 
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.special import logit
 
-from geodamage.classes import CELL_M
-from geodamage.grid import dilated
-from geodamage.inference.cover_map import Cover, CoverMap, read_cover
-from geodamage.inference.store import EncodedChunk
+from geodamage.classes import CELL_M, WINDOW_CELLS
+from geodamage.damage.calibration import Cover, calibrate
+from geodamage.damage.partitions import Partition
+from geodamage.damage.registration import LARGEST_OFFSET_CELLS, best_offset
+from geodamage.grid import dilated, whole_windows
+from geodamage.inference.cover_raster import CoverMap
 from geodamage.models.card import Calibration
 from geodamage.models.head import Floats
 
-LARGEST_OFFSET_CELLS = 3
-FIT_CELLS = 57  # across the ground that one offset is fitted to; on hills it varies
-CLEARLY_BETTER = 1.05  # than leaving the image where it is
+FIT_REACH_CELLS = 14  # around a window, for the ground that its offset is fitted to
 FEWEST_FITTED_CELLS = 40  # of roof. A lone house could be moved onto any neighbour
 ROOF_FROM = 0.55  # a roof is lost where a cell had this much of one,
 GONE_BELOW = 0.3  # and neither it nor a neighbour now has this share of that,
@@ -43,8 +43,8 @@ def compare_with_earlier(
     if before is None:
         nothing = np.zeros_like(cover.seen)
         return Earlier(nothing, nothing, nothing > 0)
-    then = read_cover(before, calibration)
-    roofs, in_site = _laid_on(cover, then)
+    then = calibrate(before, calibration)
+    roofs, in_site = _laid_on(cover, then, before)
     reach = 2 * LEAN_CELLS + 1
     # A roof may have only leant out of sight, under a cloud or past the image's edge.
     roofs_now = cover.standing + 1 - cover.seen
@@ -68,28 +68,33 @@ def with_lost_roofs(cover: Cover, earlier: Earlier) -> Cover:
     return cover._replace(rubble=rubble, log_odds=log_odds, in_site=cover.in_site | lost)
 
 
-def read_with_lost_roofs(chunk: EncodedChunk, calibration: Calibration) -> Cover:
-    """Read a chunk's cover, with the roofs that are gone since any earlier image as rubble."""
-    cover = read_cover(chunk.cover, calibration)
-    return with_lost_roofs(cover, compare_with_earlier(cover, chunk.before, calibration))
+def own_cover(part: Partition, calibration: Calibration) -> tuple[shapely.Polygon, Cover]:
+    """Return a partition's square and its cover, without the margin. Lost roofs count as rubble."""
+    cover = calibrate(part.cover, calibration)
+    cover = with_lost_roofs(cover, compare_with_earlier(cover, part.before, calibration))
+    own = part.own_span
+    return part.own_square, Cover._make(layer[own, own] for layer in cover)
 
 
-def _laid_on(now: Cover, then: Cover) -> tuple[Floats, Floats]:
-    """Return the earlier roofs and sites, each cell moved as best fits the ground around it."""
+def _laid_on(now: Cover, then: Cover, grid: CoverMap) -> tuple[Floats, Floats]:
+    """Return the earlier roofs and sites, moved onto the later image window by window.
+
+    On hills the offset varies. Windows are fixed to the CRS, so it does not depend on partitions.
+    """
+    built_now = now.standing + now.rubble
+    built_then = then.standing + then.rubble
     reach = LARGEST_OFFSET_CELLS
-    size = len(now.seen)
-    layers = np.stack([then.standing, then.in_site, then.standing + then.rubble])
+    layers = np.stack([then.standing, then.in_site])
     padded = np.pad(layers, [(0, 0), (reach, reach), (reach, reach)])
-    built = now.standing + now.rubble
-
-    def fit(moved: Floats) -> Floats:
-        return np.asarray(ndimage.uniform_filter(built * moved[2], FIT_CELLS, mode="constant"))
-
-    laid = layers
-    best = np.maximum(fit(layers) * CLEARLY_BETTER, FEWEST_FITTED_CELLS / FIT_CELLS**2)
-    for row, column in product(range(2 * reach + 1), repeat=2):
-        moved = padded[:, row : row + size, column : column + size]
-        fitted = fit(moved)
-        laid = np.where(fitted > best, moved, laid)
-        best = np.maximum(fitted, best)
-    return laid[0], laid[1]
+    for top, left in whole_windows(grid.west, grid.north, grid.size):
+        rows, columns = (
+            slice(max(start - FIT_REACH_CELLS, 0), start + WINDOW_CELLS + FIT_REACH_CELLS)
+            for start in (top, left)
+        )
+        down, across = best_offset(
+            built_now[rows, columns], built_then[rows, columns], FEWEST_FITTED_CELLS
+        )
+        moved = padded[:, top + reach + down :, left + reach + across :]
+        window = np.s_[:, :WINDOW_CELLS, :WINDOW_CELLS]
+        layers[:, top:, left:][window] = moved[window]
+    return layers[0], layers[1]

@@ -1,7 +1,7 @@
-"""How far a whole layer of footprints lies from its roofs.
+"""Registration: by how much footprints, or an earlier image, must move to lie on the roofs.
 
-Footprints traced on other imagery, or on another datum, can all be tens of metres off. They would
-then take their neighbours' rubble, and lose their own. `buildings` makes up the last few metres.
+Every fit is one cross-correlation of cells. Phase correlation would give only its peak, at any
+distance. Here the reach is limited, and a move must clearly beat both its rivals and staying put.
 """
 
 from collections.abc import Iterable
@@ -16,11 +16,18 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from geodamage.classes import CELL_M
-from geodamage.damage.buildings import A_TRACE, FEWEST_TO_MOVE, LARGEST_OFFSET_CELLS
+from geodamage.damage.calibration import Cover
+from geodamage.errors import InputError
 from geodamage.grid import cell_means, rasterize_metres
-from geodamage.inference.cover_map import Cover
 from geodamage.models.head import Floats
+from geodamage.notes import note
 
+# In an oblique or loosely placed image, things sit metres off their roofs, all in one direction.
+LARGEST_OFFSET_CELLS = 3
+LEAST_GAIN = 1.05  # over not moving
+FEWEST_TO_MOVE = 30  # footprints
+A_TRACE = 0.15  # with less of a cell or footprint built on, no building shows there
+# Footprints traced on other imagery, or on another datum, can all be tens of metres off.
 REACH_M = 300
 REACH_CELLS = int(REACH_M / CELL_M)
 IN_PLACE = REACH_CELLS, REACH_CELLS
@@ -57,6 +64,58 @@ class Match(NamedTuple):
     footprints: int  # on seen ground
     drawn: float  # seen cells under a footprint
     bare: float  # those with nothing built on them
+
+
+DOUBTS = {
+    Verdict.WRONG: f"fits the image's roofs nowhere within {REACH_M} m",
+    Verdict.SHIFTED_OR_RAZED: "would fit roofs if moved by {:g},{:g}, but may be of a razed place",
+}
+
+
+def best_offset(moving: Floats, fixed: Floats, least_overlap: float = 1) -> tuple[int, int]:
+    """Return the few rows and columns by which some cells must move to fit others of that shape.
+
+    Args:
+        moving: The share of each cell that is covered, as by footprints.
+        fixed: The same for what they should lie on.
+        least_overlap: In cells. With less, they are not moved.
+    """
+    if min(moving.sum(), fixed.sum()) <= least_overlap:
+        return 0, 0
+    reach = LARGEST_OFFSET_CELLS
+    fits = _overlaps(np.pad(fixed, reach), moving).round(2)
+    row, column = np.unravel_index(fits.argmax(), fits.shape)
+    if fits[row, column] <= max(LEAST_GAIN * fits[reach, reach], least_overlap):
+        return 0, 0
+    return int(row) - reach, int(column) - reach
+
+
+def on_their_roofs(
+    footprints: gpd.GeoDataFrame,
+    name: str,
+    shift: tuple[float, float] | None,
+    covers: Iterable[tuple[shapely.Polygon, Cover]],
+) -> gpd.GeoDataFrame:
+    """Move a whole layer of footprints by the user's shift, or else as the image shows it must.
+
+    Left where they are, they would take their neighbours' rubble and lose their own.
+    """
+    if shift:
+        verdict = Verdict.SHIFTED if any(shift) else Verdict.RIGHT
+    else:
+        verdict, shift = footprint_shift(footprints.geometry, covers)
+    if verdict in DOUBTS:
+        raise InputError(
+            f"{name}: {DOUBTS[verdict].format(*shift)}. Compare it with the image in QGIS, and "
+            "give --footprint-shift EAST,NORTH in metres, or 0,0 if it is right."
+        )
+    if verdict is Verdict.UNKNOWN:
+        note(name, "the image cannot confirm that it lies on its roofs. Check that in QGIS.")
+    if verdict is not Verdict.SHIFTED:
+        return footprints
+    east, north = shift
+    note(name, f"moved onto its roofs, as by --footprint-shift {east:g},{north:g} (m east, north).")
+    return footprints.set_geometry(footprints.translate(east, north))
 
 
 def footprint_shift(
@@ -115,7 +174,7 @@ def _match(footprints: gpd.GeoSeries, covers: Iterable[tuple[shapely.Polygon, Co
 
 def _overlaps(wide: Floats, cells: Floats) -> Floats:
     """Return the sum of their products, for each place of the cells within the wider array."""
-    # Named in full, so that only a run with footprints takes the time to import `signal`.
+    # Named in full, so that only a run that needs it takes the time to import `signal`.
     return np.asarray(scipy.signal.correlate(wide, cells, "valid", "fft"))
 
 

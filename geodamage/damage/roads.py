@@ -13,10 +13,10 @@ import shapely
 from numpy.typing import NDArray
 
 from geodamage.classes import CELL_M, FALSE, NO_RUBBLE_SEEN, NOT_ASSESSED, RUBBLE_ON_ROAD
+from geodamage.damage.calibration import Cover
+from geodamage.damage.partitions import Partition
 from geodamage.geometry import Shapes, boundary_lines, clip_to, connected, in_threads, split_by_grid
 from geodamage.grid import polygonize_cells
-from geodamage.inference.cover_map import Cover
-from geodamage.inference.store import EncodedChunk
 from geodamage.vectors.blocks import GAP_M, gap_closers, line_ends, noded_with
 from geodamage.vectors.reading import prefix_clashing_columns
 from geodamage.vectors.roads import centre_lines, streets
@@ -64,7 +64,7 @@ def is_bridge(roads: pd.DataFrame) -> NDArray[np.bool_]:
 
 
 def links(segments: gpd.GeoDataFrame) -> NDArray[np.int64]:
-    """Return the (2, pairs) stretches that lead into each other.
+    """Return the (2, pairs) segments that lead into each other.
 
     A bridge is joined to other roads only at its ends, and there only to the nearest.
     """
@@ -84,7 +84,7 @@ def links(segments: gpd.GeoDataFrame) -> NDArray[np.int64]:
 def road_segments(
     network: Network, area: shapely.Geometry, unseen_ground: gpd.GeoDataFrame
 ) -> gpd.GeoDataFrame:
-    """Return the stretches on the mapped area, and how much of each was not seen.
+    """Return the segments on the mapped area, and how much of each was not seen.
 
     A `way_in` leads to the edge of the seen ground. Minor roads count as unseen: no vehicle is to
     be sent along one.
@@ -166,13 +166,13 @@ def _ways_in(lines: Shapes, area: shapely.Geometry, unseen: Shapes) -> NDArray[n
     return np.isin(np.arange(len(lines)), meeting)
 
 
-def heaps_on(streets: shapely.STRtree, chunk: EncodedChunk, cover: Cover) -> Shapes:
+def heaps_on(streets: shapely.STRtree, part: Partition, cover: Cover) -> Shapes:
     """Outline the cells that are thick with rubble of their own, where they meet a street.
 
     A site's outline is generous, and takes in the clear street beside a heap.
     """
-    thick = (cover.rubble >= THICK) & chunk.own
-    outlines, _ = polygonize_cells(thick.astype(np.uint8), chunk.cover.west, chunk.cover.north)
+    thick = (cover.rubble >= THICK) & part.own
+    outlines, _ = polygonize_cells(thick.astype(np.uint8), part.cover.west, part.cover.north)
     return np.asarray(outlines[np.unique(streets.query(outlines, "intersects")[0])])
 
 
@@ -181,7 +181,7 @@ def with_access(
 ) -> gpd.GeoDataFrame:
     """Add `rubble_m` and `access`, from the heaps of the sites that are not false.
 
-    A site that the analyst drew is rubble up to its outline, so any of it on a stretch counts.
+    A site that the analyst drew is rubble up to its outline, so any of it on a segment counts.
     """
     sites = sites[sites.verified != FALSE]
     lines = segments.geometry.to_numpy()
@@ -207,7 +207,7 @@ def with_access(
 def _blocked_at_junctions(
     rubble: Shapes, line: NDArray[np.int64], rubble_m: NDArray[np.floating]
 ) -> NDArray[np.int64]:
-    """Where two stretches share a heap that blocks the way between them, return the worse one."""
+    """Where two segments share a heap that blocks the way between them, return the worse one."""
     one, other = line[shapely.STRtree(rubble).query(rubble, "dwithin", GAP_M)]
     blocking = (one != other) & (rubble_m[one] + rubble_m[other] >= BLOCKING_M)
     return np.asarray(one[blocking & (rubble_m[one] >= rubble_m[other])])
@@ -234,14 +234,14 @@ def _distances(network: shapely.STRtree, shapes: Shapes) -> NDArray[np.float64]:
 
 
 def _clear_network(roads: gpd.GeoDataFrame) -> Shapes:
-    """Return the stretches with no rubble seen that lead, along others, to a way in.
+    """Return the segments with no rubble seen that lead, along others, to a way in.
 
     Where the roads end short of the edge, so that there is none, it is the longest network.
     """
     access = final_access(roads)
     lines = roads.geometry.to_numpy()
     rubble = (access == RUBBLE_ON_ROAD).to_numpy(bool, copy=True)
-    # Rubble that the analyst drew as a line lies along or across a stretch, and shuts it.
+    # Rubble that the analyst drew as a line lies along or across a segment, and shuts it.
     _, shut = roads.sindex.query(lines[rubble & roads.drawn], "dwithin", distance=1)
     rubble[shut] = True
     clear = (access == NO_RUBBLE_SEEN).to_numpy(bool) & ~rubble

@@ -1,6 +1,6 @@
 """Which scene each piece of ground was graded from, when it was taken, and what that is worth."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import geopandas as gpd
@@ -10,46 +10,60 @@ import shapely
 
 from geodamage.damage.damage_map import About
 from geodamage.errors import InputError
-from geodamage.geometry import Shapes, clip_to, multipolygons, split_by_grid
+from geodamage.geometry import clip_to, multipolygons, split_by_grid
 from geodamage.imagery.dates import day_of
 from geodamage.imagery.deliveries import are_two_views, first_grounds
 from geodamage.imagery.reader import Imagery
+from geodamage.imagery.scene import REMEMBERED, Signature
 
 DICE_M = 1000
 WEAK_SHARE = 0.25  # of a block; as much unseen ground would have it flagged too
 
 
 def scene_table(imagery: Imagery) -> gpd.GeoDataFrame:
-    """Return a row for each file, with the ground that it shows.
+    """Return the scenes as rows, without their files, each with the ground that it graded.
 
-    `given` is its image's place on the command line, `delivery` the number of its delivery, and
-    `behind` says that an earlier delivery shows the same place.
+    Until that is known, it has the ground that no other scene of its delivery covers. `behind`
+    says that an earlier delivery shows the same place.
     """
     outlines = np.array([delivery.outline for delivery in imagery.deliveries])
     later, earlier = shapely.STRtree(outlines).query(outlines)
     behind = later[(later > earlier) & are_two_views(outlines[later], outlines[earlier])]
     rows = [
-        (scene.name, scene.acquired, scene.given, number, number in behind, ground)
+        {
+            "image": scene.name,
+            "position": scene.position,
+            "acquired": scene.acquired,
+            "credit": scene.credit,
+            "behind": number in behind,
+            **scene.signature._asdict(),
+            "geometry": ground if scene.graded is None else scene.graded,
+        }
         for number, delivery in enumerate(imagery.deliveries)
         for scene, ground in zip(delivery.scenes, first_grounds(delivery.scenes), strict=True)
     ]
-    columns = ["image", "acquired", "given", "delivery", "behind", "geometry"]
-    return gpd.GeoDataFrame(pd.DataFrame(rows, columns=columns), crs=imagery.crs)
+    return gpd.GeoDataFrame(rows, crs=imagery.crs)
 
 
-def within_grounds(scenes: gpd.GeoDataFrame, grounds: Shapes) -> gpd.GeoDataFrame:
-    """Leave each scene only the ground for which its delivery was chosen."""
-    shown = shapely.intersection(scenes.geometry.to_numpy(), grounds[scenes.delivery])
-    return scenes.set_geometry(multipolygons(shown), crs=scenes.crs)
+def signatures(scenes: pd.DataFrame) -> list[Signature]:
+    """Return the signature in each row of a table of scenes."""
+    return [Signature(*row) for row in scenes[list(Signature._fields)].itertuples(index=False)]
 
 
-def as_graded(imagery: Imagery, scenes: gpd.GeoDataFrame | None) -> Imagery:
-    """Return the imagery so that it is read as it was graded: by the clearest view."""
-    if scenes is None or len(imagery.deliveries) == 1:
+def with_graded_ground(
+    imagery: Imagery, graded: Mapping[int, Sequence[shapely.Geometry]]
+) -> Imagery:
+    """Tell each scene which ground it graded, given the pieces that each delivery gave."""
+    if len(imagery.deliveries) == 1:
         return imagery
-    shown = scenes.geometry.to_numpy()
-    ends = np.cumsum([len(d.scenes) for d in imagery.deliveries])
-    return replace(imagery, grounds=tuple(map(shapely.union_all, np.split(shown, ends[:-1]))))
+    deliveries = []
+    for number, delivery in enumerate(imagery.deliveries):
+        given = shapely.union_all(graded.get(number, []))
+        grounds = multipolygons(shapely.intersection(first_grounds(delivery.scenes), given))
+        pairs = zip(delivery.scenes, grounds, strict=True)
+        scenes = tuple(replace(scene, graded=ground) for scene, ground in pairs)
+        deliveries.append(replace(delivery, scenes=scenes))
+    return replace(imagery, deliveries=tuple(deliveries))
 
 
 def check_dates(dates: Sequence[str], images: int, event_date: str | None) -> None:
@@ -65,13 +79,27 @@ def check_dates(dates: Sequence[str], images: int, event_date: str | None) -> No
                 raise InputError(f"{flag} {words}: names no one day. Write it as 2023-02-06.")
 
 
-def dated(scenes: gpd.GeoDataFrame, dates: Sequence[str]) -> gpd.GeoDataFrame:
-    """Put the user's dates over the files' own. A lone one does not speak for a second view."""
+def dated(scenes: gpd.GeoDataFrame, dates: Sequence[str], credit: str | None) -> gpd.GeoDataFrame:
+    """Give the user's dates and credit to the scenes that they named.
+
+    A lone date does not speak for a second view of the same ground.
+    """
     if len(dates) == 1:
         said = pd.Series(dates[0], scenes.index).mask(scenes.behind, "")
     else:
-        said = scenes.given.map(lambda number: dates[number] if dates else "")
-    return scenes.assign(acquired=said.where(said != "", scenes.acquired).astype("str"))
+        said = scenes.position.map(lambda number: dates[number] if dates else "")
+    named = scenes.position != REMEMBERED
+    return scenes.assign(
+        acquired=scenes.acquired.mask(named & (said != ""), said),
+        credit=scenes.credit.mask(named & bool(credit), credit),
+    )
+
+
+def with_provenance(about: About, scenes: gpd.GeoDataFrame) -> About:
+    """Add the dates and credits of the scenes that graded any ground."""
+    used = scenes[~scenes.is_empty]
+    credit = "; ".join(filter(None, dict.fromkeys(used.credit)))
+    return replace(about, acquired=_dates_in_words(used), credit=credit or None)
 
 
 def predate(scenes: pd.DataFrame, event_date: str | None) -> pd.Series:
@@ -83,9 +111,9 @@ def _days(scenes: pd.DataFrame) -> pd.Series:
     return pd.to_datetime(scenes.acquired.map(day_of))
 
 
-def dates_in_words(scenes: gpd.GeoDataFrame) -> str | None:
-    """Say when the scenes that show any ground were taken, if that is known of one."""
-    dates = list(dict.fromkeys(scenes.acquired[~scenes.is_empty]))
+def _dates_in_words(scenes: gpd.GeoDataFrame) -> str | None:
+    """Say when the scenes were taken, if that is known of any."""
+    dates = list(dict.fromkeys(scenes.acquired))
     known = list(filter(None, dates))
     if len(known) > 3:
         in_order = sorted(known, key=lambda words: str(day_of(words)))
@@ -95,21 +123,18 @@ def dates_in_words(scenes: gpd.GeoDataFrame) -> str | None:
 
 
 def scenes_of_blocks(
-    blocks: gpd.GeoDataFrame, scenes: gpd.GeoDataFrame | None, about: About
+    blocks: gpd.GeoDataFrame, scenes: gpd.GeoDataFrame, event_date: str | None
 ) -> pd.DataFrame:
     """Return each block's main `image`, when that was `acquired`, and any `weakness` of its view.
 
     A building can have fallen since an older scene was taken, so that is weaker evidence.
     """
-    if scenes is None:  # format 1 did not record them
-        known = {"image": about.image_name, "acquired": about.acquired, "weakness": None}
-        return pd.DataFrame(known, blocks.index, dtype="str")
     parts, scene = split_by_grid(scenes.geometry.to_numpy(), DICE_M)
     part, block = blocks.sindex.query(parts, "intersects")
     outlines = blocks.geometry.to_numpy()[block]
     share = shapely.area(clip_to(outlines, parts[part])) / shapely.area(outlines)
 
-    facts = scenes[["image", "acquired"]].assign(weakness=_weakness(scenes, about.event_date))
+    facts = scenes[["image", "acquired"]].assign(weakness=_weakness(scenes, event_date))
     pieces = facts.iloc[scene[part]].assign(block=blocks.index[block], share=share)
     shares = pieces.groupby(["block", *facts.columns], as_index=False).share.sum()
     shares = shares[shares.share > 0].sort_values("share", kind="stable")

@@ -9,16 +9,15 @@ from scipy import ndimage
 from skimage.segmentation import watershed
 
 from geodamage.classes import CELL_M, LIKELY, LIKELY_FROM, POSSIBLE, POSSIBLE_FROM, RUBBLE
+from geodamage.damage.calibration import Cover, collapse_chance
 from geodamage.damage.lost_roofs import Earlier
+from geodamage.damage.partitions import Partition
 from geodamage.geometry import Shapes, clip_to, connected, in_threads, multipolygons, unions
 from geodamage.grid import dilated, polygonize_cells
-from geodamage.inference.calibration import collapse_chance
-from geodamage.inference.cover_map import Cover
-from geodamage.inference.layout import Layout
-from geodamage.inference.store import EncodedChunk
 from geodamage.models.card import Calibration
 from geodamage.models.head import Floats
 from geodamage.vectors.blocks import positions, with_repeats_numbered
+from geodamage.vectors.layout import Layout
 
 # A smaller or narrower part of a site has only spilled across the street.
 SPILL_M2 = 60
@@ -30,7 +29,7 @@ ON_BLOCKS = "on_blocks"  # kept with the results and never shown, as the overlay
 
 
 def rubble_pieces(
-    chunk: EncodedChunk,
+    part: Partition,
     cover: Cover,
     earlier: Earlier,
     footprints: NDArray[np.int64],
@@ -44,19 +43,19 @@ def rubble_pieces(
     marked = cover.in_site | (earlier.lost > 0)
     # The network's own chances show the gaps between heaps best. A street is low and level, so
     # that each part of it goes to the heap beside it.
-    street = chunk.plots < 0.5
-    heights = np.where(street, -1, chunk.cover.probabilities[RUBBLE].astype(np.float32))
+    street = part.plots < 0.5
+    heights = np.where(street, -1, part.cover.probabilities[RUBBLE].astype(np.float32))
     chances = collapse_chance(cover.log_odds, calibration).astype(float)
     heaps = _heaps(heights, marked, may_peak=~street & (chances >= POSSIBLE_FROM))
     heaps = _with_whole_footprints(heaps, footprints)
-    outlines, heap = polygonize_cells(heaps * chunk.own, chunk.cover.west, chunk.cover.north)
+    outlines, heap = polygonize_cells(heaps * part.own, part.cover.west, part.cover.north)
 
     rows, columns = np.nonzero(marked)
     chance = chances[marked]
     cells = pd.DataFrame(
         {
-            "x": chunk.cover.west + (columns + 0.5) * CELL_M,
-            "y": chunk.cover.north - (rows + 0.5) * CELL_M,
+            "x": part.cover.west + (columns + 0.5) * CELL_M,
+            "y": part.cover.north - (rows + 0.5) * CELL_M,
             "chance": chance,
             "new_chance": chance * ~earlier.in_site[marked],
             "lost": earlier.lost[marked] > 0,

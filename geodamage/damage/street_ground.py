@@ -11,8 +11,8 @@ import shapely
 from numpy.typing import NDArray
 
 from geodamage.geometry import Shapes, in_threads
-from geodamage.inference.layout import Layout
 from geodamage.vectors.blocks import rim_spots
+from geodamage.vectors.layout import Layout
 
 STRIP_M = 20  # between centre lines, at the widest
 # Across; and area over a circle's with as long a rim.

@@ -18,11 +18,11 @@ from geodamage.classes import (
     WINDOW_CELLS,
     WINDOW_M,
 )
+from geodamage.damage.calibration import Cover
 from geodamage.damage.damage_map import Settings
 from geodamage.damage.lost_roofs import Earlier
+from geodamage.damage.partitions import Partition
 from geodamage.grid import dilated, eroded
-from geodamage.inference.cover_map import Cover
-from geodamage.inference.store import EncodedChunk
 from geodamage.inference.windows import overlap_weights
 from geodamage.models.folder import Model, cover_of
 from geodamage.models.head import Floats
@@ -71,6 +71,11 @@ def damage_rates(blocks: gpd.GeoDataFrame, counts: pd.DataFrame, tiles: pd.DataF
     return Rates(of_blocks, shared.astype(float).fillna(areas.damaged_m2 / areas.building_m2))
 
 
+def rubble_shares(tiles: pd.DataFrame) -> pd.Series:
+    """Return each tile's own rate, from its pixels alone. The paper uses no other evidence."""
+    return tiles.damaged_m2 / tiles.building_m2
+
+
 def grade_chances(rates: ArrayLike, slope: float) -> Floats:
     """Return (rates, 3) chances of each grade, mildest first. A boundary gives even odds.
 
@@ -93,7 +98,7 @@ def worse_of(first: Floats, second: Floats) -> Floats:
 
 
 def measure_tiles(
-    chunk: EncodedChunk,
+    part: Partition,
     cover: Cover,
     earlier: Earlier,
     footprints: Floats,
@@ -104,36 +109,36 @@ def measure_tiles(
     among them.
     """
     built = cover.standing + cover.rubble
-    street = 1 - chunk.plots
+    street = 1 - part.plots
     solid = np.maximum(built, footprints) > BUILT_UP_FROM
     inner = ~dilated(street >= 0.5, 2 * VERGE_CELLS + 1)
     layers = {
         "ground_m2": np.ones_like(cover.seen),
         "seen_m2": cover.seen,
-        "standing_m2": cover.standing * chunk.plots,
-        "damaged_m2": cover.rubble * chunk.plots,
-        "building_m2": built * chunk.plots,
-        "rejected_m2": cover.rejected * chunk.plots,
+        "standing_m2": cover.standing * part.plots,
+        "damaged_m2": cover.rubble * part.plots,
+        "building_m2": built * part.plots,
+        "rejected_m2": cover.rejected * part.plots,
         "built_up_m2": eroded(dilated(solid, GAP_CELLS), GAP_CELLS) * cover.seen,
         "footprint_m2": footprints,
-        "earlier_roof_m2": earlier.roofs * (earlier.roofs > 0.5) * chunk.plots,
-        "lost_m2": earlier.lost * chunk.plots,
+        "earlier_roof_m2": earlier.roofs * (earlier.roofs > 0.5) * part.plots,
+        "lost_m2": earlier.lost * part.plots,
         "street_seen_m2": cover.seen * street,
         "street_built_m2": (built + earlier.lost) * street,
         "inner_built_m2": (solid | (earlier.lost > 0)) & inner,
     }
-    tiles = chunk.tiles
+    tiles = part.tiles
     rows, columns = tiles.windows.T
-    weights = tiles.masks * overlap_weights(chunk.stride) * CELL_M**2
+    weights = tiles.masks * overlap_weights(part.stride) * CELL_M**2
     table = {
         "block_id": pd.array(tiles.block_ids, "str"),
-        "window_west": chunk.cover.west + columns * CELL_M,
-        "window_north": chunk.cover.north - rows * CELL_M,
+        "window_west": part.cover.west + columns * CELL_M,
+        "window_north": part.cover.north - rows * CELL_M,
     }
     for name, layer in layers.items():
         windows = np.lib.stride_tricks.sliding_window_view(layer, (WINDOW_CELLS, WINDOW_CELLS))
         table[name] = np.einsum("tij,tij->t", weights, windows[rows, columns]).astype(float)
-    return pd.DataFrame(table)
+    return pd.DataFrame(table | {"geometry": tiles.outlines})
 
 
 def grade_tiles(

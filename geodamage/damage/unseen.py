@@ -18,20 +18,21 @@ from geodamage.classes import (
     UNREADABLE,
     UNSEEN,
 )
+from geodamage.damage.calibration import Cover
+from geodamage.damage.partitions import Partition
 from geodamage.geometry import clip_to, join_touching, multipolygons
 from geodamage.grid import dilated, polygonize_cells
-from geodamage.inference.cover_map import UNSEEN_FROM, Cover, CoverMap
-from geodamage.inference.layout import Layout
-from geodamage.inference.store import EncodedChunk
+from geodamage.inference.cover_raster import UNSEEN_FROM, CoverMap
+from geodamage.vectors.layout import Layout
 
 CRUMB_M2 = 1.0
 DARK = 90  # unseen ground darker than this, out of 255, is shadow and not cloud
 
 
-def unseen_pieces(chunk: EncodedChunk, cover: Cover, image: shapely.Geometry) -> pd.DataFrame:
+def unseen_pieces(part: Partition, cover: Cover, image: shapely.Geometry) -> pd.DataFrame:
     """Outline the connected cells of a chunk that were not seen, with their `cause`."""
-    cover_map = chunk.cover
-    unseen = chunk.own & (cover.seen < 0.5)
+    cover_map = part.cover
+    unseen = part.own & (cover.seen < 0.5)
     causes = _causes(cover_map, unseen, image)
     labels = np.select([cells & unseen for cells in causes.values()], range(1, len(causes) + 1))
     outlines, label = polygonize_cells(labels.astype(np.uint8), cover_map.west, cover_map.north)

@@ -86,7 +86,7 @@ def vote(
     plainly_ruined = (grades != SLIGHT) & counts.own_likely_site
     has_grade = built & has_say & ((seen >= LEAST_SEEN) | plainly_ruined)
     # The few roofs that show do not speak for the many that do not.
-    has_grade &= (grades != SLIGHT) | (counts.get("traceless", 0) <= footprints / 2)
+    has_grade &= (grades != SLIGHT) | (counts.get("no_roof_or_rubble", 0) <= footprints / 2)
     # Buildings that are known to be there, and got no vote, were not seen.
     known = (footprints > 0) | (sums.earlier_roof_m2 >= KNOWN_ROOF_M2) & ~street_ground
     empty = (seen >= LEAST_SEEN) & ~built & ~known
@@ -157,10 +157,10 @@ def count_on_blocks(
             "damaged_buildings": buildings.state == COLLAPSED,
             "unseen_buildings": buildings.state == NOT_ASSESSED,
             "assessed_m2": buildings.area * (buildings.state != NOT_ASSESSED),
-            "traceless": buildings.rubble_share.isna(),
+            "no_roof_or_rubble": buildings.rubble_share.isna(),
         }
     )
     on_a_footprint = np.unique(buildings.sindex.query(likely.geometry, "intersects")[0])
-    strays = likely.block_id.drop(likely.index[on_a_footprint])
-    counts["ruin_without_footprint"] = blocks.block_id.astype(object).isin(strays)
+    unmapped = likely.block_id.drop(likely.index[on_a_footprint])
+    counts["ruin_without_footprint"] = blocks.block_id.astype(object).isin(unmapped)
     return counts.join(by_block(states, buildings.block_id, blocks).astype(int))

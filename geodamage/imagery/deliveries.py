@@ -1,7 +1,8 @@
 """Deliveries: files that were cut from one picture, and so must be treated alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress
 
 import numpy as np
@@ -14,10 +15,9 @@ from geodamage.imagery.bands import check_bands_filled, fit_stretch
 from geodamage.imagery.blur import Detail, usual_detail
 from geodamage.imagery.levelling import Tones, usual_tones
 from geodamage.imagery.mosaic import read_mosaics
-from geodamage.imagery.scene import Scene
+from geodamage.imagery.scene import REMEMBERED, Sample, Scene
 from geodamage.urls import is_remote
 
-Sample = NDArray[np.float32]  # (3, n) values of ground, spread over a file
 SAMPLED_WINDOWS = 48
 SEAM_M = 2  # files this close are neighbours
 MOST_OVERLAP = 0.5  # of the smaller of two neighbours; with more, they are two views
@@ -36,24 +36,32 @@ class Delivery:
     def outline(self) -> shapely.Geometry:
         return shapely.union_all([scene.outline for scene in self.scenes])
 
+    @cached_property
+    def graded(self) -> shapely.Geometry:
+        """The ground that it graded. It is empty until that is known."""
+        return shapely.union_all([scene.graded for scene in self.scenes])
+
+    @property
+    def remembered(self) -> bool:
+        """Whether it comes from an earlier map of the output folder, and so only fills gaps."""
+        return all(scene.position == REMEMBERED for scene in self.scenes)
+
     def reaches(self, area: shapely.Geometry) -> bool:
         """Say whether any of its scenes lies on an area."""
         return any(scene.outline.intersects(area) for scene in self.scenes)
 
 
-def deliveries(
-    samples: Mapping[Scene, Sample], days: Mapping[Scene, str], crs: str
-) -> tuple[Delivery, ...]:
+def deliveries(given: Sequence[Scene], crs: str) -> tuple[Delivery, ...]:
     """Group the scenes, in the order given, and learn each group's tones and detail."""
     found = []
-    for scenes in _grouped(list(samples), [days[scene] for scene in samples]):
-        sample = _pooled(scenes, samples)
+    for scenes in _grouped(given):
+        sample = _pooled(scenes)
         check_bands_filled(
             scenes[0].name, scenes[0].bands, sample
         )  # one tile of sea may have no red
-        if scenes[0].dtype != "uint8":
-            stretch = fit_stretch(sample)
-            scenes = [replace(scene, stretch=stretch) for scene in scenes]
+        stretch = None if scenes[0].dtype == "uint8" else fit_stretch(sample)
+        no_sample = np.zeros((3, 0), np.float32)  # scenes travel to every worker
+        scenes = [replace(scene, stretch=stretch, sample=no_sample) for scene in scenes]
         outline = shapely.union_all([scene.outline for scene in scenes])
         # A server's passing fault must not change the sample, and with it every pixel.
         retry = any(is_remote(scene.path) for scene in scenes)
@@ -83,7 +91,7 @@ def are_two_views(first: Shapes, second: Shapes) -> NDArray[np.bool_]:
     return np.asarray(wide | (shapely.area(shared) > MOST_OVERLAP * smaller_m2))
 
 
-def _grouped(scenes: Sequence[Scene], days: Sequence[str]) -> list[list[Scene]]:
+def _grouped(scenes: Sequence[Scene]) -> list[list[Scene]]:
     """Join neighbours that are stored alike and of one day, but never two views of one place."""
     outlines = np.array([scene.outline for scene in scenes])
     a, b = shapely.STRtree(outlines).query(outlines, "dwithin", SEAM_M)
@@ -92,7 +100,7 @@ def _grouped(scenes: Sequence[Scene], days: Sequence[str]) -> list[list[Scene]]:
     view = np.zeros(len(scenes), int)
     for later, earlier in sorted(zip(a[rivals], b[rivals], strict=True)):
         view[later] = max(view[later], view[earlier] + 1)
-    alike = [_alike(scenes[i], scenes[j]) and days[i] == days[j] for i, j in zip(a, b, strict=True)]
+    alike = [_alike(scenes[i], scenes[j]) for i, j in zip(a, b, strict=True)]
     joined = (view[a] == view[b]) & alike
     group = connected(a[joined], b[joined], len(scenes))
     return [list(compress(scenes, group == number)) for number in dict.fromkeys(group)]
@@ -100,18 +108,19 @@ def _grouped(scenes: Sequence[Scene], days: Sequence[str]) -> list[list[Scene]]:
 
 def _alike(a: Scene, b: Scene) -> bool:
     same_pixels = abs(a.pixel_m / b.pixel_m - 1) < 0.01
-    return same_pixels and (a.crs, a.dtype, a.bands) == (b.crs, b.dtype, b.bands)
+    stored_alike = (a.crs, a.dtype, a.bands) == (b.crs, b.dtype, b.bands)
+    return same_pixels and stored_alike and a.acquired == b.acquired
 
 
-def _pooled(scenes: Sequence[Scene], samples: Mapping[Scene, Sample]) -> Sample:
+def _pooled(scenes: Sequence[Scene]) -> Sample:
     """Let each file count by its area, so that the cuts between them do not matter."""
     area = sum(scene.outline.area for scene in scenes)
-    total = max(samples[scene].shape[1] for scene in scenes)
+    total = max(scene.sample.shape[1] for scene in scenes)
     parts = []
     for scene in scenes:
-        count = round(total * scene.outline.area / area) if samples[scene].size else 0
-        chosen = np.linspace(0, samples[scene].shape[1] - 1, count).round().astype(int)
-        parts.append(samples[scene][:, chosen])
+        count = round(total * scene.outline.area / area) if scene.sample.size else 0
+        chosen = np.linspace(0, scene.sample.shape[1] - 1, count).round().astype(int)
+        parts.append(scene.sample[:, chosen])
     return np.concatenate(parts, axis=1)
 
 

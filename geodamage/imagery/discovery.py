@@ -90,10 +90,9 @@ class Header:
     """A source that the user named, and what its header says."""
 
     source: Source
-    given: int  # its image's place among those that were named
+    position: int  # its image's place among those that were named
     crs: object
-    acquired: str  # the day that the file states, or ""
-    day: str  # that, or the user's
+    acquired: str  # the user's date for it, or else the file's own, or ""
     band: Band | None = None
 
 
@@ -117,10 +116,10 @@ def with_stacks(found: Sequence[Header], as_grey: bool) -> list[Header]:
     Any other lone band must be a grey picture, unless `as_grey` says that it is to pass for one.
     """
     groups: dict[object, list[Header]] = defaultdict(list)
-    for number, named in enumerate(found):
-        groups[(named.band.grid, named.day) if named.band else number].append(named)
-    sources = [named for group in groups.values() for named in _stacked(group, as_grey)]
-    return sorted(sources, key=lambda named: named.given)
+    for number, header in enumerate(found):
+        groups[(header.band.grid, header.acquired) if header.band else number].append(header)
+    sources = [header for group in groups.values() for header in _stacked(group, as_grey)]
+    return sorted(sources, key=lambda header: header.position)
 
 
 def _stacked(group: list[Header], as_grey: bool) -> list[Header]:
@@ -128,13 +127,13 @@ def _stacked(group: list[Header], as_grey: bool) -> list[Header]:
     if len(set(map(len, by_colour))) == 1 and by_colour[0]:  # infrared and the like are left out
         stacks = []
         for files in zip(*by_colour, strict=True):
-            paths = tuple(named.source.path for named in files)
+            paths = tuple(header.source.path for header in files)
             with explained(paths[0]):
                 source = Source(paths, with_retries(paths[0], _description, paths))
-            stacks.append(replace(min(files, key=lambda named: named.given), source=source))
+            stacks.append(replace(min(files, key=lambda header: header.position), source=source))
         return stacks
-    names = short_list([file_name(named.source.path) for named in group])
-    if not as_grey and any(named.band and named.band.sure for named in group):
+    names = short_list([file_name(header.source.path) for header in group])
+    if not as_grey and any(header.band and header.band.sure for header in group):
         raise InputError(
             f"{names}: one band a file, and not one each of red, green and blue on one grid. Give "
             "those three together."
@@ -170,15 +169,15 @@ def _description(paths: Sequence[str]) -> str:
 def find_sources(images: Sequence[str | Path], dates: Sequence[str], as_grey: bool) -> list[Header]:
     """Return the sources of some images in their order. `dates` counts if it has one for each."""
     found = []
-    for given, image in enumerate(images):
-        said = dates[given] if len(dates) == len(images) else ""
+    for position, image in enumerate(images):
+        said = dates[position] if len(dates) == len(images) else ""
         for path in image_files(image):
             if not is_remote(path) and Path(path).is_dir():
                 tiles = folder_sources(Path(path))
-                found += [Header(source, given, "EPSG:3857", "", said) for source in tiles]
+                found += [Header(source, position, "EPSG:3857", said) for source in tiles]
             else:
                 with explained(path):
-                    found += with_retries(path, _sources_in, path, given, said)
+                    found += with_retries(path, _sources_in, path, position, said)
     return with_stacks(found, as_grey)
 
 
@@ -197,7 +196,7 @@ def prj_beside(path: str) -> Path | None:
     return next(filter(Path.is_file, map(Path(path).with_suffix, endings)), None)
 
 
-def _sources_in(path: str, given: int, said: str) -> list[Header]:
+def _sources_in(path: str, position: int, said: str) -> list[Header]:
     sources = [Source.of(path)]
     with as_stored(sources[0]) as dataset:
         _check_kind(path, dataset)
@@ -207,7 +206,7 @@ def _sources_in(path: str, given: int, said: str) -> list[Header]:
         crs = own_crs(path, dataset)
         day = stated_date(dataset)
         band = lone_band(path, dataset)
-    return [Header(source, given, crs, day, said or day, band) for source in sources]
+    return [Header(source, position, crs, said or day, band) for source in sources]
 
 
 def _note_missing(path: str, dataset: DatasetReader) -> None:

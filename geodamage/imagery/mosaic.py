@@ -193,7 +193,7 @@ def read_mosaics(
 ) -> list[Mosaic]:
     """Read rectangles, with one opening of each file. Where files overlap, the first wins.
 
-    With patient, a read that fails is tried again for a while before its ground is given up.
+    With `retry`, a read that fails is tried again for a while before its ground is given up.
     """
     mosaics = [Mosaic.blank(bounds, pixel_m) for bounds in rectangles]
     for scene in scenes:

@@ -18,12 +18,12 @@ from rasterio.windows import Window
 from geodamage.errors import InputError
 from geodamage.imagery.bands import colour_bands
 from geodamage.imagery.blur import is_spoilt
-from geodamage.imagery.deliveries import Sample, deliveries
+from geodamage.imagery.deliveries import deliveries
 from geodamage.imagery.discovery import Header, find_sources, image_name, own_crs, prj_beside
 from geodamage.imagery.nodata import black_or_white, has_palette, outline_and_collar, read_shown
 from geodamage.imagery.read_errors import explained, skipping_damaged_parts, with_retries
 from geodamage.imagery.reader import Imagery
-from geodamage.imagery.scene import Scene, signature
+from geodamage.imagery.scene import Sample, Scene, signature
 from geodamage.imagery.sources import Source, opened, with_quick_copy
 from geodamage.imagery.web_tiles import without_seam
 from geodamage.limits import AREA_KM2, COARSEST_PIXEL_M, WIDEST_IMAGE_KM
@@ -36,33 +36,43 @@ SAMPLING = (12, 1)
 SAMPLING_OF_BYTES = (5, 17)
 
 
-def open_imagery(
+def open_imagery(paths: Sequence[str | Path], bands: Sequence[int] | None = None) -> Imagery:
+    """Open images, each a file or a folder of tiles, in a metric CRS that suits the first."""
+    return as_imagery(*open_scenes(paths, bands))
+
+
+def open_scenes(
     paths: Sequence[str | Path],
     bands: Sequence[int] | None = None,
     assume_crs: str | None = None,
     crs: str | None = None,
     whole: bool = False,
     dates: Sequence[str] = (),
-) -> Imagery:
-    """Open images, each a file or a folder of tiles, under crs or else one that suits the first.
+) -> tuple[list[Scene], str]:
+    """Check and describe every scene in some images. Returns them and the map's CRS.
 
-    With whole, a scene too large to map whole is refused before any pixel is read. Images that
-    `dates` or their own metadata put on different days are never joined into one delivery.
+    Args:
+        paths: Files, URLs, or folders of tiles.
+        bands: Red, green and blue, if the files do not say.
+        assume_crs: The CRS of a file that states none.
+        crs: The map's CRS. The default is one that suits the first scene.
+        whole: Refuse a scene that is too large to map whole, before any pixel is read.
+        dates: The user's date for each image.
     """
-    samples: dict[Scene, Sample] = {}
-    days = {}
-    for named in find_sources(paths, dates, as_grey=set(bands or ()) == {1}):
-        path = named.source.path
+    scenes = []
+    for header in find_sources(paths, dates, as_grey=set(bands or ()) == {1}):
+        path = header.source.path
         with explained(path):
-            scene, sample, crs = with_retries(
-                path, _open_scene, named, bands, assume_crs, crs, whole
-            )
-        scene = replace(scene, name=image_name(paths[named.given]))
-        samples[scene] = sample
-        days[scene] = named.day
-    if crs is None or not samples:
+            scene, crs = with_retries(path, _open_scene, header, bands, assume_crs, crs, whole)
+        scenes.append(replace(scene, name=image_name(paths[header.position])))
+    if crs is None or not scenes:
         raise InputError("No image was given. Name at least one.")
-    return Imagery(deliveries(samples, days, crs), crs)
+    return scenes, crs
+
+
+def as_imagery(scenes: Sequence[Scene], crs: str) -> Imagery:
+    """Group scenes into deliveries, ready to be read."""
+    return Imagery(deliveries(scenes, crs), crs)
 
 
 def is_placed(path: str) -> bool:
@@ -82,13 +92,17 @@ def check_area(name: str, area_m2: float) -> None:
 
 
 def _open_scene(
-    named: Header, bands: Sequence[int] | None, assume_crs: str | None, crs: str | None, whole: bool
-) -> tuple[Scene, Sample, str]:
-    name = file_name(named.source.path)
-    if not (named.crs or assume_crs) and (prj := prj_beside(named.source.path)):
+    header: Header,
+    bands: Sequence[int] | None,
+    assume_crs: str | None,
+    crs: str | None,
+    whole: bool,
+) -> tuple[Scene, str]:
+    name = file_name(header.source.path)
+    if not (header.crs or assume_crs) and (prj := prj_beside(header.source.path)):
         raise InputError(f"{prj.name}: states no CRS that can be read. Give --assume-crs.")
-    with opened(named.source) as dataset:
-        stated = stated_crs(name, named.crs, assume_crs, dataset.bounds)
+    with opened(header.source) as dataset:
+        stated = stated_crs(name, header.crs, assume_crs, dataset.bounds)
         scene_crs = without_seam(stated, dataset.bounds.left, dataset.bounds.right)
         size = dataset.width, dataset.height
         placed = partial(_placed, grid=dataset.transform, crs=scene_crs, step_px=max(size) / 16)
@@ -99,7 +113,7 @@ def _open_scene(
         pixel_m = float(centre.to_crs(crs).area.iloc[0] ** 0.5)
         _check_size(name, size, pixel_m, whole)
         chosen = colour_bands(name, dataset, bands)
-        source = with_quick_copy(named.source, dataset)
+        source = with_quick_copy(header.source, dataset)
 
     # Opened by itself: once a file of a VRT has failed, it reads as blank and passes for collar.
     with opened(source) as dataset:
@@ -117,17 +131,17 @@ def _open_scene(
             crs=scene_crs,
             bands=chosen,
             dtype=dtype,
-            stretch=None,  # set once the rest of its delivery is known
+            sample=sample,
             pixel_m=pixel_m,
             spoilt=is_spoilt(dataset, chosen[1], pixel_m),
             outline=outline.simplify(0.01),
             collar=collar,
             signature=signature(dataset, scene_crs),
             name=name,
-            given=named.given,
-            acquired=named.acquired,
+            position=header.position,
+            acquired=header.acquired,
         )
-    return scene, sample, crs
+    return scene, crs
 
 
 def _placed(shape: shapely.Geometry, grid: Affine, crs: str, step_px: float) -> gpd.GeoSeries:

@@ -2,22 +2,26 @@
 
 import io
 import json
+import math
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 from PIL import Image
 
 from geodamage.classes import PIXEL_M
 from geodamage.files import atomic_write
 from geodamage.geometry import Bounds
-from geodamage.imagery.reader import Pixels
+from geodamage.imagery.reader import Imagery, Pixels, read_close_up
 
 When = Literal["after", "before"]
 QUALITY = 66
+READERS = 2  # threads, which GDAL lets decode at the same time
 
 
 class Picture(NamedTuple):
@@ -71,7 +75,7 @@ def save_pictures(pictures: Sequence[Picture], path: Path) -> None:
 
 
 def load_pictures(path: Path) -> list[Picture]:
-    """Return the pictures, or none for a GeoPackage that was handed over by itself."""
+    """Return the pictures, or none if the file is gone."""
     if not path.exists():
         return []
     with zipfile.ZipFile(path) as archive:
@@ -80,3 +84,54 @@ def load_pictures(path: Path) -> list[Picture]:
             Picture(when, tuple(bounds), size, archive.read(str(n)))
             for n, (when, bounds, size) in enumerate(index)
         ]
+
+
+def taken(when: When, pictures: Sequence[Picture]) -> list[Picture]:
+    """Return the pictures from after the earthquake, or those from before it."""
+    return [item for item in pictures if item.when == when]
+
+
+def read_close_ups(
+    source: Imagery | Sequence[Picture], views: Iterable[tuple[Bounds, float]]
+) -> Iterator[Pixels]:
+    """Yield each view at its pixel size: from the imagery or, where that is gone, from pictures."""
+
+    def read(view: tuple[Bounds, float]) -> Pixels:
+        if isinstance(source, Imagery):
+            return read_close_up(source, *view)
+        rgba = np.asarray(picture_mosaic(source, *view))
+        valid = rgba[..., 3] > 127
+        nowhere = np.zeros_like(valid)
+        return Pixels(rgba[..., :3], valid, nowhere, nowhere)
+
+    with ThreadPoolExecutor(READERS) as readers:
+        yield from readers.map(read, views)
+
+
+def picture_mosaic(pictures: Sequence[Picture], bounds: Bounds, pixel_m: float) -> Image.Image:
+    """Lay pictures on a clear sheet, the later over the earlier."""
+    west, south, east, north = bounds
+    shape = max(1, round((east - west) / pixel_m)), max(1, round((north - south) / pixel_m))
+    sheet = Image.new("RGBA", shape, (255, 255, 255, 0))
+    for item in pictures:
+        shared = shapely.box(*item.bounds) & shapely.box(*bounds)
+        if not shared.area:
+            continue
+        left, top, right, bottom = _pixel_box(shared.bounds, bounds, sheet.size).round().astype(int)
+        stored = Image.open(io.BytesIO(item.content))
+        shrink = item.pixel_m / pixel_m  # a JPEG is decoded far faster at a fraction of its size
+        stored.draft(None, (math.ceil(stored.width * shrink), math.ceil(stored.height * shrink)))
+        image = stored.convert("RGBA")
+        size = max(1, right - left), max(1, bottom - top)
+        box = tuple(_pixel_box(shared.bounds, item.bounds, image.size))
+        part = image.resize(size, Image.Resampling.BILINEAR, box)
+        sheet.paste(part, (left, top), part)
+    return sheet
+
+
+def _pixel_box(part: Bounds, whole: Bounds, size: tuple[int, int]) -> NDArray[np.float64]:
+    """Return the left, top, right and bottom of a part, in the pixels of a picture of the whole."""
+    west, south, east, north = whole
+    corners = np.array([[part[0], part[3]], [part[2], part[1]]])
+    shares = (corners - (west, north)) / (east - west, south - north)
+    return np.asarray((shares.clip(0, 1) * size).ravel())

@@ -1,14 +1,10 @@
 """The one reader: any imagery as levelled 8-bit RGB on a metric grid, with what is valid in it."""
 
-import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import zip_longest
 
 import numpy as np
-import pandas as pd
 import shapely
 from numpy.typing import NDArray
 from rasterio.features import geometry_mask
@@ -20,11 +16,8 @@ from geodamage.grid import shape_of
 from geodamage.imagery.blur import SQUARE_PX, blurred_squares
 from geodamage.imagery.deliveries import Delivery
 from geodamage.imagery.levelling import levelled, surroundings
-from geodamage.imagery.mosaic import read_mosaics
+from geodamage.imagery.mosaic import Layers, read_mosaics
 from geodamage.imagery.scene import Scene
-
-NEIGHBOURS_M = 672  # each read levels 11 ha or more around it, so views this near are read as one
-READERS = 2  # threads, which GDAL lets decode at the same time; each takes some 80 MB
 
 
 @dataclass(frozen=True)
@@ -35,15 +28,15 @@ class Pixels:
     valid: NDArray[np.bool_]  # (rows, columns), as are the rest
     blurred: NDArray[np.bool_]  # valid, but too blurred or compressed to show rubble
     unreadable: NDArray[np.bool_]  # not valid, because a file failed
+    unlevelled: Layers | None = None  # the file's own tones, if all are of one delivery
 
 
 @dataclass(frozen=True)
 class Imagery:
-    """Deliveries under one metric CRS. Each wins on its `grounds`, and elsewhere the first."""
+    """Deliveries under one metric CRS. Each shows where it graded, and elsewhere the first."""
 
     deliveries: tuple[Delivery, ...]
     crs: str
-    grounds: tuple[shapely.Geometry, ...] = ()  # one a delivery, once the clearest view is known
 
     @property
     def scenes(self) -> list[Scene]:
@@ -54,12 +47,6 @@ class Imagery:
     def outline(self) -> shapely.Geometry:
         return shapely.union_all([scene.outline for scene in self.scenes])
 
-    @property
-    def fingerprint(self) -> str:
-        """A short name for these scenes in this order. Only signatures can tell two apart."""
-        signatures = [scene.signature for scene in self.scenes]
-        return hashlib.sha256(repr(signatures).encode()).hexdigest()[:16]
-
 
 def read_pixels(imagery: Imagery, bounds: Bounds, pixel_m: float = PIXEL_M) -> Pixels:
     """Read a rectangle, which may reach past the scenes."""
@@ -67,7 +54,7 @@ def read_pixels(imagery: Imagery, bounds: Bounds, pixel_m: float = PIXEL_M) -> P
     return _as_chosen(imagery, bounds, pixel_m, read)
 
 
-def read_close_up(imagery: Imagery, bounds: Bounds) -> Pixels:
+def read_close_up(imagery: Imagery, bounds: Bounds, pixel_m: float = PIXEL_M) -> Pixels:
     """Read a rectangle for the eye: levelled by its own ground alone, and not judged for blur.
 
     The ground that `read_pixels` reads around it would take several times as long.
@@ -78,11 +65,13 @@ def read_close_up(imagery: Imagery, bounds: Bounds) -> Pixels:
         margins = np.abs(np.subtract(surroundings(bounds), bounds)) / PIXEL_M
         left, bottom, right, top = margins.round().astype(int)
         alone = np.pad(own.layers, [(0, 0), (top, bottom), (left, right)])
+        if pixel_m != PIXEL_M:
+            (own,) = read_mosaics(delivery.scenes, imagery.crs, [bounds], pixel_m)
         valid = own.layers[3] > 0
         rgb = levelled(own.layers, bounds, alone, delivery.tones)
         return Pixels(rgb, valid, np.zeros_like(valid), own.unreadable & ~valid)
 
-    return _as_chosen(imagery, bounds, PIXEL_M, read)
+    return _as_chosen(imagery, bounds, pixel_m, read)
 
 
 def _as_chosen(
@@ -93,9 +82,9 @@ def _as_chosen(
     box = shapely.box(*bounds)
     grid = from_origin(bounds[0], bounds[3], pixel_m, pixel_m)
     pixels = Pixels(np.zeros((*shape, 3), np.uint8), *np.zeros((3, *shape), bool))
-    for delivery, ground in zip_longest(imagery.deliveries, imagery.grounds):
+    for delivery in imagery.deliveries:
         chosen = np.zeros(shape, bool)
-        if ground and (near := shapely.clip_by_rect(ground, *bounds)):
+        if len(imagery.deliveries) > 1 and (near := shapely.clip_by_rect(delivery.graded, *bounds)):
             chosen = geometry_mask([near], shape, grid, invert=True)
         if delivery.reaches(box) and (chosen.any() or not pixels.valid.all()):
             pixels = overlaid(pixels, read(delivery), chosen)
@@ -116,7 +105,7 @@ def read_delivery(
 ) -> Pixels:
     """Read a rectangle of one delivery, levelled and judged by the ground around it.
 
-    With patient, a read that fails is tried again for a while before its ground is given up.
+    With `retry`, a read that fails is tried again for a while before its ground is given up.
     """
     outer = surroundings(bounds)
     (around,) = read_mosaics(delivery.scenes, crs, [outer], retry=retry)
@@ -135,33 +124,9 @@ def read_delivery(
     smooth = squares[:, columns // SQUARE_PX].take(rows // SQUARE_PX, axis=0)
     valid = own.layers[3] > 0
     rgb = levelled(own.layers, bounds, around.layers, delivery.tones)
-    return Pixels(rgb, valid, (smooth | own.spoilt) & valid, own.unreadable & ~valid)
+    return Pixels(rgb, valid, (smooth | own.spoilt) & valid, own.unreadable & ~valid, own.layers)
 
 
 def _under(start: float, count: int, pixel_m: float) -> NDArray[np.int64]:
     """Return the surroundings' pixel under the centre of each of so many rows or columns."""
     return (start + (np.arange(count) + 0.5) * pixel_m / PIXEL_M).astype(np.int64)
-
-
-def read_views(
-    imagery: Imagery, views: Sequence[Bounds], pixel_m: float
-) -> Iterator[tuple[int, Pixels]]:
-    """Yield each view's number and pixels, in any order. Its edges move to the nearest pixel's."""
-    table = pd.DataFrame(views, columns=["west", "south", "east", "north"])
-    squares = table.groupby([table.west // NEIGHBOURS_M, table.south // NEIGHBOURS_M])
-    read = partial(_read_together, imagery, pixel_m)
-    with ThreadPoolExecutor(READERS) as readers:
-        for found in readers.map(read, [near for _, near in squares]):
-            yield from found.items()
-
-
-def _read_together(imagery: Imagery, pixel_m: float, views: pd.DataFrame) -> dict[int, Pixels]:
-    west = views.west.min()
-    north = views.north.max()
-    sheet = read_pixels(imagery, (west, views.south.min(), views.east.max(), north), pixel_m)
-    found = {}
-    for number, view in views.iterrows():
-        edges_m = [north - view.north, north - view.south, view.west - west, view.east - west]
-        top, bottom, left, right = np.divide(edges_m, pixel_m).round().astype(int)
-        found[number] = Pixels(*(layer[top:bottom, left:right] for layer in vars(sheet).values()))
-    return found

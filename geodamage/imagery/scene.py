@@ -4,12 +4,15 @@ Decoders of JPEG differ by a grey level here and there, so a hash of the pixels 
 scene. Nor can a hash of the file, to which QGIS adds overviews. We compare places and mean tones.
 """
 
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 from rasterio import DatasetReader
 from rasterio.warp import transform
 from rasterio.windows import Window
@@ -26,6 +29,8 @@ CELLS = 4  # along each side of a patch
 GREY_LEVELS = 1.5
 SHARE = 0.005
 DEGREES = 2e-6  # about 20 cm
+REMEMBERED = -1  # the position of a scene that an output folder brought from an earlier map
+Sample = NDArray[np.float32]  # (3, n) values of ground, spread over a file
 
 
 class Signature(NamedTuple):
@@ -45,26 +50,49 @@ class Signature(NamedTuple):
 
 @dataclass(frozen=True)
 class Scene:
-    """One picture and how to read it."""
+    """One picture of the ground: where and when it was taken, its files, and how to read them."""
 
+    name: str  # of its image: the file, or the folder of tiles that holds it
+    position: int  # of that image among those that the user named, or REMEMBERED
     source: Source
-    crs: str
+    signature: Signature
+
+    crs: str  # its own. The shapes below are in the map's
+    outline: shapely.Geometry  # around the pixels that show ground
+    collar: shapely.Geometry  # blank margins, tagged or not
+    pixel_m: float
+    acquired: str  # the date that the user or the file states, or ""
+
     bands: tuple[int, ...]  # red, green, blue, counted from 1
     dtype: str
-    stretch: ContrastStretch | None  # None for 8 bits
-    pixel_m: float
     spoilt: bool  # by compression
-    outline: shapely.Geometry  # around the pixels that show ground, in the imagery's CRS
-    collar: shapely.Geometry  # blank margins, tagged or not
-    signature: Signature
-    name: str  # of its image: the file, or the folder of tiles that holds it
-    given: int  # that image's place among those that were named
-    acquired: str  # the day that the file states, or ""
+    sample: Sample = field(compare=False, repr=False)  # emptied once it has joined a delivery
+    stretch: ContrastStretch | None = None  # for more than 8 bits
+
+    credit: str = ""
+    graded: shapely.Geometry | None = None  # the ground that it graded, once that is known
 
     @property
     def path(self) -> str:
         """The file by which messages name it."""
         return self.source.path
+
+
+def matching_pairs(first: Sequence[Signature], second: Sequence[Signature]) -> dict[int, int]:
+    """Map the number of each of the first signatures to that of its match in the second."""
+    corners = [
+        shapely.points(np.reshape([one.corners[::2] for one in signatures], (-1, 2)))
+        for signatures in (first, second)
+    ]
+    near = shapely.STRtree(corners[1]).query(corners[0], "dwithin", 2 * DEGREES)
+    pairs = sorted(near.T.tolist(), reverse=True)  # so that the first match stands
+    return {i: j for i, j in pairs if first[i].matches(second[j])}
+
+
+def fingerprint(scenes: Sequence[Scene]) -> str:
+    """Return a short name for scenes in this order. Only signatures can tell if two are alike."""
+    signatures = [scene.signature for scene in scenes]
+    return hashlib.sha256(repr(signatures).encode()).hexdigest()[:16]
 
 
 def signature(source: DatasetReader, crs: str) -> Signature:

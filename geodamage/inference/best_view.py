@@ -1,35 +1,28 @@
 """The best view: each cell comes from the first delivery that sees it clearly."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from io import BytesIO
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
-from xxhash import xxh3_128
 
-from geodamage.classes import CELL_M, CELL_PX, LIKELY_FROM, UNSEEN, WINDOW_CELLS
+from geodamage.classes import CELL_PX, LIKELY_FROM, UNSEEN, WINDOW_CELLS
 from geodamage.errors import ClusterError
-from geodamage.geometry import multipolygons
+from geodamage.geometry import Bounds, multipolygons
 from geodamage.grid import cell_means, polygonize_cells
 from geodamage.imagery.blur import cell_texture
 from geodamage.imagery.deliveries import Delivery
 from geodamage.imagery.mosaic import failure_to_open
 from geodamage.imagery.read_errors import cause_of
 from geodamage.imagery.reader import Imagery, Pixels, overlaid, read_delivery
-from geodamage.imagery.scene import Scene
-from geodamage.inference.calibration import collapse_chance
-from geodamage.inference.cover_map import Cover, CoverMap, read_cover, seen_share
-from geodamage.inference.encoding import encode_chunk
-from geodamage.inference.store import EncodedChunk, EncodedTiles, chunk_key, read_chunk
+from geodamage.inference.cover_raster import UNREADABLE_CELL, CoverMap
+from geodamage.inference.encoding import Tiles, View
 from geodamage.inference.windows import Chunk, own_cells
-from geodamage.models.card import Calibration
 from geodamage.models.head import Floats
-from geodamage.models.runtime import Encoder
 from geodamage.urls import file_name, is_remote
 
 NOT_SHOWN, OBSCURED, SEEN, HAZY, CLEAR = range(5)  # how well a view shows a cell
@@ -73,18 +66,14 @@ def best_clarity(pixels: Pixels, hazy: bool) -> Clarity:
     return Clarity(level, light, cell_texture(green, pixels.valid))
 
 
-def clarity(best: Clarity, cover_map: CoverMap, seen: Floats) -> Clarity:
+def clarity(best: Clarity, cover_map: CoverMap) -> Clarity:
     """Lower that by what the network saw. A cloud's thin fringe passes for seen, yet misleads."""
     shown = cover_map.valid > 0
-    obscured = shown & cover_map.probabilities.any(0) & (seen == 0)
+    seen = cover_map.seen
+    obscured = shown & cover_map.encoded & (seen == 0)
     clouds = ndimage.grey_opening(obscured, CLOUD_CELLS)
     fringe = ndimage.maximum_filter(clouds, 2 * FRINGE_CELLS + 1)
     return best._replace(level=np.where((seen == 1) & ~fringe, best.level, OBSCURED * shown + seen))
-
-
-def site_chances(cover: Cover, calibration: Calibration) -> Floats:
-    """Return the chance of a collapse in each cell of a site, and 0 elsewhere."""
-    return np.asarray(collapse_chance(cover.log_odds, calibration) * cover.in_site)
 
 
 def without_hiding(
@@ -107,46 +96,30 @@ def _highlights(brightness: NDArray[np.generic]) -> Floats:
     return np.asarray(ndimage.grey_closing(brightness, SHADE_CELLS), np.float32)
 
 
-def clearest(
-    views: Sequence[EncodedChunk], chosen: NDArray[np.int64], calibration: Calibration
-) -> EncodedChunk:
+def composite(views: Sequence[View], chosen: NDArray[np.int64]) -> View:
     """Join views of a chunk, given the number of the one that is chosen for each cell."""
     if len(views) == 1:
         return views[0]
-    cover_map = _settled(views[0].cover)
-    built_in = []
-    for number, view in enumerate(views):
-        cover = read_cover(view.cover, calibration)
-        # Bare ground only breaks a tie.
-        built_in.append((cover.standing + cover.rubble + cover.seen / 100) * (chosen == number))
-        if number:
-            cover_map = _patched(cover_map, _settled(view.cover), chosen == number)
-    return replace(views[0], cover=cover_map, tiles=_best_tiles(views, built_in))
+    cover = _settled(views[0].cover)
+    for number, view in enumerate(views[1:], 1):
+        cover = cover.patched(_settled(view.cover), chosen == number)
+    cover.bands[UNREADABLE_CELL] = np.any([view.cover.unreadable for view in views], axis=0)
+    # Bare ground only breaks a tie.
+    built_in = [
+        (view.cover.built + view.cover.seen / 100) * (chosen == number)
+        for number, view in enumerate(views)
+    ]
+    return View(cover, _best_tiles(views, built_in))
 
 
 def _settled(cover_map: CoverMap) -> CoverMap:
     """Mark haze as unseen for good. It is known by its width, which patching takes away."""
-    hidden = (cover_map.examined > 0) & (seen_share(cover_map) == 0)
-    probabilities = cover_map.probabilities.copy()
-    probabilities[UNSEEN][hidden] = 1
-    return replace(cover_map, probabilities=probabilities)
+    bands = cover_map.bands.copy()
+    bands[UNSEEN][(cover_map.examined > 0) & (cover_map.seen == 0)] = 1
+    return replace(cover_map, bands=bands)
 
 
-def _patched(under: CoverMap, over: CoverMap, cells: NDArray[np.bool_]) -> CoverMap:
-    if not under.probabilities.any():  # no window was run, so it has no features to keep
-        under = replace(under, feature_bytes=np.zeros_like(over.feature_bytes))
-    if not over.probabilities.any():
-        over = replace(over, feature_bytes=np.zeros_like(under.feature_bytes))
-    layers: dict[str, Any] = {
-        name: np.where(cells, layer, getattr(under, name))
-        for name, layer in vars(over).items()
-        if isinstance(layer, np.ndarray)
-    }
-    patched = replace(under, **layers)
-    return replace(patched, unreadable=under.unreadable | over.unreadable)
-
-
-def _best_tiles(views: Sequence[EncodedChunk], built_in: Sequence[Floats]) -> EncodedTiles:
+def _best_tiles(views: Sequence[View], built_in: Sequence[Floats]) -> Tiles:
     """Give each tile the vector from the view that shows most of its buildings."""
     places: list[tuple[int, int, str]] = []  # each tile's window and block
     shown: list[float] = []
@@ -165,117 +138,74 @@ def _best_tiles(views: Sequence[EncodedChunk], built_in: Sequence[Floats]) -> En
     for number, place in enumerate(places):
         rivals[place].append(number)
     best = [max(rivals[place], key=shown.__getitem__) for place in sorted(rivals)]
-    names = [field.name for field in fields(EncodedTiles) if field.name != "wkb"]
-    arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
-    outlines = np.concatenate([part.outlines for part in parts])[best]
-    wkb = np.frombuffer(shapely.GeometryCollection(outlines.tolist()).wkb, np.uint8)
-    return EncodedTiles(**{name: array[best] for name, array in arrays.items()}, wkb=wkb)
+    columns = zip(*(vars(part).values() for part in parts), strict=True)
+    return Tiles(*(np.concatenate(column)[best] for column in columns))
 
 
-class Sight(NamedTuple):
+class BestView(NamedTuple):
     """The clearest view of a chunk."""
 
-    keys: list[str]  # of the views that it is made of
-    encoded: EncodedChunk
+    view: View
     pixels: Pixels
-    grounds: dict[int, shapely.Geometry]  # that each delivery shows, by its number
+    graded: dict[int, shapely.Geometry]  # the ground that each delivery gave, by its number
 
 
-@dataclass(frozen=True)
-class Views:
-    """Encodes views of one chunk, unless the client has stored that very work.
+def best_view(
+    imagery: Imagery,
+    chunk: Chunk,
+    encode: Callable[[Delivery, Chunk, Pixels], View],
+    site_chances: Callable[[CoverMap], Floats],
+) -> BestView | None:
+    """Look through the deliveries in turn, each only where those before it saw poorly.
 
-    A key is made from the pixels themselves, so no changed file, URL or failed read can pass for
-    an earlier one.
+    Args:
+        imagery: The deliveries, the preferred one first.
+        chunk: The ground to look at. The result is None if no delivery reaches its area.
+        encode: Runs the network on a delivery's pixels, in the area of a chunk.
+        site_chances: Gives the chance of a collapse in each cell of a site, and 0 elsewhere.
     """
-
-    chunk: Chunk
-    encoder: Callable[[], Encoder]
-    facts: str  # all else that a result depends on
-    stored: Mapping[str, bytes]
-    fresh: dict[str, EncodedChunk] = field(default_factory=dict)
-
-    def encoded(self, pixels: Pixels, area: shapely.Geometry) -> tuple[str, EncodedChunk]:
-        """Return a view of at least this part of the chunk, with its key."""
-        chunk = self.chunk
-        digest = self._digest(pixels)
-        whole = chunk_key(chunk.place, digest + chunk.area.wkb)
-        part = chunk_key(chunk.place, digest + area.wkb)
-        for key in (whole, part):
-            if key in self.stored:
-                return key, read_chunk(BytesIO(self.stored[key]))
-        if part not in self.fresh:
-            self.fresh[part] = encode_chunk(replace(chunk, area=area), pixels, self.encoder())
-        return part, self.fresh[part]
-
-    def _digest(self, pixels: Pixels) -> bytes:
-        chunk = self.chunk
-        digest = xxh3_128(f"{self.facts} {chunk.stride} {chunk.block_ids.tolist()}".encode())
-        digest.update(b"".join(shapely.to_wkb([*chunk.blocks, *chunk.streets])))
-        digest.update(np.ascontiguousarray(pixels.rgb).data)
-        for mask in (pixels.valid, pixels.blurred, pixels.unreadable):
-            digest.update(np.packbits(mask).data)
-        return digest.digest()
-
-
-def look(imagery: Imagery, views: Views, calibration: Calibration) -> Sight | None:
-    """Return the clearest view of a chunk, or None if no delivery reaches its mapped ground."""
-    area = views.chunk.area
-    reaching = {n: one for n, one in enumerate(imagery.deliveries) if one.reaches(area)}
-    if len(reaching) == 1:
+    reaching = {n: one for n, one in enumerate(imagery.deliveries) if one.reaches(chunk.area)}
+    own = own_cells(chunk.stride)
+    if len(reaching) == 1:  # judging a view that has no rival would add a tenth to the work
         ((number, delivery),) = reaching.items()
-        return _only_view(number, _read(delivery, imagery.crs, views.chunk), views)
-    return _clearest_view(reaching, imagery.crs, views, calibration)
+        pixels = read_chunk(delivery, imagery.crs, chunk.bounds)
+        view = encode(delivery, chunk, pixels)
+        return BestView(view, pixels, {number: _outline(chunk, (view.cover.valid > 0) & own)})
 
-
-def _only_view(number: int, pixels: Pixels, views: Views) -> Sight:
-    """Take a view that has no rival as it is. Judging it would add a tenth to the work."""
-    key, encoded = views.encoded(pixels, views.chunk.area)
-    counted = (encoded.cover.valid > 0) & own_cells(views.chunk.stride)
-    return Sight([key], encoded, pixels, {number: _outline(views.chunk, counted)})
-
-
-def _clearest_view(
-    deliveries: Mapping[int, Delivery], crs: str, views: Views, calibration: Calibration
-) -> Sight | None:
-    chunk = views.chunk
-    size = round((chunk.bounds[2] - chunk.west) / CELL_M)
-    best = Clarity(*np.zeros((3, size, size), np.float32))
-    chosen = np.zeros((size, size), np.int64)  # each cell's view so far, among the parts
-    chances = np.zeros((size, size), np.float32)  # of a collapse, as that view shows it
-    keys = []
-    numbers = []
-    parts: list[EncodedChunk] = []
-    pixels: Pixels | None = None
-    for number, delivery in deliveries.items():
-        if parts and not delivery.reaches(_mapped(chunk, best.poor())):
+    best = Clarity(*np.zeros((3, *own.shape), np.float32))
+    chosen = np.zeros(own.shape, np.int64)  # each cell's view so far
+    chances = np.zeros(own.shape, np.float32)  # of a collapse, as that view shows it
+    unseen_by_given = np.ones_like(own)
+    views: dict[int, View] = {}
+    joined: Pixels | None = None
+    for number, delivery in reaching.items():
+        allowed = unseen_by_given | (not delivery.remembered)
+        if views and not delivery.reaches(_mapped(chunk, best.poor() & allowed)):
             continue
-        own = _read(delivery, crs, chunk)
-        promised = best_clarity(own, delivery.tones.hazy)
-        wanted = promised.betters(best)
-        area = _mapped(chunk, wanted) if parts else chunk.area
+        pixels = read_chunk(delivery, imagery.crs, chunk.bounds)
+        promised = best_clarity(pixels, delivery.tones.hazy)
+        wanted = promised.betters(best) & allowed
+        area = _mapped(chunk, wanted) if views else chunk.area
         if area.is_empty:
             continue
-        key, part = views.encoded(own, area)
-        cover = read_cover(part.cover, calibration)
-        shown = clarity(promised, part.cover, cover.seen)
-        # Only what was wanted, so that a stored view of more ground gives the same map.
-        clearer = wanted & shown.betters(best)
-        later_chances = site_chances(cover, calibration)
-        better = without_hiding(clearer, best.level, chances, later_chances)
+        view = encode(delivery, replace(chunk, area=area), pixels)
+        shown = clarity(promised, view.cover)
+        its_chances = site_chances(view.cover)
+        better = without_hiding(wanted & shown.betters(best), best.level, chances, its_chances)
+
         best = Clarity(*np.where(better, shown, best))
-        chances = np.where(better, later_chances, chances)
-        chosen[better] = len(parts)
+        chances = np.where(better, its_chances, chances)
+        chosen[better] = len(views)
+        views[number] = view
         taken = better.repeat(CELL_PX, 1).repeat(CELL_PX, 0)
-        pixels = overlaid(pixels, own, taken) if pixels else own
-        keys.append(key)
-        parts.append(part)
-        numbers.append(number)
-    if pixels is None:
+        joined = overlaid(joined, pixels, taken) if joined else pixels
+        if not delivery.remembered:
+            unseen_by_given = best.level < SEEN
+    if joined is None:
         return None
-    counted = (best.level > NOT_SHOWN) & own_cells(chunk.stride)
-    grounds = {n: _outline(chunk, counted & (chosen == i)) for i, n in enumerate(numbers)}
-    return Sight(keys, clearest(parts, chosen, calibration), pixels, grounds)
+    counted = (best.level > NOT_SHOWN) & own
+    graded = {n: _outline(chunk, counted & (chosen == i)) for i, n in enumerate(views)}
+    return BestView(composite(list(views.values()), chosen), joined, graded)
 
 
 def _outline(chunk: Chunk, cells: NDArray[np.bool_]) -> shapely.Geometry:
@@ -288,22 +218,18 @@ def _mapped(chunk: Chunk, cells: NDArray[np.bool_]) -> shapely.Geometry:
     return multipolygons(np.array([chunk.area & _outline(chunk, cells)]))[0]
 
 
-def _read(delivery: Delivery, crs: str, chunk: Chunk) -> Pixels:
-    """Read a chunk. A spoilt part of a file is only unseen, but a missing file stops the run."""
-    pixels = read_delivery(delivery, crs, chunk.bounds, retry=True)
-    if pixels.unreadable.any():
-        for scene in delivery.scenes:
-            if scene.outline.intersects(shapely.box(*chunk.bounds)):
-                _check_opens(scene)
+def read_chunk(delivery: Delivery, crs: str, bounds: Bounds) -> Pixels:
+    """Read a chunk. A damaged part of a file is only unseen, but a missing file stops the run."""
+    pixels = read_delivery(delivery, crs, bounds, retry=True)
+    if not pixels.unreadable.any():
+        return pixels
+    for scene in delivery.scenes:
+        if scene.outline.intersects(shapely.box(*bounds)) and (error := failure_to_open(scene)):
+            cause = "every worker needs the image under the same path"
+            if is_remote(scene.path):
+                cause = cause_of(scene.path, error)
+            raise ClusterError(
+                f"{file_name(scene.path)}: a worker cannot open it: {cause}. The work so far is "
+                "kept, so run the command again to go on."
+            )
     return pixels
-
-
-def _check_opens(scene: Scene) -> None:
-    if error := failure_to_open(scene):
-        cause = "every worker needs the image under the same path"
-        if is_remote(scene.path):
-            cause = cause_of(scene.path, error)
-        raise ClusterError(
-            f"{file_name(scene.path)}: a worker cannot open it: {cause}. The work so far is kept, "
-            "so run the command again to go on."
-        )

@@ -7,10 +7,10 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import islice
 from multiprocessing import resource_tracker
@@ -18,7 +18,6 @@ from typing import Any, TypeVar
 from uuid import uuid4
 
 import dask
-import shapely
 from dask.system import CPU_COUNT
 from distributed import Client, KilledWorker, LocalCluster, Security, rpc
 from distributed.comm.core import CommClosedError
@@ -27,8 +26,7 @@ from distributed.versions import VersionMismatchWarning
 
 from geodamage import __version__
 from geodamage.errors import ClusterError
-from geodamage.imagery.pictures import Picture
-from geodamage.inference.store import ChunkStore
+from geodamage.inference.store import CoverStore
 from geodamage.inference.windows import Chunk
 from geodamage.inference.worker import Job, JobPlugin, Outcome, work_on
 from geodamage.notes import note
@@ -206,55 +204,18 @@ def _check_dask(name: str, versions: Any) -> None:
         )
 
 
-@dataclass
-class Encoding:
-    """What a pass over the image left in the store, and learned on the way."""
-
-    keys: list[str] = field(default_factory=list)
-    views: list[str] = field(default_factory=list)  # kept, so that adding a scene costs little
-    grounds: dict[int, list[shapely.Geometry]] = field(default_factory=dict)  # by delivery
-    pictures: list[Picture] = field(default_factory=list)
-    has_tiles: bool = False
-    reused: int = 0
-    unreadable_m2: float = 0.0
-
-    def add(self, outcome: Outcome) -> None:
-        """Take in one more chunk."""
-        self.keys.append(outcome.key)
-        self.views += outcome.views
-        for delivery, ground in outcome.grounds.items():
-            self.grounds.setdefault(delivery, []).append(ground)
-        self.pictures += outcome.pictures
-        self.has_tiles |= outcome.has_tiles
-        self.reused += outcome.reused
-        self.unreadable_m2 += outcome.unreadable_m2
-
-
-def encode_chunks(
-    cluster: Cluster,
-    job: Job,
-    chunks: Iterator[Chunk],
-    store: ChunkStore,
-    advance: Callable[[int], None],
-    on_stored: Callable[[str], None],
-) -> Encoding:
-    """Encode the chunks, and store each as it arrives. `on_stored` then gets its key."""
+def run_job(
+    cluster: Cluster, job: Job, chunks: Iterator[Chunk], store: CoverStore
+) -> Generator[Outcome | None, None, None]:
+    """Yield each chunk's outcome once its files are stored, or None if no scene reaches it."""
     client = cluster.started()
     name = f"geodamage-{uuid4().hex}"
-    done = Encoding()
     client.register_plugin(JobPlugin(job, cluster.threads), name)
-    gpu_faults: set[str] = set()
     try:
-        for number, outcome in enumerate(_outcomes(client, name, chunks, store), 1):
-            if outcome:
-                for key, encoded in outcome.unstored.items():
-                    store.save(key, encoded)
-                done.add(outcome)
-                on_stored(outcome.key)
-                if outcome.gpu_fault and outcome.gpu_fault not in gpu_faults:
-                    gpu_faults.add(outcome.gpu_fault)
-                    note("--device cuda", f"{outcome.gpu_fault}. The processor does the work.")
-            advance(number)
+        for outcome in _outcomes(client, name, chunks, store):
+            for path, content in outcome.new_files.items() if outcome else ():
+                store.save(path, content)
+            yield outcome
     except KilledWorker as error:
         raise ClusterError(
             "Workers keep dying, most likely for lack of memory. Run again with fewer --workers."
@@ -264,24 +225,20 @@ def encode_chunks(
     finally:
         with suppress(OSError):  # a scheduler that is gone has nothing to clear
             client.unregister_worker_plugin(name)
-    done.keys.sort()
-    done.views.sort()
-    done.pictures.sort()
-    return done
 
 
 def _outcomes(
-    client: Client, plugin: str, chunks: Iterator[Chunk], store: ChunkStore
+    client: Client, plugin: str, chunks: Iterator[Chunk], store: CoverStore
 ) -> Iterator[Outcome | None]:
     """Yield each chunk's outcome as it arrives. Only a few are ever in the task graph."""
     executor = client.get_executor(pure=False)
-    keys = store.keys_by_place()
+    paths = store.scene_files_by_place()
     runs = _runs(chunks, tasks=TASKS_A_THREAD * await_threads(client))
     pending: set[Future[list[Outcome | None]]] = set()
     while True:
         room = TASKS_A_THREAD * await_threads(client) - len(pending)
         for run in islice(runs, max(room, 0)):
-            stored = store.undamaged(key for chunk in run for key in keys[chunk.place])
+            stored = store.undamaged(path for chunk in run for path in paths[chunk.place])
             pending.add(executor.submit(work_on, plugin, run, stored))
         if not pending:
             return

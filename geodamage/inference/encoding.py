@@ -1,58 +1,131 @@
-"""The costly pass over one chunk: run the network on its windows, and keep what it saw."""
+"""Running the network on one chunk of one scene, but only where that has not been done before.
 
-from collections.abc import Sequence
+The cover map depends on the pixels alone. A tile's vector also depends on its outline. So new
+roads cost only the windows whose tiles have changed.
+"""
+
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from io import BytesIO
+from itertools import chain
+from types import MappingProxyType
+from typing import NamedTuple
 
 import numpy as np
-import shapely
+from numpy.typing import NDArray
+from xxhash import xxh3_64
 
-from geodamage.classes import CELL_M, CELL_PX, COVER, WINDOW_CELLS
-from geodamage.grid import cell_means, dilated, rasterize_metres
+from geodamage.classes import CELL_PX, COVER, WINDOW_CELLS
+from geodamage.geometry import Shapes, packed, unpacked
+from geodamage.grid import cell_means
 from geodamage.imagery.nodata import faded_into_gaps
 from geodamage.imagery.reader import Pixels
-from geodamage.inference.cover_map import CoverMap, feature_bytes
-from geodamage.inference.store import EncodedChunk, EncodedTiles
-from geodamage.inference.windows import Chunk, Window, windows
+from geodamage.inference.cover_raster import CoverMap, cover_map_of
+from geodamage.inference.windows import Chunk, Window, complete_cells, plot_shares, windows
 from geodamage.models.head import Floats
 from geodamage.models.runtime import Encoded, Encoder
 
-STREET_M = 7
-NO_TILE = np.zeros((1, WINDOW_CELLS, WINDOW_CELLS), np.float32)
+NO_TILE = np.zeros((1, WINDOW_CELLS, WINDOW_CELLS), np.float32)  # a network needs a mask
 
 
-def encode_chunk(chunk: Chunk, pixels: Pixels, encode: Encoder) -> EncodedChunk:
-    """Return the chunk's cover map, and a vector for each of its tiles."""
+@dataclass(frozen=True)
+class Tiles:
+    """A chunk's tiles, one a row."""
+
+    block_ids: NDArray[np.str_]
+    windows: NDArray[np.int64]  # the row and column of its window's first cell in the chunk
+    masks: NDArray[np.float32]  # (tiles, 28, 28): the share of each cell that is in the tile
+    vectors: NDArray[np.float16]
+    outlines: Shapes
+
+    def to_bytes(self) -> bytes:
+        """Return them as a file of plain arrays, so that nothing is ever unpickled."""
+        outlines = np.frombuffer(packed(self.outlines), np.uint8)
+        masks = np.frombuffer(zlib.compress(self.masks.tobytes(), level=1), np.uint8)
+        arrays = vars(self) | {"outlines": outlines, "masks": masks}
+        file = BytesIO()
+        for array in arrays.values():
+            np.save(file, array)
+        return file.getvalue()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Tiles":
+        """Read what `to_bytes` returned."""
+        file = BytesIO(content)
+        block_ids, windows, masks, vectors, outlines = (np.load(file) for _ in fields(cls))
+        masks = np.frombuffer(zlib.decompress(masks), np.float32)
+        masks = masks.reshape(-1, WINDOW_CELLS, WINDOW_CELLS)
+        return cls(block_ids, windows, masks, vectors, unpacked([outlines.tobytes()]))
+
+
+class View(NamedTuple):
+    """What the network saw of a chunk."""
+
+    cover: CoverMap
+    tiles: Tiles
+
+
+class Known(NamedTuple):
+    """The network's answers so far for these very pixels."""
+
+    cover: CoverMap | None = None
+    vectors: Mapping[str, NDArray[np.float16]] = MappingProxyType({})  # by window and tile masks
+
+
+NOTHING_KNOWN = Known()
+
+
+def encode_chunk(
+    chunk: Chunk, pixels: Pixels, encode: Encoder, known: Known = NOTHING_KNOWN
+) -> tuple[View, Known]:
+    """Return the view of a chunk's area, and what is now known of its pixels.
+
+    The view is the same whatever was known before.
+    """
     found = windows(chunk, pixels.valid)
-    valid = cell_means(pixels.valid)
-    plots = _plots(chunk)
-    counted = valid * plots
-    # A window in a gap between blocks has no tile, but a network needs a mask.
-    masks = [one.masks * counted[one.cells] if len(one.masks) else NO_TILE for one in found]
+    wanted = complete_cells(chunk, pixels.valid, found)
+    missing = wanted & ~known.cover.encoded if known.cover else wanted
+    counted = cell_means(pixels.valid)
+    counted *= plot_shares(chunk.streets, chunk.west, chunk.north, len(wanted))
+    by_key = {_tiles_key(window, counted): window for window in found}
+
+    to_run = {
+        key: window
+        for key, window in by_key.items()
+        if missing[window.cells].any() or (len(window.tiles) and key not in known.vectors)
+    }
+    answers = _run(list(to_run.values()), pixels, counted, encode)
+    fresh = {key: answer.vectors for key, answer in zip(to_run, answers, strict=True)}
+    vectors = {
+        key: np.asarray(fresh[key] if key in fresh else known.vectors[key], np.float16)
+        for key, window in by_key.items()
+        if len(window.tiles)
+    }
+
+    means = _mean_answers(list(to_run.values()), answers, len(wanted))
+    cover = cover_map_of(chunk.west, chunk.north, pixels, means * missing)
+    shown = cover
+    if known.cover:
+        shown = cover.patched(known.cover, wanted & ~missing)
+        cover = known.cover.patched(cover, missing)
+    return View(shown, _tiles(chunk, found, vectors.values())), Known(cover, vectors)
+
+
+def _tiles_key(window: Window, counted: Floats) -> str:
+    masks = window.masks * counted[window.cells]
+    return f"{window.row}_{window.column}-{xxh3_64(masks.tobytes()).hexdigest()}"
+
+
+def _run(
+    found: Sequence[Window], pixels: Pixels, counted: Floats, encode: Encoder
+) -> list[Encoded]:
     images = [faded_into_gaps(pixels.rgb[one.pixels], pixels.valid[one.pixels]) for one in found]
-    answers = encode(images, masks)
-    layers = _mosaic(found, answers, len(valid))
-    cover = CoverMap(
-        chunk.west,
-        chunk.north,
-        probabilities=layers[: len(COVER)].astype(np.float16),
-        feature_bytes=feature_bytes(layers[len(COVER) :]),
-        brightness=np.ceil(cell_means(pixels.rgb[..., 1])).astype(np.uint8),
-        valid=valid.astype(np.float16),
-        blurred=cell_means(pixels.blurred).astype(np.float16),
-        unreadable=cell_means(pixels.unreadable) > 0,
-    )
-    tiles = _tiles(chunk, found, answers)
-    return EncodedChunk(chunk.stride, cover, tiles, plots.astype(np.float16))
+    masks = [one.masks * counted[one.cells] if len(one.tiles) else NO_TILE for one in found]
+    return encode(images, masks) if found else []
 
 
-def _plots(chunk: Chunk) -> Floats:
-    """Rubble in a street could have come from either side, so it counts for neither block."""
-    lines = rasterize_metres(
-        chunk.streets, chunk.west, chunk.north, round(chunk.bounds[2] - chunk.west)
-    )
-    return 1 - cell_means(dilated(lines, STREET_M), int(CELL_M))
-
-
-def _mosaic(found: Sequence[Window], answers: Sequence[Encoded], size: int) -> Floats:
+def _mean_answers(found: Sequence[Window], answers: Sequence[Encoded], size: int) -> Floats:
     """Return each cell's probabilities and then its features, averaged where windows overlap."""
     features = len(answers[0].features) if answers else 0
     sums = np.zeros((len(COVER) + features, size, size), np.float32)
@@ -64,19 +137,13 @@ def _mosaic(found: Sequence[Window], answers: Sequence[Encoded], size: int) -> F
     return sums / np.maximum(count, 1)
 
 
-def _tiles(chunk: Chunk, found: Sequence[Window], answers: Sequence[Encoded]) -> EncodedTiles:
-    outlines = shapely.GeometryCollection([tile for window in found for tile in window.tiles])
+def _tiles(chunk: Chunk, found: Sequence[Window], vectors: Iterable[NDArray[np.float16]]) -> Tiles:
     corners = [(window.row, window.column) for window in found for _ in window.tiles]
     masks = [mask for window in found for mask in window.masks]
-    vectors = [
-        vector
-        for window, answer in zip(found, answers, strict=True)
-        for vector in answer.vectors[: len(window.tiles)]
-    ]
-    return EncodedTiles(
+    return Tiles(
         block_ids=chunk.block_ids[[block for window in found for block in window.blocks]],
         windows=np.array(corners, int).reshape(-1, 2) // CELL_PX,
         masks=np.array(masks, np.float32).reshape(-1, WINDOW_CELLS, WINDOW_CELLS),
-        vectors=np.array(vectors, np.float16),
-        wkb=np.frombuffer(outlines.wkb, np.uint8),
+        vectors=np.array(list(chain.from_iterable(vectors)), np.float16),
+        outlines=np.array([tile for window in found for tile in window.tiles], object),
     )

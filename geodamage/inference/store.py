@@ -1,181 +1,128 @@
-"""The store of encoded chunks. Resuming a run and refitting are both just reading it."""
+"""The store of the network's answers, from which a run resumes and `refit` reads.
 
-import hashlib
-import zlib
+    SCENE/PLACE-PIXELS-HASH.tif            a chunk of one scene's cover raster
+    SCENE/PLACE-PIXELS-HASH.safetensors    the vectors of its tiles
+    map/PLACE-HASH.tif                     a chunk of the best view, where no one scene gives it
+    map/PLACE-HASH.tiles                   the map's tiles there
+
+SCENE names a delivery, and PIXELS is a digest of the pixels, stride and encoder. So no changed file
+can pass for an earlier one. HASH is of the file itself, which finds a damaged one.
+"""
+
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields
-from io import BytesIO
-from pathlib import Path
-from typing import IO, Any, NamedTuple
-from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
 
-import numpy as np
-import shapely
-from numpy.typing import NDArray
+from xxhash import xxh3_64
 
-from geodamage.classes import CELL_M
 from geodamage.errors import OutputError
 from geodamage.files import atomic_write
-from geodamage.geometry import Shapes
-from geodamage.inference.cover_map import CoverMap
-from geodamage.inference.windows import Corner, own_cells
+from geodamage.inference.cover_raster import CoverMap, CoverRaster, from_geotiff
+from geodamage.inference.encoding import Tiles
+from geodamage.inference.windows import Corner, corner_of, place_of
 
-FORMAT = 2  # part of every key, so raise it when encoding changes its results
-BEFORE = "before_"  # begins the names of the earlier cover map's arrays
-NOISY = ("probabilities", "feature_bytes", "vectors")  # deflating them is slow, and saves little
+MAP_FOLDER = "map"
 
 
 @dataclass(frozen=True)
-class EncodedTiles:
-    """A chunk's tiles, one a row."""
-
-    block_ids: NDArray[np.str_]
-    windows: NDArray[np.int64]  # the row and column of its window's first cell in the cover map
-    masks: NDArray[np.float32]  # (tiles, 28, 28): the share of each cell that is in the tile
-    vectors: NDArray[np.float16]
-    wkb: NDArray[np.uint8]  # the outlines, as one collection
-
-    @property
-    def outlines(self) -> Shapes:
-        return _outlines(self.wkb)
-
-
-class BareTiles(NamedTuple):
-    """What is known of a chunk's tiles without reading its cover map."""
-
-    outlines: Shapes
-    vectors: NDArray[np.float16]
-
-
-@dataclass(frozen=True)
-class EncodedChunk:
-    """All that the costly pass saw in a chunk. Plain arrays, so nothing is unpickled."""
+class CoverIndex:
+    """The files that one map rests on, as paths in the store. The dicts are by place."""
 
     stride: int
-    cover: CoverMap
-    tiles: EncodedTiles
-    plots: NDArray[np.float16]  # the share of each cell that is not street
-    before: CoverMap | None = None  # of an image from before the earthquake
-    margin: int = 0  # the cells of its neighbours on each side of its maps; never stored
+    cover: dict[str, str] = field(default_factory=dict)  # the best view
+    before: dict[str, str] = field(default_factory=dict)  # that of any earlier image
+    tiles: dict[str, str] = field(default_factory=dict)
+    of_scenes: list[str] = field(default_factory=list)  # kept, so that a new scene costs little
 
     @property
-    def own(self) -> NDArray[np.bool_]:
-        """The cells of its maps that it speaks for. No other chunk does."""
-        return np.pad(own_cells(self.stride), self.margin)
-
-    @property
-    def own_square(self) -> shapely.Geometry:
-        """Their outline."""
-        own = np.flatnonzero(self.own.any(0))
-        near = own[0] * CELL_M
-        far = (own[-1] + 1) * CELL_M
-        west = self.cover.west
-        north = self.cover.north
-        return shapely.box(west + near, north - far, west + far, north - near)
+    def files(self) -> set[str]:
+        """All of them."""
+        return {*self.cover.values(), *self.before.values(), *self.tiles.values(), *self.of_scenes}
 
 
 @dataclass(frozen=True)
-class ChunkStore:
-    """Files named by a digest of the pixels, blocks, settings and encoder that made them."""
+class Inference:
+    """What the network saw of a map's ground."""
+
+    corners: list[Corner]  # of its chunks
+    cover: CoverRaster
+    before: CoverRaster | None
+    tiles: Callable[[Corner], Tiles]
+
+
+@dataclass(frozen=True)
+class CoverStore:
+    """A folder of the files above."""
 
     folder: Path
 
-    def save(self, key: str, chunk: EncodedChunk) -> None:
-        """Write the chunk whole, or not at all."""
-        arrays = {"format": FORMAT, "stride": chunk.stride, "plots": chunk.plots}
-        arrays |= vars(chunk.cover) | vars(chunk.tiles)
-        if chunk.before:
-            arrays |= {BEFORE + name: layer for name, layer in vars(chunk.before).items()}
-        with atomic_write(self.folder / f"{key}.npz") as partial, ZipFile(partial, "w") as archive:
-            for name, array in arrays.items():
-                np.save(file := BytesIO(), np.asarray(array))
-                method = ZIP_STORED if name.endswith(NOISY) else ZIP_DEFLATED
-                archive.writestr(f"{name}.npy", file.getvalue(), method, compresslevel=1)
+    def save(self, path: str, content: bytes) -> None:
+        """Write a file whole, or not at all."""
+        with atomic_write(self.folder / path) as partial:
+            partial.write_bytes(content)
 
-    @contextmanager
-    def opened(self, key: str) -> Iterator[Any]:
-        """Yield a chunk's arrays by name, whatever its format."""
-        try:
-            # NumPy would leave a damaged file open, and Windows could then not replace it.
-            with (self.folder / f"{key}.npz").open("rb") as file, np.load(file) as arrays:
-                yield arrays
-        except (OSError, ValueError, KeyError, EOFError, BadZipFile, zlib.error) as error:
-            raise OutputError(
-                f"{self.folder}: the features kept by `map` are missing or damaged. Run map again."
-            ) from error
+    def load(self, path: str) -> bytes:
+        """Return a file, which must be whole."""
+        if found := self.undamaged([path]):
+            return found[path]
+        raise OutputError(
+            f"{self.folder}: the features kept by `map` are missing or damaged. Run map again."
+        )
 
-    def format_of(self, key: str) -> int:
-        """Return the format of a stored chunk. The first stated none."""
-        with self.opened(key) as arrays:
-            return int(arrays.get("format", 1))
-
-    def load(self, key: str) -> EncodedChunk:
-        """Read a chunk of the current format."""
-        with self.opened(key) as arrays:
-            return _unpacked(arrays)
-
-    def load_tiles(self, key: str) -> BareTiles:
-        """Read no more of a chunk than its tiles' outlines and vectors."""
-        with self.opened(key) as arrays:
-            return BareTiles(_outlines(arrays["wkb"]), arrays["vectors"])
-
-    def keys_by_place(self) -> defaultdict[str, list[str]]:
-        """List the folder once, as doing so for each chunk would grow with the area squared."""
-        keys = defaultdict(list)
-        for path in self.folder.glob("*.npz"):
-            place, _, _ = path.stem.rpartition("-")
-            keys[place].append(path.stem)
-        return keys
-
-    def undamaged(self, keys: Iterable[str]) -> dict[str, bytes]:
-        """Return the files of those chunks that can be read, by their keys."""
+    def undamaged(self, paths: Iterable[str]) -> dict[str, bytes]:
+        """Return those of some files that are whole, by their paths."""
         files = {}
-        for key in keys:
-            with suppress(OutputError):
-                self.load(key)
-                files[key] = (self.folder / f"{key}.npz").read_bytes()
+        for path in paths:
+            with suppress(OSError):
+                content = (self.folder / path).read_bytes()
+                if PurePosixPath(path).stem.endswith(_hash(content)):
+                    files[path] = content
         return files
 
-    def keep_only(self, keys: Iterable[str]) -> None:
-        """Delete every other chunk."""
-        kept = set(keys)
-        for path in self.folder.glob("*.npz"):
-            if path.stem not in kept:
-                path.unlink()
+    def scene_files_by_place(self) -> defaultdict[str, list[str]]:
+        """List the folder once. Doing so for each chunk would grow with the area squared."""
+        paths = defaultdict(list)
+        for path in self._paths():
+            folder, name = path.split("/")
+            if folder != MAP_FOLDER:
+                paths[name.rsplit("-", 2)[0]].append(path)
+        return paths
+
+    def keep_only(self, paths: Collection[str]) -> None:
+        """Delete every other file."""
+        for path in set(self._paths()).difference(paths):
+            (self.folder / path).unlink()
+        for folder in self.folder.glob("*/"):
+            if not any(folder.iterdir()):
+                folder.rmdir()
+
+    def inference(self, index: CoverIndex) -> Inference:
+        """Return a map's rasters and tiles, which are read only as they are needed."""
+
+        def raster(paths: Mapping[str, str]) -> CoverRaster:
+            def load(corner: Corner) -> CoverMap | None:
+                path = paths.get(place_of(corner))
+                return from_geotiff(self.load(path)) if path else None
+
+            return CoverRaster(load, index.stride)
+
+        def tiles(corner: Corner) -> Tiles:
+            return Tiles.from_bytes(self.load(index.tiles[place_of(corner)]))
+
+        corners = [corner_of(place) for place in sorted(index.cover)]
+        before = raster(index.before) if index.before else None
+        return Inference(corners, raster(index.cover), before, tiles)
+
+    def _paths(self) -> list[str]:
+        return [f"{path.parent.name}/{path.name}" for path in self.folder.glob("*/*")]
 
 
-def chunk_key(place: str, content: bytes) -> str:
-    """Name a result by its chunk's place, and by all that it was made from."""
-    return f"{place}-{hashlib.sha256(content).hexdigest()[:20]}"
+def stored_path(prefix: str, content: bytes, suffix: str) -> str:
+    """Return the path for a file, given its folder and the start of its name."""
+    return f"{prefix}-{_hash(content)}{suffix}"
 
 
-def corner_of(key: str) -> Corner:
-    """Return the corner of the chunk that a key names.
-
-    >>> corner_of(chunk_key("-896_1792", b""))
-    (-896.0, 1792.0)
-    """
-    place, _, _ = key.rpartition("-")
-    west, north = place.split("_")
-    return float(west), float(north)
-
-
-def read_chunk(file: IO[bytes]) -> EncodedChunk:
-    """Read one of the files that `ChunkStore.undamaged` returns."""
-    with np.load(file) as arrays:
-        return _unpacked(arrays)
-
-
-def _outlines(wkb: NDArray[np.uint8]) -> Shapes:
-    return np.asarray(shapely.get_parts(shapely.from_wkb(wkb.tobytes())))
-
-
-def _unpacked(arrays: Any) -> EncodedChunk:
-    def cover_map(prefix: str) -> CoverMap:
-        return CoverMap(**{f.name: arrays[prefix + f.name][()] for f in fields(CoverMap)})
-
-    tiles = EncodedTiles(**{field.name: arrays[field.name] for field in fields(EncodedTiles)})
-    before = cover_map(BEFORE) if f"{BEFORE}valid" in arrays else None
-    return EncodedChunk(int(arrays["stride"]), cover_map(""), tiles, arrays["plots"], before)
+def _hash(content: bytes) -> str:
+    return xxh3_64(content).hexdigest()

@@ -5,7 +5,7 @@ is a square of windows that one worker reads and encodes at once. All are fixed 
 that cropping or padding an image moves none of them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING, Any
@@ -14,17 +14,18 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from geodamage.classes import CELL_PX, PIXEL_M, WINDOW_CELLS, WINDOW_M, WINDOW_PX
+from geodamage.classes import CELL_M, CELL_PX, PIXEL_M, WINDOW_CELLS, WINDOW_M, WINDOW_PX
 from geodamage.geometry import Bounds, Numbers, Shapes, multipolygons
-from geodamage.grid import cell_shares
+from geodamage.grid import cell_means, cell_shares, dilated, rasterize_metres
 
 if TYPE_CHECKING:  # it brings GeoPandas, which workers have no use for
-    from geodamage.inference.layout import Layout
+    from geodamage.vectors.layout import Layout
 
 Metres = NDArray[np.float64]
 Corner = tuple[float, float]  # west and north
 CHUNK_PX = 8 * WINDOW_PX
 SMALLEST_TILE_M2 = 0.01
+STREET_M = 7  # the width that a centre line stands for
 HAIR_M = 0.001  # ground that only touches a square is not in it
 
 
@@ -52,7 +53,7 @@ class Chunk:
     @property
     def place(self) -> str:
         """Its name in the store."""
-        return f"{self.west:.0f}_{self.north:.0f}"
+        return place_of((self.west, self.north))
 
     @property
     def starts(self) -> NDArray[np.int64]:
@@ -97,6 +98,29 @@ def chunk_step_m(stride: int) -> float:
     return CHUNK_PX // stride * stride * PIXEL_M
 
 
+def place_of(corner: Corner) -> str:
+    """Return the name of the chunk at a corner."""
+    west, north = corner
+    return f"{west:.0f}_{north:.0f}"
+
+
+def corner_of(place: str) -> Corner:
+    """Return the corner of the chunk with this name.
+
+    >>> corner_of(place_of((-896, 1792)))
+    (-896.0, 1792.0)
+    """
+    west, north = place.split("_")
+    return float(west), float(north)
+
+
+def corners_around(corner: Corner, stride: int) -> list[Corner]:
+    """Return the corners of a chunk and of its eight neighbours."""
+    west, north = corner
+    step = chunk_step_m(stride)
+    return [(west + x, north + y) for x, y in product((-step, 0, step), repeat=2)]
+
+
 def chunk_corners(ground: shapely.Geometry, stride: int) -> Metres:
     """Return the north-west corner of every chunk that holds some of this ground."""
     step = chunk_step_m(stride)
@@ -127,12 +151,11 @@ def chunks(layout: "Layout", stride: int) -> Iterator[Chunk]:
 
 def windows(chunk: Chunk, valid: NDArray[np.bool_]) -> list[Window]:
     """Return the chunk's windows that hold valid pixels and some of its area, with their tiles."""
-    starts = np.array(list(product(chunk.starts, repeat=2)))
+    starts = _starts_with_pixels(chunk, valid)
     west = chunk.west + starts[:, 1] * PIXEL_M
     north = chunk.north - starts[:, 0] * PIXEL_M
-    shown = [valid[row : row + WINDOW_PX, left : left + WINDOW_PX].any() for row, left in starts]
     mapped = shapely.intersects(chunk.area, _squares(west, north, WINDOW_M, inset_m=HAIR_M))
-    starts, west, north = (values[shown & mapped] for values in (starts, west, north))
+    starts, west, north = (values[mapped] for values in (starts, west, north))
 
     window, block, tiles = _cut(chunk.blocks, _squares(west, north, WINDOW_M))
     masks = _masks(tiles, np.c_[west, north][window])
@@ -141,6 +164,34 @@ def windows(chunk: Chunk, valid: NDArray[np.bool_]) -> list[Window]:
         own = window == number
         found.append(Window(row, column, block[own], tiles[own], masks[own]))
     return found
+
+
+def complete_cells(
+    chunk: Chunk, valid: NDArray[np.bool_], found: Sequence[Window]
+) -> NDArray[np.bool_]:
+    """Mark the cells for which these are all the windows. More windows would not change them."""
+    taken = {(window.row, window.column) for window in found}
+    held, lacking = np.zeros((2, *own_cells(chunk.stride).shape), bool)
+    for row, column in _starts_with_pixels(chunk, valid).tolist():
+        cells = held if (row, column) in taken else lacking
+        cells[row // CELL_PX :, column // CELL_PX :][:WINDOW_CELLS, :WINDOW_CELLS] = True
+    return np.asarray(held & ~lacking)
+
+
+def _starts_with_pixels(chunk: Chunk, valid: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """Return the first row and column of each window that holds valid pixels."""
+    starts = np.array(list(product(chunk.starts, repeat=2)))
+    shown = [valid[row : row + WINDOW_PX, left : left + WINDOW_PX].any() for row, left in starts]
+    return np.asarray(starts[shown])
+
+
+def plot_shares(streets: Shapes, west: float, north: float, size: int) -> NDArray[np.float32]:
+    """Return the share of each cell of a square that is not street.
+
+    Rubble in a street could have come from either side, so it counts for neither block.
+    """
+    lines = rasterize_metres(streets, west, north, round(size * CELL_M))
+    return 1 - cell_means(dilated(lines, STREET_M), int(CELL_M))
 
 
 def _squares(west: Metres, north: Metres, side_m: float, inset_m: float = 0) -> Shapes:

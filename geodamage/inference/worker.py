@@ -1,8 +1,8 @@
 """What a Dask worker does. It imports little, so that workers start quickly and stay small."""
 
 import gc
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from threading import Lock
 from typing import Any, NamedTuple
@@ -11,20 +11,28 @@ import numpy as np
 import shapely
 from distributed import WorkerPlugin, get_worker
 from numpy.typing import NDArray
+from safetensors.numpy import load, save
+from xxhash import xxh3_64
 
 from geodamage import __version__
 from geodamage.classes import PIXEL_M
 from geodamage.errors import GpuError
+from geodamage.imagery.deliveries import Delivery
 from geodamage.imagery.pictures import Picture, picture
-from geodamage.imagery.reader import Imagery
+from geodamage.imagery.reader import Imagery, Pixels
+from geodamage.imagery.scene import fingerprint
 from geodamage.imagery.sources import keeping_open
-from geodamage.inference.best_view import Views, look
-from geodamage.inference.store import FORMAT, EncodedChunk, chunk_key
+from geodamage.inference.best_view import best_view
+from geodamage.inference.cover_raster import CoverMap, as_geotiff, from_geotiff
+from geodamage.inference.encoding import Known, View, encode_chunk
+from geodamage.inference.store import MAP_FOLDER, stored_path
 from geodamage.inference.windows import Chunk
-from geodamage.models.folder import Model, cover_of
+from geodamage.models.folder import Model
 from geodamage.models.head import Floats
 from geodamage.models.runtime import Encoded, Encoder, gpu_encoder, onnx_encoder
 from geodamage.options import Device
+
+FORMAT = 3  # part of every digest, so raise it when encoding changes its results
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,8 @@ class Job:
 
     imagery: Imagery
     models: tuple[Model, ...]  # a second one lends its cover map to a first that has none
-    picture_m: float
+    site_chances: Callable[[CoverMap], Floats]  # by the model's calibration
+    picture_m: float  # the size of a pixel in the pages' pictures
     before: Imagery | None = None
     device: Device = "cpu"
 
@@ -41,13 +50,16 @@ class Job:
 class Outcome(NamedTuple):
     """What a worker found in a chunk."""
 
-    key: str  # of the clearest view
-    views: list[str]  # the keys of those that it was joined from, if it was
-    unstored: dict[str, EncodedChunk]
-    reused: bool  # the network was not run
+    place: str
+    cover: str  # these four are paths in the store
+    before: str | None
+    tiles: str
+    of_scenes: list[str]
+    new_files: dict[str, bytes]
+    encoded_windows: int  # on which the network had to run
     has_tiles: bool
     unreadable_m2: float
-    grounds: dict[int, shapely.Geometry]  # that each delivery shows, by its number
+    graded: dict[int, shapely.Geometry]  # the ground that each delivery gave, by its number
     pictures: list[Picture]
     gpu_fault: str | None  # why the processor did the work of a GPU
 
@@ -119,35 +131,89 @@ def _outcome(
     plugin: JobPlugin, gpu: int | None, chunk: Chunk, stored: Mapping[str, bytes]
 ) -> Outcome | None:
     job = plugin.job
-    facts = [__version__, FORMAT, gpu is None, *plugin.digests]
-    views = Views(chunk, partial(plugin.encoder, gpu), repr(facts), stored)
-    calibration = cover_of(job.models[-1])
-    after = look(job.imagery, views, calibration)
+    facts = [__version__, FORMAT, gpu is None, chunk.stride, *plugin.digests]
+    files = ChunkFiles(
+        chunk.place, job.imagery.crs, repr(facts), partial(plugin.encoder, gpu), stored
+    )
+    after = best_view(job.imagery, chunk, files.encode, job.site_chances)
     if after is None:
         return None
-    before = look(job.before, views, calibration) if job.before else None
-
     pictures = [picture("after", after.pixels, chunk.bounds, job.picture_m)]
-    encoded = after.encoded
-    earlier_keys = []
+
+    no_tiles = replace(chunk, blocks=chunk.blocks[:0])  # an earlier image grades nothing
+    before = job.before and best_view(job.before, no_tiles, files.encode, job.site_chances)
     if before:
         pictures.append(picture("before", before.pixels, chunk.bounds, job.picture_m))
-        encoded = replace(encoded, before=before.encoded.cover)
-        earlier_keys = before.keys
-    key = after.keys[0]
-    joined = []
-    if len(after.keys + earlier_keys) > 1:
-        key = chunk_key(chunk.place, repr([after.keys, earlier_keys, calibration]).encode())
-        joined = after.keys + earlier_keys
-    unstored = views.fresh if key in stored else views.fresh | {key: encoded}
     return Outcome(
-        key=key,
-        views=joined,
-        unstored=unstored,
-        reused=not views.fresh,
-        has_tiles=len(encoded.tiles.masks) > 0,
+        place=chunk.place,
+        cover=files.add_cover(after.view.cover),
+        before=files.add_cover(before.view.cover) if before else None,
+        tiles=files.add(f"{MAP_FOLDER}/{chunk.place}", after.view.tiles.to_bytes(), ".tiles"),
+        of_scenes=files.of_scenes,
+        new_files=files.new,
+        encoded_windows=files.encoded_windows,
+        has_tiles=len(after.view.tiles.masks) > 0,
         unreadable_m2=int(np.count_nonzero(after.pixels.unreadable)) * PIXEL_M**2,
-        grounds=after.grounds,
+        graded=after.graded,
         pictures=[item for item in pictures if item],
         gpu_fault=plugin.gpu_fault,
     )
+
+
+@dataclass
+class ChunkFiles:
+    """The store's files for one chunk. A worker may share no disk, so it gets and returns them."""
+
+    place: str
+    crs: str
+    facts: str  # all that an answer depends on, beside the pixels
+    encoder: Callable[[], Encoder]
+    stored: Mapping[str, bytes]
+    new: dict[str, bytes] = field(default_factory=dict)
+    of_scenes: list[str] = field(default_factory=list)
+    scene_covers: dict[str, CoverMap] = field(default_factory=dict)  # by path
+    encoded_windows: int = 0
+
+    def encode(self, delivery: Delivery, chunk: Chunk, pixels: Pixels) -> View:
+        """Return a delivery's view of a chunk's area, and add to that delivery's files."""
+        prefix = f"{fingerprint(delivery.scenes)}/{self.place}-{self._digest(pixels)}"
+        view, known = encode_chunk(chunk, pixels, self._run_network, self._known(prefix))
+        assert known.cover
+        cover_path = self.add(prefix, as_geotiff(known.cover, self.crs), ".tif")
+        vectors_path = self.add(prefix, save(dict(known.vectors)), ".safetensors")
+        self.of_scenes += [cover_path, vectors_path]
+        self.scene_covers[cover_path] = known.cover
+        return view
+
+    def add_cover(self, cover: CoverMap) -> str:
+        """Return the path of a best view. It needs no file of its own if it is one scene's."""
+        for path, of_scene in self.scene_covers.items():
+            if np.array_equal(cover.bands, of_scene.bands):
+                return path
+        return self.add(f"{MAP_FOLDER}/{self.place}", as_geotiff(cover, self.crs), ".tif")
+
+    def add(self, prefix: str, content: bytes, suffix: str) -> str:
+        """Return a file's path, and send the file back unless the store has it."""
+        path = stored_path(prefix, content, suffix)
+        if path not in self.stored:
+            self.new[path] = content
+        return path
+
+    def _known(self, prefix: str) -> Known:
+        files = {path: content for path, content in self.stored.items() if path.startswith(prefix)}
+        covers = [from_geotiff(files.pop(path)) for path in list(files) if path.endswith(".tif")]
+        vectors = {key: value for content in files.values() for key, value in load(content).items()}
+        return Known(max(covers, key=lambda cover: cover.encoded.sum(), default=None), vectors)
+
+    def _run_network(
+        self, windows: Sequence[NDArray[np.uint8]], masks: Sequence[Floats]
+    ) -> list[Encoded]:
+        self.encoded_windows += len(windows)
+        return self.encoder()(windows, masks)
+
+    def _digest(self, pixels: Pixels) -> str:
+        digest = xxh3_64(self.facts.encode())
+        digest.update(np.ascontiguousarray(pixels.rgb).data)
+        for mask in (pixels.valid, pixels.blurred, pixels.unreadable):
+            digest.update(np.packbits(mask).data)
+        return digest.hexdigest()

@@ -51,11 +51,14 @@ def corrected(
         **{name: layer.reset_index(drop=True) for name, layer in layers.items()},
         blocks=blocks,
         scenes=None,
+        earlier_scenes=None,
+        thumbnails=None,
+        cover=(),
         heaps=None,
         admin=unit_totals(results.admin, blocks, sites[sites.verified != FALSE]),
         labels=listing(log.labels, pd.concat([verdicts.labels, *fates]), blocks),
     )
-    return shown, registered(register, sites)
+    return shown, registered(register, sites, results.about.issue, results.about.image_id)
 
 
 def _corrected_features(
@@ -90,7 +93,7 @@ def _summed_up(
     # Without footprints, the few buildings that were verified are no count of a block's.
     counted = None if results.buildings is None else buildings
     blocks = recount(blocks, sites[sites.verified != FALSE], counted)
-    views = scenes_of_blocks(blocks, results.scenes, results.about)
+    views = scenes_of_blocks(blocks, results.scenes, results.about.event_date)
     blocks = blocks.assign(image=views.image, acquired=views.acquired)
     blocks = flag_for_review(blocks, sites, buildings, views.weakness)
     first = [column for column in BLOCK_COLUMNS if column in blocks]

@@ -1,6 +1,9 @@
 """Turning what the analyst did to a layer of the GeoPackage into labels."""
 
+import getpass
+import socket
 from dataclasses import dataclass
+from pathlib import Path
 
 import geopandas as gpd
 import pandas as pd
@@ -14,6 +17,7 @@ from geodamage.labels.log import (
     RULING,
     TYPED,
     as_labels,
+    digest,
     label_ids,
     outline_ids,
 )
@@ -28,6 +32,24 @@ class Editor:
 
     name: str
     copy: str
+
+
+def this_user(path: Path) -> Editor:
+    """Return whoever runs the command, as the editor of their own GeoPackage."""
+    try:
+        name = getpass.getuser()
+    except (KeyError, OSError):  # a container's user can have no name
+        name = "analyst"
+    return Editor(name, _place(path))
+
+
+def someone_else(path: Path) -> Editor:
+    """Return the unknown author of a file. Colleagues' files often have the same name."""
+    return Editor(f"{path.name} {_place(path)[:4]}", _place(path))
+
+
+def _place(path: Path) -> str:
+    return digest(socket.gethostname(), path.resolve())
 
 
 def find_edits(view: gpd.GeoDataFrame, subject: Subject) -> gpd.GeoDataFrame:

@@ -1,7 +1,6 @@
-"""Label import: colleagues' maps, tables of answers and graded features, as labels for the log."""
+"""Label import: tables of answers and files of graded features, as labels for the log."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeAlias
@@ -14,12 +13,12 @@ from geodamage.damage.damage_map import DamageMap
 from geodamage.errors import InputError
 from geodamage.geometry import containing_polygon
 from geodamage.labels.answers import BEFORE, as_answers, counts
-from geodamage.labels.images import images_at, no_images
-from geodamage.labels.log import CORRECTION, SURVEY, Log, as_labels, label_ids
+from geodamage.labels.edits import someone_else
+from geodamage.labels.images import images_at
+from geodamage.labels.log import CORRECTION, SURVEY, as_labels, label_ids
 from geodamage.labels.reference import AS_A_WHOLE, checked_grades, graded_polygons, sure_polygons
 from geodamage.labels.subjects import BLOCK, BUILDING
 from geodamage.notes import note
-from geodamage.project.contents import has_log, read_history, read_questions, someone_else
 from geodamage.vectors.reading import Source, find_column, source_name
 from geodamage.vectors.references import AUTHOR, TIME, one_line
 from geodamage.vectors.region import Region
@@ -32,43 +31,25 @@ Sources: TypeAlias = Given | Sequence[Given] | None
 QUESTION_ID = "question[ _]?id"
 
 
-def read_given(
-    sources: Sources,
+def import_labels(
+    source: Given,
     results: DamageMap,
+    questions: gpd.GeoDataFrame,
     region: Region,
     vocabulary: Vocabulary,
-    maps: Sequence[Path] = (),
-) -> Log | None:
-    """Return the labels in some files, every row of them. One with no id is to be given now.
+) -> gpd.GeoDataFrame:
+    """Return every row of a file or table as a label. One with no id is to be given now.
 
-    Answers must be to questions that one of the GeoPackages in `maps` has drawn.
+    Args:
+        source: Answers, or graded blocks, buildings or points.
+        results: The map that they are for.
+        questions: Those that the map has drawn. An answer must be to one of them.
+        region: Where the map is.
+        vocabulary: How to read the source's words.
     """
-
-    def read(source: Given) -> Log:
-        if isinstance(source, str | Path) and not vocabulary.column and has_log(Path(source)):
-            return _of_a_colleague(Path(source)).to_crs(region.crs)
-        if (table := answer_table(source)) is not None:
-            answers = _answers(source, table, read_questions(maps, region.crs))
-            return Log(answers, no_images(region.crs))
-        return Log(_rows(source, results, region, vocabulary), no_images(region.crs))
-
-    logs = list(map(read, [sources] if isinstance(sources, Given) else sources or ()))
-    if not logs:
-        return None
-    given = Log.empty(region.crs)
-    for log in logs:
-        given = given.with_images(log.images).with_questions(log.questions)
-    return replace(given, labels=pd.concat([log.labels for log in logs], ignore_index=True))
-
-
-def _of_a_colleague(path: Path) -> Log:
-    """Return a map's whole log. An edit in it that bears no name and time is like a file's row."""
-    editor = someone_else(path)
-    log = read_history(path, editor).log
-    if log.labels.empty:
-        raise InputError(f"{path.name}: holds no label. Fill `verified` in QGIS and save.")
-    unsigned = (log.labels.author == editor.name) & (log.labels["copy"] == editor.copy)
-    return replace(log, labels=log.labels.assign(label_id=log.labels.label_id.mask(unsigned)))
+    if (table := answer_table(source)) is not None:
+        return _answers(source, table, questions)
+    return _rows(source, results, region, vocabulary)
 
 
 def _answers(source: Given, table: pd.DataFrame, questions: gpd.GeoDataFrame) -> gpd.GeoDataFrame:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from geodamage.labels.images import no_images
+from geodamage.labels.images import Images
 
 # Why a question is asked, and the purpose of its answers.
 SAMPLE = "sample"
@@ -95,13 +95,13 @@ class Log:
     """Labels, the images that they were given for, and the questions that they can answer."""
 
     labels: gpd.GeoDataFrame
-    images: gpd.GeoDataFrame
+    images: Images
     questions: gpd.GeoDataFrame = field(default_factory=no_questions)
 
     @classmethod
     def empty(cls, crs: object) -> "Log":
         """Return a log with nothing in it."""
-        return cls(as_labels(gpd.GeoDataFrame(geometry=[], crs=crs)), no_images(crs))
+        return cls(as_labels(gpd.GeoDataFrame(geometry=[], crs=crs)), Images.empty(crs))
 
     def to_crs(self, crs: object) -> "Log":
         """Return the log in another map's CRS."""
@@ -121,10 +121,9 @@ class Log:
         both = pd.concat([known, new.assign(label_id=label_ids(new))], ignore_index=True)
         return replace(self, labels=both.drop_duplicates("label_id", ignore_index=True))
 
-    def with_images(self, images: gpd.GeoDataFrame) -> "Log":
+    def with_images(self, images: Images) -> "Log":
         """Append the images that are not there yet."""
-        new = images[~images.image_id.isin(self.images.image_id)].to_crs(self.images.crs)
-        return replace(self, images=pd.concat([self.images, new], ignore_index=True))
+        return replace(self, images=self.images.merged(images))
 
     def with_questions(self, questions: gpd.GeoDataFrame) -> "Log":
         """Append the questions that are not there yet."""
@@ -145,11 +144,34 @@ def as_labels(rows: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     return labels.assign(replaces=pd.Series(replaced, dtype=object)).astype(COLUMNS)
 
 
+def superseded(
+    labels: pd.DataFrame, scope: pd.Series, voice: pd.Series, may_replace: pd.Series
+) -> pd.Series:
+    """Find the labels that a later one has replaced. This is the only rule for that.
+
+    Two people can have the same login. So time decides only within one copy of the map. Across
+    copies, a label must have been typed over.
+
+    Args:
+        labels: Rows of the log.
+        scope: A label can be typed over only by one with the same value, such as its feature.
+        voice: The same value for labels in which one author speaks of one thing.
+        may_replace: Which labels can replace another.
+    """
+    named = labels.assign(scope=scope).loc[may_replace, ["scope", "replaces"]]
+    named = named.explode("replaces").dropna()
+    keys = pd.MultiIndex.from_arrays([scope, labels.label_id])
+    typed_over = keys.isin(list(named.itertuples(index=False)))
+    # What was typed over is the older, whatever the clocks say.
+    times = labels.time.where(may_replace & ~typed_over)
+    last = times.groupby([voice, labels["copy"].fillna("")]).transform("max")
+    return (labels.time < last) | typed_over
+
+
 def last_words(labels: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
-    """Return what each person last said of each outline. Time decides within one copy of a map."""
-    labels = labels[~labels.label_id.isin(labels.replaces.explode())]
-    latest = labels.time.groupby([voices(labels), labels["copy"].fillna("")]).transform("max")
-    return labels[~(labels.time < latest)]
+    """Return what each person last said of each outline."""
+    every = pd.Series(True, labels.index)
+    return labels[~superseded(labels, every, voices(labels), every)]
 
 
 def last_answers(labels: gpd.GeoDataFrame) -> gpd.GeoDataFrame:

@@ -5,7 +5,16 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from geodamage.classes import BLOCK_CLASSES, GRADES, MODERATE, NOT_ASSESSED, SEVERE, SLIGHT, grade
+from geodamage.classes import (
+    BLOCK_CLASSES,
+    GRADES,
+    MODERATE,
+    NOT_ASSESSED,
+    NOT_MAPPED,
+    SEVERE,
+    SLIGHT,
+    grade,
+)
 from geodamage.errors import InputError
 from geodamage.geometry import containing_polygon
 from geodamage.vectors.blocks import SLIVER_M2
@@ -24,7 +33,6 @@ from geodamage.vectors.vocabulary import (
 AS_A_WHOLE = {DESTROYED: SEVERE, DAMAGED: MODERATE, POSSIBLY_DAMAGED: SLIGHT, INTACT: SLIGHT}
 COLLAPSE = "collapse"
 NO_COLLAPSE = "no_collapse"
-NOT_MAPPED = "not_mapped"
 # Shares of a polygon.
 LEAST_MAPPED = 0.5
 MUCH_LEARNED = 0.1

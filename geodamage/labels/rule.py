@@ -16,8 +16,7 @@ import shapely
 
 from geodamage.classes import NOT_ASSESSED
 from geodamage.geometry import Shapes
-from geodamage.labels.images import other_pixels, same_image
-from geodamage.labels.log import SURVEY, TYPED, Log
+from geodamage.labels.log import SURVEY, TYPED, Log, superseded
 from geodamage.labels.subjects import SITE, Subject
 
 NOT_A_CLASS = "verified is not a class"
@@ -148,13 +147,11 @@ def _dismisses_a_drawing(
 
 def _doubts(claims: pd.DataFrame, subject: Subject, log: Log, image_id: str) -> pd.Series:
     """Return why each label may not hold for its feature, or "" for a sound one."""
-    new_image, new_pixels = (pd.Series(False, claims.index) for _ in range(2))
-    for given_for, own in claims.groupby("image_id"):
-        if not same_image(log.images, given_for, image_id):
-            new_image[own.index] = True
-            changed = other_pixels(log.images, given_for, image_id)
-            new_pixels[own.index] = _lies_on(own.geometry.to_numpy(), changed)
-    # A scene added behind the first can show more too, through a gap in it.
+    grounds = gpd.GeoSeries(claims.geometry)
+    changed_m2 = log.images.changed_m2(grounds, claims.image_id, image_id)
+    new_image = changed_m2 > 0
+    new_pixels = changed_m2 > OTHER_PIXELS * grounds.area
+    # Even a few new pixels can show a collapse.
     shows_more = new_image & (claims.model > subject.rank(claims.mapped))
     if subject is SITE:  # a quarry is in every image, so new pixels alone reopen no false site
         grown = claims.growth > np.where(new_image, GROWTH, 2)
@@ -169,33 +166,16 @@ def _doubts(claims: pd.DataFrame, subject: Subject, log: Log, image_id: str) -> 
     return pd.Series(np.select(list(doubts.values()), list(doubts), ""), claims.index, "str")
 
 
-def _lies_on(grounds: Shapes, changed: shapely.Geometry | None) -> Shapes | bool:
-    """Say which grounds have changed. Where that is not known, all have."""
-    if changed is None:
-        return True
-    changed_m2 = shapely.area(shapely.intersection(grounds, changed))
-    return np.asarray(changed_m2 > OTHER_PIXELS * shapely.area(grounds))
-
-
 def _replaced(claims: pd.DataFrame) -> pd.Series:
     """Find the labels that a later one has replaced at their feature.
 
-    Two people can have the same login, and two points in a block can be of two houses. So time
-    decides only within one copy of the map and one spot. Across copies, a label must have been
-    typed over.
+    Two points in a block can be of two houses, so neither replaces the other.
     """
-    firm = claims.sound | claims.verified.isna()  # these can replace a sound label
-    voice = claims.groupby(["feature", "author", "copy", "longitude", "latitude"], dropna=False)
-    labels = pd.MultiIndex.from_frame(claims[["feature", "label_id"]])
-
-    def replaced_by(later: pd.Series) -> pd.Series:
-        named = claims.loc[later, ["feature", "replaces"]].explode("replaces").dropna()
-        typed_over = labels.isin(list(named.itertuples(index=False)))
-        # What was typed over is the older, whatever the clocks say.
-        last = claims.time.where(later & ~typed_over).groupby(voice.ngroup()).transform("max")
-        return (claims.time < last) | typed_over
-
-    return replaced_by(firm) | (replaced_by(~firm) & ~claims.sound)
+    voice = claims.groupby(["feature", "author", "longitude", "latitude"], dropna=False).ngroup()
+    firm = claims.sound | claims.verified.isna()  # only these can replace a sound label
+    by_firm = superseded(claims, claims.feature, voice, firm)
+    by_doubtful = superseded(claims, claims.feature, voice, ~firm)
+    return by_firm | (by_doubtful & ~claims.sound)
 
 
 def _worst(claims: pd.DataFrame) -> pd.DataFrame:

@@ -8,13 +8,22 @@ import shapely
 
 from geodamage.labels.log import outline_ids
 
-COLUMNS = {"site_id": "str", "certainty": "str", "drawn": bool, "shown": bool}
+REGISTER_COLUMNS = {
+    "site_id": "str",
+    "certainty": "str",
+    "drawn": bool,
+    "shown": bool,
+    "issue": "Int64",  # the last that showed it
+    "image_id": "str",  # and its imagery
+}
 DRIFT_M = 4  # a cell, by which an outline can move between two images
 
 
 def no_sites(crs: object) -> gpd.GeoDataFrame:
     """Return a register that is empty. One holds every site that a map has ever shown."""
-    return gpd.GeoDataFrame(columns=list(COLUMNS), geometry=[], crs=crs).astype(COLUMNS)
+    return gpd.GeoDataFrame(columns=list(REGISTER_COLUMNS), geometry=[], crs=crs).astype(
+        REGISTER_COLUMNS
+    )
 
 
 def lasting_ids(sites: gpd.GeoDataFrame, register: gpd.GeoDataFrame) -> pd.Series:
@@ -65,10 +74,13 @@ def _overlaps(sites: gpd.GeoDataFrame, register: gpd.GeoDataFrame) -> pd.DataFra
     return pairs[pairs.alike > 0].sort_values(["claimed", "shown", "alike"], ascending=False)
 
 
-def registered(register: gpd.GeoDataFrame, sites: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+def registered(
+    register: gpd.GeoDataFrame, sites: gpd.GeoDataFrame, issue: int, image_id: str
+) -> gpd.GeoDataFrame:
     """Return the register with the sites that are shown now."""
     gone = register[~register.site_id.astype(object).isin(sites.site_id)].assign(shown=False)
-    return pd.concat([gone, sites.assign(shown=True)[register.columns]], ignore_index=True)
+    shown = sites.assign(shown=True, issue=issue, image_id=image_id)
+    return pd.concat([gone, shown[register.columns]], ignore_index=True).astype(REGISTER_COLUMNS)
 
 
 def _unused(wanted: str, taken: set[str]) -> str:

@@ -14,7 +14,7 @@ from geodamage.labels.log import (
     SURVEY,
     Log,
     last_answers,
-    voices,
+    last_words,
 )
 from geodamage.labels.rule import find_claims, resolve
 from geodamage.labels.subjects import BUILDING, SITE, Subject
@@ -53,8 +53,8 @@ def with_surveyed_collapses(log: Log, results: DamageMap) -> Log:
 def surveyed_collapses(labels: gpd.GeoDataFrame, subject: Subject) -> gpd.GeoDataFrame:
     """Return the rows whose author last called them destroyed, as labels of buildings or sites."""
     rows = labels[(labels.purpose == SURVEY) & (subject in (BUILDING, SITE))]
-    corrected = rows.time < rows.time.groupby(voices(rows)).transform("max")
-    rows = rows[(rows.verified == DESTROYED) & ~corrected]
+    rows = last_words(rows)
+    rows = rows[rows.verified == DESTROYED]
     if subject is SITE:
         shapes = rows.geometry
         rows = rows.set_geometry(shapes.where(shapes.area > 0, shapes.buffer(HOUSE_RADIUS_M, 4)))

@@ -14,6 +14,7 @@ from geodamage.classes import GRADES, PIXEL_M, TILE_CLASSES, WINDOW_PX
 from geodamage.errors import ModelError
 from geodamage.files import atomic_write
 from geodamage.limits import MODEL_BYTES
+from geodamage.migrations.settings import upgrade_card
 from geodamage.models.card import FORMAT, Calibration, Card, read_card
 from geodamage.models.head import Floats, Head
 from geodamage.options import DEFAULT_MODEL
@@ -40,9 +41,14 @@ class Model:
         return hashlib.sha256(self.onnx).hexdigest()[:16]
 
 
+def bundled_names() -> list[str]:
+    """Return the names of the models that come with the package."""
+    return sorted(path.parent.name for path in BUNDLED.glob(f"*/{CARD}"))
+
+
 def load_model(name_or_folder: str | Path = DEFAULT_MODEL) -> Model:
     """Return a bundled model by its name, or the model in a folder."""
-    names = sorted(path.parent.name for path in BUNDLED.glob(f"*/{CARD}"))
+    names = bundled_names()
     folder = BUNDLED / name_or_folder if name_or_folder in names else Path(name_or_folder)
     if not (folder / CARD).is_file():
         raise ModelError(
@@ -60,7 +66,12 @@ def load_model(name_or_folder: str | Path = DEFAULT_MODEL) -> Model:
         files = {name: (folder / name).read_bytes() for name in (WEIGHTS, HEAD, ENCODER)}
         if fields.pop("sha256") != _digests(files):
             raise ValueError("its files do not match the card's checksums")
-        return Model(read_card(fields), Head(**load(files[HEAD])), files[ENCODER], files[WEIGHTS])
+        return Model(
+            read_card(upgrade_card(fields)),
+            Head(**load(files[HEAD])),
+            files[ENCODER],
+            files[WEIGHTS],
+        )
     except (OSError, ValueError, TypeError, KeyError, SafetensorError) as error:
         raise ModelError(f"{folder}: the model is damaged ({error}). Copy it again.") from error
 

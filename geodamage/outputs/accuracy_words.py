@@ -7,7 +7,7 @@ from geodamage.classes import MODERATE, SEVERE, SLIGHT
 from geodamage.labels.reference import COLLAPSE, NO_COLLAPSE
 from geodamage.outputs.rendering import counted, number, percent
 
-Figures = Mapping[str, Any]  # as `assess.accuracy` returns them
+Figures = Mapping[str, Any]  # as `validation.accuracy` returns them
 # What the reference says of a block, the gravest first.
 CALLED = {
     SEVERE: "calls severe",

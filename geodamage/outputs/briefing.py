@@ -8,12 +8,12 @@ import pandas as pd
 from geodamage.classes import GRADES, NEW, NEWLY_SEEN, NOT_ASSESSED, WORSE
 from geodamage.damage.roads import REACH_RULE
 from geodamage.damage.site_list import RANK_RULE
-from geodamage.damage.summary import Summary, records, separate_areas, worst_parts
 from geodamage.imagery.pictures import Picture
 from geodamage.outputs import accuracy_words, sentences
 from geodamage.outputs.briefing_maps import LABEL_RADIUS_MM, Frame, area_sheet
-from geodamage.outputs.close_ups import NUMBERED
 from geodamage.outputs.rendering import render
+from geodamage.project.close_ups import NUMBERED
+from geodamage.project.summary import Summary, records
 
 # In a table; the web map's lists are whole.
 SITE_ROWS = 24
@@ -27,8 +27,8 @@ def briefing(
     """Return the page."""
     blocks = summary.blocks
     sites = summary.sites
-    areas = separate_areas(summary)
-    parts = worst_parts(areas, sites)
+    areas = summary.areas
+    parts = summary.worst_parts
     unseen = blocks[blocks.final == NOT_ASSESSED]
     worse = blocks.change.isin([WORSE, NEWLY_SEEN]) & blocks.final.isin(GRADES[1:])
     return render(
@@ -54,7 +54,7 @@ def briefing(
         worst=records(summary.worst[:BLOCK_ROWS]),
         to_review=records(summary.to_review[:BLOCK_ROWS]),
         unseen=records(unseen.assign(area_m2=unseen.area).nlargest(BLOCK_ROWS, "area_m2")),
-        raised=blocks.get("raised_by_rate", pd.Series()).sum(),  # format 1 did not record it
+        raised=blocks.get("raised_by_rate", pd.Series()).sum(),
         crs=blocks.crs.name,
     )
 

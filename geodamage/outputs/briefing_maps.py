@@ -13,10 +13,10 @@ from PIL import ImageOps
 from pyproj import Proj
 
 from geodamage.classes import GRADES
-from geodamage.damage.summary import Area, Part, Summary
 from geodamage.geometry import Bounds, Shapes, boundary_lines
-from geodamage.imagery.pictures import Picture
-from geodamage.outputs.close_ups import NUMBERED, mosaic
+from geodamage.imagery.pictures import Picture, picture_mosaic, taken
+from geodamage.project.close_ups import NUMBERED
+from geodamage.project.summary import Area, Part, Summary
 
 # In millimetres on A4.
 LARGEST_MM = (182, 122)
@@ -173,7 +173,7 @@ def _callouts(
 
 def _backdrop(pictures: Sequence[Picture], frame: Frame) -> bytes:
     """Return the image in pale grey, so that all colour on a sheet has a meaning."""
-    picture = mosaic(pictures, frame.bounds, frame.mm * PIXEL_MM)
+    picture = picture_mosaic(taken("after", pictures), frame.bounds, frame.mm * PIXEL_MM)
     pale = ImageOps.colorize(picture.convert("L"), (DARKEST,) * 3, "white", whitepoint=190)
     pale.convert("L").save(jpeg := io.BytesIO(), "JPEG", quality=70)
     return jpeg.getvalue()

@@ -3,20 +3,11 @@
 import json
 from dataclasses import asdict
 
-from geodamage.damage.damage_map import FEWEST_ANSWERS, NOTICE, About, DamageMap, Estimate
+from geodamage.damage.damage_map import FEWEST_ANSWERS, About, DamageMap, Estimate
 from geodamage.labels.log import SAMPLE
 from geodamage.outputs.rendering import area, counted, number
 
-UNCHECKED = "Unchecked on this town: to check it, run geodamage review FOLDER."
 FEWEST_SEEN = 5  # collapses, for the share of them that was marked to mean something
-
-
-def notice(estimate: Estimate | None) -> str:
-    """Return the line that every output carries."""
-    if estimate is None:
-        return f"{NOTICE} {UNCHECKED}"
-    told = counted(estimate.answers - estimate.cannot_tell, "outline")
-    return f"{NOTICE} Checked by eye on a random sample of {told}."
 
 
 def count(estimate: Estimate) -> str:

@@ -9,11 +9,11 @@ import pandas as pd
 import shapely
 
 from geodamage.damage.damage_map import About
-from geodamage.damage.summary import Summary, records
 from geodamage.imagery.pictures import Picture
-from geodamage.options import Export
+from geodamage.options import WALL_MAP, Export, export_layer_files
 from geodamage.outputs.rendering import render_xml
 from geodamage.outputs.tables import as_csv
+from geodamage.project.summary import Summary, records
 from geodamage.vectors.blocks import positions
 from geodamage.vectors.crs import in_degrees
 
@@ -64,8 +64,6 @@ NAMED_BY = {
     ROADS: ["access", "street"],
     UNSEEN: ["final", "cause"],
 }
-
-WALL_MAP = "wall_map.pdf"
 
 
 def field_layers(summary: Summary, names: Collection[str]) -> dict[str, gpd.GeoDataFrame]:
@@ -175,28 +173,14 @@ WRITERS = {
 }
 
 
-def file_names(kind: Export) -> list[str]:
-    """Return every file that an export can have.
-
-    >>> file_names("gpx"), file_names("shp")[0]
-    (['collapses.gpx'], 'blocks.shp.zip')
-    """
-    return [WALL_MAP] if kind == "pdf" else list(_layer_files(kind).values())
-
-
 def export_files(kind: Export, summary: Summary, pictures: Sequence[Picture]) -> dict[str, bytes]:
     """Return the files of one export by name."""
     if kind == "pdf":
         from geodamage.outputs.wall_map import wall_map
 
         return {WALL_MAP: wall_map(summary, pictures)}
-    names = _layer_files(kind)
+    names = export_layer_files(kind)
     return {
         names[name]: WRITERS[kind](name, layer, summary.about)
         for name, layer in field_layers(summary, names).items()
     }
-
-
-def _layer_files(kind: Export) -> dict[str, str]:
-    suffix = "shp.zip" if kind == "shp" else kind
-    return {name: f"{name}.{suffix}" for name in ([SITES] if kind == "gpx" else COLUMNS)}

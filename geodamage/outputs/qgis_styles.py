@@ -7,11 +7,12 @@ from geodamage.damage.damage_map import DamageMap
 from geodamage.damage.totals import MUCH_DAMAGE, RUINS
 from geodamage.labels.subjects import HIDDEN, SUBJECTS
 from geodamage.outputs.rendering import render_xml
-from geodamage.project.geopackage import ABOUT
+from geodamage.project.geopackage import ABOUT, RECORD
 from geodamage.vectors.reading import find_column
 from geodamage.vectors.vocabulary import DAMAGED, DESTROYED, MEANINGS, POSSIBLY_DAMAGED, fold
 
 OWNER = "geodamage"
+TABLES = (ABOUT, RECORD)  # a style makes them read-only
 ALIASES = {
     "block_id": "Block",
     "damage": "Class (model)",
@@ -37,6 +38,8 @@ ALIASES = {
     "before": "Before the earthquake",
     "change": "Since the last issue",
     "damage_before": "Class in the last issue",
+    "now_site_id": "Now part of",
+    "last_issue": "Last shown in issue",
     "area_m2": "Area (m²)",
     "seen_share": "Share seen",
     "review": "Needs review",
@@ -56,12 +59,10 @@ OWN_ALIASES = {
 OTHER_STYLES = {"blocks": ["blocks by damage rate"], "buildings": ["buildings by probability"]}
 
 
-def layer_styles(damage_map: DamageMap, existing: pd.DataFrame | None) -> pd.DataFrame:
-    """Return our styles, with any that the analyst saved. Their default stays the default."""
-    theirs = existing[existing.owner != OWNER] if existing is not None else None
-    taken = set() if theirs is None else set(theirs.f_table_name[theirs.useAsDefault.astype(bool)])
+def layer_styles(damage_map: DamageMap) -> pd.DataFrame:
+    """Return a row for each style of each layer."""
     rows = []
-    for name, layer in (damage_map.layers | {ABOUT: pd.DataFrame()}).items():
+    for name, layer in (damage_map.layers | dict.fromkeys(TABLES, pd.DataFrame())).items():
         known = ALIASES | OWN_ALIASES.get(name, {})
         columns = [str(column) for column in layer.columns if column != "geometry"]
         aliases = {c: known.get(c) or c.replace("_", " ").capitalize() for c in columns}
@@ -83,19 +84,18 @@ def layer_styles(damage_map: DamageMap, existing: pd.DataFrame | None) -> pd.Dat
                     "f_table_catalog": "",
                     "f_table_schema": "",  # QGIS ignores the row if this is null
                     "f_table_name": name,
-                    "f_geometry_column": "" if name == ABOUT else "geom",
+                    "f_geometry_column": "" if name in TABLES else "geom",
                     "styleName": style,
                     "styleQML": qml,
                     "styleSLD": "",
-                    "useAsDefault": style == name and name not in taken,
+                    "useAsDefault": style == name,
                     "description": style,
                     "owner": OWNER,
                     "ui": "",
                     "update_time": pd.Timestamp(damage_map.about.created),
                 }
             )
-    ours = pd.DataFrame(rows)
-    return ours if theirs is None or theirs.empty else pd.concat([ours, theirs], ignore_index=True)
+    return pd.DataFrame(rows)
 
 
 def _road_grades(roads: pd.DataFrame) -> dict[str, str]:

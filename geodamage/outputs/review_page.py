@@ -11,9 +11,8 @@ from PIL import Image
 
 from geodamage.damage.damage_map import About
 from geodamage.geometry import Bounds, boundary_lines
-from geodamage.imagery.pictures import Picture
-from geodamage.imagery.reader import Imagery, read_views
-from geodamage.outputs.close_ups import mosaic
+from geodamage.imagery.pictures import Picture, read_close_ups
+from geodamage.imagery.reader import Imagery, Pixels
 from geodamage.outputs.rendering import data_url, render
 
 Source = Imagery | Sequence[Picture]  # the image, or where that is gone the pictures kept of it
@@ -64,19 +63,15 @@ def _path(outline: shapely.Geometry, centre: np.ndarray) -> str:
 
 def _close_ups(source: Source, views: Sequence[Bounds]) -> list[str]:
     """Return each view as a data URL, or "" where the source shows none of it."""
-    if not isinstance(source, Imagery):
-        return [_compressed(mosaic(source, view, 1 / 2)) for view in views]
-    fine = min(scene.pixel_m for scene in source.scenes) < FINE_M
-    found = [""] * len(views)
-    for number, pixels in read_views(source, views, 1 / 3 if fine else 1 / 2):
-        rgba = np.dstack([pixels.rgb, pixels.valid * np.uint8(255)])
-        found[number] = _compressed(Image.fromarray(rgba))
-    return found
+    fine = isinstance(source, Imagery) and min(one.pixel_m for one in source.scenes) < FINE_M
+    pixel_m = 1 / 3 if fine else 1 / 2
+    return [_compressed(pixels) for pixels in read_close_ups(source, [(v, pixel_m) for v in views])]
 
 
-def _compressed(view: Image.Image) -> str:
-    if not view.getbbox():
+def _compressed(pixels: Pixels) -> str:
+    if not pixels.valid.any():
         return ""
+    view = Image.fromarray(np.dstack([pixels.rgb, pixels.valid * np.uint8(255)]))
     view.thumbnail((LARGEST_PX, LARGEST_PX))
     view.save(file := io.BytesIO(), "WEBP", quality=QUALITY, method=0)
     return data_url(file.getvalue())

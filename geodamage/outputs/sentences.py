@@ -13,11 +13,11 @@ from geodamage.classes import (
     SEVERE,
     VANISHED,
 )
-from geodamage.damage.summary import Area, Part, Summary, records
 from geodamage.damage.totals import SITE_KINDS
 from geodamage.notes import short_list
 from geodamage.outputs import checking, palette
 from geodamage.outputs.rendering import area, counted, number, percent, position
+from geodamage.project.summary import Area, Part, Summary, records
 
 COVER_FIGURES = {
     "rubble_found": "Labelled rubble found",

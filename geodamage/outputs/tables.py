@@ -5,9 +5,9 @@ from typing import Any
 import pandas as pd
 
 from geodamage.damage.damage_map import DamageMap
-from geodamage.damage.summary import records
 from geodamage.outputs import checking
 from geodamage.outputs.rendering import area, percent
+from geodamage.project.summary import records
 
 
 def summary_csv(damage_map: DamageMap) -> bytes:

@@ -11,7 +11,6 @@ from rich.progress import Progress
 from rich.table import Column, Table
 
 from geodamage.damage.damage_map import DamageMap
-from geodamage.damage.summary import records, summarise
 from geodamage.labels.listing import NOT_COUNTED, UNUSED
 from geodamage.labels.rule import DISAGREE
 from geodamage.labels.subjects import SUBJECTS
@@ -19,6 +18,7 @@ from geodamage.outputs import accuracy_words, palette, sentences
 from geodamage.outputs.checking import unfinished
 from geodamage.outputs.rendering import counted, number, percent
 from geodamage.outputs.sentences import COVER_FIGURES
+from geodamage.project.summary import records, summarise
 
 MOST_DISTRICTS = 10
 

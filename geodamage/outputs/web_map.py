@@ -1,13 +1,9 @@
 """`map.html`: one Folium page that holds its scripts and pictures, and so needs no network."""
 
-import base64
-import io
 import json
-import re
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from itertools import chain, starmap
-from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -15,17 +11,16 @@ import folium
 import geopandas as gpd
 import numpy as np
 import shapely
-from PIL import Image
 from pyproj import Transformer
 
 from geodamage.damage.damage_map import About, DamageMap
 from geodamage.damage.roads import REACH_RULE
 from geodamage.damage.site_list import RANK_RULE
-from geodamage.damage.summary import Area, Summary, plain_rows, separate_areas
 from geodamage.geometry import boundary_lines
 from geodamage.imagery.pictures import Picture
 from geodamage.outputs import accuracy_words, sentences
 from geodamage.outputs.rendering import data_url, render
+from geodamage.project.summary import Area, Summary, plain_rows
 from geodamage.vectors.crs import unbroken_degrees
 
 MOST_BUILDINGS = 30_000  # beyond which only the ruins are drawn, to keep the page small
@@ -59,16 +54,16 @@ def web_map(
     summary: Summary,
     pictures: Sequence[Picture],
     close_ups: Sequence[Picture],
+    basemap: str | None,
 ) -> bytes:
     """Return the page."""
-    areas = separate_areas(summary)
+    areas = summary.areas
     degrees = unbroken_degrees(summary.blocks)
     to_degrees = Transformer.from_crs(summary.blocks.crs, degrees, always_xy=True)
     wrong = _disagreeing(summary, damage_map.reference)
     others = {
         "worst": summary.worst.block_id.tolist(),
         "toReview": summary.to_review.block_id.tolist(),
-        "image": summary.about.image_id,
         "areas": [_corners(area, to_degrees) for area in areas],
         "pictures": [_placed(item, to_degrees) for item in pictures],
         "closeUps": [_placed(item, to_degrees) for item in close_ups],
@@ -82,12 +77,13 @@ def web_map(
         rank_rule=RANK_RULE,
         reach_rule=REACH_RULE,
         areas=areas,
+        basemap=basemap,
         disagreeing=len(wrong),
         has_before=any(item.when == "before" for item in pictures),
     )
     # The data goes in last, as each template would make another copy of its many megabytes.
     mark = uuid4().hex
-    before, after = _page(summary.about, panel, mark).encode().split(mark.encode())
+    before, after = _page(summary.about, panel, mark, basemap).encode().split(mark.encode())
     members = starmap(_json_member, chain(_layers(summary, wrong, to_degrees), others.items()))
     return b"".join([before, b"{", b",".join(members), b"}", after])
 
@@ -103,7 +99,7 @@ def _disagreeing(summary: Summary, reference: gpd.GeoDataFrame | None) -> gpd.Ge
     return reference[~reference.agrees & ~reference.learned]
 
 
-def _page(about: About, panel: str, data_mark: str) -> str:
+def _page(about: About, panel: str, data_mark: str, basemap: str | None) -> str:
     """Return the page around its panel, with a mark where its data is to go."""
     page = folium.Map(
         tiles=None,
@@ -124,9 +120,7 @@ def _page(about: About, panel: str, data_mark: str) -> str:
         leaflet_js=(leaflet / "leaflet.js").read_text("utf-8").split("//# sourceMappingURL")[0],
         leaflet_css=(leaflet / "leaflet.css").read_text("utf-8"),
     )
-    script = render(
-        "map/page.js", data_mark=data_mark, basemap=about.basemap, map_name=page.get_name()
-    )
+    script = render("map/page.js", data_mark=data_mark, basemap=basemap, map_name=page.get_name())
     root = page.get_root()
     assert isinstance(root, folium.Figure)
     root.header.add_child(_Verbatim(head))
@@ -156,7 +150,7 @@ def _layers(
 
 
 def _by_street(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
-    """Gather the stretches of one name and access, which a browser draws far faster as one."""
+    """Gather the segments of one name and access, which a browser draws far faster as one."""
     kinds = roads.groupby(["final", "street"], dropna=False, sort=False).ngroup().to_numpy()
     order = kinds.argsort(kind="stable")
     lines, road = boundary_lines(roads.geometry.to_numpy()[order])
@@ -164,34 +158,6 @@ def _by_street(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     gathered = np.full(len(firsts), shapely.MultiLineString())
     shapely.multilinestrings(lines, indices=kinds[order][road], out=gathered)
     return firsts.set_geometry(gpd.GeoSeries(gathered, firsts.index, roads.crs))
-
-
-def pictures_in(page: Path, damage_map: DamageMap) -> tuple[list[Picture], list[Picture]]:
-    """Return the pictures and close-ups in an earlier web map of the same image, if any."""
-    data = _constant_in(page, "data")
-    # A page of format 1 does not name its image.
-    if not data or data.get("image", damage_map.about.image_id) != damage_map.about.image_id:
-        return [], []
-    to_metres = Transformer.from_crs(4326, damage_map.blocks.crs, always_xy=True)
-    pictures, close_ups = (
-        [_unplaced(item, to_metres) for item in data[kind]] for kind in ("pictures", "closeUps")
-    )
-    return pictures, close_ups
-
-
-def basemap_in(page: Path) -> str | None:
-    """Return the URL of an earlier web map's base map, if any."""
-    url: str | None = _constant_in(page, "basemapUrl")
-    return url
-
-
-def _constant_in(page: Path, name: str) -> Any:
-    """Read a value back from a page's script. None if the page is gone, or holds no such value."""
-    try:
-        found = re.findall(rf"\n  const {name} = (.*);\r?\n".encode(), page.read_bytes())
-        return json.loads(found[-1])
-    except (FileNotFoundError, IndexError, ValueError):
-        return None
 
 
 def _features(
@@ -233,11 +199,3 @@ def _placed(item: Picture, to_degrees: Transformer) -> dict[str, Any]:
         "corners": list(zip(latitudes, longitudes, strict=True)),
         "url": data_url(item.content),
     }
-
-
-def _unplaced(item: dict[str, Any], to_metres: Transformer) -> Picture:
-    latitudes, longitudes = np.transpose(item["corners"])
-    (west, east, _), (north, _, south) = np.round(to_metres.transform(longitudes, latitudes), 3)
-    content = base64.b64decode(item["url"].partition(",")[2])
-    pixel_m = round((east - west) / Image.open(io.BytesIO(content)).width, 3)
-    return Picture(item["when"], (west, south, east, north), pixel_m, content)

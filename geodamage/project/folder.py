@@ -1,94 +1,456 @@
-"""The output folder: where each thing lives, and the lock that keeps two runs apart."""
+"""A `Project` is an output folder. Commands open it, change it and save it.
 
+damage.gpkg           the layers, and the record of results and labels that they are drawn from
+map.html and so on    the other outputs
+issues/N/             earlier maps
+model/                the model that `refit` made
+geodamage_project/    where the inputs are, and pictures of the ground
+geodamage_work/       the cover raster and the like. It is safe to delete
+"""
+
+import json
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from itertools import count
 from pathlib import Path
+from typing import Any
 
+import geopandas as gpd
+import numpy as np
+import pandas as pd
 from filelock import FileLock, Timeout
 
-from geodamage.damage.damage_map import About
+from geodamage.damage.damage_map import FORMAT, About, DamageMap
 from geodamage.errors import OutputError
-from geodamage.files import scratch_folder, writing
-from geodamage.inference.store import ChunkStore
+from geodamage.files import (
+    atomic_write,
+    digest_of,
+    file_digest,
+    free_name,
+    keep_only,
+    scratch_folder,
+    writing,
+)
+from geodamage.imagery.opening import as_imagery, open_scenes
+from geodamage.imagery.pictures import save_pictures
+from geodamage.imagery.reader import Imagery
+from geodamage.inference.store import CoverStore
+from geodamage.labels.importing import Given, Sources, import_labels
+from geodamage.labels.log import Log
+from geodamage.migrations.geopackages import with_old_signatures
+from geodamage.migrations.work_files import old_memory, old_pictures, upgrade_run
+from geodamage.models.folder import CARD, Model, save_model
+from geodamage.notes import note
+from geodamage.options import Export
+from geodamage.project.geopackage import (
+    ABOUT,
+    RECORD,
+    STYLES,
+    LockedError,
+    layer_names,
+    read_facts,
+    write_facts,
+    write_map_layers,
+    write_record,
+)
+from geodamage.project.history import Edition, gather_history, next_edition
+from geodamage.project.inputs import LastMap, Memory, SceneFiles, recognised, reopen_scenes
+from geodamage.project.own_columns import mark_as_copies, with_own_styles
+from geodamage.project.run_store import RunStore
+from geodamage.project.safe_replace import WatchedGeoPackage
+from geodamage.project.stored_map import History, StoredMap, is_map, open_map, read_colleagues_log
 from geodamage.vectors.formats import check_path
+from geodamage.vectors.region import Region
+from geodamage.vectors.vocabulary import Vocabulary
 
-WEB_MAP = "map.html"
+GEOPACKAGE = "damage.gpkg"
+KEPT_OF_AN_ISSUE = ("map.html", "report.html", "summary.csv", "estimate.json")
+MEMORY = "inputs.json"
+PICTURES = "pictures.zip"
+CLOSE_UPS = "close_ups.zip"
 
 
 @dataclass(frozen=True)
-class OutputFolder:
-    """The names of what a map's folder holds."""
+class Outputs:
+    """What is drawn of a map, beside its layers."""
+
+    styles: pd.DataFrame  # for QGIS, as table `layer_styles`
+    files: Mapping[str, bytes]  # by name
+    outdated: Collection[str]  # the names of files that the map no longer has
+
+
+Draw = Callable[[DamageMap], Outputs]
+Write = Callable[[Path, Sequence[StoredMap]], tuple[DamageMap, Outputs]]
+
+
+@dataclass(frozen=True)
+class Project:
+    """An output folder, which may not exist yet. Hold its `lock` to change it."""
 
     path: Path
 
     @classmethod
-    def named_by(cls, path: str | Path) -> "OutputFolder":
+    def named_by(cls, path: str | Path) -> "Project":
         """Users name a map by its folder or by its GeoPackage."""
-        return cls(Path(path).parent if Path(path).name == "damage.gpkg" else Path(path))
+        return cls(Path(path).parent if Path(path).name == GEOPACKAGE else Path(path))
+
+    @classmethod
+    @contextmanager
+    def open(cls, path: str | Path) -> Iterator[tuple["Project", DamageMap]]:
+        """Lock a folder that holds a map, and read the model's results."""
+        project = cls.named_by(path)
+        read_facts(project.geopackage)  # before locking makes anything in a wrong folder
+        with project.lock():
+            yield project, project.results()
 
     @property
     def geopackage(self) -> Path:
-        return self.path / "damage.gpkg"
+        """The file that holds the map."""
+        return self.path / GEOPACKAGE
 
     @property
-    def stand_ins(self) -> list[Path]:
-        """Results that could not go into a locked GeoPackage, oldest first."""
-        return sorted(self.path.glob("damage.new*.gpkg"), key=lambda path: (len(path.name), path))
-
-    def next_stand_in(self) -> Path:
-        """Return a name that no stand-in has, and that sorts after them all."""
-        numbers = [int("0" + re.sub(r"\D", "", path.name)) for path in self.stand_ins]
-        return self.path / f"damage.new{max(numbers) + 1 if numbers else ''}.gpkg"
+    def model_folder(self) -> Path:
+        """Where `refit` saves its model."""
+        return self.path / "model"
 
     @property
-    def geopackages(self) -> list[Path]:
-        """Every file that can hold the analyst's labels."""
-        return [path for path in (self.geopackage, *self.stand_ins) if path.exists()]
+    def cover_store(self) -> CoverStore:
+        """The network's answers."""
+        return CoverStore(self._work / "cover")
 
-    def issue(self, number: int) -> Path:
-        """Return where a map is kept once one of other imagery has taken its place."""
-        return self.path / "issues" / str(int(number))
+    def run(self, about: About) -> RunStore:
+        """Return what a run kept for measuring its map again."""
+        return RunStore(self._work / _run_name(about), self.cover_store)
+
+    def kept_file(self, about: About, name: str) -> Path:
+        """Return the path of a run's MEMORY, PICTURES or CLOSE_UPS."""
+        return self.path / "geodamage_project" / _run_name(about) / name
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Hold the folder for one command. The system frees the lock however the command ends."""
+        check_path(self.path.resolve())
+        with writing(self.path):
+            self._work.mkdir(parents=True, exist_ok=True)
+            try:
+                lock = FileLock(self._work / "lock", timeout=0).acquire()
+            except Timeout as error:
+                raise OutputError(
+                    f"{self.path}: another geodamage command is writing here. Wait, or choose "
+                    "another -o."
+                ) from error
+            with lock:
+                self._upgrade()
+                yield
+
+    # Reading
+
+    def results(self) -> DamageMap:
+        """Return the map as the model made it."""
+        with open_map(self.geopackage) as stored:
+            return stored.results()
+
+    def last_map(self) -> LastMap | None:
+        """Return what a new run can reuse, if the folder holds a map."""
+        if not self.geopackage.exists():
+            return None
+
+        def result(name: str) -> gpd.GeoDataFrame | None:
+            with open_map(self.geopackage) as stored:
+                return stored.result(name)
+
+        with open_map(self.geopackage) as stored:
+            scenes = stored.result("scenes"), stored.result("earlier_scenes")
+        return LastMap(str(self.path), stored.about, self.memory(stored.about), *scenes, result)
+
+    def exports(self) -> list[Export]:
+        """Return the kinds of export that the folder was last given."""
+        if not self.geopackage.exists():
+            return []
+        with suppress(LockedError), open_map(self.geopackage) as stored:
+            return stored.about.exports
+        return []  # the result will go to a stand-in, which has none
+
+    def memory(self, about: About) -> Memory:
+        """Return where a run's inputs are, and the options that it was given."""
+        path = self.kept_file(about, MEMORY)
+        return Memory.load(path, self.path) if path.exists() else old_memory(self.path, about)
+
+    def imagery(self, results: DamageMap, paths: Sequence[str] = ()) -> Imagery | None:
+        """Open a map's scenes again, from where they were or from paths, if they are the same."""
+        files = self.memory(results.about).scene_files
+        rows = results.scenes
+        assert rows is not None
+        crs = rows.crs.to_string()
+        if paths:
+            _, bands, assume_crs = files[0] if files else (None, None, None)
+            given, _ = open_scenes(paths, bands, assume_crs, crs)
+            rows = with_old_signatures(rows, results.about, given, crs)
+            if not any(recognised(rows, given)):
+                return None
+            files = [SceneFiles(tuple(paths), bands, assume_crs), *files]
+        scenes = reopen_scenes(rows, files)
+        missing = np.array([scene is None for scene in scenes])
+        if (missing & ~rows.is_empty).any():  # one that graded nothing is not missed
+            return None
+        return as_imagery(list(filter(None, scenes)), crs)
+
+    def earlier_imagery(self, results: DamageMap) -> Imagery | None:
+        """Open a map's scenes from before the earthquake, if it had any and they are the same."""
+        rows = results.earlier_scenes
+        if rows is None:
+            return None
+        scenes = reopen_scenes(rows, self.memory(results.about).scene_files)
+        return as_imagery(list(filter(None, scenes)), rows.crs.to_string()) if all(scenes) else None
+
+    def history(
+        self, results: DamageMap, imagery: Imagery | None, given: Log | None = None
+    ) -> History:
+        """Return every label, with the edits saved since the last command, and any given now."""
+        with ExitStack() as stack:
+            maps = [stack.enter_context(open_map(path)) for path in self._geopackages]
+            return gather_history(maps, results, imagery, given)
+
+    def read_labels(
+        self, sources: Sources, results: DamageMap, region: Region, vocabulary: Vocabulary
+    ) -> Log | None:
+        """Return the labels in colleagues' maps, files or tables, for `save` to take in."""
+        listed = [sources] if isinstance(sources, Given) else list(sources or ())
+        if not listed:
+            return None
+        drawn = Log.empty(region.crs)
+        for path in self._geopackages:
+            with open_map(path) as stored:
+                drawn = drawn.with_questions(stored.recorded_history().log.questions)
+
+        given = Log.empty(region.crs)
+        tables = []
+        for source in listed:
+            if isinstance(source, str | Path) and not vocabulary.column and is_map(Path(source)):
+                log = read_colleagues_log(Path(source))
+                given = given.with_images(log.images).with_questions(log.questions)
+                tables.append(log.labels.to_crs(region.crs))
+            else:
+                tables.append(import_labels(source, results, drawn.questions, region, vocabulary))
+        return replace(given, labels=pd.concat(tables, ignore_index=True))
+
+    # Writing
+
+    def remember(self, about: About, memory: Memory) -> None:
+        """Keep where a run's inputs are, and the options that it was given."""
+        memory.save(self.kept_file(about, MEMORY), self.path)
+
+    def save(
+        self, results: DamageMap, draw: Draw, imagery: Imagery | None, given: Log | None = None
+    ) -> DamageMap:
+        """Apply the folder's history to the results, write every output, and return the map.
+
+        Each file is made whole beside its place, and then moved in.
+
+        Args:
+            results: The model's.
+            draw: Makes the outputs of the map that is shown.
+            imagery: That of the results, if it is at hand.
+            given: Labels and questions to add to the log.
+        """
+
+        def write(path: Path, maps: Sequence[StoredMap]) -> tuple[DamageMap, Outputs]:
+            edition = next_edition(results, gather_history(maps, results, imagery, given), maps)
+            outputs = draw(edition.shown)
+            return self._write_geopackage(path, edition, outputs, maps), outputs
+
+        with self._staging() as staged:
+            try:
+                while not (shown := self._try_to_save(write, staged)):
+                    pass  # the analyst saved an edit meanwhile
+            except LockedError as error:
+                raise LockedError(
+                    f"{self.geopackage}: locked by another program, so the result is in "
+                    f"{self._stand_in(write, staged).name} for now. Close that program and run "
+                    "the same command, which will be quick."
+                ) from error
+        self._tidy(shown.about)
+        return shown
+
+    def save_model(self, model: Model) -> None:
+        """Make a model from `refit` the folder's own. No other that has learned is deleted."""
+        folder = self.model_folder
+        new = model.card.training["refit"]
+        old = _refit_facts(folder)
+        if old and old["labels"] and not new["labels"]:
+            return
+        with self._staging() as staged:
+            save_model(model, staged / "new")
+            if old and (not old["labels"] or old.get("run") == new["run"]):
+                folder.rename(staged / "old")
+            elif folder.exists():
+                folder.rename(free_name(folder.with_suffix(f".kept{n}") for n in count(1)))
+            (staged / "new").rename(folder)
 
     @property
-    def work(self) -> Path:
-        """Ours alone, and safe to delete: `map` makes it again."""
+    def _work(self) -> Path:
         return self.path / "geodamage_work"
 
     @property
-    def chunks(self) -> ChunkStore:
-        return ChunkStore(self.work / "chunks")
+    def _stand_ins(self) -> list[Path]:
+        """Results that could not go into a locked GeoPackage, oldest first."""
+        return sorted(self.path.glob("damage.new*.gpkg"), key=lambda path: (len(path.name), path))
 
-    def run_file(self, about: About, name: str) -> Path:
-        """Each run keeps its model and pictures apart, so a killed one spoils no other."""
-        return self.work / f"run-{int(about.run, 16):x}" / name
+    @property
+    def _geopackages(self) -> list[Path]:
+        """Every file that can hold the analyst's labels."""
+        return [path for path in (self.geopackage, *self._stand_ins) if path.exists()]
 
-    def staging(self) -> AbstractContextManager[Path]:
+    def _staging(self) -> AbstractContextManager[Path]:
         """Lend an empty folder on the same disk as the outputs."""
-        return scratch_folder(self.work / "staged")
+        return scratch_folder(self._work / "staged")
 
-    def tidy(self, about: About) -> None:
-        """Delete the work that the published map does not rest on."""
-        self.chunks.keep_only([*about.chunks, *about.views])
-        for run in self.work.glob("run-*"):
-            if run != self.run_file(about, ""):
-                shutil.rmtree(run)
+    def _upgrade(self) -> None:
+        """Bring the files beside a GeoPackage of an earlier format to today's places and forms."""
+        if (
+            not self.geopackage.exists()
+            or (facts := read_facts(self.geopackage))["format"] == FORMAT
+        ):
+            return
+        with open_map(self.geopackage) as stored:
+            about = stored.about
+            blocks = stored.result("blocks")
+        assert blocks is not None
+        if not self.kept_file(about, MEMORY).exists():
+            pictures, close_ups = old_pictures(self.path, about, blocks.crs)
+            save_pictures(pictures, self.kept_file(about, PICTURES))
+            save_pictures(close_ups, self.kept_file(about, CLOSE_UPS))
+            upgrade_run(self.run(about), facts, blocks.crs)
+            self.remember(about, old_memory(self.path, about))
+
+    def _try_to_save(self, write: Write, staged: Path) -> DamageMap | None:
+        """Write and move in the outputs, unless a GeoPackage changes while that is done."""
+        new = staged / "new.gpkg"
+        with ExitStack() as stack:
+            watched = {
+                path: stack.enter_context(closing(WatchedGeoPackage(path)))
+                for path in self._geopackages
+            }
+            # Only copies are read: GDAL has its own SQLite, which would drop our locks.
+            maps = [
+                stack.enter_context(open_map(path, copy=file.copy_to(staged / path.name)))
+                for path, file in watched.items()
+            ]
+            taken_in = [
+                path for path, stored in zip(watched, maps, strict=True) if _is_all_ours(stored)
+            ]
+            main = watched.pop(self.geopackage, None)
+            new.unlink(missing_ok=True)
+            if main:
+                shutil.copyfile(maps[0].path, new)
+            shown, outputs = write(new, maps)
+            for name, content in outputs.files.items():
+                with atomic_write(staged / name) as partial:
+                    partial.write_bytes(content)
+
+            if main and maps[0].about.issue < shown.about.issue:
+                self._keep_issue(maps[0].about.issue, staged / GEOPACKAGE)
+            if main is None:
+                new.replace(self.geopackage)
+            elif not main.overwrite(new):
+                return None
+            spent = [path for path in watched if path in taken_in and not watched[path].changed]
+            if maps:
+                _note_renamed_layers(maps[0])
+        # A write-ahead log that is still there belongs to a program that has the file open.
+        closed = [path for path in spent if not path.with_suffix(".gpkg-wal").exists()]
+        self._move_in(staged, outputs, shown.about, closed)
+        return shown
+
+    def _write_geopackage(
+        self, path: Path, edition: Edition, outputs: Outputs, maps: Sequence[StoredMap]
+    ) -> DamageMap:
+        """Write an edition into a copy of the folder's GeoPackage, or into a new file."""
+        shown = edition.shown
+        styles = with_own_styles(outputs.styles, path)
+        layers = {**shown.layers, **edition.waiting_notes, STYLES: styles}
+        digests = dict(maps[0].about.files) if maps else {}
+        for name, content in outputs.files.items():
+            # The file there stays ours too, in case it cannot be replaced.
+            there = set(digests.get(name, [])) & {file_digest(self.path / name)}
+            digests[name] = sorted({*there, digest_of(content)})
+        about = replace(shown.about, layers=list(layers), files=digests)
+        write_map_layers(path, layers, about, ours=maps[0].about.layers if maps else [])
+        write_record(path, edition.record)
+        write_facts(path, asdict(about))
+        return replace(shown, about=about)
+
+    def _move_in(self, staged: Path, outputs: Outputs, about: About, spent: Sequence[Path]) -> None:
+        """Move files in, and delete the outdated. Each is tried, even if Excel holds another."""
+
+        def is_ours(name: str) -> bool:
+            return file_digest(self.path / name) in about.files.get(name, [])
+
+        def move_in(name: str) -> None:
+            target = self.path / name
+            if target.exists() and not is_ours(name):
+                kept = free_name(target.with_name(f"own{n}_{name}") for n in count(1))
+                target.rename(kept)
+                note(name, f"was not as geodamage wrote it, and is kept as {kept.name}.")
+            (staged / name).replace(target)
+
+        outdated = [self.path / name for name in outputs.outdated if is_ours(name)]
+        with ExitStack() as steps:
+            for name in outputs.files:
+                steps.callback(move_in, name)
+            for path in [*spent, *outdated]:
+                steps.callback(path.unlink, missing_ok=True)
+
+    def _stand_in(self, write: Write, staged: Path) -> Path:
+        """Keep the result beside a locked GeoPackage. The next rewrite takes in its labels."""
+        new = staged / "new.gpkg"
+        if not new.exists():  # it was locked even against reading
+            write(new, [])
+        with open_map(new) as stored:
+            mark_as_copies(stored)
+        numbers = [int("0" + re.sub(r"\D", "", path.name)) for path in self._stand_ins]
+        return new.replace(self.path / f"damage.new{max(numbers) + 1 if numbers else ''}.gpkg")
+
+    def _keep_issue(self, number: int, geopackage: Path) -> None:
+        """Put a copy of the folder's GeoPackage, and its pages, among the earlier issues."""
+        sources = {name: self.path / name for name in KEPT_OF_AN_ISSUE} | {GEOPACKAGE: geopackage}
+        for name, source in sources.items():
+            if source.exists():
+                with atomic_write(self.path / "issues" / str(int(number)) / name) as partial:
+                    shutil.copyfile(source, partial)
+
+    def _tidy(self, about: About) -> None:
+        """Delete what the saved map does not rest on."""
+        run = self.run(about)
+        run.tidy()
+        keep_only(self._work, ["lock", run.folder.name, self.cover_store.folder.name])
+        keep_only(self.kept_file(about, "").parent, [_run_name(about)])
 
 
-@contextmanager
-def locked(path: str | Path) -> Iterator[OutputFolder]:
-    """Hold the folder for one command. The system frees the lock however the command ends."""
-    folder = OutputFolder(Path(path))
-    check_path(folder.path.resolve())
-    with writing(path):
-        folder.work.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(folder.work / "lock", timeout=0).acquire()
-        except Timeout as error:
-            raise OutputError(
-                f"{path}: another geodamage command is writing here. Wait, or choose another -o."
-            ) from error
-        with lock:
-            yield folder
+def _run_name(about: About) -> str:
+    return f"run-{int(about.run, 16):x}"  # as a number, it cannot name another folder
+
+
+def _is_all_ours(stored: StoredMap) -> bool:
+    return set(layer_names(stored.path)) <= {*stored.about.layers, ABOUT, RECORD}
+
+
+def _note_renamed_layers(stored: StoredMap) -> None:
+    for ours, renamed in stored.layer_names().items():
+        if renamed != ours:
+            note(
+                GEOPACKAGE,
+                f"took in the edits to `{renamed}`, which was `{ours}`. That layer is now yours "
+                f"alone: make further edits in the new `{ours}`.",
+            )
+
+
+def _refit_facts(model_folder: Path) -> dict[str, Any] | None:
+    """Return what `refit` noted in a model's card, if it wrote that model."""
+    try:
+        return dict(json.loads((model_folder / CARD).read_bytes())["training"]["refit"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None

@@ -1,13 +1,17 @@
-"""Reading and writing `damage.gpkg`: its layers, and the record that they are drawn from."""
+"""Reading and writing `damage.gpkg`: its layers, and the record that they are drawn from.
+
+The record is a table with a GeoParquet file in each row. So it travels with the layers, changes
+with them in one transaction, and no edit to a layer can alter it.
+"""
 
 import io
 import json
 import sqlite3
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import geopandas as gpd
 import pandas as pd
@@ -15,12 +19,9 @@ import pyarrow as pa
 import pyogrio
 from pyogrio.errors import DataLayerError, DataSourceError
 
-from geodamage.damage.change import MapVersion
-from geodamage.damage.damage_map import FORMAT, LAYERS, About, DamageMap
+from geodamage.damage.damage_map import FORMAT, LAYERS, About
 from geodamage.errors import OutputError
-from geodamage.labels.log import Log, as_labels, no_questions
-from geodamage.labels.subjects import BUILDING, ROAD, SITE, SUBJECTS, Subject
-from geodamage.options import listed
+from geodamage.labels.subjects import SUBJECTS
 from geodamage.vectors.formats import check_path
 
 ABOUT = "about"
@@ -38,12 +39,14 @@ REGISTERS = (
 )
 
 RECORD = "geodamage_record"
-HISTORY = ("log", "images", "register", "drawings", "asked")
-LAST_ISSUE = ("last_blocks", "last_sites")
 
 
 class LockedError(OutputError):
     """Another program is in the middle of writing the GeoPackage."""
+
+
+class NoRecordError(OutputError):
+    """The GeoPackage holds only layers that were exported from a map."""
 
 
 @contextmanager
@@ -84,27 +87,52 @@ def writing_layers(path: Path) -> Iterator[None]:
         ) from error
 
 
-def read_about(path: Path) -> About:
-    """Return how a map was made, and refuse a file that is not one or is of a later format."""
+def read_facts(path: Path) -> dict[str, Any]:
+    """Return table `about` as it is stored. Refuse a file that is no map, or of a later format."""
     if not path.is_file():
         raise OutputError(f"{path}: no such file. Give the folder that `geodamage map` wrote.")
     check_path(path)
     # Opening it with SQLite first also rolls back a write that was killed.
     with reading(path), closing(sqlite3.connect(path, timeout=LOCK_WAIT_S)) as database:
-        facts = {
-            key: json.loads(value)
-            for key, value in database.execute(f"SELECT key, value FROM {ABOUT}")
-        }
+        rows = database.execute(f"SELECT key, value FROM {ABOUT}")
+        facts = {key: json.loads(value) for key, value in rows}
         if facts["format"] > FORMAT:
             raise OutputError(
                 f"{path}: written by a later version of geodamage. Upgrade to use it."
             )
-        if facts["format"] == 1:
-            patches = ["block_id", "area_m2", "latitude", "longitude", "geometry"]
-            facts["columns"] = {"blocks": facts.pop("block_columns"), "collapses": patches}
-            facts["dates"] = listed(facts["acquired"])
-            facts["exports"] = ["geojson", "kml"]  # it may hold either
-        return About(**facts)
+    return facts
+
+
+def write_facts(path: Path, facts: Mapping[str, Any]) -> None:
+    """Replace table `about`."""
+    rows = [(key, json.dumps(value, ensure_ascii=False)) for key, value in facts.items()]
+    replace_layers(path, {ABOUT: pd.DataFrame(rows, columns=["key", "value"])})
+
+
+def read_record(path: Path, names: Collection[str] | None = None) -> dict[str, gpd.GeoDataFrame]:
+    """Return those parts of the record that have these names, or all of them."""
+    with reading(path), closing(sqlite3.connect(path)) as database:
+        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [RECORD]).fetchone():
+            raise NoRecordError(
+                f"{path}: is a copy of a map's layers, without its table {RECORD}. Use the "
+                "original file, and give this one as --labels."
+            )
+        rows = database.execute(f"SELECT name, parquet FROM {RECORD}")
+        return {
+            name: gpd.read_parquet(io.BytesIO(content))
+            for name, content in rows
+            if names is None or name in names
+        }
+
+
+def write_record(path: Path, parts: Mapping[str, gpd.GeoDataFrame]) -> None:
+    """Replace the record. It is a table like any other, so that ogr2ogr copies it."""
+    files = []
+    for part in parts.values():
+        file = io.BytesIO()
+        part.to_parquet(file, index=False, compression="zstd")
+        files.append(file.getvalue())
+    replace_layers(path, {RECORD: pd.DataFrame({"name": list(parts), "parquet": files})})
 
 
 def layer_names(path: Path) -> list[str]:
@@ -129,27 +157,31 @@ def read_layer(path: Path, name: str, exact: bool = False) -> gpd.GeoDataFrame:
         )
 
 
-def write_geopackage(path: Path, damage_map: DamageMap, others: Mapping[str, pd.DataFrame]) -> None:
-    """Write the map and our other layers. In an existing file, what is not ours stays."""
-    layers = damage_map.layers | dict(others)
-    # A base map's URL can hold a key, so only the page that needs it has it.
-    about = replace(damage_map.about, layers=list(layers), format=FORMAT, basemap=None)
-    facts = [(key, json.dumps(value, ensure_ascii=False)) for key, value in asdict(about).items()]
-    layers[ABOUT] = pd.DataFrame(facts, columns=["key", "value"])
+def write_map_layers(
+    path: Path, layers: Mapping[str, pd.DataFrame], about: About, ours: Collection[str]
+) -> None:
+    """Write a map's layers in place of `ours`. In an existing file, all else stays."""
+    layers = dict(layers)
     for name in layers.keys() & SUBJECTS.keys():
         numbers = _feature_ids(layers[name][SUBJECTS[name].key])
         layers[name] = layers[name].assign(fid=numbers).sort_values("fid")
-    described = {"DESCRIPTION": f"{about.provenance}. {about.notice}"}
+    if path.exists():
+        theirs = set(layer_names(path)) - {*ours, ABOUT, STYLES, RECORD}
+        in_the_way = [name for name in theirs if name.lower() in layers]
+        for name in in_the_way:
+            layers[f"own_{name}_{about.run}"] = read_layer(path, name, exact=True)
+        with writing_layers(path):
+            _drop_layers(path, {*ours, *in_the_way})
+    replace_layers(path, layers, f"{about.provenance}. {about.notice}")
+
+
+def replace_layers(path: Path, layers: Mapping[str, pd.DataFrame], description: str = "") -> None:
+    """Write layers and tables, each in place of any with its name."""
     with writing_layers(path):
         if path.exists():
-            ours = {*read_about(path).layers, ABOUT, STYLES}
-            present = layer_names(path)
-            for name in set(present) - ours:
-                if name.lower() in layers:  # the analyst's own, under a name that we now need
-                    layers[f"own_{name}_{about.run}"] = read_layer(path, name, exact=True)
-                    ours.add(name)
-            _drop_layers(path, ours)
+            _drop_layers(path, set(layers))
         for name, layer in layers.items():
+            options = {"FID": "id"} if name == STYLES else {"DESCRIPTION": description}
             pyogrio.write_dataframe(
                 layer,
                 path,
@@ -159,7 +191,7 @@ def write_geopackage(path: Path, damage_map: DamageMap, others: Mapping[str, pd.
                 promote_to_multi=True if name in LAYERS else None,
                 use_arrow=True,
                 dataset_options={"VERSION": "1.2"},  # older QGIS warns about later versions
-                layer_options=REGISTERED | ({"FID": "id"} if name == STYLES else described),
+                layer_options=REGISTERED | options,
             )
 
 
@@ -183,83 +215,3 @@ def _feature_ids(keys: pd.Series) -> list[int]:
             number += 1
         numbers[number] = None
     return list(numbers)
-
-
-@dataclass(frozen=True)
-class History:
-    """What outlives a run."""
-
-    log: Log
-    register: gpd.GeoDataFrame  # of sites
-    drawings: gpd.GeoDataFrame | None = None  # the drawn buildings and roads that are shown
-
-    def removable(self, subject: Subject) -> gpd.GeoDataFrame:
-        """Return the features that were shown, and whose absence from their layer is an edit."""
-        if subject is SITE:
-            return self.register[self.register.shown]
-        if self.drawings is None:
-            return self.register[:0]
-        return self.drawings[self.drawings.subject == subject.name]
-
-
-def drawings_in(shown: DamageMap) -> gpd.GeoDataFrame | None:
-    """Return the buildings and roads of a map that came from no file."""
-    found = [
-        layer.loc[layer.drawn, ["drawn", "geometry"]].assign(subject=subject.name)
-        for subject in (BUILDING, ROAD)
-        if (layer := shown.layers.get(subject.layer)) is not None
-    ]
-    return pd.concat(found, ignore_index=True) if found else None
-
-
-def write_record(path: Path, results: DamageMap, history: History, last: MapVersion | None) -> None:
-    """Store the results, the history and the last issue, in place of any that the file holds."""
-    log = history.log
-    questions = log.questions if len(log.questions) else None
-    lasting = log.labels, log.images, history.register, history.drawings, questions
-    parts = results.layers | {
-        name: part for name, part in zip(HISTORY, lasting, strict=True) if part is not None
-    }
-    if last:
-        parts |= dict(zip(LAST_ISSUE, (last.blocks, last.sites), strict=True))
-    with writing_layers(path), closing(sqlite3.connect(path)) as database, database:
-        database.execute(f"DROP TABLE IF EXISTS {RECORD}")
-        database.execute(f"CREATE TABLE {RECORD} (name TEXT PRIMARY KEY, parquet BLOB NOT NULL)")
-        for name, part in parts.items():
-            part.to_parquet(file := io.BytesIO(), index=False, compression="zstd")
-            database.execute(f"INSERT INTO {RECORD} VALUES (?, ?)", (name, file.getvalue()))
-
-
-def has_record(path: Path) -> bool:
-    """Say whether a file has one. Exporting the layers to a new file leaves it behind."""
-    with reading(path), closing(sqlite3.connect(path)) as database:
-        query = "SELECT 1 FROM sqlite_master WHERE name = ?"
-        return database.execute(query, [RECORD]).fetchone() is not None
-
-
-def recorded_results(path: Path, about: About) -> DamageMap:
-    """Return the map as the model made it."""
-    with reading(path):
-        return DamageMap(about, **_read_parts(path, tuple(LAYERS)))
-
-
-def recorded_history(path: Path) -> History:
-    """Return the history as it was last written, without the edits made since."""
-    with reading(path):
-        parts = _read_parts(path, HISTORY)
-        log = Log(as_labels(parts["log"]), parts["images"], parts.get("asked", no_questions()))
-        return History(log, parts["register"], parts.get("drawings"))
-
-
-def recorded_issue(path: Path) -> MapVersion:
-    """Return the issue that a map is compared with. The first has none."""
-    with reading(path):
-        parts = _read_parts(path, LAST_ISSUE)
-        return MapVersion(*(parts[name] for name in LAST_ISSUE))
-
-
-def _read_parts(path: Path, names: tuple[str, ...]) -> Mapping[str, gpd.GeoDataFrame]:
-    query = f"SELECT name, parquet FROM {RECORD} WHERE name IN ({', '.join('?' * len(names))})"
-    with closing(sqlite3.connect(path)) as database:
-        rows = database.execute(query, names)
-        return {name: gpd.read_parquet(io.BytesIO(content)) for name, content in rows}

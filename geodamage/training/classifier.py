@@ -17,9 +17,10 @@ from geodamage.models.networks import head_of
 from geodamage.models.networks.base import Network
 from geodamage.models.runtime import onnx_encoder
 from geodamage.training.augment import Augmentation
+from geodamage.training.batches import stack
 from geodamage.training.class_folders import as_sample, load_image
 from geodamage.training.fit import History, fit, mixed_precision
-from geodamage.training.samples import Sample, stack
+from geodamage.training.samples import Sample
 from geodamage.training.schedule import Schedule
 from geodamage.validation.accuracy import calibration_error, kappa
 

@@ -11,9 +11,9 @@ from PIL import Image
 from scipy import ndimage
 
 from geodamage.classes import BUILDING, COVER, LIKELY_FROM, RUBBLE, WINDOW_CELLS
-from geodamage.grid import cell_means
-from geodamage.inference.best_view import site_chances
-from geodamage.inference.cover_map import Cover, CoverMap, read_cover
+from geodamage.damage.calibration import site_chances
+from geodamage.imagery.reader import Pixels
+from geodamage.inference.cover_raster import CoverMap, cover_map_of
 from geodamage.models.card import Calibration
 from geodamage.models.runtime import Encoder
 from geodamage.training.augment import Augmentation, veil
@@ -45,7 +45,7 @@ def read_window(path: Path, encode: Encoder, calibration: Calibration) -> CoverW
     """Read a cover window, and complete its claims with an encoder's answer."""
     rgb = np.asarray(load_image(path)[0])
     answer = cover_answer(rgb, encode)
-    mapped = as_mapped(rgb, answer, calibration)
+    mapped = as_cover_map(rgb, answer)
     # Surveys grade buildings that this image has under cloud, which must stay unseen.
     claims = load_claims(path)
     claims *= mapped.seen[..., None]
@@ -60,20 +60,10 @@ def cover_answer(rgb: NDArray[np.uint8], encode: Encoder) -> Cells:
     return np.moveaxis(cover, 0, -1)
 
 
-def as_mapped(rgb: NDArray[np.uint8], answer: Cells, calibration: Calibration) -> Cover:
-    """Read a window's probabilities as a map would."""
-    everywhere = WHOLE[0].astype(np.float16)
-    cover_map = CoverMap(
-        west=0,
-        north=0,
-        probabilities=np.moveaxis(answer, -1, 0).astype(np.float16),
-        feature_bytes=WHOLE[:0].astype(np.int8),
-        brightness=np.ceil(cell_means(rgb[..., 1])).astype(np.uint8),
-        valid=everywhere,
-        blurred=np.zeros_like(everywhere),
-        unreadable=np.zeros_like(everywhere, bool),
-    )
-    return read_cover(cover_map, calibration)
+def as_cover_map(rgb: NDArray[np.uint8], answer: Cells) -> CoverMap:
+    """Return a window's probabilities as a map would hold them."""
+    nowhere = np.zeros(rgb.shape[:2], bool)
+    return cover_map_of(0, 0, Pixels(rgb, ~nowhere, nowhere, nowhere), np.moveaxis(answer, -1, 0))
 
 
 def completed(claims: Cells, answer: Cells) -> Cells:

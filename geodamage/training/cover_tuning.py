@@ -10,22 +10,24 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from geodamage.damage.calibration import calibrate
 from geodamage.grid import cell_means
 from geodamage.models.card import Calibration
 from geodamage.models.networks.base import Network
 from geodamage.models.runtime import Encoder
 from geodamage.training.augment import Augmentation, billows
+from geodamage.training.batches import stack
 from geodamage.training.classifier import BATCH
 from geodamage.training.cover_targets import (
     WHOLE,
     CoverWindow,
-    as_mapped,
+    as_cover_map,
     cover_answer,
     draw_sample,
 )
 from geodamage.training.export import round_weights
 from geodamage.training.fit import History, fit, losses, resting_target
-from geodamage.training.samples import Sample, stack, tile_classes
+from geodamage.training.samples import Sample, tile_classes
 from geodamage.training.schedule import Schedule
 
 CLOUDED_WINDOWS = 32
@@ -94,7 +96,10 @@ def score_cover(
     claims = np.stack([window.claims for window in windows])
     targets = np.stack([window.target for window in windows])
     standing, fallen, not_rubble = np.moveaxis(claims, -1, 0)
-    mapped = [as_mapped(w.rgb, a, calibration) for w, a in zip(windows, answers, strict=True)]
+    mapped = [
+        calibrate(as_cover_map(w.rgb, a), calibration)
+        for w, a in zip(windows, answers, strict=True)
+    ]
     marked = np.stack([cover.in_site for cover in mapped])
     unlabelled_rubble = np.stack([window.unlabelled_rubble for window in windows])
     return CoverScores(
@@ -121,7 +126,7 @@ def _seen_under_cloud(
         cloud = rng.uniform(170, 250) * (1 - passing)
         rgb = (window.rgb * passing[..., None] + cloud[..., None]).astype(np.uint8)
         hidden = cell_means(passing) < 0.05
-        seen.append(as_mapped(rgb, cover_answer(rgb, encode), calibration).seen[hidden] > 0)
+        seen.append(as_cover_map(rgb, cover_answer(rgb, encode)).seen[hidden] > 0)
     return np.concatenate(seen)
 
 

@@ -26,7 +26,8 @@ from geodamage.files import atomic_write
 from geodamage.models.networks.base import Network
 from geodamage.models.runtime import working_gpu
 from geodamage.notes import note
-from geodamage.training.samples import Batch, Batches, Cells, Sampler
+from geodamage.training.batches import Batch, Batches
+from geodamage.training.samples import Cells, Sampler
 from geodamage.training.schedule import Schedule, optimisers_for
 
 History = list[dict[str, float]]

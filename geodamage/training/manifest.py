@@ -31,7 +31,7 @@ def write_manifest(dataset: Path, samples: gpd.GeoDataFrame, cover: gpd.GeoDataF
 def with_taught_ground(card: Card, datasets: Sequence[str], layer: str) -> Card:
     """Add the ground of one layer of the datasets' manifests to what a model has learned from."""
     for dataset in map(Path, datasets):
-        has_layer = layer == SAMPLES or list_windows([dataset])  # format 1 has no cover windows
+        has_layer = layer == SAMPLES or list_windows([dataset])
         if is_ours(dataset) and has_layer:
             card = with_learned_ground(card, _taught_by(dataset, layer))
     return card

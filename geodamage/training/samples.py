@@ -1,16 +1,12 @@
-"""Training samples: one window with its targets, and batches of them."""
+"""Training samples: one window with its targets."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy import special
-from torch import Tensor
-from torch.utils.data import Dataset
 
 from geodamage.classes import (
     BUILDING,
@@ -32,7 +28,7 @@ SMALL_TILE_CELLS = 30
 def half_plane(rng: Generator, size: int) -> NDArray[np.bool_]:
     """Return one side of a random straight line through a square."""
     angle = rng.uniform(0, 2 * np.pi)
-    (row, column) = rng.uniform(0.1, 0.9, 2) * size
+    row, column = rng.uniform(0.1, 0.9, 2) * size
     rows, columns = np.ogrid[:size, :size]
     side: NDArray[np.bool_] = (rows - row) * np.sin(angle) + (columns - column) * np.cos(angle) > 0
     return side
@@ -74,35 +70,3 @@ class Sample(NamedTuple):
 
 
 Sampler = Callable[[np.random.Generator], Sample]
-
-
-class Batch(NamedTuple):
-    windows: Tensor
-    masks: Tensor
-    classes: Tensor
-    cover: Tensor | None
-    features: Tensor | None
-
-    def to(self, device: torch.device) -> "Batch":
-        return Batch._make(None if part is None else part.to(device) for part in self)
-
-
-def stack(samples: Sequence[Sample]) -> Batch:
-    """Join samples that carry the same kinds of target."""
-    columns = zip(*samples, strict=True)
-    return Batch._make(
-        None if column[0] is None else torch.from_numpy(np.stack(column)) for column in columns
-    )
-
-
-@dataclass(frozen=True)
-class Batches(Dataset[Batch]):
-    """Each step's batch is seeded by its number, so a resumed run sees what a whole one would."""
-
-    sampler: Sampler
-    size: int
-    seed: int
-
-    def __getitem__(self, step: int) -> Batch:
-        rng = np.random.default_rng([self.seed, step])
-        return stack([self.sampler(rng) for _ in range(self.size)])

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from geodamage.classes import BLOCK_CLASSES, GRADES, NOT_ASSESSED, SEVERE
-from geodamage.labels.reference import COLLAPSE, NO_COLLAPSE, NOT_MAPPED
+from geodamage.classes import BLOCK_CLASSES, GRADES, NOT_ASSESSED, NOT_MAPPED, SEVERE
+from geodamage.labels.reference import COLLAPSE, NO_COLLAPSE
 
 Counts = NDArray[Any]
 FORMAT = 1

@@ -1,11 +1,12 @@
-"""Learning at the level of cells: a lesson moves each cell's log-odds of rubble.
+"""Learning at the level of cells: an update moves each cell's log-odds of rubble.
 
 It moves them by one amount for the scene, and by one that depends on the cell's features. Sites,
-buildings and rates all follow, as they are read from those cells. Priors hold the lesson near
+buildings and rates all follow, as they are read from those cells. Priors hold the update near
 zero, so few labels move it little.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import geopandas as gpd
 import numpy as np
@@ -18,19 +19,28 @@ from scipy.special import expit, logit
 
 from geodamage.classes import CELL_M, GRADES, MODERATE_FROM, SEVERE_ABOVE, SLIGHT
 from geodamage.damage.buildings import measure_footprints
+from geodamage.damage.calibration import LOWEST_SHIFT, calibrate
 from geodamage.damage.lost_roofs import compare_with_earlier, with_lost_roofs
+from geodamage.damage.partitions import Partition, partitions
 from geodamage.geometry import Shapes
 from geodamage.grid import cell_shares
-from geodamage.inference.cover_map import LOWEST_SHIFT, read_cover
-from geodamage.inference.margins import StoredCover
-from geodamage.inference.store import EncodedChunk
+from geodamage.inference.store import Inference
 from geodamage.models.card import Calibration
 from geodamage.validation.head_update import SLIP, Numbers, two_sided
+from geodamage.vectors.layout import Layout
 
 # Standard deviations, in logits.
 SHIFT_PRIOR = 1.0
 FEATURE_PRIOR = 0.2
 CUTS = np.array([-np.inf, logit(MODERATE_FROM), logit(SEVERE_ABOVE), np.inf])  # between grades
+
+
+class KeptCover(NamedTuple):
+    """A finished map's cover raster, with what it takes to measure it again."""
+
+    inference: Inference
+    layout: Layout
+    calibration: Calibration
 
 
 @dataclass(frozen=True)
@@ -39,9 +49,9 @@ class Cells:
 
     seen: Numbers
     built: Numbers
-    log_odds: Numbers  # of rubble, before any lesson
-    known: Numbers  # the shift by the lessons that the model had learned already
-    lost: Numbers  # the roof that an earlier image proves gone, which no lesson takes away
+    log_odds: Numbers  # of rubble, before any update
+    known: Numbers  # the shift by the updates that the model had learned already
+    lost: Numbers  # the roof that an earlier image proves gone, which no update takes away
     terms: Numbers  # (cells, 1 + features): 1, and the features less their `centre`
     centre: Numbers  # of the features of all that is built in the scene
     examples: sparse.csr_array  # (examples, cells): the part of its seen ground that each is
@@ -49,7 +59,7 @@ class Cells:
     calibration: Calibration
 
     def after(self, cell_update: Numbers) -> Numbers:
-        """Return each cell's chance of rubble, as a lesson would have it."""
+        """Return each cell's chance of rubble, as an update would have it."""
         shifts = np.maximum(self.known + self.terms @ cell_update, LOWEST_SHIFT)
         return np.asarray(expit(self.log_odds + shifts))
 
@@ -65,7 +75,7 @@ class Cells:
         return np.asarray(self.tiles @ (self.built * self.after(cell_update)) / built_m2)
 
 
-def gather_cells(stored: StoredCover, examples: gpd.GeoDataFrame, tiles: Shapes) -> Cells:
+def gather_cells(stored: KeptCover, examples: gpd.GeoDataFrame, tiles: Shapes) -> Cells:
     """Read the cells under some examples and tiles, a chunk at a time."""
     shapes = np.concatenate([examples.geometry.to_numpy(), tiles])
     footprint = np.r_[examples.footprint, np.zeros(len(tiles), bool)]
@@ -75,25 +85,25 @@ def gather_cells(stored: StoredCover, examples: gpd.GeoDataFrame, tiles: Shapes)
     features = []
     shares = []
     sums = []
-    for chunk in stored.chunks():
-        if not chunk.cover.probabilities.any():  # no window was run, so it has no features
+    for part in partitions(stored.inference, stored.layout):
+        if not part.cover.probabilities.any():  # no window was run, so it has no features
             continue
-        cover = read_cover(chunk.cover, stored.calibration)
-        earlier = compare_with_earlier(cover, chunk.before, stored.calibration)
+        cover = calibrate(part.cover, stored.calibration)
+        earlier = compare_with_earlier(cover, part.before, stored.calibration)
         with_lost = with_lost_roofs(cover, earlier)
-        offset_m = measure_footprints(outlines, chunk, with_lost).offset_m
+        offset_m = measure_footprints(outlines, part, with_lost).offset_m
         moved = shapes.copy()
         moved[footprint] = shapely.transform(shapes[footprint], lambda xy, by=offset_m: xy + by)
-        under = shares_in_chunk(moved, chunk)
+        under = shares_in_partition(moved, part)
         used = np.unique(under.indices)
         shares.append(under[:, used])
-        untaught = read_cover(chunk.cover, replace(stored.calibration, learned=None))
+        untaught = calibrate(part.cover, replace(stored.calibration, learned=None))
         built = cover.standing + cover.rubble
-        stack = np.stack([cover.seen, built, untaught.log_odds, earlier.lost, chunk.plots])
+        stack = np.stack([cover.seen, built, untaught.log_odds, earlier.lost, part.plots])
         layers.append(stack.reshape(len(stack), -1)[:, used])
-        terms = np.concatenate([np.ones_like(stack[:1]), chunk.cover.features])
+        terms = np.concatenate([np.ones_like(stack[:1]), part.cover.features])
         features.append(terms.reshape(len(terms), -1)[:, used])
-        sums.append((terms * built * chunk.own).sum((1, 2), dtype=float))
+        sums.append((terms * built * part.own).sum((1, 2), dtype=float))
 
     seen, built, log_odds, lost, plots = np.concatenate(layers, axis=1, dtype=float)
     under_m2 = sparse.hstack(shares, "csr") * CELL_M**2
@@ -117,13 +127,13 @@ def gather_cells(stored: StoredCover, examples: gpd.GeoDataFrame, tiles: Shapes)
     )
 
 
-def shares_in_chunk(shapes: Shapes, chunk: EncodedChunk) -> sparse.csr_array:
+def shares_in_partition(shapes: Shapes, part: Partition) -> sparse.csr_array:
     """Return the share of each of a chunk's own cells that each shape covers."""
-    cover_map = chunk.cover
+    cover_map = part.cover
     parts = shapely.intersection(shapes, shapely.box(*cover_map.bounds))
     inside = np.flatnonzero(shapely.area(parts) > 0)
     shares = cell_shares(parts[inside], cover_map.west, cover_map.north, cover_map.size).tocoo()
-    values = shares.data * chunk.own.ravel()[shares.col]
+    values = shares.data * part.own.ravel()[shares.col]
     return sparse.csr_array(
         (values, (inside[shares.row], shares.col)), (len(shapes), shares.shape[1])
     )
@@ -137,7 +147,7 @@ def example_likelihoods(chances: Numbers, collapsed: NDArray[np.bool_]) -> Numbe
 def fit_cell_update(
     cells: Cells, collapsed: pd.Series, grades: pd.Series, block_ids: pd.Series
 ) -> Numbers:
-    """Return the likeliest lesson: the shift, and then a weight for each feature.
+    """Return the likeliest update: the shift, and then a weight for each feature.
 
     `collapsed` is by the example's number, `grades` by block id, and `block_ids` are the tiles'.
     """
@@ -191,7 +201,7 @@ def _blocks_fit(
 
 
 def updated_calibration(cells: Cells, cell_update: Numbers) -> Calibration:
-    """Return the calibration with a lesson added to any that it has learned before."""
+    """Return the calibration with an update added to any that it has learned before."""
     weights = np.r_[cell_update[0] - cells.centre @ cell_update[1:], cell_update[1:]]
     weights += cells.calibration.learned or 0
     return replace(cells.calibration, learned=weights.round(5).tolist())

@@ -19,7 +19,7 @@ from geodamage.classes import COLLAPSED, LIKELY, POSSIBLE, POSSIBLY_COLLAPSED
 from geodamage.damage.damage_map import FEWEST_ANSWERS, DamageMap, DistrictEstimate, Estimate
 from geodamage.labels.answers import question_layer, with_answers
 from geodamage.labels.log import SQUARE, Log, stratum_sizes
-from geodamage.validation.sampling import opinions, samples_of, shown_questions
+from geodamage.validation.sampling import covers, opinions, samples_of, shown_questions
 
 Counts = NDArray[np.float64]
 Part = NDArray[np.bool_] | bool  # the answers that count, as for a district
@@ -108,7 +108,8 @@ def with_estimate(shown: DamageMap, results: DamageMap, log: Log) -> DamageMap:
     usable = [sample for sample in samples if _is_enough(sample)]
     if not usable:
         return shown
-    found = estimate(max(usable, key=lambda sample: sample.answered.sum()), results)
+    best = max(usable, key=lambda sample: (covers(sample, results), sample.answered.sum()))
+    found = estimate(best, results)
     intervals = [district.interval_95 or (None, None) for district in found.districts]
     columns = {
         "estimated_collapsed": [district.collapsed_buildings for district in found.districts],

@@ -1,6 +1,6 @@
 """Learning the classes of a few labelled blocks, by nudging a head and never the encoder.
 
-The nudge moves each tile along the damage scale: by one amount for the whole scene, and by one
+The update moves each tile along the damage scale: by one amount for the whole scene, and by one
 that depends on the tile's vector. Priors hold both near zero, so the start is the model's own
 answer, and few labels move it little.
 """
@@ -45,7 +45,7 @@ class Evidence:
 
 
 def scene_evidence(tiles: pd.DataFrame, vectors: Floats, model: Model) -> Evidence:
-    """Gather what a nudge is fitted on, from graded tiles and their vectors."""
+    """Gather what an update is fitted on, from graded tiles and their vectors."""
     voting = tiles.weight.to_numpy() > 0
     tiles = tiles[voting]
     vectors = vectors[voting]
@@ -73,7 +73,7 @@ def _gain(tiles: pd.DataFrame, logits: Numbers) -> float:
 
 
 def head_update_for_shift(evidence: Evidence, cell_shift: float) -> Numbers:
-    """Return the nudge with which classes follow the rates, once their cells have been shifted."""
+    """Return the update with which classes follow the rates, once their cells have been shifted."""
     update = np.zeros(2 + evidence.features.shape[1])
     update[0] = evidence.gain * TILE_SHIFT * cell_shift
     return update
@@ -98,7 +98,7 @@ def _tile_chances(logits: Numbers, features: Numbers, update: Numbers) -> Number
 
 
 def fit_head_update(evidence: Evidence, labels: pd.Series, start: Numbers) -> Numbers:
-    """Return the likeliest nudge given grades by block id: shift, middle, then the direction.
+    """Return the likeliest update given grades by block id: shift, middle, then the direction.
 
     The priors are centred on `start`.
     """
@@ -125,7 +125,7 @@ def fit_head_update(evidence: Evidence, labels: pd.Series, start: Numbers) -> Nu
 
 
 def updated_head(model: Model, evidence: Evidence, update: Numbers) -> Model:
-    """Fold a nudge into the model's head.
+    """Fold an update into the model's head.
 
     The card stays as it is, so rubble still raises a block that the head has learned to excuse.
     """

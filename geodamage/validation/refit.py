@@ -10,11 +10,10 @@ import pandas as pd
 
 from geodamage.classes import COLLAPSED, CONFIRMED, FALSE, GRADES, POSSIBLY_COLLAPSED_FROM, STANDING
 from geodamage.damage.assessment import Assessment, Measurements, grade, measure
-from geodamage.damage.damage_map import DamageMap, Settings
+from geodamage.damage.damage_map import About, DamageMap, Settings
 from geodamage.geometry import containing_polygon
-from geodamage.inference.margins import StoredCover
-from geodamage.labels.images import same_image
 from geodamage.labels.log import Log, last_words, outline_ids
+from geodamage.labels.rule import as_areas
 from geodamage.labels.subjects import BLOCK, BUILDING, ROAD
 from geodamage.labels.surveys import HOUSE_RADIUS_M
 from geodamage.models.card import Card
@@ -22,6 +21,7 @@ from geodamage.models.folder import Model
 from geodamage.validation.accuracy import figures
 from geodamage.validation.cell_update import (
     Cells,
+    KeptCover,
     example_likelihoods,
     fit_cell_update,
     gather_cells,
@@ -59,10 +59,9 @@ def training_examples(results: DamageMap, log: Log) -> gpd.GeoDataFrame:
 
     Each outline has `collapsed`, and says whether it is a `footprint`, which may sit off its roof.
     """
-    labels = log.labels
-    image_id = results.about.image_id
-    images = [one for one in labels.image_id.unique() if same_image(log.images, one, image_id)]
-    labels = labels[labels.image_id.isin(images) & ~labels.subject.isin([BLOCK.name, ROAD.name])]
+    labels = log.labels[~log.labels.subject.isin([BLOCK.name, ROAD.name])]
+    grounds = gpd.GeoSeries(as_areas(labels.geometry.to_numpy()), labels.index)
+    labels = labels[~log.images.has_changed(grounds, labels.image_id, results.about.image_id)]
     labels = last_words(labels)
     said = gpd.GeoDataFrame(
         {
@@ -100,7 +99,7 @@ def _with_area(shapes: gpd.GeoSeries, footprints: gpd.GeoDataFrame | None) -> gp
 class LabelledScene:
     """The labels that can teach, and what the model measured under them.
 
-    A lesson of None leaves the cells as they are.
+    An update of None leaves the cells as they are.
     """
 
     model: Model
@@ -113,13 +112,13 @@ class LabelledScene:
     cells: Cells | None  # under the examples, and the tiles of `labelled`
 
     def cell_update(self, collapsed: pd.Series, grades: pd.Series) -> Numbers | None:
-        """Return the lesson that some of the labels give the cells, if those can learn."""
+        """Return the update that some of the labels give the cells, if those can learn."""
         if self.cells is None:
             return None
         return fit_cell_update(self.cells, collapsed, grades, self.labelled.tiles.block_id)
 
     def head(self, cell_update: Numbers | None, grades: pd.Series) -> Model:
-        """Return the model with a head that follows a lesson, and then the graded blocks."""
+        """Return the model with a head that follows an update, and then the graded blocks."""
         start = head_update_for_shift(self.evidence, 0 if cell_update is None else cell_update[0])
         return updated_head(
             self.model, self.evidence, fit_head_update(self.evidence, grades, start)
@@ -144,7 +143,7 @@ class LabelledScene:
 
 def labelled_scene(
     measured: Measurements,
-    stored: StoredCover | None,
+    stored: KeptCover | None,
     assessment: Assessment,
     model: Model,
     settings: Settings,
@@ -240,7 +239,7 @@ def _scores(scene: LabelledScene, classes: list[pd.Series], chances: pd.Series) 
 
 
 def _classes_apart(said: pd.Series, grades: pd.Series) -> np.ndarray:
-    """Under the paper's rules a nudge can leave a block with no grade, which is the furthest."""
+    """Under the paper's rules an update can leave a block with no grade, which is the furthest."""
     places = {name: place for place, name in enumerate(GRADES)}
     apart = (said.map(places) - grades.map(places)).abs()
     return np.asarray(apart.fillna(len(GRADES) - 1), int)
@@ -267,14 +266,14 @@ class Learned:
 
 def learn(
     measured: Measurements,
-    stored: StoredCover | None,
+    stored: KeptCover | None,
     model: Model,
     settings: Settings,
     labels: pd.Series,
     examples: gpd.GeoDataFrame,
-    image: str,
+    about: About,
 ) -> Learned:
-    """Learn from classes by block id and from examples, given for the named image.
+    """Learn from classes by block id and from examples, given for the map that `about` describes.
 
     The cells learn from both, and the head follows them. Without `stored` cover maps, or where
     that does not help, the head alone learns from the blocks.
@@ -292,7 +291,7 @@ def learn(
         if stored and scene.cells is not None and cell_update is not None:
             calibration = updated_calibration(scene.cells, cell_update)
             model = replace(model, card=replace(model.card, cover=calibration))
-            measured = measure(stored.chunks(), stored.layout, calibration)
+            measured = measure(stored.inference, stored.layout, calibration)
         assessment = grade(measured, model, settings)
         blocks = measured.blocks
         taught_examples = examples.loc[scene.collapsed.index] if with_cells else examples[:0]
@@ -300,7 +299,9 @@ def learn(
         model = replace(model, card=_refitted_card(model.card, taught, blocks, after))
         taught_count = len(taught)
 
-    training = model.card.training | {"refit": {"image": image, "labels": taught_count}}
+    training = model.card.training | {
+        "refit": {"image": about.inputs["image"], "run": about.run, "labels": taught_count}
+    }
     unlabelled = assessment.blocks.set_index("block_id").drop(labels.index, errors="ignore")
     return Learned(
         model=replace(model, card=replace(model.card, training=training)),

@@ -4,21 +4,23 @@ The frame is every footprint, or every square of ground where there are none. Th
 only sort it into strata. So a wrong model makes the count less precise, but never biased.
 """
 
-from collections.abc import Iterable
-
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
 from numpy.typing import NDArray
 
-from geodamage.classes import CELL_M, NOT_ASSESSED, POSSIBLE
+from geodamage.classes import NOT_ASSESSED, POSSIBLE
 from geodamage.damage.damage_map import DamageMap
-from geodamage.damage.lost_roofs import read_with_lost_roofs
-from geodamage.geometry import multipolygons, split_by_grid, unions
-from geodamage.inference.store import EncodedChunk
+from geodamage.geometry import (
+    clip_to,
+    containing_polygon,
+    grid_squares,
+    multipolygons,
+    split_by_grid,
+    unions,
+)
 from geodamage.inference.windows import HAIR_M
-from geodamage.labels.images import same_image
 from geodamage.labels.log import (
     SAMPLE,
     SITE_CHECK,
@@ -32,7 +34,6 @@ from geodamage.labels.log import (
 from geodamage.labels.subjects import BUILDING, SITE
 from geodamage.labels.surveys import marks
 from geodamage.limits import SAMPLE_SIZE
-from geodamage.models.card import Calibration
 
 STRATA = 5
 LEAST_CHANCE = 0.05  # that is allowed for where the model sees no collapse
@@ -42,6 +43,9 @@ COLLAPSE_M2 = 200  # of rubble, for a square to count as surely holding a collap
 ROOF_CHANCE = 0.07  # a collapse is missed far more often among roofs than in a field
 SAME_GROUND = 0.05  # by which the seen area can vary between two maps of one image
 SAME_CENTRE_M = 1  # of a footprint that is still the same one
+LEAST_SAMPLED = 0.5  # of today's seen ground, for a sample's count to be given as the map's
+MOST_CHANGED = 0.5  # of a sample's questions. With more, a new sample is better than the old one
+PLACE_LETTERS = len("Q000000-0001")  # of a question's id, which name its sample and its turn
 MOST_SITES = 100  # in one sitting
 
 
@@ -53,7 +57,6 @@ def footprint_frame(buildings: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
 
 def seen_ground(results: DamageMap) -> gpd.GeoSeries:
     """Return the blocks less what was not seen, in pieces. A speck of shadow leaves no hole."""
-    assert results.unseen is not None
     hidden = results.unseen.geometry[results.unseen.area >= SQUARE_M**2 / 4]
     ground = results.blocks.union_all(grid_size=HAIR_M).difference(hidden.union_all())
     pieces, _ = split_by_grid(np.array([ground]), 20 * SQUARE_M)
@@ -61,28 +64,25 @@ def seen_ground(results: DamageMap) -> gpd.GeoSeries:
     return gpd.GeoSeries(pieces, crs=results.blocks.crs).buffer(-2 * HAIR_M, join_style="mitre")
 
 
-def square_frame(
-    ground: gpd.GeoSeries, chunks: Iterable[EncodedChunk], calibration: Calibration
-) -> gpd.GeoDataFrame:
-    """Return the squares of a grid that reach the ground, each with its `chance` of a collapse."""
-    sums = pd.concat(_square_sums(chunk, calibration) for chunk in chunks)
-    chance = sums.groupby(level=[0, 1]).sum() * CELL_M**2 / COLLAPSE_M2
-    west, south = (chance.index.get_level_values(axis).to_numpy() * SQUARE_M for axis in (0, 1))
-    edges = np.array([west, south, west + SQUARE_M, south + SQUARE_M])
+def square_frame(ground: gpd.GeoSeries, results: DamageMap) -> gpd.GeoDataFrame:
+    """Return the squares of a grid that reach the ground, each with its `chance` of a collapse.
+
+    That is from the sites on it, and from how much of the tile around it is built on.
+    """
+    boxes = grid_squares(ground.to_numpy(), SQUARE_M)
+    edges = shapely.bounds(boxes).T
     insides = shapely.box(*edges[:2] + SLIVER_M, *edges[2:] - SLIVER_M)
-    reached = np.unique(shapely.STRtree(insides).query(ground, "intersects")[1])
-    squares = shapely.box(*edges[:, reached])
-    return gpd.GeoDataFrame({"chance": chance.array[reached]}, geometry=squares, crs=ground.crs)
+    squares = boxes[np.unique(shapely.STRtree(insides).query(ground, "intersects")[1])]
 
-
-def _square_sums(chunk: EncodedChunk, calibration: Calibration) -> pd.Series:
-    """Add up the chances of a chunk's cells, by the column and row of their square."""
-    cover = read_with_lost_roofs(chunk, calibration)
-    rows, columns = np.nonzero(chunk.own)
-    x = chunk.cover.west + (columns + 0.5) * CELL_M
-    y = chunk.cover.north - (rows + 0.5) * CELL_M
-    chances = (cover.rubble + ROOF_CHANCE * cover.standing)[rows, columns]
-    return pd.Series(chances, dtype=float).groupby([x // SQUARE_M, y // SQUARE_M]).sum()
+    sites = results.collapses.geometry.to_numpy()
+    site, square = shapely.STRtree(squares).query(sites, "intersects")
+    shared_m2 = shapely.area(clip_to(squares[square], sites[site]))
+    rubble_m2 = np.bincount(square, shared_m2, len(squares))
+    tiles = results.tiles
+    built_share = np.r_[(tiles.building_m2 / tiles.ground_m2).fillna(0), 0]  # the last is for none
+    roof_m2 = SQUARE_M**2 * built_share[containing_polygon(squares, tiles.geometry.to_numpy())]
+    chance = (rubble_m2 + ROOF_CHANCE * roof_m2) / COLLAPSE_M2
+    return gpd.GeoDataFrame({"chance": chance}, geometry=squares, crs=ground.crs)
 
 
 def clipped(squares: gpd.GeoDataFrame, ground: gpd.GeoSeries) -> gpd.GeoDataFrame:
@@ -180,41 +180,67 @@ def seen_m2(results: DamageMap) -> float:
 def samples_of(results: DamageMap, log: Log) -> list[gpd.GeoDataFrame]:
     """Return the samples that speak for a map, the latest first.
 
-    A sample says nothing of another image, of more or other ground, or of other footprints.
+    A sample says nothing of other ground or footprints, nor once most of its imagery has changed.
+    Where only a little has, those questions are put again under new ids, and the rest stand.
     """
-    samples = [sample for _, sample in log.questions.groupby("sample_id", sort=False)]
-    return [sample for sample in reversed(samples) if _speaks_for(sample, results, log)]
+    samples = []
+    for _, rows in log.questions.groupby("sample_id", sort=False):
+        rows = rows.assign(changed=_on_new_imagery(rows, results, log))
+        # A question that was put again keeps its place in the order of asking.
+        rows = rows.assign(place=rows.question_id.str[:PLACE_LETTERS])
+        sample = rows.sort_values(["place", "changed"], kind="stable").drop_duplicates("place")
+        if sample.changed.mean() < MOST_CHANGED and _is_of_this_ground(sample, results):
+            samples.append(_put_again(sample, results))
+    return samples[::-1]
+
+
+def covers(sample: gpd.GeoDataFrame, results: DamageMap) -> bool:
+    """Say whether a sample was drawn from all that the map sees now."""
+    return min(_shares_sampled(sample, results)) >= 1 - SAME_GROUND
 
 
 def shown_questions(results: DamageMap, log: Log) -> gpd.GeoDataFrame:
     """Return the asked questions that are `current` for this map, and any others with answers."""
     questions = log.questions[log.questions.asked]
-    samples = [sample.sample_id.iloc[0] for sample in samples_of(results, log)]
-    image_ids = questions.image_id.unique()
-    images = [one for one in image_ids if same_image(log.images, one, results.about.image_id)]
-    current_site = (questions.purpose == SITE_CHECK) & questions.image_id.isin(images)
-    current = questions.sample_id.isin(samples) | current_site
+    in_samples = [one for sample in samples_of(results, log) for one in sample.question_id]
+    of_sites = questions[questions.purpose == SITE_CHECK]
+    unchanged = of_sites.question_id[~_on_new_imagery(of_sites, results, log)]
+    current = questions.question_id.isin([*in_samples, *unchanged])
     answered = questions.question_id.isin(log.labels.question_id)
     return questions.assign(current=current)[current | answered]
 
 
-def _speaks_for(sample: gpd.GeoDataFrame, results: DamageMap, log: Log) -> bool:
-    first = sample.iloc[0]
-    on_a_block = np.unique(results.blocks.sindex.query(sample.geometry, "intersects")[0])
-    same_ground = len(on_a_block) >= (1 - SAME_GROUND) * len(sample)
-    same_ground &= _alike(first.seen_m2, seen_m2(results))
-    same_frame = first.subject == SQUARE or _same_footprints(sample, results.buildings)
-    same_pixels = same_image(log.images, first.image_id, results.about.image_id)
-    return bool(same_pixels and same_ground and same_frame)
+def _on_new_imagery(questions: gpd.GeoDataFrame, results: DamageMap, log: Log) -> pd.Series:
+    return log.images.has_changed(questions.geometry, questions.image_id, results.about.image_id)
 
 
-def _same_footprints(sample: gpd.GeoDataFrame, buildings: gpd.GeoDataFrame | None) -> bool:
-    if buildings is None:
+def _put_again(sample: gpd.GeoDataFrame, results: DamageMap) -> gpd.GeoDataFrame:
+    about = results.about
+    renewed = sample.assign(
+        question_id=sample.place + "-" + about.image_id[:4].upper(),
+        image=about.image_name,
+        image_id=about.image_id,
+    )
+    return as_questions(
+        pd.concat([sample[~sample.changed], renewed[sample.changed]]).sort_values("place")
+    )
+
+
+def _is_of_this_ground(sample: gpd.GeoDataFrame, results: DamageMap) -> bool:
+    if sample.subject.iloc[0] == SQUARE:
+        kept, _ = results.blocks.sindex.query(sample.geometry, "intersects")
+    elif results.buildings is not None:
+        kept, _ = results.buildings.centroid.sindex.nearest(sample.centroid, False, SAME_CENTRE_M)
+    else:
         return False
-    kept, _ = buildings.centroid.sindex.nearest(sample.centroid, False, SAME_CENTRE_M)
-    as_many = _alike(stratum_sizes(sample).sum(), len(footprint_frame(buildings)))
-    return as_many and _alike(len(kept), len(sample))
+    still_mapped = len(np.unique(kept)) >= (1 - SAME_GROUND) * len(sample)
+    shares = _shares_sampled(sample, results)
+    return still_mapped and all(LEAST_SAMPLED <= share <= 1 + SAME_GROUND for share in shares)
 
 
-def _alike(first: float, second: float) -> bool:
-    return abs(first - second) <= SAME_GROUND * max(first, second)
+def _shares_sampled(sample: gpd.GeoDataFrame, results: DamageMap) -> list[float]:
+    """Return a sample's frame over today's: by area, and by footprints if it is of those."""
+    shares = [sample.seen_m2.iloc[0] / max(seen_m2(results), 1)]
+    if sample.subject.iloc[0] != SQUARE and results.buildings is not None:
+        shares.append(stratum_sizes(sample).sum() / max(len(footprint_frame(results.buildings)), 1))
+    return shares

@@ -34,6 +34,7 @@ from geodamage.vectors.region import (
 )
 
 Source: TypeAlias = str | Path | gpd.GeoDataFrame
+NAME_ATTRIBUTE = "geodamage_name"  # of a GeoDataFrame that stands for a file
 READ_ERRORS = (
     *(DataSourceError, DataLayerError, pa.ArrowException),
     *(OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error),
@@ -43,7 +44,7 @@ READ_ERRORS = (
 def source_name(source: Source) -> str:
     """Name a layer without its folders or URL."""
     if isinstance(source, gpd.GeoDataFrame):
-        return "the given GeoDataFrame"
+        return str(source.attrs.get(NAME_ATTRIBUTE, "the given GeoDataFrame"))
     return file_name(str(source))
 
 

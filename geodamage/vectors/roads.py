@@ -74,7 +74,7 @@ def road_names(roads: pd.DataFrame) -> pd.Series:
 
 
 def streets(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
-    """Return the roads that bound blocks: not footpaths, railways, or stretches in a tunnel."""
+    """Return the roads that bound blocks: not footpaths, railways, or segments in a tunnel."""
     classes = pd.Series("", roads.index, "str")
     for column in CLASS_COLUMNS:
         classes = classes.mask(classes == "", tag(roads, column))
@@ -96,19 +96,19 @@ def _is_wholly(values: pd.Series, pattern: str) -> pd.Series:
 
 
 def _above_ground(road: shapely.Geometry, flags: str) -> shapely.Geometry:
-    """Cut out the stretches that Overture flags as a tunnel, between two shares of the length."""
+    """Cut out the segments that Overture flags as a tunnel, between two shares of the length."""
     tunnels = []
     for rule in re.findall(r"\{[^{}]*is_tunnel[^{}]*\}", flags):
         shares = re.findall(r"\d+\.?\d*(?:e-?\d+)?", rule)
         tunnels.append(tuple(map(float, shares)) if len(shares) == 2 else (0.0, 1.0))
     ends = [0.0, *(share for tunnel in sorted(tunnels) for share in tunnel), 1.0]
-    stretches = [
+    segments = [
         (start, end) for start, end in zip(ends[::2], ends[1::2], strict=True) if start < end
     ]
     line = shapely.line_merge(road)  # some formats wrap every line in a collection
-    if stretches and line.geom_type != "LineString":
+    if segments and line.geom_type != "LineString":
         return road
-    return shapely.MultiLineString([substring(line, *ends, normalized=True) for ends in stretches])
+    return shapely.MultiLineString([substring(line, *ends, normalized=True) for ends in segments])
 
 
 def centre_lines(roads: gpd.GeoDataFrame) -> Shapes:

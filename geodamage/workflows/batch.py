@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from pydantic import BeforeValidator, Field, PositiveInt, create_model
 
-from geodamage.damage.summary import summarise
 from geodamage.errors import GeodamageError, InputError
 from geodamage.notes import Progress, silent
 from geodamage.options import (
@@ -21,10 +20,13 @@ from geodamage.options import (
     Export,
     Exports,
     Folder,
+    Forgotten,
     Images,
     Layer,
     NameOrFolder,
+    Remembered,
 )
+from geodamage.project.summary import summarise
 from geodamage.toml_file import Located, ModelName, Paths, Table, checked, one_or_many
 from geodamage.urls import without_urls
 from geodamage.workflows.mapping import map_damage
@@ -40,6 +42,7 @@ IN_A_FILE: dict[Any, Any] = {
     Count: PositiveInt,
     Date: Day,
     Dates: Day | tuple[Day, ...],
+    Forgotten: Annotated[tuple[Remembered, ...], one_or_many],
     Exports: Annotated[tuple[Export, ...], one_or_many],
 }
 
@@ -70,8 +73,11 @@ def read_batch(content: dict[str, Any], path: str | Path) -> list[Request]:
     batch = checked(_schema(), content, path).model_dump(exclude_unset=True)
     requests = []
     for number, table in enumerate(batch["map"], 1):
-        # TOML has no null, so "" is how a map does without a default.
-        given = {k: v for k, v in (batch.get("defaults", {}) | table).items() if v != ""}
+        # TOML has no null, so "" is how a map does without a default, or what its folder remembers.
+        stated = batch.get("defaults", {}) | table
+        given = {key: value for key, value in stated.items() if value != ""}
+        cancelled = [key.replace("_", "-") for key, value in stated.items() if value in ("", ())]
+        given["forget"] = [*given.get("forget", ()), *set(cancelled) & set(get_args(Remembered))]
         try:
             request = Request(**given)
         except InputError as error:

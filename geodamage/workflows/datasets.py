@@ -10,12 +10,12 @@ import pandas as pd
 
 from geodamage import __version__
 from geodamage.classes import GRADES, TILE_CLASSES
-from geodamage.damage.scenes import as_graded
+from geodamage.damage.assessment import grade, measure
 from geodamage.errors import InputError, OutputError
 from geodamage.files import scratch_folder, writing
 from geodamage.imagery.reader import Imagery
-from geodamage.inference.store import ChunkStore
-from geodamage.models.folder import load_model
+from geodamage.inference.store import CoverStore
+from geodamage.models.folder import cover_of, load_model
 from geodamage.notes import Progress, silent
 from geodamage.options import DATASET_STRIDE
 from geodamage.outputs.charts import contact_sheet
@@ -29,7 +29,7 @@ from geodamage.vectors.blocks import named_blocks
 from geodamage.vectors.formats import check_path
 from geodamage.vectors.reading import Source, source_name
 from geodamage.vectors.vocabulary import Vocabulary
-from geodamage.workflows.grading import cluster_for, grade_study_area, look_over
+from geodamage.workflows.network_pass import cluster_for, place_footprints, run_network
 from geodamage.workflows.request import Request
 from geodamage.workflows.study_area import StudyArea, read_study_area
 
@@ -68,17 +68,17 @@ def build_dataset(
     check_path(folder.resolve())
     town = read_study_area(request)
     vocabulary = Vocabulary(request.label_column, request.words)
-    given, buildings = read_dataset_labels(labels, town, vocabulary)
+    given, buildings = read_dataset_labels(labels, town.region, town.layout.blocks, vocabulary)
     windows = choose_windows(buildings, request.settings.stride)
 
     beside = folder.resolve().with_name(f".partial-{uuid4().hex[:8]}")
     with writing(folder), scratch_folder(beside) as scratch:
-        store = ChunkStore(Path(scratch, "chunks"))
+        store = CoverStore(Path(scratch, "chunks"))
         new = Path(scratch, "dataset")
         samples = no_samples(town.region.crs)
         imagery = town.imagery
         if given is not None:
-            samples, imagery = _block_samples(given, town, request, store, seed, progress)
+            samples, imagery = _block_samples(given, town, store, seed, progress)
         samples, windows = split_together(samples, windows, seed)
         samples = write_samples(filed(samples, balance), imagery, new, progress)
         windows = write_windows(windows, buildings, imagery, new, progress)
@@ -93,8 +93,7 @@ def build_dataset(
 def _block_samples(
     given: gpd.GeoDataFrame,
     town: StudyArea,
-    request: Request,
-    store: ChunkStore,
+    store: CoverStore,
     seed: int,
     progress: Progress,
 ) -> tuple[gpd.GeoDataFrame, Imagery]:
@@ -103,11 +102,12 @@ def _block_samples(
     model = load_model()
     town = replace(town, layout=replace(town.layout, blocks=blocks, area=blocks.union_all()))
     # The default model's cover map says where the building area is.
-    with cluster_for(town.layout.looked_at, request) as cluster:
-        seen = look_over(town, model, request, cluster, store, progress)
-    graded = grade_study_area(town, seen, model, request, store)
-    imagery = as_graded(town.imagery, graded.scenes)
-    return choose_samples(graded.assessment.tiles, blocks, seed), imagery
+    with cluster_for(town.layout.looked_at, town.request) as cluster:
+        seen = run_network(town, model, cluster, store, progress)
+    layout = place_footprints(town, seen.inference, model)
+    measured = measure(seen.inference, layout, cover_of(model))
+    tiles = grade(measured, model, town.request.settings).tiles
+    return choose_samples(tiles, blocks, seed), seen.imagery
 
 
 def _check_enough(samples: gpd.GeoDataFrame, windows: gpd.GeoDataFrame, name: str) -> None:

@@ -10,7 +10,6 @@ from sklearn.manifold import TSNE
 from geodamage.classes import WINDOW_M
 from geodamage.damage.assessment import grade
 from geodamage.damage.damage_map import Settings
-from geodamage.damage.scenes import as_graded
 from geodamage.errors import InputError
 from geodamage.files import atomic_write, writing
 from geodamage.imagery.opening import is_placed, open_imagery
@@ -20,14 +19,11 @@ from geodamage.models.networks.ms_slca_vit import MsSlcaVit
 from geodamage.models.runtime import onnx_encoder
 from geodamage.options import DEFAULT_MODEL, listed
 from geodamage.outputs.charts import dataset_chart, heat_maps
-from geodamage.project.contents import read_results
-from geodamage.project.folder import OutputFolder
+from geodamage.project.folder import Project
 from geodamage.training.class_folders import as_sample, load_image, read_datasets
 from geodamage.training.classifier import split_images, vectors
 from geodamage.training.explanation import attention_maps, gradient_maps, scale_weights
 from geodamage.training.tile_samples import cut_sample
-from geodamage.workflows.kept import MODEL, run_imagery
-from geodamage.workflows.measured import measure_again
 
 MOST_IMAGES = 600
 
@@ -59,9 +55,9 @@ def explain(
         raise InputError(f"-o {output}: give a new file that ends in .png.")
     if not subject.exists():
         raise InputError(f"{subject}: no such file or folder. Check the path.")
-    folder = OutputFolder.named_by(subject)
-    if block or folder.geopackage.exists():
-        picture = _explain_block(folder, block, model, images)
+    project = Project.named_by(subject)
+    if block or project.geopackage.exists():
+        picture = _explain_block(project, block, model, images)
     elif subject.is_dir():
         picture = _explain_dataset(subject, load_model(model or DEFAULT_MODEL))
     else:
@@ -71,20 +67,22 @@ def explain(
 
 
 def _explain_block(
-    folder: OutputFolder, block: str | None, model: str | Path | None, images: Sequence[str]
+    project: Project, block: str | None, model: str | Path | None, images: Sequence[str]
 ) -> bytes:
     """Explain the tile that had most say in the block's vote."""
-    damage_map = read_results(folder.geopackage)
-    about = damage_map.about
-    first, measured = measure_again(folder, damage_map)
-    used = first if first.card.name == about.model else load_model(folder.path / MODEL)
+    with Project.open(project.path) as (_, damage_map):
+        about = damage_map.about
+        run = project.run(about)
+        first = run.model()
+        used = first if first.card.name == about.model else load_model(project.model_folder)
+        measured = run.measure(damage_map, used.card.cover)  # as any `refit` left it
+        imagery = project.imagery(damage_map, listed(images))
     tiles = measured.tiles[measured.tiles.block_id == block]
     if block is None or not tiles.seen_m2.any():
         example = damage_map.blocks.block_id[damage_map.blocks.damaged_m2.idxmax()]
         raise InputError(
-            f"{folder.path}: give --block the id of a block that was seen, such as {example}."
+            f"{project.path}: give --block the id of a block that was seen, such as {example}."
         )
-    imagery = run_imagery(folder, about, listed(images))
     if imagery is None:
         raise InputError(
             f"{about.inputs['image']}: has moved or changed since the map was made, or was a URL. "
@@ -92,9 +90,7 @@ def _explain_block(
         )
     voted = grade(measured.of_blocks([block]), used, Settings(**about.settings)).tiles
     tile = voted.loc[tiles.index].sort_values(["weight", "seen_m2"]).iloc[-1]
-    image = cut_sample(
-        as_graded(imagery, damage_map.scenes), tile.window_west, tile.window_north, tile.geometry
-    )
+    image = cut_sample(imagery, tile.window_west, tile.window_north, tile.geometry)
     graded = damage_map.blocks.set_index("block_id").loc[block]
     return _explain_window(
         f"{block} is {graded.damage}, {graded.seen_share:.0%} seen. Its main tile",

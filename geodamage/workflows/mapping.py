@@ -1,38 +1,40 @@
-"""`map`: from an image to graded blocks."""
+"""`map`: from imagery to graded blocks. `map_damage` is the whole method."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from uuid import uuid4
 
-import geopandas as gpd
-
 from geodamage import __version__
+from geodamage.damage.assessment import Assessment, Measurements, grade, measure
 from geodamage.damage.damage_map import About, DamageMap
-from geodamage.damage.roads import Network, road_network, road_segments
-from geodamage.inference.cluster import Encoding
+from geodamage.damage.roads import road_network, road_segments
+from geodamage.damage.scenes import dated, scene_table
+from geodamage.imagery.discovery import image_name
+from geodamage.imagery.pictures import save_pictures
+from geodamage.imagery.scene import REMEMBERED, Scene
+from geodamage.labels.images import image_id_of
 from geodamage.labels.reference import compare_with_reference
 from geodamage.memory import release_freed_memory
 from geodamage.models.folder import Model, cover_of, load_damage_model
-from geodamage.notes import Progress, short_list, silent
-from geodamage.options import listed, tile_url
-from geodamage.project.folder import OutputFolder, locked
-from geodamage.project.geopackage import read_about
+from geodamage.notes import Progress, collect_notes, short_list, silent
+from geodamage.options import DEFAULT_MODEL, Images, listed, tile_url
+from geodamage.project.folder import PICTURES, Project
+from geodamage.project.inputs import Memory, scene_files, storable_options
 from geodamage.validation.learned_ground import with_learned_blocks
-from geodamage.workflows.grading import Seen, cluster_for, grade_study_area, look_over
-from geodamage.workflows.kept import keep_earlier, keep_run
-from geodamage.workflows.measured import keep_for_refit
+from geodamage.vectors.layout import Layout
+from geodamage.workflows.network_pass import NetworkPass, cluster_for, place_footprints, run_network
 from geodamage.workflows.publishing import publish
 from geodamage.workflows.request import Request
-from geodamage.workflows.study_area import StudyArea, lay_out, read_inputs
+from geodamage.workflows.study_area import StudyArea, cut_into_blocks, read_inputs
 
 
 def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
     """Grade the blocks, write every output into the request's folder, and return the map.
 
     Args:
-        request: The images, layers and options.
+        request: The images, layers and options. The folder's last map fills in those left out.
         progress: Called with the chunks done and the chunks in all.
 
     Example::
@@ -40,71 +42,99 @@ def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
         result = map_damage(Request(["ortho.tif"], roads="roads.shp", output="town"))
         first_sites = result.collapses.nsmallest(5, "rank")
     """
-    model = load_damage_model(request.model)
-    inputs = read_inputs(request)
+    project = Project(request.folder)
+    inputs = read_inputs(request, project.last_map())
+    request = inputs.request
+    model = load_damage_model(request.model or DEFAULT_MODEL)
     with ExitStack() as held:
         with cluster_for(inputs.searched & inputs.imagery.outline, request) as cluster:
-            town = lay_out(inputs, request)  # blocks from roads and borders, as the workers start
-            model = replace(model, card=with_learned_blocks(model.card, town.layout.blocks))
-            folder = held.enter_context(locked(request.folder))
-            if folder.geopackage.exists():
-                read_about(folder.geopackage)  # refuses now what could not be rewritten later
-            seen = look_over(town, model, request, cluster, folder.chunks, progress)
-        about = _about(request, town, model, seen.encoding)
-        damage_map = _graded_map(about, town, seen, model, request, folder)  # tiles, and the vote
-        imagery = town.imagery
-        del inputs, town, seen  # to make room for the outputs
+            # Roads and borders cut the ground into blocks, while the workers start.
+            area = cut_into_blocks(inputs)
+            held.enter_context(project.lock())
+            # The network gives a cover raster of the best view, and a vector for each tile.
+            seen = run_network(area, model, cluster, project.cover_store, progress)
+        with collect_notes() as notes:
+            layout = place_footprints(area, seen.inference, model)
+        # The calibration reads sites, buildings and damage rates from the raster.
+        measured = measure(seen.inference, layout, cover_of(model))
+        # The tiles get their classes, and vote on their blocks.
+        assessment = grade(measured, model, request.settings)
+
+        model = replace(model, card=with_learned_blocks(model.card, layout.blocks))
+        about = _about(area, seen, measured, model, notes)
+        results = _results(about, area, seen, measured, assessment)
+        _keep_run(project, about, area, seen, layout, model)
+        imagery = seen.imagery
+        del inputs, area, seen, layout, measured, assessment  # to make room for the outputs
         release_freed_memory()
-        return publish(folder, damage_map, request.export, imagery)
+        # The folder's labels are applied, and every output is drawn.
+        return publish(project, results, imagery, exports=request.export)
 
 
-def _graded_map(
-    about: About, town: StudyArea, seen: Seen, model: Model, request: Request, folder: OutputFolder
-) -> DamageMap:
-    """Make the map's layers, and keep in the folder what later commands need of the run."""
-    reference = roads = None
-    with ThreadPoolExecutor(1) as meanwhile:  # the workers have left a core free
-        network = None if town.roads is None else meanwhile.submit(_network, town.roads)
-        graded = grade_study_area(town, seen, model, request, folder.chunks)
-        keep_run(folder, about, model, seen.encoding.pictures, request, town.imagery)
-        if town.before:
-            keep_earlier(folder, about, request, town.before)
-        keep_for_refit(folder, about, graded.layout, cover_of(model))
-    found = graded.assessment
-    if town.reference is not None:
-        reference = compare_with_reference(town.reference, found.blocks, about.learned_blocks)
-    if network:
-        roads = road_segments(network.result(), town.layout.area, found.unseen)
-    layers = {"admin": town.units, "scenes": graded.scenes, "roads": roads, "reference": reference}
-    return DamageMap(replace(about, notes=about.notes + graded.notes), **vars(found), **layers)
-
-
-def _network(roads: gpd.GeoDataFrame) -> Network:
-    network = road_network(roads.copy())
-    release_freed_memory()  # which no other thread could use
-    return network
-
-
-def _about(request: Request, town: StudyArea, model: Model, encoding: Encoding) -> About:
+def _about(
+    area: StudyArea, seen: NetworkPass, measured: Measurements, model: Model, notes: list[str]
+) -> About:
+    request = area.request
+    used = [scene for scene in seen.imagery.scenes if scene.graded is None or scene.graded.area]
+    names = request.names | {"image": _image_names(request.images, used)}
+    if area.before and (earlier := _image_names(request.before, area.before.scenes)):
+        names["before"] = earlier
     return About(
         geodamage=__version__,
         run=uuid4().hex[:12],
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        inputs=request.names,
-        image_id=town.imagery.fingerprint,
+        inputs=names,
+        image_id=image_id_of(area.imagery.scenes, measured.thumbnails),
         model=model.card.name,
         settings=asdict(request.settings),
-        chunks=encoding.keys,
-        reused_chunks=encoding.reused,
-        unreadable_m2=round(encoding.unreadable_m2),
-        views=encoding.views,
+        chunks=len(seen.index.cover),
+        reused_chunks=seen.reused_chunks,
+        encoded_windows=seen.encoded_windows,
+        unreadable_m2=round(seen.unreadable_m2),
         images=len(request.images),
-        dates=listed(request.acquired),
         event_date=request.event_date,
-        predating=short_list(list(dict.fromkeys(s.name for s in town.predating.scenes))) or None,
-        notes=town.notes,
-        credit=request.credit,
+        predating=short_list(area.predating) or None,
+        notes=area.notes + notes,
         title=request.title,
-        basemap=tile_url(request.basemap),
         learned_blocks=model.card.learned_blocks,
     )
+
+
+def _image_names(given: Images, scenes: Sequence[Scene]) -> str:
+    remembered = dict.fromkeys(scene.name for scene in scenes if scene.position == REMEMBERED)
+    return short_list([*map(image_name, given), *remembered])
+
+
+def _results(
+    about: About, area: StudyArea, seen: NetworkPass, measured: Measurements, found: Assessment
+) -> DamageMap:
+    """Add to an assessment the layers that come from the user's own."""
+    request = area.request
+    roads = None
+    if area.roads is not None:
+        roads = road_segments(road_network(area.roads), area.layout.area, found.unseen)
+    reference = None
+    if area.reference is not None:
+        reference = compare_with_reference(area.reference, found.blocks, about.learned_blocks)
+    return DamageMap(
+        about,
+        **vars(found),
+        admin=area.units,
+        roads=roads,
+        reference=reference,
+        scenes=dated(scene_table(seen.imagery), listed(request.acquired), request.credit),
+        earlier_scenes=scene_table(area.before) if area.before else None,
+        thumbnails=measured.thumbnails,
+    )
+
+
+def _keep_run(
+    project: Project, about: About, area: StudyArea, seen: NetworkPass, layout: Layout, model: Model
+) -> None:
+    """Keep in the folder what later commands need of the run."""
+    request = area.request
+    scenes = [*area.imagery.scenes, *(area.before.scenes if area.before else ())]
+    memory = Memory(scene_files(scenes), storable_options(vars(request)), tile_url(request.basemap))
+    project.remember(about, memory)
+    project.run(about).save(model, layout, seen.index)
+    save_pictures(seen.pictures, project.kept_file(about, PICTURES))

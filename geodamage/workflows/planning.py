@@ -8,18 +8,20 @@ import numpy as np
 import shapely
 from pyproj import CRS
 
-from geodamage.classes import PIXEL_M, WINDOW_CELLS, WINDOW_PX
-from geodamage.damage.scenes import dated
+from geodamage.classes import PIXEL_M, WINDOW_CELLS, WINDOW_M, WINDOW_PX
+from geodamage.damage.scenes import dated, scene_table
 from geodamage.imagery.scene import Scene
 from geodamage.inference.cluster import fitting_workers
 from geodamage.inference.worker import job_encoder
 from geodamage.models.folder import Model, load_damage_model, with_cover
 from geodamage.notes import short_list
-from geodamage.options import listed
+from geodamage.options import DEFAULT_MODEL, listed
 from geodamage.outputs.rendering import percent
+from geodamage.project.folder import Project
 from geodamage.urls import file_name
+from geodamage.vectors.layout import with_context
 from geodamage.workflows.request import Request
-from geodamage.workflows.study_area import Inputs, lay_out, read_inputs
+from geodamage.workflows.study_area import Inputs, cut_into_blocks, read_inputs
 
 MOST_CUT_KM2 = 2000  # cutting the largest area into blocks would take minutes
 TRIALS = 8  # windows that the encoder is timed on
@@ -37,17 +39,19 @@ def plan_map(request: Request) -> dict[str, str]:
 
         print(plan_map(Request(["ortho.tif"], roads="roads.shp"))["Expected time"])
     """
-    models = with_cover(load_damage_model(request.model))
-    inputs = read_inputs(request)
+    inputs = read_inputs(request, Project(request.folder).last_map())
+    request = inputs.request
+    models = with_cover(load_damage_model(request.model or DEFAULT_MODEL))
     area = inputs.region.area
     layers = {"roads": inputs.roads, "admin": inputs.admin, "footprints": inputs.footprints}
     if request.blocks is None and area.area > MOST_CUT_KM2 * 1e6:
-        mapped_m2 = inputs.searched.area
+        read = with_context(inputs.searched) & inputs.imagery.outline
         about_blocks = f"not cut, nor a reference read, in a dry run of over {MOST_CUT_KM2:,} km²"
     else:
-        town = lay_out(inputs, request)
+        town = cut_into_blocks(inputs)
         blocks = town.layout.blocks
         layers["reference"] = town.reference
+        read = town.layout.looked_at
         mapped_m2 = blocks.intersection(area).area.sum()
         about_blocks = (
             f"{len(blocks):,}, of median {blocks.area.median():,.0f} m², covering "
@@ -57,14 +61,15 @@ def plan_map(request: Request) -> dict[str, str]:
         **_image_facts(inputs, request),
         **_layer_facts(layers, area),
         "Blocks": about_blocks,
-        **_work_facts(mapped_m2, models, inputs, request),
+        **_work_facts(read, models, inputs, request),
         "Output": str(request.folder),
     }
 
 
 def _image_facts(inputs: Inputs, request: Request) -> dict[str, str]:
     facts = {}
-    dates = dated(inputs.scenes, listed(request.acquired)).groupby("delivery").acquired.first()
+    dates = dated(scene_table(inputs.imagery), listed(request.acquired), None).acquired
+    firsts = np.cumsum([0, *(len(delivery.scenes) for delivery in inputs.imagery.deliveries)])
     for number, delivery in enumerate(inputs.imagery.deliveries):
         scene = delivery.scenes[0]
         names = _file_names(delivery.scenes)
@@ -74,7 +79,7 @@ def _image_facts(inputs: Inputs, request: Request) -> dict[str, str]:
         facts[f"Image {number + 1}"] = (
             f"{names}: {scene.pixel_m:.2f} m pixels, read at {PIXEL_M} m; "
             f"{colours}{'; stretched to 8 bits' if scene.stretch else ''}; "
-            f"taken {dates[number] or 'at an unknown date'}"
+            f"taken {dates[firsts[number]] or 'at an unknown date'}"
         )
     if inputs.before:
         facts["From before"] = _file_names(inputs.before.scenes)
@@ -101,13 +106,12 @@ def _layer_facts(
 
 
 def _work_facts(
-    mapped_m2: float, models: tuple[Model, ...], inputs: Inputs, request: Request
+    read: shapely.Geometry, models: tuple[Model, ...], inputs: Inputs, request: Request
 ) -> dict[str, str]:
-    area = inputs.region.area
     workers = request.workers or fitting_workers()
-    windows = mapped_m2 / (request.settings.stride * PIXEL_M) ** 2
+    windows = _windows_on(read, request.settings.stride)
     if inputs.before:
-        windows *= 1 + (inputs.before.outline & area).area / area.area
+        windows += _windows_on(read & inputs.before.outline, request.settings.stride)
     cores = min(workers, fitting_workers())
     seconds = START_S + windows * _seconds_a_window(models) * OVERHEAD / cores
     expected = f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:.0f} minutes"
@@ -115,6 +119,12 @@ def _work_facts(
         "Model": f"{models[0].card.name}, on about {windows:,.0f} windows",
         "Expected time": f"about {expected} on this machine's processor, with {workers} workers",
     }
+
+
+def _windows_on(ground: shapely.Geometry, stride: int) -> float:
+    """Estimate how many windows touch some ground. Each reaches half its width beyond it."""
+    reach = ground.buffer(WINDOW_M / 2, join_style="mitre")
+    return float(reach.area / (stride * PIXEL_M) ** 2)
 
 
 def _share(square_metres: float, area: shapely.Geometry) -> str:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +12,18 @@ from geodamage.classes import GRADES
 from geodamage.damage.assessment import Measurements
 from geodamage.damage.damage_map import DamageMap, Settings
 from geodamage.errors import InputError
-from geodamage.files import atomic_write
-from geodamage.inference.margins import StoredCover
-from geodamage.labels.importing import Sources, read_given
+from geodamage.labels.importing import Sources
 from geodamage.labels.log import Log
 from geodamage.labels.reference import compare_with_reference
 from geodamage.labels.rule import ANOTHER_OUTLINE, NOT_A_CLASS, resolve
 from geodamage.labels.subjects import BLOCK
-from geodamage.models.folder import CARD, Model, save_model
-from geodamage.project.folder import OutputFolder
+from geodamage.models.folder import Model
+from geodamage.project.folder import Project
+from geodamage.validation.cell_update import KeptCover
 from geodamage.validation.refit import learn, training_examples
 from geodamage.vectors.vocabulary import Vocabulary
-from geodamage.workflows.history import gather_history
-from geodamage.workflows.kept import MODEL, run_imagery
-from geodamage.workflows.measured import has_cover, kept_cover, measure_again
 from geodamage.workflows.publishing import publish
-from geodamage.workflows.revising import region_of, reopened
+from geodamage.workflows.revising import region_of
 
 FACTS = ("learned", "labels", "before", "after", "label_next", "examples", "f1_before", "f1_after")
 
@@ -73,38 +68,17 @@ def refit(
         result = refit("town", "field_visits.csv")
         print(result.learned, result.label_next)
     """
-    with reopened(folder) as (output, results):
-        vocabulary = Vocabulary(label_column, words or {})
-        imagery = run_imagery(output, results.about)
+    with Project.open(folder) as (project, results):
+        imagery = project.imagery(results)
         region = region_of(results, assume_crs, allow_ballpark)
-        given = read_given(labels, results, region, vocabulary, output.geopackages)
-        log = gather_history(output, output.geopackages, results, imagery, given).log
-        found = regrade(results, log, *kept_for_refit(output, results))
-        _replace_model(output, found.model)
-        published = publish(output, found.damage_map, (), imagery, given)
-        with atomic_write(output.path / "refit.json") as partial:
-            facts = {name: getattr(found, name) for name in FACTS}
-            partial.write_text(json.dumps(facts, indent=2))
-    return replace(found, damage_map=published, model_folder=output.path / MODEL)
-
-
-def _replace_model(output: OutputFolder, model: Model) -> None:
-    """Move a whole model folder in. One that `refit` did not write is someone's, and is kept."""
-    folder = output.path / MODEL
-    with output.staging() as staged:
-        save_model(model, staged / "new")
-        if folder.exists():
-            names = (folder.with_suffix(f".kept{number}") for number in count(1))
-            free = next(name for name in names if not name.exists())
-            folder.rename(staged / "old" if _was_refitted(folder) else free)
-        (staged / "new").rename(folder)
-
-
-def _was_refitted(folder: Path) -> bool:
-    try:
-        return "refit" in json.loads((folder / CARD).read_bytes())["training"]
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
+        given = project.read_labels(labels, results, region, Vocabulary(label_column, words or {}))
+        log = project.history(results, imagery, given).log
+        found = regrade(results, log, *kept_for_refit(project, results))
+        facts = json.dumps({name: getattr(found, name) for name in FACTS}, indent=2)
+        files = {"refit.json": facts.encode()}
+        shown = publish(project, found.damage_map, imagery, given, files=files)
+        project.save_model(found.model)
+    return replace(found, damage_map=shown, model_folder=project.model_folder)
 
 
 def block_labels(results: DamageMap, log: Log) -> pd.Series:
@@ -121,15 +95,15 @@ def block_labels(results: DamageMap, log: Log) -> pd.Series:
 
 
 def kept_for_refit(
-    output: OutputFolder, results: DamageMap
-) -> tuple[Model, Measurements, StoredCover | None]:
+    project: Project, results: DamageMap
+) -> tuple[Model, Measurements, KeptCover | None]:
     """Return a map's first model and what it measured, with its cover maps if they can be taught.
 
-    A model that borrows its cover map could not keep the lesson, as the lender may change.
+    A model that borrows its cover map could not keep the update, as the lender may change.
     """
-    model, measured = measure_again(output, results)
-    teachable = model.card.cover and has_cover(output, results.about)
-    return model, measured, kept_cover(output, results.about) if teachable else None
+    run = project.run(results.about)
+    model = run.model()
+    return model, run.measure(results), run.cover() if model.card.cover else None
 
 
 def regrade(
@@ -137,7 +111,7 @@ def regrade(
     log: Log,
     model: Model,
     measured: Measurements,
-    stored: StoredCover | None,
+    stored: KeptCover | None,
 ) -> Refit:
     """Learn from a log. Starting from the first model, twice is the same as once."""
     if log.labels.empty:
@@ -149,7 +123,7 @@ def regrade(
     settings = Settings(**damage_map.about.settings)
     labels = block_labels(damage_map, log)
     seen = training_examples(damage_map, log)
-    found = learn(measured, stored, model, settings, labels, seen, about.inputs["image"])
+    found = learn(measured, stored, model, settings, labels, seen, about)
     if len(seen) and not (stored or found.blocks):
         raise InputError(
             f"damage.gpkg: was mapped by {model.card.name} with no cover map of its own, so only "

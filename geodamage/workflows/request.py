@@ -10,14 +10,15 @@ from geodamage.errors import InputError
 from geodamage.imagery.discovery import image_name
 from geodamage.notes import short_list
 from geodamage.options import (
-    MAP_STRIDE,
     OPTIONS,
     Device,
     Export,
     Exports,
+    Forgotten,
     Images,
     Layer,
     Options,
+    Remembered,
     Rules,
     check_choices,
     listed,
@@ -27,7 +28,7 @@ from geodamage.vectors.reading import source_name
 from geodamage.vectors.region import MARGIN_M
 
 LAYERS = [name for name, option in OPTIONS.items() if option.type == Layer]
-LISTS = [name for name, option in OPTIONS.items() if option.type in (Images, Exports)]
+LISTS = [name for name, option in OPTIONS.items() if option.type in (Images, Exports, Forgotten)]
 
 
 @dataclass(frozen=True)
@@ -57,16 +58,14 @@ class Request(Options):
         if self.footprint_shift and not math.hypot(*self.footprint_shift) <= MARGIN_M:
             raise InputError(f"--footprint-shift: give metres, and {MARGIN_M:,} at most.")
         tile_url(self.basemap)
-        if self.settings.rules == "paper" and self.footprints is None:
-            raise InputError(
-                "--rules paper counts building footprints. Give them with --footprints."
-            )
+        check_choices("forget", self.forget, Remembered)
+        self.settings  # noqa: B018 (which checks them)
 
     @property
     def settings(self) -> Settings:
         """The choices in the method."""
-        stride = MAP_STRIDE if self.stride is None else self.stride
-        return Settings(stride, self.threshold, self.rules)
+        given = {name: getattr(self, name) for name in ("stride", "threshold", "rules")}
+        return Settings(**{name: value for name, value in given.items() if value is not None})
 
     @property
     def folder(self) -> Path:

@@ -9,10 +9,8 @@ import numpy as np
 import pandas as pd
 
 from geodamage.damage.damage_map import FEWEST_ANSWERS, DamageMap
-from geodamage.damage.scenes import as_graded
 from geodamage.errors import InputError
-from geodamage.files import atomic_write
-from geodamage.imagery.pictures import load_pictures
+from geodamage.imagery.pictures import load_pictures, taken
 from geodamage.imagery.reader import Imagery
 from geodamage.labels.answers import with_answers
 from geodamage.labels.corrections import corrected
@@ -20,9 +18,10 @@ from geodamage.labels.log import SAMPLE, SQUARE, Log
 from geodamage.limits import SAMPLE_SIZE
 from geodamage.options import listed
 from geodamage.outputs.review_page import Source, review_page
-from geodamage.project.folder import OutputFolder
+from geodamage.project.folder import PICTURES, Project
 from geodamage.validation.sampling import (
     clipped,
+    covers,
     draw_sample,
     footprint_frame,
     sample_questions,
@@ -31,11 +30,7 @@ from geodamage.validation.sampling import (
     site_questions,
     square_frame,
 )
-from geodamage.workflows.history import gather_history
-from geodamage.workflows.kept import PICTURES, earlier_imagery, run_imagery
-from geodamage.workflows.measured import kept_cover
 from geodamage.workflows.publishing import publish
-from geodamage.workflows.revising import reopened
 
 PAGE = "review.html"
 COARSEST_PICTURE_M = 1.0  # on which a collapse can still be told
@@ -75,16 +70,16 @@ def review(
     if seed is not None and not 0 <= seed < 2**63:
         raise InputError(f"--seed {seed}: give a whole number from 0, such as 1.")
     images = listed(images)
-    with reopened(folder) as (output, results):
-        imagery = run_imagery(output, results.about, images)
+    with Project.open(folder) as (project, results):
+        imagery = project.imagery(results, images)
         if images and not imagery:
             raise InputError(
                 f"{images[0]}: is not the image that this map was made from. Give "
                 f"{results.about.image_name}, or run map on the new one."
             )
-        after, before = _sources(output, results, imagery)
-        history = gather_history(output, output.geopackages, results, imagery, None)
-        drawn = _sample(output, results, history.log, seed)
+        after, before = _sources(project, results, imagery)
+        history = project.history(results, imagery)
+        drawn = _sample(results, history.log, seed)
         drawn = drawn.assign(asked=drawn.asked | (np.arange(len(drawn)) < sample))
         sites = site_questions(corrected(results, history.log, history.register)[0])
 
@@ -93,27 +88,23 @@ def review(
         earlier = history.log.questions.query("asked").question_id.tolist()
         page = review_page(asked, earlier, results.about, after, before)
         given = Log.empty(results.blocks.crs).with_questions(questions)
-        shown = publish(output, results, (), imagery, given)
-        with atomic_write(output.path / PAGE) as partial:
-            partial.write_bytes(page.encode())
+        shown = publish(project, results, imagery, given, files={PAGE: page.encode()})
     in_sample = int((asked.purpose == SAMPLE).sum())
-    return Review(shown, output.path / PAGE, in_sample, len(sites), int(asked.answered.sum()))
+    return Review(shown, project.path / PAGE, in_sample, len(sites), int(asked.answered.sum()))
 
 
-def _sample(
-    output: OutputFolder, results: DamageMap, log: Log, seed: int | None
-) -> gpd.GeoDataFrame:
+def _sample(results: DamageMap, log: Log, seed: int | None) -> gpd.GeoDataFrame:
     """Return the map's latest sample with this seed, or else draw one."""
     of_squares = results.buildings is None
     for known in samples_of(results, log):
-        if seed in (None, known.seed.iloc[0]) and (known.subject.iloc[0] == SQUARE) == of_squares:
+        same_frame = (known.subject.iloc[0] == SQUARE) == of_squares and covers(known, results)
+        if same_frame and seed in (None, known.seed.iloc[0]):
             return known
     if results.buildings is not None:
         drawn = draw_sample(_checked(footprint_frame(results.buildings), "footprint"), seed or 0)
     else:
-        kept = kept_cover(output, results.about)
         ground = seen_ground(results)
-        frame = _checked(square_frame(ground, kept.chunks(), kept.calibration), "ground")
+        frame = _checked(square_frame(ground, results), "ground")
         drawn = clipped(draw_sample(frame, seed or 0), ground)
     return sample_questions(drawn, results)
 
@@ -125,16 +116,15 @@ def _checked(frame: gpd.GeoDataFrame, what: str) -> gpd.GeoDataFrame:
 
 
 def _sources(
-    output: OutputFolder, results: DamageMap, imagery: Imagery | None
+    project: Project, results: DamageMap, imagery: Imagery | None
 ) -> tuple[Source, Source]:
     """Return what to take the close-ups from, after the earthquake and before it."""
     about = results.about
-    pictures = load_pictures(output.run_file(about, PICTURES))
+    pictures = load_pictures(project.kept_file(about, PICTURES))
     if not imagery and not (pictures and pictures[0].pixel_m <= COARSEST_PICTURE_M):
         raise InputError(
             f"{about.image_name}: has moved or changed since the map was made, or was a URL. "
             "Give it with --image, or run map again."
         )
-    earlier = [item._replace(when="after") for item in pictures if item.when == "before"]
-    after = as_graded(imagery, results.scenes) if imagery else pictures
-    return after, earlier_imagery(output, about) or earlier
+    after = imagery or taken("after", pictures)
+    return after, project.earlier_imagery(results) or taken("before", pictures)

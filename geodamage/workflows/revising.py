@@ -1,35 +1,25 @@
 """`report` and `evaluate`: new outputs from a finished map, with no pass over the image."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import geopandas as gpd
 import shapely
 
 from geodamage.classes import WINDOW_M
 from geodamage.damage.damage_map import DamageMap
-from geodamage.damage.scenes import check_dates
-from geodamage.labels.importing import Sources, read_given
+from geodamage.damage.scenes import check_dates, dated, predate
+from geodamage.errors import InputError
+from geodamage.labels.importing import Sources
 from geodamage.labels.reference import compare_with_reference, read_reference
 from geodamage.options import Dates, Export, check_choices, listed, tile_url
-from geodamage.project.contents import read_results
-from geodamage.project.folder import OutputFolder, locked
-from geodamage.project.geopackage import read_about
+from geodamage.project.folder import Project
+from geodamage.project.inputs import storable_options
 from geodamage.vectors.reading import Source, source_name
 from geodamage.vectors.region import Region
 from geodamage.vectors.vocabulary import Vocabulary
-from geodamage.workflows.kept import run_imagery
 from geodamage.workflows.publishing import publish
-
-
-@contextmanager
-def reopened(path: str | Path) -> Iterator[tuple[OutputFolder, DamageMap]]:
-    """Hold an output folder, named by itself or by its GeoPackage, and read its results."""
-    named = OutputFolder.named_by(path)
-    read_about(named.geopackage)  # before locking makes anything in a wrong folder
-    with locked(named.path) as folder:
-        yield folder, read_results(folder.geopackage)
 
 
 def region_of(
@@ -78,17 +68,32 @@ def report(
         print(result.estimate.collapsed_buildings, result.estimate.interval_95)
     """
     check_choices("export", export, Export)
-    with reopened(folder) as (output, results):
+    with Project.open(folder) as (project, results):
         about = results.about
-        vocabulary = Vocabulary(label_column, words or {})
         region = region_of(results, assume_crs, allow_ballpark)
-        given = read_given(labels, results, region, vocabulary, output.geopackages)
-        dates = listed(acquired)
-        check_dates(dates, about.images, about.event_date)
-        about = replace(about, dates=dates or about.dates, credit=credit or about.credit)
-        about = replace(about, title=title or about.title, basemap=tile_url(basemap))
-        imagery = run_imagery(output, about)
-        return publish(output, replace(results, about=about), export, imagery, given)
+        given = project.read_labels(labels, results, region, Vocabulary(label_column, words or {}))
+        results = replace(
+            results,
+            about=replace(about, title=title or about.title),
+            scenes=_redated(results, listed(acquired), credit),
+        )
+        memory = project.memory(about)
+        tiles = memory.basemap if basemap is None else tile_url(basemap)
+        project.remember(about, replace(memory, basemap=tiles))
+        return publish(project, results, project.imagery(results), given, export)
+
+
+def _redated(results: DamageMap, dates: Sequence[str], credit: str | None) -> gpd.GeoDataFrame:
+    """Date the scenes. A date that comes only after they have graded must allow that."""
+    about = results.about
+    check_dates(dates, about.images, about.event_date)
+    scenes = dated(results.scenes, dates, credit)
+    if len(early := scenes[predate(scenes, about.event_date)]):
+        raise InputError(
+            f"{early.image.iloc[0]}: taken {early.acquired.iloc[0]}, before the earthquake, so it "
+            "may not grade. Run map with --acquired for each image, or without this one."
+        )
+    return scenes
 
 
 def evaluate(
@@ -114,16 +119,21 @@ def evaluate(
         result = evaluate("town", "saha.csv", words={"ağır": "severe", "az": "slight"})
         print(pd.crosstab(result.reference.reference, result.reference.mapped))
     """
-    with reopened(folder) as (output, damage_map):
-        about = damage_map.about
-        blocks = damage_map.blocks
+    with Project.open(folder) as (project, results):
+        about = results.about
+        region = region_of(results, assume_crs, allow_ballpark)
         vocabulary = Vocabulary(label_column, words or {})
-        region = region_of(damage_map, assume_crs, allow_ballpark)
-        graded = read_reference(reference, "--reference", region, blocks, vocabulary)
-        about = replace(about, inputs=about.inputs | {"reference": source_name(reference)})
-        compared = replace(
-            damage_map,
-            about=about,
-            reference=compare_with_reference(graded, blocks, about.learned_blocks),
+        graded = read_reference(reference, "--reference", region, results.blocks, vocabulary)
+        results = replace(
+            results,
+            about=replace(about, inputs=about.inputs | {"reference": source_name(reference)}),
+            reference=compare_with_reference(graded, results.blocks, about.learned_blocks),
         )
-        return publish(output, compared, (), run_imagery(output, about))
+        shown = publish(project, results, project.imagery(results))
+
+        given = {"reference": reference, "label_column": label_column, "words": words}
+        memory = project.memory(about)
+        options = {name: value for name, value in memory.options.items() if name not in given}
+        options |= storable_options(given | {"assume_crs": assume_crs})
+        project.remember(about, replace(memory, options=options))
+        return shown

@@ -1,7 +1,8 @@
 """Before any long work: read and check every input, and lay out the blocks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 
 import geopandas as gpd
@@ -16,33 +17,37 @@ from geodamage.damage.scenes import dated, predate, scene_table
 from geodamage.errors import InputError
 from geodamage.geometry import Shapes, containing_polygon, multipolygons
 from geodamage.imagery.dates import day_of
-from geodamage.imagery.opening import check_area, open_imagery
+from geodamage.imagery.deliveries import Delivery, deliveries
+from geodamage.imagery.opening import as_imagery, check_area, open_scenes
 from geodamage.imagery.reader import Imagery
 from geodamage.imagery.scene import Scene
-from geodamage.inference.layout import Layout
 from geodamage.labels.reference import read_reference
+from geodamage.migrations.geopackages import with_old_signatures
 from geodamage.notes import collect_notes
 from geodamage.options import listed
+from geodamage.project.inputs import LastMap, is_forgotten
 from geodamage.vectors.areas import read_districts, read_footprints
 from geodamage.vectors.blocks import bounding_streets, named_blocks, noded, street_blocks
 from geodamage.vectors.crs import WGS84, within_bbox
-from geodamage.vectors.reading import Source, prefix_clashing_columns, read_layer
+from geodamage.vectors.layout import Layout
+from geodamage.vectors.reading import NAME_ATTRIBUTE, Source, prefix_clashing_columns, read_layer
 from geodamage.vectors.region import BLOCKS, Region
 from geodamage.vectors.roads import centre_lines, read_roads, road_names, streets
 from geodamage.vectors.tags import unit_names
 from geodamage.vectors.vocabulary import Vocabulary
 from geodamage.workflows.request import Request
 
+FARTHEST_SCENE_M = 500_000  # from a folder's map, whose metres are no longer true there
 GAP_REACH_M = 56  # rubble is sought this far from a block that the user gave
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """What the user gave, read and checked."""
+    """What the user gave and the folder remembered, read and checked."""
 
+    request: Request  # with what was remembered filled in
     imagery: Imagery
-    scenes: gpd.GeoDataFrame  # see `assess.scenes`
-    predating: Imagery  # given to be graded, but dated before the earthquake
+    predating: list[str]  # the names of images that are dated before the earthquake
     before: Imagery | None
     region: Region
     roads: gpd.GeoDataFrame | None
@@ -64,24 +69,45 @@ class StudyArea(Inputs):
 
 def read_study_area(request: Request) -> StudyArea:
     """Open the imagery and layers, and cut the ground into blocks."""
-    return lay_out(read_inputs(request), request)
+    return cut_into_blocks(read_inputs(request))
 
 
-def read_inputs(request: Request) -> Inputs:
-    """Open all but the reference, which is counted into blocks."""
+def read_inputs(request: Request, last: LastMap | None = None) -> Inputs:
+    """Open all but the reference, which is counted into blocks. `last` is the folder's map."""
+    request = last.reuse_options(request) if last else request
+    if request.rules == "paper" and request.footprints is None:
+        raise InputError("--rules paper counts building footprints. Give them with --footprints.")
     with collect_notes() as notes:
-        imagery, scenes, predating = _open_images(request)
-        area = _area(imagery, request)
-        region = Region(imagery.crs, area, request.assume_crs, request.allow_ballpark)
-        before = _open_earlier(request, region, predating)
-        _check_datums([*imagery.scenes, *(before.scenes if before else ())], region)
+        given, earlier, crs = _open_given(request, last)
+    remembered, remembered_earlier = _open_remembered(request, last, [*given, *earlier], crs)
+    with collect_notes(notes):
+        imagery, predating = _without_predating(as_imagery([*given, *remembered], crs), request)
+        region = Region(crs, _area(imagery, request), request.assume_crs, request.allow_ballpark)
+        before = _earlier_imagery([*earlier, *remembered_earlier], predating, request, region)
+        _check_datums([*given, *earlier], region)
         roads = _read_if_given(read_roads, request.roads, region)
         admin = _read_if_given(read_districts, request.admin, region)
         footprints = _read_if_given(read_footprints, request.footprints, region)
         blocks = _own_blocks(request, region)
-    layers = roads, admin, footprints, blocks
     searched = _searched(region, admin, blocks)
-    return Inputs(imagery, scenes, predating, before, region, *layers, searched, notes)
+    if remembered and not any(scene.outline.intersects(searched) for scene in given):
+        raise InputError(
+            f"{request.names['image']}: lies outside the districts, blocks or --bbox, so it would "
+            "grade nothing. Give layers that cover it, or --forget admin or --forget blocks."
+        )
+    return Inputs(
+        request=request,
+        imagery=imagery,
+        predating=list(dict.fromkeys(scene.name for one in predating for scene in one.scenes)),
+        before=before,
+        region=region,
+        roads=roads,
+        admin=admin,
+        footprints=footprints,
+        own_blocks=blocks,
+        searched=searched,
+        notes=notes,
+    )
 
 
 def _read_if_given(
@@ -90,8 +116,9 @@ def _read_if_given(
     return None if source is None else read(source, region)
 
 
-def lay_out(inputs: Inputs, request: Request) -> StudyArea:
+def cut_into_blocks(inputs: Inputs) -> StudyArea:
     """Cut the ground into blocks, which takes time in proportion to its area."""
+    request = inputs.request
     region = inputs.region
     roads = inputs.roads
     admin = inputs.admin
@@ -117,51 +144,95 @@ def _reference(
 ) -> gpd.GeoDataFrame | None:
     if request.reference is None:
         return None
+    if NAME_ATTRIBUTE in getattr(request.reference, "attrs", {}):  # the last map's, graded already
+        graded = gpd.GeoDataFrame(request.reference).to_crs(region.crs)
+        return graded[graded.intersects(region.area)].reset_index(drop=True)
     vocabulary = Vocabulary(request.label_column, request.words)
     return read_reference(request.reference, "--reference", region, blocks, vocabulary)
 
 
-def _open_images(request: Request) -> tuple[Imagery, gpd.GeoDataFrame, Imagery]:
-    """Return the imagery that may grade, its scenes, and what is dated before the earthquake."""
+def _open_given(request: Request, last: LastMap | None) -> tuple[list[Scene], list[Scene], str]:
+    """Return the scenes that the user named to grade, those named as `--before`, and the CRS."""
     dates = listed(request.acquired)
-    whole = not request.bbox
-    given = open_imagery(request.images, request.bands, request.assume_crs, None, whole, dates)
-    scenes = scene_table(given)
-    early = predate(dated(scenes, dates), request.event_date).groupby(scenes.delivery).any()
-    if early.all():
+    open_given = partial(
+        open_scenes,
+        request.images,
+        request.bands,
+        request.assume_crs,
+        whole=not request.bbox,
+        dates=dates,
+    )
+    given, crs = open_given()
+    if last and not is_forgotten("scenes", request) and last.scenes.crs != crs:
+        # The windows are fixed to the CRS, so in another the old ground would be graded anew.
+        _check_near(given, crs, last)
+        given, crs = open_given(crs=last.scenes.crs.to_string())
+    if last:
+        known = replace(last, scenes=with_old_signatures(last.scenes, last.about, given, crs))
+        given = known.with_known_dates(given, dated=bool(dates))
+    if not request.before:
+        return given, [], crs
+    earlier, _ = open_scenes(request.before, request.before_bands, request.assume_crs, crs)
+    return given, earlier, crs
+
+
+def _check_near(given: Sequence[Scene], crs: str, last: LastMap) -> None:
+    outlines = gpd.GeoSeries([scene.outline for scene in given], crs=crs).to_crs(last.scenes.crs)
+    if not outlines.distance(shapely.box(*last.scenes.total_bounds)).min() < FARTHEST_SCENE_M:
+        raise InputError(
+            f"{given[0].name}: lies far from the map in {last.name}. Choose another -o, or give "
+            "--forget all."
+        )
+
+
+def _open_remembered(
+    request: Request, last: LastMap | None, given: Sequence[Scene], crs: str
+) -> tuple[list[Scene], list[Scene]]:
+    """Return the last map's scenes that are not given again: to grade, and from before."""
+    scenes = []
+    earlier = []
+    if last and not is_forgotten("scenes", request):
+        scenes = last.reuse_scenes(last.scenes, given, "scenes", crs)
+    if last and not request.before and not is_forgotten("before", request):
+        earlier = last.reuse_scenes(last.earlier_scenes, given, "before", crs)
+    return scenes, earlier
+
+
+def _without_predating(imagery: Imagery, request: Request) -> tuple[Imagery, tuple[Delivery, ...]]:
+    """Return the imagery that may grade, and the deliveries dated before the earthquake."""
+    scenes = dated(scene_table(imagery), listed(request.acquired), None)
+    numbers = [number for number, one in enumerate(imagery.deliveries) for _ in one.scenes]
+    early = predate(scenes, request.event_date).groupby(numbers).any()
+    kept = tuple(compress(imagery.deliveries, ~early))
+    if all(delivery.remembered for delivery in kept):
         raise InputError(
             f"{request.names['image']}: dated before --event-date {request.event_date}, so it "
             "cannot show the damage. Give a later image, and this one as --before."
         )
-    imagery, predating = (
-        replace(given, deliveries=tuple(compress(given.deliveries, which)))
-        for which in (~early, early)
-    )
-    scenes = scenes[~scenes.delivery.map(early)].reset_index(drop=True)
-    return imagery, scenes.assign(delivery=pd.factorize(scenes.delivery)[0]), predating
+    return replace(imagery, deliveries=kept), tuple(compress(imagery.deliveries, early))
 
 
-def _open_earlier(request: Request, region: Region, predating: Imagery) -> Imagery | None:
+def _earlier_imagery(
+    scenes: Sequence[Scene], predating: tuple[Delivery, ...], request: Request, region: Region
+) -> Imagery | None:
     """Return all the imagery from before the earthquake, if there is any."""
-    if not request.before:
-        return predating if predating.deliveries else None
-    before = open_imagery(request.before, request.before_bands, request.assume_crs, region.crs)
-    if not before.outline.intersects(region.area):
+    if request.before and not any(scene.outline.intersects(region.area) for scene in scenes):
         raise InputError(
             f"{request.names['before']}: does not overlap the image. Check that both are of "
             "one place."
         )
     event = day_of(request.event_date)
-    for scene in before.scenes:
+    for scene in scenes:
         if event and (day := day_of(scene.acquired)) and day > event:
             raise InputError(
                 f"{scene.name}: taken {day}, after --event-date, so its rubble would pass for old. "
                 "Give it as an image to grade, not as --before."
             )
-    return replace(before, deliveries=before.deliveries + predating.deliveries)
+    found = (deliveries(scenes, region.crs) if scenes else ()) + predating
+    return Imagery(found, region.crs) if found else None
 
 
-def _check_datums(scenes: list[Scene], region: Region) -> None:
+def _check_datums(scenes: Sequence[Scene], region: Region) -> None:
     """Teams find the map's places by GPS, so an image must fit that as well as its layers."""
     for crs, name in {scene.crs: scene.name for scene in scenes}.items():
         region.check_datum(name, crs, WGS84)

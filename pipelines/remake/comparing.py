@@ -16,11 +16,12 @@ from geodamage.models.networks.base import Network
 from geodamage.notes import silent
 from geodamage.toml_file import Located, Paths, Table
 from geodamage.training.augment import Augmentation
+from geodamage.training.batches import stack
 from geodamage.training.class_folders import read_datasets
 from geodamage.training.classifier import Images, metrics, split_images, train_classifier, vectors
 from geodamage.training.fit import checkpoint_for
 from geodamage.training.pretrained import load_pretrained
-from geodamage.training.samples import Sample, stack
+from geodamage.training.samples import Sample
 from geodamage.training.schedule import Schedule
 
 

@@ -17,11 +17,12 @@ from geodamage.models.folder import Model, cover_of, load_model, save_model
 from geodamage.models.networks import build_network, full_settings, load_network
 from geodamage.models.networks.base import Network
 from geodamage.toml_file import Located, ModelName, Table, one_or_many
+from geodamage.training.batches import stack
 from geodamage.training.explanation import listening
 from geodamage.training.export import RANGE_SAMPLES, export, round_weights
 from geodamage.training.fit import checkpoint_for, fit
 from geodamage.training.pretrained import load_pretrained
-from geodamage.training.samples import Sample, stack
+from geodamage.training.samples import Sample
 from geodamage.training.schedule import Schedule
 from pipelines.remake.teacher import TEACHER, TaughtScene, teach
 from pipelines.remake.training_areas import TrainingArea, read_scenes, read_training_areas

@@ -8,7 +8,7 @@
 {% set rules = [] %}
 {% macro rule(label, filter, symbol) %}{{ rules.append((label, filter, symbol)) or "" }}{% endmacro %}
 {% if style == "blocks" %}
-  {# As `assess.totals.shade`, but here so that an edit shows at once. #}
+  {# As `damage.totals.shade`, but here so that an edit shows at once. #}
   {% set ruined = "coalesce(\"" ~ ruins|join("\", 0) + coalesce(\"") ~ "\", 0) > 0" %}
   {% set holds = "(" ~ ruined ~ " OR coalesce(\"damage_rate\", 0) >= " ~ much_damage ~ " AND \"verified\" IS NOT 'slight')" %}
   {% set slight = {"holds_collapse": "'slight' AND " ~ holds, "no_collapse_seen": "'slight' AND NOT " ~ holds} %}
@@ -34,6 +34,7 @@
   {% for name, swatch in palette.SITE_CHANGES.items() if name != "new" %}
   {{ rule(swatch.label, "\"change\" = '" ~ name ~ "'", line("#ffffff", 0.7) + line(swatch.colour, 0.45, "dot")) }}
   {% endfor %}
+  {{ rule("Merged, withdrawn or off the map", "ELSE", line("#707070", 0.25, "dot")) }}
 {% elif layer == "unseen" %}
   {{ rule(palette.UNSEEN.label, "TRUE", hatch()) }}
 {% elif layer == "roads" %}

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from matplotlib import rc_context
 from matplotlib.backends.backend_pdf import PdfPages
 
-from geodamage.damage.summary import Summary
 from geodamage.imagery.pictures import Picture
 from geodamage.notes import note
 from geodamage.outputs.wall_map.ground import draw_ground
@@ -15,6 +14,7 @@ from geodamage.outputs.wall_map.lettering import draw_names
 from geodamage.outputs.wall_map.margins import draw_margins
 from geodamage.outputs.wall_map.page import Page, embedding, families_for
 from geodamage.outputs.wall_map.sheets import sheets_of
+from geodamage.project.summary import Summary
 
 
 def wall_map(summary: Summary, pictures: Sequence[Picture]) -> bytes:

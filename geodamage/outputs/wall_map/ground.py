@@ -10,13 +10,12 @@ from rasterio.features import geometry_mask
 from rasterio.transform import from_bounds
 
 from geodamage.classes import NOT_ASSESSED
-from geodamage.damage.summary import Summary
-from geodamage.imagery.pictures import Picture
+from geodamage.imagery.pictures import Picture, picture_mosaic, taken
 from geodamage.outputs import palette
-from geodamage.outputs.close_ups import mosaic
 from geodamage.outputs.wall_map import symbols
 from geodamage.outputs.wall_map.page import FRAME, Page
 from geodamage.outputs.wall_map.sheets import Sheet
+from geodamage.project.summary import Summary
 from geodamage.vectors.crs import unbroken_degrees
 
 # Of the image on paper: 150 dpi, in few greys for a small file.
@@ -58,7 +57,7 @@ def _draw_image(
 
     Off the blocks it is faded, lest ground that was not mapped pass for intact.
     """
-    grey = mosaic(pictures, sheet.bounds, sheet.metres * PIXEL).convert("L")
+    grey = picture_mosaic(taken("after", pictures), sheet.bounds, sheet.metres * PIXEL).convert("L")
     pale = np.interp(np.asarray(grey), (0, BRIGHTEST), (DARKEST, 255))
     unmapped = geometry_mask(blocks, pale.shape, from_bounds(*FRAME, *grey.size))
     pale[unmapped] += (255 - pale[unmapped]) * FADING

@@ -5,11 +5,11 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from geodamage.damage.summary import Summary
 from geodamage.geometry import Shapes
 from geodamage.outputs.wall_map import symbols
 from geodamage.outputs.wall_map.page import FRAME, Page, families_for, width_of
 from geodamage.outputs.wall_map.sheets import Sheet
+from geodamage.project.summary import Summary
 
 MOST_IDS = 500
 MOST_IDS_FROM_AFAR = 10

@@ -15,13 +15,13 @@ from pyproj import Proj
 from geodamage.classes import COLLAPSED, POSSIBLY_COLLAPSED
 from geodamage.damage.roads import REACH_RULE
 from geodamage.damage.site_list import RANK_RULE
-from geodamage.damage.summary import Summary, records
 from geodamage.damage.totals import shade
 from geodamage.outputs import palette
 from geodamage.outputs.rendering import number
 from geodamage.outputs.wall_map import symbols
 from geodamage.outputs.wall_map.page import FRAME, HEIGHT, WIDTH, Page, fitted
 from geodamage.outputs.wall_map.sheets import Sheet
+from geodamage.project.summary import Summary, records
 
 # Of the column beside the frame.
 LEFT = FRAME[2] + 8

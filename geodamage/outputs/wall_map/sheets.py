@@ -10,10 +10,10 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from geodamage.damage.summary import Summary, separate_areas
 from geodamage.geometry import Bounds, Shapes
 from geodamage.imagery.pictures import Picture
 from geodamage.outputs.wall_map.page import FRAME
+from geodamage.project.summary import Summary
 
 FRAME_SIZE = np.subtract(FRAME[2:], FRAME[:2])
 SCALES = [
@@ -72,7 +72,7 @@ def sheets_of(summary: Summary, pictures: Sequence[Picture]) -> list[Sheet]:
     shown = np.concatenate([[shapely.box(*item.bounds) for item in pictures], spots.buffer(20)])
     wholes = [
         _around(number, _trimmed(area.bounds, shown) if pictures else area.bounds)
-        for number, area in enumerate(separate_areas(summary), 1)
+        for number, area in enumerate(summary.areas, 1)
     ]
     numbers = count(len(wholes) + 1)
     for index, whole in enumerate(wholes):

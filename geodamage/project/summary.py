@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -16,22 +17,26 @@ from geodamage.classes import (
     FALSE,
     HOLDS_COLLAPSE,
     MODERATE,
+    NO_COLLAPSE_SEEN,
+    NO_LONGER_SEEN,
+    NOT_ASSESSED,
     POSSIBLE,
     POSSIBLY_COLLAPSED,
     SEVERE,
     STANDING,
+    VANISHED,
 )
 from geodamage.damage.damage_map import About, DamageMap, Estimate
 from geodamage.damage.roads import final_access
 from geodamage.damage.totals import block_counts, final_class, final_state, shade, site_kind
 from geodamage.geometry import Bounds, clip_to, connected
 from geodamage.notes import short_list
-from geodamage.outputs import palette
 from geodamage.validation.accuracy import accuracy
 from geodamage.vectors.roads import road_names
 
 OUTSIDE_DISTRICTS = "Outside the districts"
 
+BUILDING_STATES_SHOWN = (COLLAPSED, POSSIBLY_COLLAPSED, NO_COLLAPSE_SEEN, STANDING, NOT_ASSESSED)
 LEAST_GAP_M = 2000
 MOST_AREAS = 12  # with more, the nearest share a sheet
 LETTERS = "ABCD"  # of the worst parts
@@ -46,7 +51,7 @@ class Summary:
     blocks: gpd.GeoDataFrame  # with their `shade`
     sites: gpd.GeoDataFrame  # by rank, without the false ones
     buildings: gpd.GeoDataFrame  # empty without footprints
-    roads: gpd.GeoDataFrame  # every stretch, with its `street`
+    roads: gpd.GeoDataFrame  # every segment, with its `street`
     unseen: gpd.GeoDataFrame
     changed_sites: gpd.GeoDataFrame  # the new ones, and those of the last issue that are gone
     borders: gpd.GeoSeries  # of the user's districts
@@ -60,6 +65,16 @@ class Summary:
     accuracy: dict[str, Any] | None
     estimate: Estimate | None
 
+    @cached_property
+    def areas(self) -> list["Area"]:
+        """The parts of the map that lie far apart, the most damaged first. Most maps have one."""
+        return separate_areas(self)
+
+    @cached_property
+    def worst_parts(self) -> list["Part"]:
+        """The squares with the most rubble."""
+        return worst_parts(self.areas, self.sites)
+
     @property
     def ruins(self) -> gpd.GeoDataFrame:
         """The buildings that have collapsed, or possibly have."""
@@ -69,13 +84,13 @@ class Summary:
 def summarise(damage_map: DamageMap) -> Summary:
     """Sum up a map to which the labels have been applied."""
     blocks = damage_map.blocks.assign(final=final_class, shade=shade)
-    nothing = blocks[["block_id", "verified", "geometry"]][:0].assign(state="", cause="", access="")
-    layers = {"buildings": nothing, "roads": nothing, "unseen": nothing} | damage_map.layers
+    nothing = blocks[["block_id", "verified", "geometry"]][:0].assign(state="", access="")
+    layers = {"buildings": nothing, "roads": nothing} | damage_map.layers
     false = damage_map.collapses.verified == FALSE
     sites = damage_map.collapses[~false].assign(final=site_kind).sort_values("rank")
     buildings = layers["buildings"].assign(final=final_state)
     roads = layers["roads"].assign(final=final_access, street=road_names)
-    unseen = layers["unseen"]
+    unseen = damage_map.unseen
 
     # Without districts, the one unit's name says nothing of a place.
     has_districts = "admin" in damage_map.about.inputs
@@ -93,9 +108,7 @@ def summarise(damage_map: DamageMap) -> Summary:
         buildings=buildings,
         roads=roads,
         unseen=unseen,
-        changed_sites=pd.concat(
-            [sites[sites.change.notna()], damage_map.vanished_sites], ignore_index=True
-        ),
+        changed_sites=_changed_sites(sites, damage_map.vanished_sites),
         borders=admin.geometry if has_districts else admin.geometry[:0],
         totals=totals,
         districts=records(admin) + _outside_districts(counts[blocks.unit.isna()]),
@@ -107,6 +120,12 @@ def summarise(damage_map: DamageMap) -> Summary:
         accuracy=None if damage_map.reference is None else accuracy(damage_map.reference),
         estimate=damage_map.estimate,
     )
+
+
+def _changed_sites(sites: gpd.GeoDataFrame, gone: gpd.GeoDataFrame | None) -> gpd.GeoDataFrame:
+    if gone is not None:
+        gone = gone[gone.since_last_issue & gone.change.isin([VANISHED, NO_LONGER_SEEN])]
+    return pd.concat([sites[sites.change.notna()], gone], ignore_index=True)
 
 
 def _worst(blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
@@ -150,7 +169,7 @@ def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
 
 def _states(buildings: pd.DataFrame) -> dict[str, int]:
     """Count the buildings in each state. `standing` is listed once an analyst has said it."""
-    counts = {state: int((buildings.final == state).sum()) for state in palette.BUILDINGS}
+    counts = {state: int((buildings.final == state).sum()) for state in BUILDING_STATES_SHOWN}
     return {state: count for state, count in counts.items() if count or state != STANDING}
 
 

@@ -27,8 +27,8 @@ class Layout:
 
     @cached_property
     def with_context(self) -> shapely.Geometry:
-        """The mapped ground and a margin, so that no class hangs on what else is mapped."""
-        return shapely.buffer(self.area, MARGIN_CELLS * CELL_M, quad_segs=2)
+        """The mapped ground and its margin."""
+        return with_context(self.area)
 
     @cached_property
     def looked_at(self) -> shapely.Geometry:
@@ -39,6 +39,11 @@ class Layout:
     def street_tree(self) -> shapely.STRtree:
         """The spatial index of the streets."""
         return shapely.STRtree(self.streets)
+
+
+def with_context(area: shapely.Geometry) -> shapely.Geometry:
+    """Add a margin to some ground, so that no class depends on what else is mapped."""
+    return shapely.buffer(area, MARGIN_CELLS * CELL_M, quad_segs=2)
 
 
 def save_layout(layout: Layout, folder: Path) -> None:

@@ -6,13 +6,16 @@
 More rubble or more building never lowers either, and a cell depends only on the ground within 96 m.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.special import expit, logit
 
-from geodamage.classes import BUILDING, CELL_M, POSSIBLE_FROM, RUBBLE
+from geodamage.classes import BUILDING, CELL_M, POSSIBLE_FROM, POSSIBLY_COLLAPSED_FROM, RUBBLE
 from geodamage.grid import dilated
+from geodamage.inference.cover_raster import CoverMap, built_chance
 from geodamage.models.card import Calibration
 from geodamage.models.head import Floats
 
@@ -22,11 +25,52 @@ BUILT_SPREAD_M = 24
 SITE_REACH_CELLS = 6  # from a cell that is sure enough, to the rim of its site
 EDGE_CELLS = 2  # a cut through a roof or a tree can look like rubble this far into an image
 NO_CHANCE = 1e-4  # keeps logarithms finite
+MOST_OUTSIDE_SITES = 0.49  # of a cell that is rubble. So only a site can turn a block red
+# Labels can lower a cell's log-odds no further: a collapsed building stays possibly collapsed.
+LOWEST_SHIFT = float(logit(POSSIBLY_COLLAPSED_FROM))
 
 
-def built_chance(probabilities: Floats) -> Floats:
-    """Return each cell's chance of holding a roof or rubble."""
-    return np.asarray(np.minimum(probabilities[BUILDING] + probabilities[RUBBLE], 1))
+class Cover(NamedTuple):
+    """A calibrated cover map. What is seen, and neither standing nor rubble, is bare ground."""
+
+    seen: Floats  # these four are shares of each cell
+    standing: Floats
+    rubble: Floats
+    rejected: Floats  # the network sees plain rubble, but it is in no site
+    log_odds: Floats  # that what is built in the cell is rubble
+    in_site: NDArray[np.bool_]
+
+    @property
+    def chance(self) -> Floats:
+        """The chance that a building on each cell has collapsed."""
+        return _chance(self.log_odds, self.in_site)
+
+
+def calibrate(cover_map: CoverMap, calibration: Calibration) -> Cover:
+    """Turn the network's probabilities into how much of each cell is seen, standing and rubble."""
+    probabilities = cover_map.probabilities
+    seen = cover_map.seen
+    log_odds = rubble_log_odds(rubble_evidence(probabilities, seen), calibration)
+    if calibration.learned and probabilities.any():
+        shift, *weights = np.array(calibration.learned, np.float32)
+        log_odds += np.maximum(shift + np.tensordot(weights, cover_map.features, 1), LOWEST_SHIFT)
+    in_site = site_cells(log_odds, seen, cover_map.valid, calibration)
+
+    built = cover_map.built
+    rubble = built * _chance(log_odds, in_site)
+    rejected = built * (probabilities[RUBBLE] > probabilities[BUILDING]) * ~in_site
+    return Cover(seen, built - rubble, rubble, rejected, log_odds, in_site)
+
+
+def site_chances(cover_map: CoverMap, calibration: Calibration) -> Floats:
+    """Return the chance of a collapse in each cell of a site, and 0 elsewhere."""
+    cover = calibrate(cover_map, calibration)
+    return np.asarray(collapse_chance(cover.log_odds, calibration) * cover.in_site)
+
+
+def _chance(log_odds: Floats, in_site: NDArray[np.bool_]) -> Floats:
+    chance = expit(log_odds)
+    return np.asarray(np.where(in_site, chance, np.minimum(chance, MOST_OUTSIDE_SITES)))
 
 
 def rubble_evidence(probabilities: Floats, seen: Floats) -> Floats:

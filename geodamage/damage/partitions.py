@@ -1,0 +1,69 @@
+"""Partitions: the pieces in which a map is assessed. Each needs only a margin of its neighbours."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from geodamage.classes import CELL_M, WINDOW_CELLS
+from geodamage.inference.cover_raster import CoverMap
+from geodamage.inference.encoding import Tiles
+from geodamage.inference.store import Inference
+from geodamage.inference.windows import own_cells, plot_shares
+from geodamage.models.head import Floats
+from geodamage.vectors.layout import MARGIN_CELLS, Layout
+
+# An earlier image is fitted to the ground around each window, and so reaches further.
+MARGIN_CELLS_WITH_EARLIER = 3 * WINDOW_CELLS
+
+
+@dataclass(frozen=True)
+class Partition:
+    """A chunk of the cover raster with a margin around it, and the chunk's tiles."""
+
+    stride: int
+    margin: int  # cells on each side
+    cover: CoverMap
+    before: CoverMap | None  # of an image from before the earthquake
+    plots: Floats  # the share of each cell that is not street
+    tiles: Tiles  # with their windows counted from the margin's corner
+
+    @cached_property
+    def own(self) -> NDArray[np.bool_]:
+        """The cells that it speaks for. No other partition does."""
+        return np.pad(own_cells(self.stride), self.margin)
+
+    @property
+    def own_span(self) -> slice:
+        """Their rows, which are also their columns."""
+        own = np.flatnonzero(self.own.any(0))
+        return slice(own[0], own[-1] + 1)
+
+    @property
+    def own_square(self) -> shapely.Geometry:
+        """Their outline."""
+        near = self.own_span.start * CELL_M
+        far = self.own_span.stop * CELL_M
+        west = self.cover.west
+        north = self.cover.north
+        return shapely.box(west + near, north - far, west + far, north - near)
+
+
+def partitions(inference: Inference, layout: Layout) -> Iterator[Partition]:
+    """Yield a map's partitions one at a time, so that only a few are ever in memory."""
+    margin = MARGIN_CELLS_WITH_EARLIER if inference.before else MARGIN_CELLS
+    for corner in inference.corners:
+        cover = inference.cover.read(corner, margin)
+        streets = layout.streets[layout.street_tree.query(shapely.box(*cover.bounds))]
+        tiles = inference.tiles(corner)
+        yield Partition(
+            stride=inference.cover.stride,
+            margin=margin,
+            cover=cover,
+            before=inference.before.read(corner, margin) if inference.before else None,
+            plots=plot_shares(streets, cover.west, cover.north, cover.size),
+            tiles=replace(tiles, windows=tiles.windows + margin),
+        )

@@ -1,0 +1,82 @@
+"""Full-resolution pictures of the sites and blocks that matter most."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from geodamage.classes import PIXEL_M
+from geodamage.geometry import Bounds
+from geodamage.imagery.pictures import (
+    Picture,
+    load_pictures,
+    picture,
+    read_close_ups,
+    save_pictures,
+    taken,
+)
+from geodamage.imagery.reader import Imagery
+from geodamage.project.summary import Summary
+
+# All of them stay within a few megabytes.
+MARGIN_M = 12
+NARROWEST_M = 80
+WIDEST_M = 260
+NUMBERED = 12  # the sites that the briefing shows
+# Of each list in the web map.
+MOST_SITES = 100
+MOST_BLOCKS = 20
+
+
+def close_ups(
+    summary: Summary, pictures: Sequence[Picture], imagery: Imagery | None, kept: Path
+) -> dict[str, Picture]:
+    """Return the close-ups by the id of their site or block.
+
+    Args:
+        summary: The map.
+        pictures: Those of all its ground, which serve if the imagery is gone.
+        imagery: The map's, if it is at hand.
+        kept: The file of close-ups that were read before. Each compression loses a little.
+    """
+    views = _wanted(summary, is_sharp(pictures))
+    known = load_pictures(kept)
+    ready = {item.bounds: item for item in known if item.bounds in views.values()}
+    missing = sorted(set(views.values()) - ready.keys())
+    source = imagery or [*taken("after", pictures), *known]
+    read = read_close_ups(source, [(view, _pixel_m(view)) for view in missing])
+    # One with a hole where a file failed is not kept, and so is read again.
+    passing: dict[Bounds, Picture] = {}
+    for view, pixels in zip(missing, read, strict=True):
+        if item := picture("after", pixels, view, _pixel_m(view)):
+            (passing if pixels.unreadable.any() else ready)[view] = item
+    if imagery:
+        save_pictures(list(ready.values()), kept)
+    found = ready | passing
+    return {name: found[view] for name, view in views.items() if view in found}
+
+
+def is_sharp(pictures: Sequence[Picture]) -> bool:
+    """Say whether the pictures of a whole map show as much as any close-up."""
+    return all(item.pixel_m <= PIXEL_M for item in pictures)
+
+
+def _wanted(summary: Summary, sharp: bool) -> dict[str, Bounds]:
+    """Return a square view of the first sites by id and, unless all is sharp, the first blocks."""
+    sites = summary.sites[: NUMBERED if sharp else MOST_SITES]
+    places = dict(zip(sites.site_id, sites.bounds.itertuples(index=False), strict=True))
+    for listed in () if sharp else (summary.worst, summary.to_review):
+        blocks = listed[~listed.is_empty][:MOST_BLOCKS]
+        places |= zip(blocks.block_id, blocks.bounds.itertuples(index=False), strict=True)
+    return {name: _view(place) for name, place in places.items()}
+
+
+def _view(place: Bounds) -> Bounds:
+    centre = np.add(place[:2], place[2:]) // 2
+    reach = np.ceil(max(np.subtract(place[2:], place[:2])) / 2) + MARGIN_M
+    reach = max(reach, NARROWEST_M / 2)
+    return tuple(np.r_[centre - reach, centre + reach].tolist())
+
+
+def _pixel_m(view: Bounds) -> float:
+    return PIXEL_M * max(1, (view[2] - view[0]) / WIDEST_M)

@@ -1,0 +1,127 @@
+"""The costly step of `map` and `dataset`: running the network over a study area, on Dask."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+import shapely
+
+from geodamage.classes import PIXEL_M
+from geodamage.damage.calibration import site_chances
+from geodamage.damage.lost_roofs import own_cover
+from geodamage.damage.partitions import partitions
+from geodamage.damage.registration import on_their_roofs
+from geodamage.damage.scenes import with_graded_ground
+from geodamage.errors import InputError
+from geodamage.imagery.pictures import Picture
+from geodamage.imagery.reader import Imagery
+from geodamage.inference.cluster import Cluster, connect, run_job
+from geodamage.inference.store import CoverIndex, CoverStore, Inference
+from geodamage.inference.windows import chunk_corners, chunks
+from geodamage.inference.worker import Job, Outcome
+from geodamage.memory import release_freed_memory
+from geodamage.models.folder import Model, cover_of, with_cover
+from geodamage.notes import Progress, note
+from geodamage.vectors.layout import Layout
+from geodamage.workflows.request import Request
+from geodamage.workflows.study_area import StudyArea
+
+OVERVIEW_PIXELS = 14e6  # keeps the web map's pictures to a few megabytes, whatever the area
+
+
+@dataclass(frozen=True)
+class NetworkPass:
+    """What the pass left in the store, and learned on the way."""
+
+    index: CoverIndex
+    inference: Inference
+    imagery: Imagery  # whose scenes now know which ground they graded
+    pictures: list[Picture]
+    reused_chunks: int
+    encoded_windows: int
+    unreadable_m2: float
+
+
+def cluster_for(ground: shapely.Geometry, request: Request) -> AbstractContextManager[Cluster]:
+    """Join the request's scheduler, or start as many workers as this ground is worth."""
+    corners = chunk_corners(ground, request.settings.stride)
+    return connect(len(corners), request.workers, request.scheduler, request.device)
+
+
+def run_network(
+    area: StudyArea, model: Model, cluster: Cluster, store: CoverStore, progress: Progress
+) -> NetworkPass:
+    """Make the cover raster and the tiles' vectors, as far as the store lacks them."""
+    request = area.request
+    stride = request.settings.stride
+    job = Job(
+        imagery=area.imagery,
+        models=with_cover(model),
+        site_chances=partial(site_chances, calibration=cover_of(model)),
+        picture_m=_overview_pixel_m(area),
+        before=area.before,
+        device=request.device,
+    )
+    total = len(chunk_corners(area.layout.looked_at, stride))
+    progress(0, total)
+    release_freed_memory()  # for the workers
+
+    outcomes = []
+    faults: set[str | None] = {None}
+    with closing(run_job(cluster, job, chunks(area.layout, stride), store)) as arriving:
+        for done, outcome in enumerate(arriving, 1):
+            if outcome:
+                outcomes.append(outcome._replace(new_files={}))
+                if outcome.gpu_fault not in faults:
+                    faults.add(outcome.gpu_fault)
+                    note("--device cuda", f"{outcome.gpu_fault}. The processor does the work.")
+            progress(done, total)
+    if not any(outcome.has_tiles for outcome in outcomes):
+        raise InputError(
+            f"{request.names['image']}: no block lies on a readable part of it. Check the file and "
+            "the layers' extent."
+        )
+    return _gathered(sorted(outcomes, key=lambda outcome: outcome.place), area, store)
+
+
+def place_footprints(area: StudyArea, inference: Inference, model: Model) -> Layout:
+    """Return the layout with any footprints moved onto their roofs."""
+    layout = area.layout
+    if layout.footprints is None:
+        return layout
+    request = area.request
+    covers = (own_cover(part, cover_of(model)) for part in partitions(inference, layout))
+    name = request.names["footprints"]
+    footprints = on_their_roofs(layout.footprints, name, request.footprint_shift, covers)
+    return replace(layout, footprints=footprints)
+
+
+def _gathered(outcomes: Sequence[Outcome], area: StudyArea, store: CoverStore) -> NetworkPass:
+    index = CoverIndex(
+        stride=area.request.settings.stride,
+        cover={outcome.place: outcome.cover for outcome in outcomes},
+        before={outcome.place: outcome.before for outcome in outcomes if outcome.before},
+        tiles={outcome.place: outcome.tiles for outcome in outcomes},
+        of_scenes=[path for outcome in outcomes for path in outcome.of_scenes],
+    )
+    graded = defaultdict(list)
+    for outcome in outcomes:
+        for delivery, ground in outcome.graded.items():
+            graded[delivery].append(ground)
+    return NetworkPass(
+        index=index,
+        inference=store.inference(index),
+        imagery=with_graded_ground(area.imagery, graded),
+        pictures=sorted(item for outcome in outcomes for item in outcome.pictures),
+        reused_chunks=sum(not outcome.encoded_windows for outcome in outcomes),
+        encoded_windows=sum(outcome.encoded_windows for outcome in outcomes),
+        unreadable_m2=sum(outcome.unreadable_m2 for outcome in outcomes),
+    )
+
+
+def _overview_pixel_m(area: StudyArea) -> float:
+    area_m2 = min(area.imagery.outline.area, area.layout.blocks.area.sum())
+    return max(PIXEL_M, math.sqrt(area_m2 / OVERVIEW_PIXELS))
