@@ -29,7 +29,9 @@ from rasterio.features import geometry_mask
 from rasterio.transform import Affine
 from scipy import ndimage
 
+from geodamage.damage.change import vanished_sites
 from geodamage.imagery.opening import open_imagery
+from geodamage.project.folder import Project
 
 WEST = "--bbox", "500080,3899616,500400,3900064"
 CORNER = np.s_[:, :260, :260]
@@ -189,13 +191,18 @@ def test_every_id_ever_given_can_be_looked_up(map_again, folder, corner, tmp_pat
     pixels, place = read_image()
     blurred = write_image(tmp_path / "b.tif", ndimage.gaussian_filter(pixels, (0, 1, 1)), **place)
     given = set(layer(folder, "collapses").site_id)
-    # Without streets to cut them, some heaps are one site.
-    fates = set()
-    for arguments in ([corner], [blurred], [ORTHO], [ORTHO, "--forget", "roads"]):
-        map_again(*arguments)
+    for image in (corner, blurred, ORTHO):
+        map_again(image)
         shown, gone = (layer(folder, name) for name in ("collapses", "vanished_sites"))
         given |= set(shown.site_id)
         assert sorted([*shown.site_id, *gone.site_id]) == sorted(given)
         assert gone.now_site_id.isin(shown.site_id).equals(gone.change == "merged")
-        fates |= set(gone.change)
-    assert {"merged", "vanished"} <= fates and gone.last_issue.nunique() > 1
+    assert "vanished" in set(gone.change) and gone.last_issue.nunique() > 1
+
+
+def test_a_former_site_beside_a_present_one_names_it(sample):
+    results = Project(sample).results()
+    present = results.collapses[:1]
+    former = present.assign(site_id="OLD", issue=1)
+    fate = vanished_sites(former, pd.Series([True]), results, None).iloc[0]
+    assert (fate.change, fate.now_site_id) == ("merged", present.site_id.item())
