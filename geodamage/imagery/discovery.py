@@ -19,7 +19,7 @@ from rasterio.enums import ColorInterp, MaskFlags
 
 from geodamage.errors import InputError
 from geodamage.imagery.bands import COLOURS, LETTERS, band_colours, colour_in, picture_bands
-from geodamage.imagery.dates import stated_date
+from geodamage.imagery.dates import tagged_time
 from geodamage.imagery.read_errors import explained, with_retries
 from geodamage.imagery.sources import Source, as_stored
 from geodamage.imagery.web_tiles import folder_sources, mbtiles_sources, pyramid_of
@@ -204,7 +204,7 @@ def _sources_in(path: str, position: int, said: str) -> list[Header]:
         if dataset.driver == "MBTiles" and not is_remote(path):
             sources = mbtiles_sources(path, dataset)
         crs = own_crs(path, dataset)
-        day = stated_date(dataset)
+        day = tagged_time(dataset)
         band = lone_band(path, dataset)
     return [Header(source, position, crs, said or day, band) for source in sources]
 
