@@ -27,7 +27,8 @@ CLOUD_TONES = (170, 225)
 
 
 def mapped(folder, *images, **options):
-    return map_damage(Request(images, output=folder, workers=1, **options))
+    """Map one case. The folder holds the last one, of which nothing may be reused."""
+    return map_damage(Request(images, output=folder, workers=1, forget="all", **options))
 
 
 def marked(buildings, sites):

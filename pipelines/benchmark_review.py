@@ -211,12 +211,13 @@ def refit_table(data, runs):
         model, _, stored = kept = kept_for_refit(output, results)
         rows[scene] = refit_figures(results, kept, town, np.load(saved))
         if scene == "ortho":
-            rows["misset"] = refit_figures(*misset(results, model, stored), town, np.load(saved))
+            timid, its_run = misset(results, model, stored)
+            rows["misset"] = refit_figures(timid, its_run, town, np.load(saved))
     return pd.DataFrame(rows).T
 
 
 def blocks_table(data, runs):
-    from benchmark_labels import block_kappas  # imports torch, which `count` does without
+    from pipelines.benchmark_labels import block_kappas  # `count` does without its torch
 
     town = data / "towns/kahramanmaras"
     layers = {"roads": "roads.shp", "admin": "admin.geojson", "reference": "reference_blocks.gpkg"}

@@ -113,8 +113,8 @@ def kahramanmaras(bench):
 
 def growth(bench):
     """Set 400 km² against 100, and give what each further km² costs."""
-    (small, _) = mapped(bench, 100)
-    (large, _) = mapped(bench, 400)
+    small, _ = mapped(bench, 100)
+    large, _ = mapped(bench, 400)
     more_km2 = large["km2"] - small["km2"]
     ratios = {f"{name}_over_100": large[name] / small[name] for name in ("seconds", "memory_gb")}
     slopes = {

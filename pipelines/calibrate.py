@@ -37,7 +37,7 @@ from geodamage.inference.windows import chunks
 from geodamage.inference.worker import job_encoder
 from geodamage.models.card import Calibration
 from geodamage.models.folder import load_model, save_model, with_cover
-from geodamage.training.cover_windows import FALLEN
+from geodamage.training.cover_windows import FALLEN, HALF_FALLEN
 from geodamage.validation.cell_update import shares_in_partition
 from geodamage.validation.head_update import SLIP
 from geodamage.vectors.blocks import named_blocks
@@ -45,7 +45,6 @@ from geodamage.vectors.layout import Layout
 from geodamage.workflows import Request
 from geodamage.workflows.study_area import read_study_area
 from pipelines.remake.training_areas import (
-    HALF_FALLEN,
     read_buildings,
     read_training_areas,
     scene_paths,
@@ -63,6 +62,7 @@ LAYERS = {
     "antakya": {"roads": "roads.gpkg"},
     "caraballeda": {"blocks": "cells.gpkg"},
 }
+POINT_FILES = (".shp", ".geojson")
 EVENTS = ("ludian", "islahiye", "joplin-tornado", "santa-rosa-wildfire", "port", "namie")
 SQUARE_M = 48  # an event's blocks: a small street block, and out of step with the windows
 FEWEST_BUILDINGS = 3  # for such a square to have a true class
@@ -110,7 +110,7 @@ def damaged_buildings(town, crs):
         words = graded.truth
         reach_m = FOOTPRINT_REACH_M
     else:
-        (path,) = [*town.glob("reference_points.shp"), *town.glob("reference_points.geojson")]
+        path = next(one for one in town.glob("reference_points.*") if one.suffix in POINT_FILES)
         graded = gpd.read_file(path).to_crs(crs)
         words = graded.damage_gra.str.lower()
         reach_m = POINT_REACH_M

@@ -14,16 +14,6 @@ from pathlib import Path
 import geopandas as gpd
 import numpy as np
 import rasterio
-from calibrate import (
-    TOWNS,
-    calibrated,
-    damaged_buildings,
-    encoded,
-    layers_of,
-    on_one_scale,
-    on_scale_of,
-    read_scenes,
-)
 from rasterio.enums import Resampling
 from rasterio.features import geometry_mask
 from rasterio.transform import Affine
@@ -40,9 +30,9 @@ from geodamage.classes import (
     SEVERE,
     SLIGHT,
     WINDOW_M,
-    grade,
 )
-from geodamage.damage.assessment import measure
+from geodamage.classes import grade as class_of
+from geodamage.damage.assessment import grade, measure
 from geodamage.damage.damage_map import Settings
 from geodamage.damage.tiles import by_block, damage_rates
 from geodamage.damage.vote import SMALLEST_HOUSE_M2, majority
@@ -52,6 +42,16 @@ from geodamage.models.networks import torch_encoder
 from geodamage.validation.accuracy import accuracy
 from geodamage.workflows import Request, map_damage
 from geodamage.workflows.study_area import read_study_area
+from pipelines.calibrate import (
+    TOWNS,
+    calibrated,
+    damaged_buildings,
+    encoded,
+    layers_of,
+    on_one_scale,
+    on_scale_of,
+    read_scenes,
+)
 
 FOOTPRINTS = {"footprints": "reference_buildings.gpkg"}
 MAPS = {  # each with its town, image and further layers
@@ -81,7 +81,7 @@ def workload(found):
     return {
         "assessed_km2": round((assessed.area * assessed.seen_share).sum() / 1e6, 2),
         "worse_than_slight": len(damaged),
-        "class_differs_from_rate": (graded.damage != graded.damage_rate.map(grade)).sum(),
+        "class_differs_from_rate": (graded.damage != graded.damage_rate.map(class_of)).sum(),
         "sites": len(sites),
         "likely_sites": len(likely),
         "median_likely_m2": likely.area_m2.median(),
@@ -138,7 +138,7 @@ def report_left_out_events(events, model):
         found = measure(scene.inference, scene.layout, on_scale_of(scene, model.card.cover))
         rates = damage_rates(found.blocks, found.counts, found.tiles).of_blocks
         built = by_block(found.tiles[["building_m2"]], found.tiles.block_id, found.blocks)
-        said = rates.where(built.building_m2 >= SMALLEST_HOUSE_M2, 0).map(grade)
+        said = rates.where(built.building_m2 >= SMALLEST_HOUSE_M2, 0).map(class_of)
         truth = scene.blocks.damage
         sites = found.collapses
         mapped = scene.layout.area
@@ -156,8 +156,9 @@ def report_left_out_events(events, model):
 
 
 def report_left_out_towns(towns, scenes, model, folder):
+    own, gaps, events = scenes
     for name in TOWNS:
-        fitted = calibrated(model, on_one_scale(*scenes, without=name))
+        fitted = calibrated(model, on_one_scale(own, gaps, events, without=name))
         save_model(fitted, folder / f"without_{name}")
         show(f"without {name}", asdict(fitted.card.cover))
     for name, (town_name, image, more) in MAPS.items():
