@@ -48,8 +48,10 @@ def test_it_learns_and_its_model_maps_the_same(map_town, folder, clean, harsh):
     )
     run("refit", folder)
     assert layer(folder).confidence.equals(blocks.confidence)
-    map_town(*TOWN, "--model", folder / "model")
+    map_town(*TOWN)  # the folder remembers what it learned
+    assert layer(folder).damage.equals(blocks.damage)
     assert about(folder)["reused_chunks"] == about(folder)["chunks"]
+    assert layer(map_town(*TOWN, "--forget", "model")).damage.equals(clean.damage)
 
 
 def test_noise_does_not_pass_cross_validation(folder, clean, harsh):
@@ -125,7 +127,7 @@ def test_mild_labels_hide_no_ruined_block_here_or_later(map_town, folder, clean,
 
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=9))
-def test_no_lesson_makes_a_collapsed_footprint_stand(cells):
+def test_no_update_makes_a_collapsed_footprint_stand(cells):
     lowered = expit(logit(cells) + LOWEST_SHIFT)
     if np.mean(cells) >= COLLAPSED_FROM:
         assert lowered.mean().round(3) >= POSSIBLY_COLLAPSED_FROM

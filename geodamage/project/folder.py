@@ -164,7 +164,11 @@ class Project:
 
         with open_map(self.geopackage) as stored:
             scenes = stored.result("scenes"), stored.result("earlier_scenes")
-        return LastMap(str(self.path), stored.about, self.memory(stored.about), *scenes, result)
+        memory = self.memory(stored.about)
+        if self._is_refitted(stored.about):
+            options = {**memory.options, "model": str(self.model_folder.absolute())}
+            memory = replace(memory, options=options)
+        return LastMap(str(self.path), stored.about, memory, *scenes, result)
 
     def exports(self) -> list[Export]:
         """Return the kinds of export that the folder was last given."""
@@ -303,6 +307,13 @@ class Project:
     def _geopackages(self) -> list[Path]:
         """Every file that can hold the analyst's labels."""
         return [path for path in (self.geopackage, *self._stand_ins) if path.exists()]
+
+    def _is_refitted(self, about: About) -> bool:
+        """Say whether a map was graded again by the model that `refit` saved in this folder."""
+        facts = _refit_facts(self.model_folder)
+        if not (facts and facts["labels"]):
+            return False
+        return bool(facts.get("run") == about.run and facts["name"] == about.model)
 
     def _staging(self) -> AbstractContextManager[Path]:
         """Lend an empty folder on the same disk as the outputs."""
@@ -449,8 +460,9 @@ def _note_renamed_layers(stored: StoredMap) -> None:
 
 
 def _refit_facts(model_folder: Path) -> dict[str, Any] | None:
-    """Return what `refit` noted in a model's card, if it wrote that model."""
+    """Return a model's name and what `refit` noted in its card, if `refit` wrote it."""
     try:
-        return dict(json.loads((model_folder / CARD).read_bytes())["training"]["refit"])
+        card = json.loads((model_folder / CARD).read_bytes())
+        return dict(card["training"]["refit"], name=card["name"])
     except (OSError, ValueError, KeyError, TypeError):
         return None
