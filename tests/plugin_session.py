@@ -94,6 +94,9 @@ found["report"] = run("report", FOLDER=output, LABELS=[str(folder / "visits.csv"
 found["verified"] = sorted(f["verified"] for f in blocks.getFeatures("verified IS NOT NULL"))
 found["review"] = run("review", FOLDER=output, SAMPLE=20)
 found["refit"] = run("refit", FOLDER=output)
+again = {"IMAGE": image.id(), "MORE": "--dry-run"}
+found["again"] = run("map", **again)
+found["afresh"] = run("map", **again, FORGET=True)
 
 image_path = sys.modules["geodamage_qgis.inputs"].image_path
 tiles = core.QgsDataSourceUri()

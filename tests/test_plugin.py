@@ -59,6 +59,12 @@ def test_review_adds_its_questions_and_refit_runs(session):
     assert (folder / "şehir 1_damage/refit.json").exists()
 
 
+def test_a_layer_left_empty_is_reused_unless_that_is_turned_off(session):
+    _, found = session
+    assert found["again"]["errors"] == found["afresh"]["errors"] == []
+    assert "reused --roads" in found["again"]["log"] and "reused" not in found["afresh"]["log"]
+
+
 def test_an_image_in_a_geopackage_or_in_mbtiles_is_passed_as_its_file(session):
     folder, found = session
     assert found["paths"] == [

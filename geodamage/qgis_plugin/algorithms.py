@@ -108,7 +108,8 @@ class Command(core.QgsProcessingAlgorithm):
 
 class Map(Command):
     """Grades each street block in an image taken after an earthquake, and draws the collapses.
-    A class of slight does not mean safe. Mapping into the same folder again keeps your labels.
+    A class of slight does not mean safe. Mapping into the same folder again keeps your labels,
+    and reuses its scenes. A layer that you leave empty is then taken from the last map.
     """
 
     title = "Map damage"
@@ -133,6 +134,8 @@ class Map(Command):
         self.add_optional(core.QgsProcessingParameterExtent("EXTENT", "Only this area"))
         self.add_optional(raster("BEFORE", "Image from before the earthquake"))
         self.add_optional(_folder_parameter("Output folder, if not beside the image"))
+        label = "Reuse nothing from the folder's last map but your labels"
+        self.addParameter(core.QgsProcessingParameterBoolean("FORGET", label, False))
         others = core.QgsProcessingParameterMultipleLayers(
             "OTHERS", "Older scenes, for ground that it does not show", KINDS.TypeRaster
         )
@@ -180,6 +183,8 @@ class Map(Command):
             box = self.parameterAsExtent(values, "EXTENT", context, degrees)
             edges = box.xMinimum(), box.yMinimum(), box.xMaximum(), box.yMaximum()
             arguments.append(f"--bbox={','.join(map(str, edges))}")
+        if self.parameterAsBoolean(values, "FORGET", context):
+            arguments.append("--forget=all")
         texts = self.typed([name for name, _ in self.TEXTS], values, context)
         return arguments + texts + self.exports(values, context)
 
