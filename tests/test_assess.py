@@ -223,21 +223,20 @@ def test_the_raster_keeps_faint_rubble_and_the_cells_features():
     assert cover.features[:, shown].mean(1) == pytest.approx([-598 / 255, 20 / 255], abs=0.025)
 
 
-def test_only_a_few_cover_maps_are_held_at_once(monkeypatch):
-    monkeypatch.setattr("geodamage.inference.cover_raster.CACHED_CHUNKS", 3)
+def test_only_a_few_cover_maps_are_held_at_once_and_a_row_is_read_once():
     row_of_chunks = box(0, 0, 5000, 112)
     layout, maps = laid_out(squares(112), area=row_of_chunks, image=row_of_chunks), []
     inference = inferred(encoded(layout, [(TOWN, RUBBLE)]))
 
     def load(corner):
-        assert sum(earlier() is not None for earlier in maps) <= 6
+        assert sum(earlier() is not None for earlier in maps) <= 4
         if cover := deepcopy(stored.get(corner)):
             maps.append(weakref.ref(cover.bands))
         return cover
 
     stored = {corner: inference.cover.read(corner, 0) for corner in inference.corners}
     measure(replace(inference, cover=CoverRaster(load, 224)), layout, CALIBRATION)
-    assert len(stored) == 7 and len(maps) <= 3 * 7
+    assert len(maps) == len(stored) == 7
 
 
 @given(seeds)

@@ -67,7 +67,9 @@ def assert_no_ruin_is_drawn_as_safe(antakya, map_town, *image):
     town, folder = antakya
     severe = layer(folder / "ortho").query("damage == 'severe'")
     blocks = layer(map_town(*image, "--roads", town / "roads.gpkg"))
-    assert len(severe) > 10 and not set(classes_at(blocks, severe)) & {"slight", "no_buildings"}
+    classes = list(classes_at(blocks, severe))
+    assert len(severe) > 10 and not set(classes) & {"slight", "no_buildings"}
+    assert classes.count("not_assessed") <= len(severe) / 10  # a blank map would pass otherwise
 
 
 @pytest.mark.parametrize("form", ["eleven_bits_in_sixteen", "web_mercator", "rotated"])
