@@ -113,7 +113,8 @@ def _cut_at_junctions(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
 
     A street that is in the file once for each direction gives one row.
     """
-    roads, lines = streets(roads), centre_lines(roads)
+    lines = centre_lines(roads)
+    roads = streets(roads)
     if not len(lines):
         return roads[:0]
     network = shapely.union_all(lines)

@@ -74,8 +74,8 @@ def _layer(vit: Weights, name: str) -> Linear:
 
 def _reader(vit: Weights, block: str, norm: str, name: str) -> Linear:
     """Fold a layer norm's gain and offset into the layer that reads it."""
-    (gain, offset) = _layer(vit, f"{block}.{norm}")
-    (weight, bias) = _layer(vit, f"{block}.{name}")
+    gain, offset = _layer(vit, f"{block}.{norm}")
+    weight, bias = _layer(vit, f"{block}.{name}")
     return weight * gain, bias + weight @ offset
 
 
@@ -137,8 +137,8 @@ def _narrow_block(stream: Stream, vit: Weights, block: str, basis: Tensor) -> No
         weight, bias = _layer(vit, f"{block}.{name}")
         return basis @ weight, basis @ bias
 
-    (qkv, qkv_bias) = read("norm1", "attn.qkv")
-    (out, out_bias) = write("attn.proj")
+    qkv, qkv_bias = read("norm1", "attn.qkv")
+    out, out_bias = write("attn.proj")
     heads = torch.arange(WIDTH).view(-1, HEAD_WIDTH)
     strength = torch.stack([(out[:, head] @ qkv[2 * WIDTH + head]).norm() for head in heads])
     kept = heads[strength.topk(width // HEAD_WIDTH).indices].ravel()
@@ -147,8 +147,8 @@ def _narrow_block(stream: Stream, vit: Weights, block: str, basis: Tensor) -> No
     _set(stream.own.key_value, qkv[key_value], qkv_bias[key_value])
     _set(stream.own.out, out[:, kept], out_bias)
 
-    (up, up_bias) = read("norm2", "mlp.fc1")
-    (down, down_bias) = write("mlp.fc2")
+    up, up_bias = read("norm2", "mlp.fc1")
+    down, down_bias = write("mlp.fc2")
     kept = (up.norm(dim=1) * down.norm(dim=0)).topk(4 * width).indices
     _set(stream.feed_forward[1], up[kept], up_bias[kept])
     _set(stream.feed_forward[3], down[:, kept], down_bias)

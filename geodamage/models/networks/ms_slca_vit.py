@@ -137,10 +137,10 @@ class SlcaBlock(nn.Module):
         scene = scene + self.scene.own(scene)
         if self.local:
             local = local + self.local.own(local)
-            scene, local = (
-                scene + self.scene.gate * self.scene.cross(scene, local),
-                local + self.local.gate * self.local.cross(local, scene),
-            )
+            from_local = self.scene.cross(scene, local)
+            from_scene = self.local.cross(local, scene)
+            scene = scene + self.scene.gate * from_local
+            local = local + self.local.gate * from_scene
             local = local + self.local.feed_forward(local)
         return scene + self.scene.feed_forward(scene), local
 
