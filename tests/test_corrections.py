@@ -193,7 +193,7 @@ def test_sites_keep_their_ids_and_a_confirmed_one_its_place(map_town, folder, tm
     mark(folder, eastern, "confirmed")
     pixels, place = read_image()
     place["transform"] *= Affine.translation(8, 8)
-    map_town(write_image(tmp_path / "west.tif", pixels[..., :672], **place))
+    map_town(write_image(tmp_path / "west.tif", pixels[..., :672], **place), "--forget", "all")
     found = sites(folder)
     large = mapped[(mapped.bounds.maxx < 500_400) & (mapped.area_m2 > 800)]
     known = found[found.index.isin(mapped.index)]  # two that grow together keep one of their ids

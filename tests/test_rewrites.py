@@ -325,7 +325,7 @@ def test_projects_rasters_and_column_types_survive(map_town, folder, clean):
                 f"UPDATE blocks SET {name} = ? WHERE block_id = ?", [value, clean.index[0]]
             )
     run("report", folder)
-    map_town(ORTHO)  # the notes' block goes, and then comes back
+    map_town(ORTHO, "--forget", "all")  # the notes' block goes, and then comes back
     map_town(*TOWN, "--footprints", BUILDINGS)
     with database(folder) as connection:
         assert connection.execute("SELECT * FROM qgis_projects").fetchall() == [("mine",)]
