@@ -65,8 +65,8 @@ def _samples_inside(
     middles = shapely.bounds(parts).reshape(-1, 2, 2).mean(1)[ring_part[ring]]
     places += np.sign(points - middles) * (1e-9, -1e-9)
     is_edge = ring[:-1] == ring[1:]
-    (x0, y0) = places[:-1][is_edge].T
-    (x1, y1) = places[1:][is_edge].T
+    x0, y0 = places[:-1][is_edge].T
+    x1, y1 = places[1:][is_edge].T
 
     edge, row = _ranges(*np.ceil(np.sort([y0, y1], axis=0)).clip(0, size).astype(int))
     x = x0[edge] + (x1 - x0)[edge] * (row - y0[edge]) / (y1 - y0)[edge]
