@@ -3,11 +3,26 @@
 import hashlib
 import os
 import shutil
+import time
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from geodamage.errors import OutputError
+
+RENAME_WAITS_S = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+
+
+def rename(source: Path, target: Path) -> Path:
+    """Move a file or folder into place, over any file there.
+
+    On Windows, virus scanners and sync clients hold a new file for a moment, so this retries.
+    """
+    for wait in RENAME_WAITS_S:
+        with suppress(PermissionError):
+            return source.replace(target)
+        time.sleep(wait)
+    return source.replace(target)
 
 
 @contextmanager
@@ -20,7 +35,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
         yield partial
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
-        partial.replace(path)
+        rename(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 

@@ -6,6 +6,7 @@ VERTICES = 20_000_000  # in one layer, near the image
 # Of one layer's lines: so many, and so many more.
 CROSSINGS = 10_000
 CROSSINGS_A_KM2 = 5000
+OVERLAPPING_POLYGONS = 50  # blocks or footprints on one spot; each repeats the work there
 ROAD_KM_A_KM2 = 500  # Aleppo's densest quarter has 51; crossings grow as the square of this
 MODEL_BYTES = 1_000_000_000  # in one file
 MODEL_WEIGHTS = 250_000_000  # as many as fit in that

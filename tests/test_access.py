@@ -17,6 +17,8 @@ from geodamage.classes import WINDOW_PX
 from geodamage.damage.roads import heaps_on, road_network, road_segments, with_access
 from geodamage.damage.site_list import listed_sites
 from geodamage.inference.windows import own_cells
+from geodamage.vectors.region import Region
+from geodamage.vectors.roads import read_roads
 
 AREA = box(0, 0, 300, 200)
 # A main street that leaves the area at both ends, and a side street that ends in it.
@@ -125,7 +127,17 @@ def test_a_heap_on_a_junction_shuts_it_though_each_arm_has_little():
     assert access_at(found, *arms[::2]) == ["no_rubble_seen", "rubble"]
 
 
-@pytest.mark.parametrize(("no", "yes"), [(None, "yes"), ("F", "T"), ("no", "viaduct"), (0, 1)])
+@pytest.mark.parametrize(
+    ("no", "yes"),
+    [
+        (None, "yes"),
+        ("F", "T"),
+        ("no", "viaduct"),
+        (0, 1),
+        ("no", "movable"),
+        ("no", "['yes', 'viaduct']"),
+    ],
+)
 def test_a_bridge_joins_roads_at_its_ends_and_not_those_under_it(no, yes):
     lines = {"West": [(-50, 100), (100, 100)], "Over": [(100, 100), (200, 100)]}
     lines |= {"East": [(200, 100), (280, 100)], "Under": [(150, 20), (150, 180)]}
@@ -133,6 +145,33 @@ def test_a_bridge_joins_roads_at_its_ends_and_not_those_under_it(no, yes):
     for word, reached in [(yes, [True, False]), (no, [True, True])]:
         roads = graded(sites, roads=named(lines, bridge=[no, word, no, no]))
         assert listed(sites, roads).reached.tolist() == reached
+
+
+@pytest.mark.parametrize(
+    ("flag", "between", "reached"),
+    [
+        ("is_link", [0.4, 0.8], [True, True, True]),
+        ("is_bridge", [0.4, 0.8], [True, True, False]),
+        ("is_bridge", [0.1, 0.2], [True, True, True]),
+        ("is_abandoned", [0.4, 0.5], [True, False, False]),
+        ("is_under_construction", [0.7, 0.8], [True, False, True]),
+        ("is_under_construction", None, [False, False, True]),
+    ],
+)
+def test_overtures_flags_hold_for_their_part_of_a_road(flag, between, reached):
+    lines = {"Main": [(-2, 100), (280, 100)], "Across": [(150, 20), (150, 180)]}
+    rules = [{"values": ["is_covered"], "between": None}, {"values": [flag], "between": between}]
+    roads = read_roads(named(lines, road_flags=[rules, None]), Region("EPSG:32634", AREA))
+    assert roads.length.sum() == pytest.approx(442)
+    sites = sites_at(box(40, 105, 50, 115), box(260, 105, 270, 115), box(155, 20, 165, 30))
+    assert listed(sites, graded(sites, roads=roads)).reached.tolist() == reached
+
+
+def test_a_road_under_construction_reaches_nothing():
+    sites = sites_at(box(205, 160, 215, 170))
+    for kind, reached in [("residential", True), ("construction", False)]:
+        roads = named(highway=["primary", "service", kind, "service"])
+        assert listed(sites, graded(sites, roads=roads)).reached.tolist() == [reached]
 
 
 @pytest.mark.parametrize("x", [103, 130, 152], ids=["by its end", "midway", "by its joint"])

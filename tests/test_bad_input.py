@@ -1,10 +1,13 @@
 """Bad input gets one line that names the file, the cause and the cure, and nothing is written."""
 
+import errno
 import json
 import os
 import re
 import shutil
+import sys
 
+import click
 import geopandas as gpd
 import numpy as np
 import pytest
@@ -18,10 +21,12 @@ from helpers import (
     invoke,
     read_image,
     refusal,
+    run,
     write_image,
 )
 from rasterio.transform import Affine
 
+from geodamage.cli import main
 from geodamage.models.folder import BUNDLED
 
 
@@ -105,6 +110,39 @@ def test_a_path_that_the_vector_library_cannot_take(refused, tmp_path):
     assert "with ! in it" in refused(ORTHO, "--roads", shutil.copy(ROADS, tmp_path / "a!.geojson"))
     assert "with ! in it" in refusal("map", ORTHO, "-o", tmp_path / "acil!")
     assert not (tmp_path / "acil!").exists()
+    assert "with ; in it" in refused(ORTHO, "--roads", shutil.copy(ROADS, tmp_path / "a;.geojson"))
+
+
+def test_a_folder_can_have_a_semicolon(folder):
+    run("report", folder.rename(folder.with_name("a;b")), "--export", "shp")
+
+
+@pytest.mark.parametrize("name", main.commands)
+def test_an_option_that_takes_one_value_is_not_given_twice(name):
+    for option in main.commands[name].params:
+        if isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+            line = refusal(name, option.opts[0], "a", f"{option.opts[-1]}=b")
+            assert f"{option.opts[-1]} is given 2 times" in line
+
+
+def test_a_runtime_that_cannot_be_loaded(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert "Visual C++" in refusal("map", ORTHO, "--dry-run")
+
+
+def test_files_that_a_scanner_holds_for_a_moment(folder, monkeypatch):
+    replace = os.replace
+    held = set()
+
+    def replace_once_free(source, target):
+        if source not in held:
+            held.add(source)
+            raise PermissionError(errno.EACCES, "in use by another process")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", replace_once_free)
+    run("report", folder, "--title", "Held for a moment")
+    assert held and "Held for a moment" in (folder / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

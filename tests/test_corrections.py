@@ -72,7 +72,7 @@ def test_drawn_confirmed_and_false_sites(map_town, folder, clean, quiet, heap):
         assert blocks.collapses[its_block] == clean.collapses[its_block] - 1
 
     assert set(exported(folder, "collapses").site_id) == set(found.index) - {false}
-    assert f"confirmed {drawn}" in set(gpd.read_file(folder / "collapses.kml").Name)
+    assert f"confirmed {drawn}" in set(gpd.read_file(folder / "collapses.kml", layer=0).Name)
     totals = pd.read_csv(folder / "summary.csv")[["collapses", "confirmed_sites"]].sum()
     assert totals.tolist() == [len(mapped), 2]
     sentence = f"{len(mapped)} collapse sites found: 2 confirmed"

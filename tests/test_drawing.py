@@ -58,7 +58,7 @@ def test_they_are_counted_reviewed_and_exported(folder, said, clean, quiet):
     assert reasons[quiet[0]] == "a collapse inside a slight block"
     assert not layer(folder).review[quiet[1]]  # its possible site has a question of its own
     assert exported(folder, "collapses").certainty.tolist() == ["likely", "possible"]
-    assert set(gpd.read_file(folder / "collapses.kml").Name) == {"likely A", "possible B"}
+    assert set(gpd.read_file(folder / "collapses.kml", layer=0).Name) == {"likely A", "possible B"}
     assert sorted(exported(folder, "damaged_buildings").p_collapsed) == [0.3, 0.9]
     assert exported(folder, "unseen_ground").cause.tolist() == ["shadow"]
 

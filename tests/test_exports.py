@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from io import BytesIO
 from itertools import combinations
 from xml.etree import ElementTree
 
@@ -88,10 +89,27 @@ def test_kml_is_sound_with_distinct_names_and_a_point_on_each_site(town, sites):
         assert len(set(names)) == len(names) > 0
         styles = {f"#{style.get('id')}" for style in document.findall(".//{*}Style")}
         assert {used.text for used in document.findall(".//{*}styleUrl")} <= styles
-    found = gpd.read_file(town[0] / "collapses.kml").to_crs(sites.crs)
-    points = gpd.GeoSeries(shapely.get_geometry(found.geometry.to_numpy(), 0), crs=sites.crs)
-    assert set(points.geom_type) == {"Point"}
+    path = town[0] / "collapses.kml"
+    assert len(ElementTree.parse(path).findall(".//{*}Placemark/{*}Point")) == len(sites)
+    points = gpd.read_file(path, layer="collapses").to_crs(sites.crs)
     assert points.dwithin(sites.geometry, 0.2, align=False).all()
+
+
+def test_rounding_folds_no_polygon(town):
+    x, y = town[1].sites.total_bounds[:2]
+    square = shapely.box(x, y, x + 20, y + 20)
+    hairs = [shapely.box(x, y + rise, x + 40, y + rise + 0.001) for rise in np.linspace(1, 2, 9)]
+    shapes = [*shapely.union(square, hairs), shapely.box(x, y, x + 0.001, y + 0.001)]
+    sites = (
+        town[1]
+        .sites.iloc[[0] * len(shapes)]
+        .reset_index(drop=True)
+        .set_geometry(shapes, crs=town[1].sites.crs)
+    )
+    files = export_files("geojson", replace(town[1], sites=sites), [])
+    found = gpd.read_file(BytesIO(files["collapses.geojson"]))
+    assert found.is_valid.all() and not found.is_empty.any()
+    assert found.to_crs(sites.crs).area.tolist() == pytest.approx(list(sites.area), abs=1)
 
 
 @pytest.mark.parametrize("suffix", ["kml", "geojson", "csv", "shp.zip"])

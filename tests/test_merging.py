@@ -1,6 +1,8 @@
 """`--labels`: every row is kept, and where people disagree the worse stands."""
 
+import os
 import shutil
+import subprocess
 
 import geopandas as gpd
 import numpy as np
@@ -8,7 +10,7 @@ import pandas as pd
 import pyogrio
 import pytest
 import shapely
-from helpers import BUILDINGS, TOWN, draw, edit, layer, refusal, run, verified, verify
+from helpers import BUILDINGS, COMMAND, TOWN, draw, edit, layer, refusal, run, verified, verify
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -87,6 +89,29 @@ def test_an_author_replaces_only_their_own_label(folder, block, sheet):
     assert after("severe,Can,01/02/2023", "slight,Can,02/01/2023") == ["severe", True]
     assert ["count as undated" in text for text in said] == [False] * 4 + [True]
     assert layer(folder, "labels").time.notna().all()
+
+
+def test_authors_and_times_as_apps_and_people_write_them(folder, block):
+    forms = {
+        "Kobo": ("_submitted_by,_submission_time", "2023-02-08T11:30:00"),
+        "ODK": ("SubmitterName,SubmissionDate", "2023-02-08T11:30:00.000Z"),
+        "Survey123": ("Creator,CreationDate", "2/8/2023 11:30:00 AM"),
+        "slashes": ("author,time", "2023/02/08 14:30"),
+        "short": ("author,time", "2023/2/8 14:30:00"),
+        "letters": ("author,time", "8 Feb 2023 14:30"),
+        "zoned": ("author,time", "Feb 8 2023 12:30 pm UTC+1"),
+        "own": ("author,time,Creator,CreationDate", "2023-02-08 14:30,office,3/3/2023 1:00:00 PM"),
+    }
+    files = []
+    for author, (header, when) in forms.items():
+        path = folder.parent / f"{author}.csv"
+        path.write_text(f"block_id,damage,{header}\n{block.block_id},severe,{author},{when}")
+        files += ["--labels", path]
+    in_turkey = os.environ | {"TZ": "TRT-3"}
+    subprocess.run([*COMMAND, "report", folder, *files], env=in_turkey, check=True)
+    labels = layer(folder, "labels")
+    assert sorted(labels.author) == sorted(forms)
+    assert set(pd.to_datetime(labels.time, utc=True)) == {pd.Timestamp("2023-02-08T11:30Z")}
 
 
 def test_two_houses_of_a_block_do_not_correct_each_other(folder, block, sheet):

@@ -204,9 +204,11 @@ def test_the_summary_is_safe_in_excel(town):
 @pytest.mark.parametrize("name", ["blocks", "collapses"])
 @pytest.mark.parametrize("kind", ["geojson", "kml"])
 def test_field_files_hold_the_layers(town, name, kind):
-    found, source = gpd.read_file(town / f"{name}.{kind}"), layer(town, name)
+    found, source = gpd.read_file(town / f"{name}.{kind}", layer=0), layer(town, name)
     assert found.crs == 4326 and len(found) == len(source)
-    assert found.to_crs(source.crs).area.sum() == pytest.approx(source.area.sum(), rel=1e-3)
+    pinned = (name, kind) == ("collapses", "kml")
+    outlines = gpd.read_file(town / f"{name}.{kind}", layer="outlines") if pinned else found
+    assert outlines.to_crs(source.crs).area.sum() == pytest.approx(source.area.sum(), rel=1e-3)
     assert "8 February 2023" in (town / f"{name}.{kind}").read_text("utf-8")
     if kind == "kml":
         assert not found.filter(regex="(?i)description").iloc[:, 0].str.contains("<script>").any()

@@ -95,7 +95,7 @@ def test_overtures_segments(tmp_path, caplog, suffix):
     assert street_m(path) == pytest.approx(street_m(ROADS) + open_air_m)
     assert road_names(read_roads(path, REGION)).dropna().tolist() == roads.name.tolist()
     assert "2 of 20 features left out, for not being roads" in caplog.text
-    assert "1 of 18 roads cut no block" in caplog.text
+    assert "2 of 20 roads cut no block" in caplog.text
 
 
 @pytest.mark.parametrize("written", [list, str, json.dumps, ";".join])
@@ -419,4 +419,5 @@ def test_layers_that_would_take_hours_are_refused_or_cut_down():
     assert 2000 < street_m(surface) < 4000
     assert street_m(pd.concat([roads] * 3)) == pytest.approx(street_m(ROADS))
     copies = pd.concat([buildings.translate(shift, shift) for shift in np.arange(5) * 1e-5])
-    assert len(read_footprints(gpd.GeoDataFrame(geometry=copies), REGION)) == len(copies)
+    found = read_footprints(gpd.GeoDataFrame(geometry=copies), REGION)
+    assert len(found) == pytest.approx(len(buildings), rel=0.01)  # the outer copies are 6 m apart

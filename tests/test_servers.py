@@ -93,6 +93,15 @@ def test_a_cog_by_url_from_a_server_that_fails_for_a_while(map_town, clean, tmp_
     assert not files_holding(folder, "SECRET")
 
 
+def test_a_token_that_ends_a_url_names_nothing(scheduler, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with serving(ORTHO.read_bytes(), lambda number: False) as (url, _):
+        url = url.replace("ortho.tif?token=", "download/")
+        said = run("map", url, "--export", "gpx", "--scheduler", scheduler)
+    (folder,) = tmp_path.iterdir()
+    assert "SECRET" not in said + folder.name and not files_holding(folder, "SECRET")
+
+
 @contextmanager
 def store(monkeypatch, content):
     """Stand in for every kind of server. Yields its host, and the faults that it is to show."""

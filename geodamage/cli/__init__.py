@@ -19,6 +19,7 @@ from geodamage.cli import (
     train,
 )
 from geodamage.cli.environment import settle_gdal_and_proj, tune_process
+from geodamage.cli.options import refuse_repeats
 from geodamage.errors import GeodamageError
 from geodamage.notes import LOGGER
 from geodamage.urls import without_urls
@@ -57,6 +58,14 @@ class Commands(click.Group):
             if (message := without_urls(error.format_message())) == error.format_message():
                 raise
             raise click.UsageError(message, error.ctx) from error
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:  # as it is while a shell completes a word
+            refuse_repeats(click.Context(command, ctx, name), arguments)
+        return name, command, arguments
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order of use

@@ -1,5 +1,6 @@
 """Command-line options, made from their one declaration in `geodamage.options`."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, TypeVar, get_args
 
@@ -90,6 +91,17 @@ def declared(*names: str, **changes: Any) -> Callable[[F], F]:
         return command
 
     return apply
+
+
+def refuse_repeats(context: click.Context, arguments: list[str]) -> None:
+    """Refuse an option that takes one value and is given twice. Click would keep the last."""
+    _, _, given = context.command.make_parser(context).parse_args(arguments.copy())
+    for option, count in Counter(given).items():
+        takes_one = isinstance(option, click.Option) and not (option.multiple or option.is_flag)
+        if takes_one and count > 1:
+            raise click.ClickException(
+                f"{option.opts[-1]} is given {count} times, but takes one value. Give it once."
+            )
 
 
 def layer(name: str, help: str, required: bool = False) -> Callable[[F], F]:

@@ -19,8 +19,7 @@ from geodamage.geometry import Shapes, boundary_lines, clip_to, connected, in_th
 from geodamage.grid import polygonize_cells
 from geodamage.vectors.blocks import GAP_M, gap_closers, line_ends, noded_with
 from geodamage.vectors.reading import prefix_clashing_columns
-from geodamage.vectors.roads import centre_lines, streets
-from geodamage.vectors.tags import tag
+from geodamage.vectors.roads import centre_lines, is_bridge, streets
 
 ROAD_COLUMNS = ["access", "length_m", "rubble_m", "unseen_m", "way_in"]
 ON_LINE_M = 1e-5  # by which noding can move a line
@@ -29,7 +28,6 @@ RIM_M = 1  # a street is often the very border of the area, and of its unseen gr
 # A polygon with more is quicker to overlay in squares.
 MANY_VERTICES = 1000
 DICE_M = 200
-BRIDGE = r"y(es)?|t(rue)?|-?1(\.0)?|bridge|viaduct|evet|s[ií]|oui|ja"
 
 ACCESS = (RUBBLE_ON_ROAD, NO_RUBBLE_SEEN, NOT_ASSESSED)
 THICK = 2 / 3  # of a cell; less is dust, or the toe of a heap
@@ -45,7 +43,7 @@ class Network(NamedTuple):
     """The user's roads with their attributes, whatever any image shows on them."""
 
     segments: gpd.GeoDataFrame  # of street, each from junction to junction
-    minor: gpd.GeoDataFrame  # footpaths, railways and tunnels, which stay whole
+    minor: gpd.GeoDataFrame  # footpaths, railways, tunnels and roads not in use, which stay whole
 
 
 def road_network(roads: gpd.GeoDataFrame) -> Network:
@@ -56,11 +54,6 @@ def road_network(roads: gpd.GeoDataFrame) -> Network:
     bridge = is_bridge(roads)
     levels = [_cut_at_junctions(roads[~bridge]), _cut_at_junctions(roads[bridge])]
     return Network(pd.concat(levels, ignore_index=True), minor)
-
-
-def is_bridge(roads: pd.DataFrame) -> NDArray[np.bool_]:
-    """Find the roads that a column or tag marks as a bridge."""
-    return np.asarray(tag(roads, "bridge").str.fullmatch(BRIDGE), bool)
 
 
 def links(segments: gpd.GeoDataFrame) -> NDArray[np.int64]:

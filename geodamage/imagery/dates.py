@@ -18,6 +18,7 @@ DAY = r"(?P<day>\d\d?)"
 MONTH_NAME = rf"(?P<month>{'|'.join(MONTHS)})[a-z]*\.?"
 DAY_FORMS = (
     rf"\b{YEAR}[-:/.]?(?P<month>\d\d)[-:/.]?(?P<day>\d\d)",
+    rf"\b{YEAR}[-/.](?P<month>\d\d?)[-/.]{DAY}",
     rf"\b{DAY}(?:st|nd|rd|th)?[ -]{MONTH_NAME},?[ -]{YEAR}",
     rf"\b{MONTH_NAME} {DAY}(?:st|nd|rd|th)?,? {YEAR}",
 )

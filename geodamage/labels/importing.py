@@ -1,6 +1,8 @@
 """Label import: tables of answers and files of graded features, as labels for the log."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeAlias
@@ -12,6 +14,7 @@ from geodamage.classes import NOT_ASSESSED
 from geodamage.damage.damage_map import DamageMap
 from geodamage.errors import InputError
 from geodamage.geometry import containing_polygon
+from geodamage.imagery.dates import moment_of
 from geodamage.labels.answers import BEFORE, as_answers, counts
 from geodamage.labels.edits import someone_else
 from geodamage.labels.images import images_at
@@ -20,7 +23,7 @@ from geodamage.labels.reference import AS_A_WHOLE, checked_grades, graded_polygo
 from geodamage.labels.subjects import BLOCK, BUILDING
 from geodamage.notes import note
 from geodamage.vectors.reading import Source, find_column, source_name
-from geodamage.vectors.references import AUTHOR, TIME, one_line
+from geodamage.vectors.references import authors_and_times, one_line
 from geodamage.vectors.region import Region
 from geodamage.vectors.spreadsheets import SUFFIXES, read_table
 from geodamage.vectors.vocabulary import BUILDING_STATES, POSSIBLY_DAMAGED, Vocabulary
@@ -140,11 +143,27 @@ def _dates(name: str, rows: pd.DataFrame) -> dict[str, pd.Series]:
 
 
 def _time(typed: str) -> datetime | None:
-    """Read an ISO time, which is local unless it names a zone. 01/02/23 could be two days."""
-    try:
-        return datetime.fromisoformat(typed.strip()).astimezone(UTC)
-    except (ValueError, OverflowError, OSError):
-        return None
+    """Read a time, which is local unless it names a zone. 01/02/23 could be two days."""
+    for text in (typed.strip(), _as_iso(typed)):
+        with suppress(ValueError, OverflowError, OSError):
+            return datetime.fromisoformat(text).astimezone(UTC)
+    return None
+
+
+def _as_iso(typed: str) -> str:
+    """Rewrite a time that has its year first or its month in letters, or return "".
+
+    >>> _as_iso("2023/2/8 14:30"), _as_iso("8 Feb 2023"), _as_iso("8 Feb 2023 14:30 EET")
+    ('2023-02-08T14:30:00', '2023-02-08', '')
+    """
+    if not (moment := moment_of(typed)):
+        return ""
+    if moment.instant:
+        return moment.instant.isoformat()
+    if (as_utc := moment_of(f"{typed}Z")) and as_utc.instant:  # a clock is read only with a zone
+        return as_utc.instant.replace(tzinfo=None).isoformat()
+    has_clock = len(re.findall(r"\d+", typed)) > 3 or re.search(r"\d(:| ?[ap]m)", typed, re.I)
+    return "" if has_clock else moment.day.isoformat()
 
 
 def answer_table(source: str | Path | pd.DataFrame) -> pd.DataFrame | None:
@@ -173,7 +192,6 @@ def read_answers(name: str, table: pd.DataFrame, questions: pd.DataFrame) -> pd.
     columns = {
         "question_id": ids,
         "collapsed": counts(table[named["collapsed"]], f"{name}, row"),
-        "author": one_line(table, AUTHOR),
-        "time": one_line(table, TIME),
+        **authors_and_times(table),
     }
     return pd.DataFrame(columns).reset_index(drop=True)

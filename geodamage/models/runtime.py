@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geodamage.classes import WINDOW_CELLS
-from geodamage.errors import GpuError
+from geodamage.errors import GpuError, ModelError
 from geodamage.models.folder import Model
 from geodamage.models.head import Floats
 
@@ -29,7 +29,14 @@ Encoder = Callable[[Sequence[NDArray[np.uint8]], Sequence[Floats]], list[Encoded
 
 def cpu_session(graph: bytes, threads: int) -> Any:
     """Load an ONNX graph for a processor."""
-    import onnxruntime  # only workers pay for loading it
+    try:
+        import onnxruntime  # only workers pay for loading it
+    except ImportError as error:
+        raise ModelError(
+            f"ONNX Runtime cannot be loaded ({error}). On Windows, install Microsoft's Visual C++ "
+            "Redistributable, which it needs. Otherwise run: pip install --force-reinstall "
+            "onnxruntime"
+        ) from error
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads

@@ -5,10 +5,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import geopandas as gpd
+import numpy as np
 import pandas as pd
 import shapely
 
 from geodamage.damage.damage_map import About
+from geodamage.geometry import Shapes
 from geodamage.imagery.pictures import Picture
 from geodamage.options import WALL_MAP, Export, export_layer_files
 from geodamage.outputs.rendering import render_xml
@@ -94,9 +96,17 @@ def _with_position(layer: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
 
 
 def _for_the_field(layer: gpd.GeoDataFrame, columns: list[str]) -> gpd.GeoDataFrame:
-    shapes = shapely.transform(in_degrees(layer.geometry).to_numpy(), lambda xy: xy.round(7))
+    shapes = _rounded(in_degrees(layer.geometry).to_numpy())
     table = layer.set_index("final").reindex(columns=columns)
     return gpd.GeoDataFrame(table, geometry=shapely.orient_polygons(shapes), crs=4326)
+
+
+def _rounded(shapes: Shapes) -> Shapes:
+    """Round degrees to about a centimetre. That can fold a thin polygon, which is then mended."""
+    rounded = shapely.transform(shapes, lambda points: points.round(7))
+    folded = ~shapely.is_valid(rounded)
+    rounded[folded] = shapely.make_valid(rounded[folded], method="structure", keep_collapsed=False)
+    return np.where(shapely.is_empty(rounded), shapes, rounded)
 
 
 def as_geojson(name: str, layer: gpd.GeoDataFrame, about: About) -> bytes:
@@ -127,9 +137,9 @@ def as_gpx(name: str, layer: gpd.GeoDataFrame, about: About) -> bytes:
 
 
 def as_kml(name: str, layer: gpd.GeoDataFrame, about: About) -> bytes:
-    """Return a placemark for each feature. Ruins get a point too, which is what a viewer names."""
+    """Return a placemark for each feature. A ruin's is a point, and its outline has another."""
     names = _distinct_names(layer.reset_index()[NAMED_BY[name]])
-    places = zip(layer.index, names, records(layer), map(_parts, layer.geometry), strict=True)
+    places = [*zip(layer.index, names, records(layer), map(_parts, layer.geometry), strict=True)]
     pinned = name in (SITES, RUINS)
     return render_xml("field.kml", name=name, about=about, places=places, pinned=pinned).encode()
 

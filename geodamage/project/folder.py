@@ -31,6 +31,7 @@ from geodamage.files import (
     file_digest,
     free_name,
     keep_only,
+    rename,
     scratch_folder,
     writing,
 )
@@ -132,7 +133,7 @@ class Project:
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Hold the folder for one command. The system frees the lock however the command ends."""
-        check_path(self.path.resolve())
+        check_path(self.path.resolve() / GEOPACKAGE)
         with writing(self.path):
             self._work.mkdir(parents=True, exist_ok=True)
             try:
@@ -289,10 +290,10 @@ class Project:
         with self._staging() as staged:
             save_model(model, staged / "new")
             if old and (not old["labels"] or old.get("run") == new["run"]):
-                folder.rename(staged / "old")
+                rename(folder, staged / "old")
             elif folder.exists():
-                folder.rename(free_name(folder.with_suffix(f".kept{n}") for n in count(1)))
-            (staged / "new").rename(folder)
+                rename(folder, free_name(folder.with_suffix(f".kept{n}") for n in count(1)))
+            rename(staged / "new", folder)
 
     @property
     def _work(self) -> Path:
@@ -365,7 +366,7 @@ class Project:
             if main and maps[0].about.issue < shown.about.issue:
                 self._keep_issue(maps[0].about.issue, staged / GEOPACKAGE)
             if main is None:
-                new.replace(self.geopackage)
+                rename(new, self.geopackage)
             elif not main.overwrite(new):
                 return None
             spent = [path for path in watched if path in taken_in and not watched[path].changed]
@@ -404,9 +405,9 @@ class Project:
             target = self.path / name
             if target.exists() and not is_ours(name):
                 kept = free_name(target.with_name(f"own{n}_{name}") for n in count(1))
-                target.rename(kept)
+                rename(target, kept)
                 note(name, f"was not as geodamage wrote it, and is kept as {kept.name}.")
-            (staged / name).replace(target)
+            rename(staged / name, target)
 
         outdated = [self.path / name for name in outputs.outdated if is_ours(name)]
         with ExitStack() as steps:
@@ -423,7 +424,7 @@ class Project:
         with open_map(new) as stored:
             mark_as_copies(stored)
         numbers = [int("0" + re.sub(r"\D", "", path.name)) for path in self._stand_ins]
-        return new.replace(self.path / f"damage.new{max(numbers) + 1 if numbers else ''}.gpkg")
+        return rename(new, self.path / f"damage.new{max(numbers) + 1 if numbers else ''}.gpkg")
 
     def _keep_issue(self, number: int, geopackage: Path) -> None:
         """Put a copy of the folder's GeoPackage, and its pages, among the earlier issues."""

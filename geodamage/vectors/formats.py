@@ -96,9 +96,10 @@ def read_file(source: str, role: Role, region: Region) -> gpd.GeoDataFrame:
 
 
 def check_path(path: Path) -> None:
-    """pyogrio takes what comes before a ! for an archive."""
+    """pyogrio reads a file's path as a URL. It cuts one at a !, and its last part at a ;."""
     if not vsi_path(path).endswith(str(path)):
-        raise InputError(f"{path}: a path with ! in it cannot be used. Rename it.")
+        sign = next((sign for sign in "!;?" if sign in str(path)), "a tab or line break")
+        raise InputError(f"{path}: a path with {sign} in it cannot be used. Rename it.")
 
 
 @contextmanager

@@ -28,6 +28,7 @@ from geodamage.vectors.region import (
     Region,
     Role,
     check_crossings,
+    check_overlaps,
     check_vertices,
     is_broken,
     near_region,
@@ -63,6 +64,8 @@ def read_layer(source: Source, role: Role, region: Region) -> gpd.GeoDataFrame:
         if shapely.intersects(valid, region.area).any():
             raise role.lacking(name)
         raise InputError(f"{name}: {_why_elsewhere(given, frame.crs, region)}.")
+    if role.graded:
+        check_overlaps(name, wanted, role, region)
 
     unwanted = shapely.is_missing(wanted) & ~shapely.is_missing(shapes)
     other = unwanted & ~np.isin(shapely.get_dimensions(shapes), role.dimensions)

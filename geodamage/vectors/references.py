@@ -36,6 +36,10 @@ LAYER_NAMES = (
 )
 AUTHOR = "author|analyst|surveyor"
 TIME = "time|timestamp|datetime|date"
+# What KoboToolbox, ODK Central and Survey123 add to each row. A shapefile cuts the last name short.
+SUBMITTER = "_submitted_by|submittername|creator"
+SUBMITTED_AT = "_submission_time|submissiondate|creationda(te)?"
+SURVEY123_TIME = "%m/%d/%Y %I:%M:%S %p"
 
 FEWEST_UNMARKED = 0.2  # for each marked building, in a layer that holds all buildings
 # UNOSAT's later dates add a number, which a shapefile's short names count from 1.
@@ -67,9 +71,7 @@ def read_grades(
     layer = read_layer(source, role, region)
     # A point far off, or with its coordinates swapped, may have no place in the region's CRS.
     as_given = source if everywhere and isinstance(source, gpd.GeoDataFrame) else layer
-    signed = _positions(as_given.geometry, region).assign(
-        author=one_line(layer, AUTHOR), time=one_line(layer, TIME)
-    )
+    signed = _positions(as_given.geometry, region).assign(**authors_and_times(layer))
     # Volunteers miss collapses, so a building they did not mark must never outrank the model.
     labels = find_labels(name, layer, vocabulary, unmarked_stand=option == "--reference")
     shapes = layer.geometry[labels.index]
@@ -117,9 +119,24 @@ def _positions(shapes: gpd.GeoSeries, region: Region) -> pd.DataFrame:
     return pd.DataFrame({"longitude": degrees.x.round(7), "latitude": degrees.y.round(7)})
 
 
-def one_line(layer: pd.DataFrame, pattern: str) -> pd.Series:
+def authors_and_times(layer: pd.DataFrame) -> dict[str, pd.Series]:
+    """Return each row's `author` and `time` as text. A form's own columns come before its app's."""
+    time = one_line(layer, TIME) if find_column(layer, TIME) else _submission_times(layer)
+    return {"author": one_line(layer, AUTHOR, SUBMITTER), "time": time}
+
+
+def _submission_times(layer: pd.DataFrame) -> pd.Series:
+    """The apps' servers keep UTC, and only ODK Central says so."""
+    written = one_line(layer, SUBMITTED_AT)
+    for form in ("ISO8601", SURVEY123_TIME):
+        times = pd.to_datetime(written, format=form, utc=True, errors="coerce")
+        written = written.mask(times.notna(), times.astype("str"))
+    return written
+
+
+def one_line(layer: pd.DataFrame, *patterns: str) -> pd.Series:
     """Return the column that a pattern names as tidy text, null where it is blank or absent."""
-    name = find_column(layer, pattern)
+    name = find_column(layer, *patterns)
     texts = mended(layer[name]) if name else pd.Series("", layer.index, "str")
     texts = texts.str.replace(r"[\x00-\x20]+", " ", regex=True).str.strip()  # one printable line
     return texts.where(texts != "")

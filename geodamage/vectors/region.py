@@ -10,8 +10,8 @@ import shapely
 from numpy.typing import NDArray
 
 from geodamage.errors import InputError
-from geodamage.geometry import Shapes, boundary_lines
-from geodamage.limits import CROSSINGS, CROSSINGS_A_KM2, VERTICES
+from geodamage.geometry import Shapes, boundary_lines, clip_to
+from geodamage.limits import CROSSINGS, CROSSINGS_A_KM2, OVERLAPPING_POLYGONS, VERTICES
 from geodamage.vectors.crs import boxes_around, check_datum, stated_crs
 
 POINT, LINE, POLYGON = range(3)  # dimensions
@@ -20,6 +20,7 @@ MARGIN_M = 1000  # roads this far off the image can still close a block on it
 
 BATCH_ROWS = 1000
 SAMPLED_SEGMENTS = 1500
+SAMPLED_POLYGONS = 1500
 FEWEST_SAMPLED_CROSSINGS = 20
 
 
@@ -32,6 +33,7 @@ class Role(NamedTuple):
     whole: bool = False  # keep features far from the image too
     in_words: bool = False  # read codes by the file's own code lists
     cuts: bool = False  # its lines cut the ground into blocks
+    graded: bool = False  # each of its polygons is measured on the image
 
     @property
     def kinds(self) -> str:
@@ -49,9 +51,12 @@ ADMIN = Role(
     ("admin|district|boundar|units|^multipolygons$", "area_?of_?interest|^aoi"),
     cuts=True,
 )
-BLOCKS = Role("--blocks", (POLYGON,), ("block|cell|parcel", "builtupa"), whole=True)
+BLOCKS = Role("--blocks", (POLYGON,), ("block|cell|parcel", "builtupa"), whole=True, graded=True)
 FOOTPRINTS = Role(
-    "--footprints", (POLYGON,), ("building|builtupa|settlements_poly|multipolygons", "footprint")
+    "--footprints",
+    (POLYGON,),
+    ("building|builtupa|settlements_poly|multipolygons", "footprint"),
+    graded=True,
 )
 
 
@@ -129,3 +134,19 @@ def check_crossings(name: str, shapes: Shapes, role: Role, region: Region) -> No
             f"{name}: its lines cross about {float(f'{crossings:.2g}'):,.0f} times, too many for "
             f"{role.option.removeprefix('--')}. Check that it is the right layer."
         )
+
+
+def check_overlaps(name: str, polygons: Shapes, role: Role, region: Region) -> None:
+    """Refuse polygons that are piled on one spot of the image. Some spots in them are tried."""
+    tree = shapely.STRtree(polygons)
+    on_image = tree.query(region.area, "intersects")
+    chosen = np.random.default_rng(0).permutation(on_image)[:SAMPLED_POLYGONS]
+    for spot in shapely.point_on_surface(clip_to(polygons[chosen], region.area)):
+        near = polygons[tree.query(spot)]
+        if len(near) <= OVERLAPPING_POLYGONS:
+            continue
+        if (depth := shapely.contains_xy(near, spot.x, spot.y).sum()) > OVERLAPPING_POLYGONS:
+            raise InputError(
+                f"{name}: {depth:,} of its polygons overlap on one spot, and the limit for "
+                f"{role.option} is {OVERLAPPING_POLYGONS}. Delete the copies, or give fewer."
+            )

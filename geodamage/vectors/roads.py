@@ -1,12 +1,15 @@
 """Roads: which features are streets, which of those cut blocks, and their centre lines."""
 
+import json
 import re
+from itertools import pairwise
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import scipy
 import shapely
+from numpy.typing import NDArray
 from shapely.ops import substring
 
 from geodamage.errors import InputError
@@ -28,10 +31,17 @@ CLASS_COLUMNS = ("highway", "fclass", "info", "class", "subtype", "type")  # tri
 # OpenStreetMap, Geofabrik, Overture and Copernicus classes that run through a block, not around it.
 NOT_STREETS = (
     r"footway|footpath|^path$|steps|cycleway|bridleway|corridor|platform|proposed|sidewalk|"
-    r"planned|abandoned|razed|dismantled|via_ferrata|"
+    r"planned|construction|disused|abandoned|razed|dismantled|via_ferrata|"
     r"elevator|rail|tunnel|subway|trail|funicular|_gauge|^(tram|ferry|river|stream|canal|drain)$"
 )
 TUNNEL = r"y(es)?|t(rue)?|-?1(\.0)?|tunnel|building_passage|avalanche_protector|evet|s[ií]|oui|ja"
+# OpenStreetMap's kinds of bridge follow the words for yes.
+BRIDGE = (
+    r"y(es)?|t(rue)?|-?1(\.0)?|evet|s[ií]|oui|ja|bridge|viaduct|movable|cantilever|covered|trestle|"
+    r"aqueduct|boardwalk|low_water_crossing|suspension|swing|bascule|lift|pontoon"
+)
+NO_STREET_FLAGS = "is_tunnel|is_abandoned|is_under_construction"  # in Overture's `road_flags`
+BRIDGE_FLAG = "is_bridge"
 WIDEST_ROAD_M = 28
 SKELETON_STEP_M = 2.5
 
@@ -40,7 +50,7 @@ def read_roads(source: Source, region: Region) -> gpd.GeoDataFrame:
     """Return the roads with their attributes. Road surfaces stay polygons."""
     roads = read_layer(source, ROADS, region)
     other = is_other_kind(roads, "highway") | tag(roads, "subtype").isin(["rail", "water"])
-    roads = without(source, roads, other, "roads")
+    roads = _split_at_flags(without(source, roads, other, "roads"))
     surfaces = roads.geometry[roads.area > 0]
     widths = 2 * surfaces.area / surfaces.length
     if len(surfaces) == len(roads) and widths.median() > WIDEST_ROAD_M:
@@ -59,7 +69,8 @@ def read_roads(source: Source, region: Region) -> gpd.GeoDataFrame:
     if minor := len(roads) - len(streets(roads)):
         note(
             source_name(source),
-            f"{minor:,} of {len(roads):,} roads cut no block, being paths, railways or tunnels.",
+            f"{minor:,} of {len(roads):,} roads cut no block, being paths, railways, tunnels or "
+            "not in use.",
         )
     # One surface can be a whole country's, and its skeleton would take hours.
     sprawling = surfaces[~surfaces.within(region.near)]
@@ -74,16 +85,19 @@ def road_names(roads: pd.DataFrame) -> pd.Series:
 
 
 def streets(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
-    """Return the roads that bound blocks: not footpaths, railways, or segments in a tunnel."""
+    """Return the roads that bound blocks: not footpaths, railways, tunnels or those not in use."""
     classes = pd.Series("", roads.index, "str")
     for column in CLASS_COLUMNS:
         classes = classes.mask(classes == "", tag(roads, column))
     minor = _is_wholly(classes, NOT_STREETS) | _is_wholly(tag(roads, "tunnel"), f"^({TUNNEL})$")
-    found = roads[~minor].copy()
-    flags = tag(found, "road_flags")
-    for row, rules in flags[flags.str.contains("is_tunnel")].items():
-        found.loc[row, "geometry"] = _above_ground(found.geometry[row], rules)
-    return found[~found.is_empty]
+    minor |= tag(roads, "road_flags").str.contains(NO_STREET_FLAGS)
+    return roads[~minor & ~roads.is_empty]
+
+
+def is_bridge(roads: pd.DataFrame) -> NDArray[np.bool_]:
+    """Find the roads that a column, tag or flag marks as a bridge."""
+    tagged = _is_wholly(tag(roads, "bridge"), f"^({BRIDGE})$")
+    return np.asarray(tagged | tag(roads, "road_flags").str.contains(BRIDGE_FLAG), bool)
 
 
 def _is_wholly(values: pd.Series, pattern: str) -> pd.Series:
@@ -95,20 +109,47 @@ def _is_wholly(values: pd.Series, pattern: str) -> pd.Series:
     return values.isin(list(filter(fits, values.unique())))
 
 
-def _above_ground(road: shapely.Geometry, flags: str) -> shapely.Geometry:
-    """Cut out the segments that Overture flags as a tunnel, between two shares of the length."""
-    tunnels = []
-    for rule in re.findall(r"\{[^{}]*is_tunnel[^{}]*\}", flags):
-        shares = re.findall(r"\d+\.?\d*(?:e-?\d+)?", rule)
-        tunnels.append(tuple(map(float, shares)) if len(shares) == 2 else (0.0, 1.0))
-    ends = [0.0, *(share for tunnel in sorted(tunnels) for share in tunnel), 1.0]
-    segments = [
-        (start, end) for start, end in zip(ends[::2], ends[1::2], strict=True) if start < end
+def _split_at_flags(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Cut Overture's segments where a flag starts or ends, so that each holds for a whole row."""
+    if not (column := find_column(roads, "road_flags")):
+        return roads
+    flags = tag(roads, "road_flags")
+    flagged = flags[flags.str.contains(f"{NO_STREET_FLAGS}|{BRIDGE_FLAG}")]
+    pieces = [
+        (row, piece, its_flags)
+        for row, rules in flagged.items()
+        for piece, its_flags in _flagged_pieces(roads.geometry[row], rules)
     ]
-    line = shapely.line_merge(road)  # some formats wrap every line in a collection
-    if segments and line.geom_type != "LineString":
-        return road
-    return shapely.MultiLineString([substring(line, *ends, normalized=True) for ends in segments])
+    if not pieces:
+        return roads
+    rows, lines, texts = map(list, zip(*pieces, strict=True))
+    cut = roads.loc[rows].assign(**{column: texts}).set_geometry(lines, crs=roads.crs)
+    return pd.concat([roads.drop(rows), cut]).sort_index(kind="stable").reset_index(drop=True)
+
+
+def _flagged_pieces(road: shapely.Geometry, flags: str) -> list[tuple[shapely.Geometry, str]]:
+    """Return a line's pieces, each with its own flags, or none if it needs no cut.
+
+    A rule holds between two shares of the length, or else for all of it.
+    """
+    rules = []
+    for rule in re.findall(r"\{[^{}]*\}", flags):  # as JSON, or as Python prints it
+        shares = [float(share) for share in re.findall(r"\d+\.?\d*(?:e-?\d+)?", rule)]
+        start, end = shares if len(shares) == 2 else (0.0, 1.0)
+        rules.append((start, end, re.findall(r"is_\w+", rule)))
+    cuts = sorted({share for start, end, _ in rules for share in (start, end) if 0 < share < 1})
+    line = shapely.line_merge(road, directed=True)  # some formats wrap every line in a collection
+    if not cuts or line.geom_type != "LineString":
+        return []
+    pieces = []
+    for start, end in pairwise([0.0, *cuts, 1.0]):
+        own = [
+            {"values": values, "between": None}
+            for first, last, values in rules
+            if first <= start < last
+        ]
+        pieces.append((substring(line, start, end, normalized=True), json.dumps(own)))
+    return pieces
 
 
 def centre_lines(roads: gpd.GeoDataFrame) -> Shapes:

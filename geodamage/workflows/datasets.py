@@ -12,7 +12,7 @@ from geodamage import __version__
 from geodamage.classes import GRADES, TILE_CLASSES
 from geodamage.damage.assessment import grade, measure
 from geodamage.errors import InputError, OutputError
-from geodamage.files import scratch_folder, writing
+from geodamage.files import rename, scratch_folder, writing
 from geodamage.imagery.reader import Imagery
 from geodamage.inference.store import CoverStore
 from geodamage.models.folder import cover_of, load_model
@@ -22,7 +22,7 @@ from geodamage.outputs.charts import contact_sheet
 from geodamage.training.class_folders import COVER_FOLDER, DESCRIPTION, FORMAT
 from geodamage.training.cover_windows import FALLEN, choose_windows, write_windows
 from geodamage.training.dataset_labels import read_dataset_labels
-from geodamage.training.manifest import write_manifest
+from geodamage.training.manifest import MANIFEST, write_manifest
 from geodamage.training.splitting import SPLITS, split_together
 from geodamage.training.tile_samples import choose_samples, filed, no_samples, write_samples
 from geodamage.vectors.blocks import named_blocks
@@ -65,7 +65,7 @@ def build_dataset(
         raise OutputError(
             f"{folder}: is not empty, and a dataset is never written over. Choose another -o."
         )
-    check_path(folder.resolve())
+    check_path(folder.resolve() / MANIFEST)
     town = read_study_area(request)
     vocabulary = Vocabulary(request.label_column, request.words)
     given, buildings = read_dataset_labels(labels, town.region, town.layout.blocks, vocabulary)
@@ -86,7 +86,7 @@ def build_dataset(
         _describe(samples, windows, new, request.names | {"labels": source_name(labels)})
         if folder.exists():
             folder.rmdir()
-        new.rename(folder)
+        rename(new, folder)
     return samples
 
 
