@@ -12,3 +12,5 @@ MODEL_BYTES = 1_000_000_000  # in one file
 MODEL_WEIGHTS = 250_000_000  # as many as fit in that
 COARSEST_PIXEL_M = 1.6  # a house is then a few pixels, and rubble has no texture
 SAMPLE_SIZE = 2000  # questions: some hours of looking, in a page that can still be sent
+SMALL_FILES = 1000  # of imagery, each of which costs as much to open as a large one
+SMALL_FILE_PX = 1_000_000

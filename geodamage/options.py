@@ -139,7 +139,11 @@ class Options:
     acquired: Dates = option(
         None, "When the image was taken, if its file does not say. Repeat for each image."
     )
-    event_date: Date = option(None, "The day of the earthquake. No image from before it grades.")
+    event_date: Date = option(
+        None,
+        "When the earthquake struck, as 2023-02-06T04:17+03:00, or its local day. No image from "
+        "before it grades.",
+    )
     credit: str | None = option(None, "Whose image it is. Printed on every output.", "TEXT")
     export: Exports = option(
         (), "Also write files for field teams; pdf is an A3 wall map. Repeat for each."
@@ -161,6 +165,7 @@ class Options:
         "roads. Repeat for each.",
         "NAME",
     )
+    before_acquired: Date = option(None, "When --before was taken, if its file does not say.")
 
 
 OPTIONS = {declared.name: declared for declared in fields(Options)}

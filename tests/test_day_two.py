@@ -197,7 +197,7 @@ def test_every_id_ever_given_can_be_looked_up(map_again, folder, corner, tmp_pat
         given |= set(shown.site_id)
         assert sorted([*shown.site_id, *gone.site_id]) == sorted(given)
         assert gone.now_site_id.isin(shown.site_id).equals(gone.change == "merged")
-    assert "vanished" in set(gone.change) and gone.last_issue.nunique() > 1
+    assert "vanished" in set(gone.change) and set(gone.last_issue) == {2}
 
 
 def test_a_former_site_beside_a_present_one_names_it(sample):

@@ -52,4 +52,6 @@ def command(folder: str, **arguments: Any) -> None:
         text_columns=3,
     )
     if found.learned:
-        terminal.say(f"For the next scene: --model {list2cmdline([str(found.model_folder)])}")
+        terminal.say(
+            f"To use it in another folder: --model {list2cmdline([str(found.model_folder)])}"
+        )

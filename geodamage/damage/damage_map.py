@@ -115,6 +115,8 @@ class About:
     acquired: str | None = None  # in words, for the whole map
     event_date: str | None = None
     predating: str | None = None  # the names of the images that were too early to grade
+    same_day: str | None = None  # of those that graded, and may be from earlier on that day
+    grey: str | None = None  # of those that graded without colour
     notes: list[str] = field(default_factory=list)  # on what was left out of the inputs, or moved
     issue: int = 1  # counts the folder's maps of different imagery or blocks
     last_issue: str | None = None  # its images and their dates, in words
@@ -146,6 +148,8 @@ class About:
         """The line that every output carries."""
         issue = f"Issue {self.issue}" if self.issue > 1 else None
         date = f"Image taken {self.acquired}" if self.acquired else "image date unknown"
+        if self.same_day:
+            date += " (the day of the earthquake, perhaps before it)"
         return " · ".join(filter(None, [issue, date, self.credit]))
 
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.special import logit
 
-from geodamage.classes import CELL_M, WINDOW_CELLS
-from geodamage.damage.calibration import Cover, calibrate
+from geodamage.classes import CELL_M, LIKELY_FROM, WINDOW_CELLS
+from geodamage.damage.calibration import Cover, calibrate, collapse_chance
 from geodamage.damage.partitions import Partition
 from geodamage.damage.registration import LARGEST_OFFSET_CELLS, best_offset
 from geodamage.grid import dilated, whole_windows
@@ -74,6 +74,23 @@ def own_cover(part: Partition, calibration: Calibration) -> tuple[shapely.Polygo
     cover = with_lost_roofs(cover, compare_with_earlier(cover, part.before, calibration))
     own = part.own_span
     return part.own_square, Cover._make(layer[own, own] for layer in cover)
+
+
+def rubble_on_roofs_m2(part: Partition, calibration: Calibration) -> tuple[float, float]:
+    """Return the area that went from roof to likely site, and the area that went the other way.
+
+    Ruins do not turn into roofs, so more of the second means that the images were swapped.
+    """
+    if part.before is None:
+        return 0, 0
+    now, then = (calibrate(cover_map, calibration) for cover_map in (part.cover, part.before))
+
+    def fallen_m2(first: Cover, second: Cover) -> float:
+        roof = (first.standing >= ROOF_FROM) & ~dilated(first.in_site, 2 * LEAN_CELLS + 1)
+        ruin = second.in_site & (collapse_chance(second.log_odds, calibration) >= LIKELY_FROM)
+        return float((roof & ruin & part.own).sum() * CELL_M**2)
+
+    return fallen_m2(then, now), fallen_m2(now, then)
 
 
 def _laid_on(now: Cover, then: Cover, grid: CoverMap) -> tuple[Floats, Floats]:

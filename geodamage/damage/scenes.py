@@ -11,10 +11,11 @@ import shapely
 from geodamage.damage.damage_map import About
 from geodamage.errors import InputError
 from geodamage.geometry import clip_to, multipolygons, split_by_grid
-from geodamage.imagery.dates import day_of
+from geodamage.imagery.dates import day_of, moment_of
 from geodamage.imagery.deliveries import are_two_views, first_grounds
 from geodamage.imagery.reader import Imagery
 from geodamage.imagery.scene import REMEMBERED, Signature
+from geodamage.notes import short_list
 
 DICE_M = 1000
 WEAK_SHARE = 0.25  # of a block; as much unseen ground would have it flagged too
@@ -34,6 +35,8 @@ def scene_table(imagery: Imagery) -> gpd.GeoDataFrame:
             "image": scene.name,
             "position": scene.position,
             "acquired": scene.acquired,
+            "taken": scene.taken,
+            "grey": scene.grey,
             "credit": scene.credit,
             "behind": number in behind,
             **scene.signature._asdict(),
@@ -75,40 +78,72 @@ def check_dates(dates: Sequence[str], images: int, event_date: str | None) -> No
         )
     if event_date:
         for flag, words in [("--event-date", event_date), *(("--acquired", d) for d in dates if d)]:
-            if not day_of(words):
-                raise InputError(f"{flag} {words}: names no one day. Write it as 2023-02-06.")
+            if not moment_of(words):
+                raise InputError(
+                    f"{flag} {words}: names no one day. Write it as 2023-02-06, or with its "
+                    "time and zone as 2023-02-06T04:17+03:00."
+                )
 
 
 def dated(scenes: gpd.GeoDataFrame, dates: Sequence[str], credit: str | None) -> gpd.GeoDataFrame:
     """Give the user's dates and credit to the scenes that they named.
 
-    A lone date does not speak for a second view of the same ground.
+    A lone date does not speak for a second view of the same ground, nor any for a folder whose
+    files state several.
     """
     if len(dates) == 1:
         said = pd.Series(dates[0], scenes.index).mask(scenes.behind, "")
     else:
         said = scenes.position.map(lambda number: dates[number] if dates else "")
+        said = said.mask(scenes.groupby("position").acquired.transform("nunique") > 1, "")
     named = scenes.position != REMEMBERED
     return scenes.assign(
         acquired=scenes.acquired.mask(named & (said != ""), said),
+        taken=scenes.taken.mask(named & (said != ""), said),
         credit=scenes.credit.mask(named & bool(credit), credit),
     )
 
 
+def with_user_dates(imagery: Imagery, dates: Sequence[str], credit: str | None) -> Imagery:
+    """Do the same for scenes that are open."""
+    rows = dated(scene_table(imagery), dates, credit)[["acquired", "taken", "credit"]]
+    facts = iter(rows.to_dict("records"))
+    deliveries = [
+        replace(one, scenes=tuple(replace(scene, **next(facts)) for scene in one.scenes))
+        for one in imagery.deliveries
+    ]
+    return replace(imagery, deliveries=tuple(deliveries))
+
+
 def with_provenance(about: About, scenes: gpd.GeoDataFrame) -> About:
-    """Add the dates and credits of the scenes that graded any ground."""
+    """Add the dates, credits and doubts of the scenes that graded any ground."""
     used = scenes[~scenes.is_empty]
     credit = "; ".join(filter(None, dict.fromkeys(used.credit)))
-    return replace(about, acquired=_dates_in_words(used), credit=credit or None)
+    return replace(
+        about,
+        acquired=_dates_in_words(used),
+        credit=credit or None,
+        same_day=_names(used[_order_to_event(used, about.event_date) == 0]),
+        grey=_names(used[used.grey.astype(bool)]),
+    )
 
 
 def predate(scenes: pd.DataFrame, event_date: str | None) -> pd.Series:
-    """Find the scenes that are dated before the earthquake."""
-    return _days(scenes) < pd.Timestamp(day_of(event_date))
+    """Find the scenes that are known to be from before the earthquake."""
+    return _order_to_event(scenes, event_date) < 0
 
 
-def _days(scenes: pd.DataFrame) -> pd.Series:
-    return pd.to_datetime(scenes.acquired.map(day_of))
+def _order_to_event(scenes: pd.DataFrame, event_date: str | None) -> pd.Series:
+    """Return -1 for before, 1 for after, 0 for a day that the two share, and NaN for no date."""
+    orders = []
+    for taken, corners in zip(scenes.taken, scenes.corners, strict=True):
+        scene, event = (moment_of(words, corners[0]) for words in (taken, event_date))
+        orders.append(event.precedes(scene) - scene.precedes(event) if scene and event else np.nan)
+    return pd.Series(orders, scenes.index, float)
+
+
+def _names(scenes: pd.DataFrame) -> str | None:
+    return short_list(list(dict.fromkeys(scenes.image))) or None
 
 
 def _dates_in_words(scenes: gpd.GeoDataFrame) -> str | None:
@@ -145,10 +180,10 @@ def scenes_of_blocks(
 
 
 def _weakness(scenes: gpd.GeoDataFrame, event_date: str | None) -> pd.Series:
-    days = _days(scenes)
+    days = pd.to_datetime(scenes.acquired.map(day_of))
     first = days.iloc[0]
     reasons = {
-        "a scene from the day of the earthquake": days == pd.Timestamp(day_of(event_date)),
+        "a scene from the day of the earthquake": _order_to_event(scenes, event_date) == 0,
         "an older scene": days < first,
         "a scene of unknown date": days.isna() & (scenes.behind | pd.notna(first)),
         "a scene that may be older than the first": scenes.behind & pd.isna(first),

@@ -73,7 +73,8 @@ def colour_bands(name: str, dataset: DatasetReader, given: Sequence[int] | None)
         )
     raise InputError(
         f"{name}: nothing says which of its {dataset.count} bands are red, green and blue. Give "
-        "--bands: often 3,2,1 for four bands, 5,3,2 for WorldView's eight, 6,4,2 for SuperDove's."
+        "--bands: 1,2,3 for Pléiades or SPOT, 3,2,1 for four bands of Maxar or Planet, 5,3,2 for "
+        "WorldView's eight, 6,4,2 for SuperDove's."
     )
 
 

@@ -4,7 +4,6 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
-from pathlib import PurePath
 
 from rasterio import DatasetReader
 
@@ -12,6 +11,7 @@ from rasterio import DatasetReader
 # pass an archive image off as new.
 UTC_TAGS = "acquisition_?(date_?time|date|time)|acquired|nitf_idatim"
 CAMERA_TAG = "exif_datetimeoriginal"  # by a clock whose zone is unknown
+ONE_PASS = timedelta(minutes=5)
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 YEAR = r"(?P<year>(?:19|20)\d\d)"
 DAY = r"(?P<day>\d\d?)"
@@ -46,6 +46,12 @@ class Moment:
         if self.instant and other.instant:
             return self.instant < other.instant
         return self.day < other.day
+
+    def coincides(self, other: "Moment") -> bool:
+        """Say whether both can be of one pass of a satellite, whose tiles each have their time."""
+        if self.instant and other.instant:
+            return abs(self.instant - other.instant) < ONE_PASS
+        return self.day == other.day
 
 
 def moment_of(words: str | None, longitude: float = 0) -> Moment | None:
@@ -113,23 +119,20 @@ def tagged_time(source: DatasetReader) -> str:
     return min(filter(None, times), key=lambda time: (time[:10], -len(time)), default="")
 
 
-def named_time(path: str) -> str:
-    """Return the time in a file's name, or else in its folder's, if that holds just one.
+def named_time(name: str) -> str:
+    """Return the time in the name of a file or folder, if it holds just one.
 
-    >>> [named_time(name) for name in ("a/20230208_081530_ssc1.tif", "2023-02-08/1030010.tif")]
+    >>> [named_time(name) for name in ("20230208_081530_ssc1.tif", "2023-02-08_visual.tif")]
     ['2023-02-08T08:15:30+00:00', '2023-02-08']
     >>> {named_time(name) for name in ("08-02-2023.tif", "2023-02-06_2023-02-08.tif", "2011300212")}
     {''}
     """
-    for name in (PurePath(path).stem, PurePath(path).parent.name):
-        times = {
-            in_iso(f"{'20' * (len(year) == 2)}{year}-{_month(month):02}-{day} {clock}", zone="Z")
-            for form in NAME_FORMS
-            for year, _, month, day, clock in re.findall(form, name.lower())
-        } - {""}
-        if times:
-            return times.pop() if len(times) == 1 else ""
-    return ""
+    times = {
+        in_iso(f"{'20' * (len(year) == 2)}{year}-{_month(month):02}-{day} {clock}", zone="Z")
+        for form in NAME_FORMS
+        for year, _, month, day, clock in re.findall(form, name.lower())
+    } - {""}
+    return times.pop() if len(times) == 1 else ""
 
 
 def in_iso(words: str, zone: str = "") -> str:

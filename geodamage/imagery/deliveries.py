@@ -9,16 +9,21 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from geodamage.classes import WINDOW_M
+from geodamage.classes import CELL_PX, WINDOW_CELLS, WINDOW_M
 from geodamage.geometry import Bounds, Shapes, connected
 from geodamage.imagery.bands import check_bands_filled, fit_stretch
 from geodamage.imagery.blur import Detail, usual_detail
+from geodamage.imagery.dates import Moment
 from geodamage.imagery.levelling import Tones, usual_tones
 from geodamage.imagery.mosaic import read_mosaics
 from geodamage.imagery.scene import REMEMBERED, Sample, Scene
 from geodamage.urls import is_remote
 
 SAMPLED_WINDOWS = 48
+COMPARED_WINDOWS = 24
+MOST_ODD_CELLS = 0.001  # the share that may differ between two files of one picture
+COMPRESSION_NOISE = 8  # grey levels, in a cell's mean difference of pixels
+SAME_TONE = 0.5  # standard deviations, between a cell's two means
 SEAM_M = 2  # files this close are neighbours
 MOST_OVERLAP = 0.5  # of the smaller of two neighbours; with more, they are two views
 WIDEST_OVERLAP_M = WINDOW_M  # and so they are with more than tiles are ever cut with
@@ -32,8 +37,9 @@ class Delivery:
     tones: Tones
     detail: Detail
 
-    @property
+    @cached_property
     def outline(self) -> shapely.Geometry:
+        """Around the ground that it shows."""
         return shapely.union_all([scene.outline for scene in self.scenes])
 
     @cached_property
@@ -46,6 +52,11 @@ class Delivery:
         """Whether it comes from an earlier map of the output folder, and so only fills gaps."""
         return all(scene.position == REMEMBERED for scene in self.scenes)
 
+    @property
+    def moment(self) -> Moment | None:
+        """When it was taken, if that is known."""
+        return self.scenes[0].moment
+
     def reaches(self, area: shapely.Geometry) -> bool:
         """Say whether any of its scenes lies on an area."""
         return any(scene.outline.intersects(area) for scene in self.scenes)
@@ -54,18 +65,17 @@ class Delivery:
 def deliveries(given: Sequence[Scene], crs: str) -> tuple[Delivery, ...]:
     """Group the scenes, in the order given, and learn each group's tones and detail."""
     found = []
-    for scenes in _grouped(given):
+    for scenes in _grouped(given, crs):
         sample = _pooled(scenes)
-        check_bands_filled(
-            scenes[0].name, scenes[0].bands, sample
-        )  # one tile of sea may have no red
+        # The files are judged together, as one tile of sea may have no red.
+        check_bands_filled(scenes[0].name, scenes[0].bands, sample)
         stretch = None if scenes[0].dtype == "uint8" else fit_stretch(sample)
         no_sample = np.zeros((3, 0), np.float32)  # scenes travel to every worker
         scenes = [replace(scene, stretch=stretch, sample=no_sample) for scene in scenes]
         outline = shapely.union_all([scene.outline for scene in scenes])
         # A server's passing fault must not change the sample, and with it every pixel.
         retry = any(is_remote(scene.path) for scene in scenes)
-        sampled = read_mosaics(scenes, crs, _sampled_windows(outline), retry=retry)
+        sampled = read_mosaics(scenes, crs, _sampled_windows(outline, SAMPLED_WINDOWS), retry=retry)
         windows = [mosaic.layers for mosaic in sampled]
         tones = usual_tones(windows, glaring=scenes[0].stretch is not None)
         found.append(Delivery(tuple(scenes), tones, usual_detail(windows)))
@@ -91,25 +101,62 @@ def are_two_views(first: Shapes, second: Shapes) -> NDArray[np.bool_]:
     return np.asarray(wide | (shapely.area(shared) > MOST_OVERLAP * smaller_m2))
 
 
-def _grouped(scenes: Sequence[Scene]) -> list[list[Scene]]:
-    """Join neighbours that are stored alike and of one day, but never two views of one place."""
+def show_one_picture(a: Scene, b: Scene, crs: str) -> bool:
+    """Say whether two scenes are one picture where they overlap, whatever their tones."""
+    tones = _shared_cells(a, b, crs).mean(2)
+    if not tones.size or not tones.std(1).all():
+        return False
+    first, second = (tones - tones.mean(1, keepdims=True)) / tones.std(1, keepdims=True)
+    return bool((np.abs(first - second) > SAME_TONE).mean() < MOST_ODD_CELLS)
+
+
+def _have_the_same_pixels(a: Scene, b: Scene, crs: str) -> bool:
+    first, second = _shared_cells(a, b, crs)
+    odd = np.abs(first - second).mean(1) > COMPRESSION_NOISE
+    return bool(odd.size and odd.mean() < MOST_ODD_CELLS)
+
+
+def _shared_cells(a: Scene, b: Scene, crs: str) -> NDArray[np.float32]:
+    """Return the green of (2 scenes, cells, pixels), from a sample of the ground that both show."""
+    shared = a.outline & b.outline
+    windows = _sampled_windows(shared, COMPARED_WINDOWS) if shared.area else []
+    layers = []
+    for scene in (a, b):
+        if scene.dtype != "uint8" and not scene.stretch:
+            sample = a.sample if _stored_alike(a, b) else scene.sample
+            scene = replace(scene, stretch=fit_stretch(sample))
+        layers.append([mosaic.layers[1::2] for mosaic in read_mosaics([scene], crs, windows)])
+    squares = np.reshape(layers, (2, -1, 2, WINDOW_CELLS, CELL_PX, WINDOW_CELLS, CELL_PX))
+    green, shown = squares.transpose(2, 0, 1, 3, 5, 4, 6).reshape(2, 2, -1, CELL_PX**2)
+    return np.asarray(green[:, shown.all((0, 2))], np.float32)
+
+
+def _grouped(scenes: Sequence[Scene], crs: str) -> list[list[Scene]]:
+    """Join neighbours that are stored alike and of one time, but never two views of one place."""
     outlines = np.array([scene.outline for scene in scenes])
-    a, b = shapely.STRtree(outlines).query(outlines, "dwithin", SEAM_M)
-    rivals = (a > b) & are_two_views(outlines[a], outlines[b])
+    pairs = shapely.STRtree(outlines).query(outlines, "dwithin", SEAM_M)
+    later, earlier = pairs[:, pairs[0] > pairs[1]]
+    neighbours = [(scenes[i], scenes[j]) for i, j in zip(later, earlier, strict=True)]
+    alike = np.array([_stored_alike(*pair) and _of_one_time(*pair) for pair in neighbours], bool)
+    rivals = are_two_views(outlines[later], outlines[earlier])
+    for number in np.flatnonzero(rivals & alike):  # tiles can be cut with a wide overlap
+        rivals[number] = not _have_the_same_pixels(*neighbours[number], crs)
     # A scene is of a later view than every earlier scene that shows the same ground.
     view = np.zeros(len(scenes), int)
-    for later, earlier in sorted(zip(a[rivals], b[rivals], strict=True)):
-        view[later] = max(view[later], view[earlier] + 1)
-    alike = [_alike(scenes[i], scenes[j]) for i, j in zip(a, b, strict=True)]
-    joined = (view[a] == view[b]) & alike
-    group = connected(a[joined], b[joined], len(scenes))
+    for i, j in sorted(zip(later[rivals], earlier[rivals], strict=True)):
+        view[i] = max(view[i], view[j] + 1)
+    joined = (view[later] == view[earlier]) & alike
+    group = connected(later[joined], earlier[joined], len(scenes))
     return [list(compress(scenes, group == number)) for number in dict.fromkeys(group)]
 
 
-def _alike(a: Scene, b: Scene) -> bool:
+def _stored_alike(a: Scene, b: Scene) -> bool:
     same_pixels = abs(a.pixel_m / b.pixel_m - 1) < 0.01
-    stored_alike = (a.crs, a.dtype, a.bands) == (b.crs, b.dtype, b.bands)
-    return same_pixels and stored_alike and a.acquired == b.acquired
+    return same_pixels and (a.crs, a.dtype, a.bands) == (b.crs, b.dtype, b.bands)
+
+
+def _of_one_time(a: Scene, b: Scene) -> bool:
+    return a.moment.coincides(b.moment) if a.moment and b.moment else a.acquired == b.acquired
 
 
 def _pooled(scenes: Sequence[Scene]) -> Sample:
@@ -124,7 +171,7 @@ def _pooled(scenes: Sequence[Scene]) -> Sample:
     return np.concatenate(parts, axis=1)
 
 
-def _sampled_windows(outline: shapely.Geometry) -> list[Bounds]:
+def _sampled_windows(outline: shapely.Geometry, count: int) -> list[Bounds]:
     """Draw windows by a hash of their place, so that a crop draws most of the same ones.
 
     They come from north to south, as a JPEG or PNG can only be read that way.
@@ -136,6 +183,6 @@ def _sampled_windows(outline: shapely.Geometry) -> list[Bounds]:
     rows = rows[near]
     columns = columns[near]
     lots = (rows * 0.7548776662 + columns * 0.5698402910) % 1  # spreads them evenly
-    drawn = np.sort(lots.argsort()[:SAMPLED_WINDOWS])
+    drawn = np.sort(lots.argsort()[:count])
     corners = (np.c_[columns, rows][drawn] * WINDOW_M).tolist()
     return [(x, y, x + WINDOW_M, y + WINDOW_M) for x, y in corners]

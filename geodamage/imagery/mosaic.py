@@ -25,10 +25,12 @@ from geodamage.imagery.nodata import false_ground, read_shown
 from geodamage.imagery.read_errors import sound_jpeg, with_retries
 from geodamage.imagery.scene import Scene
 from geodamage.imagery.sources import open_or_reuse
+from geodamage.urls import is_remote
 
 Layers = NDArray[np.uint8]  # red, green, blue and alpha
 Corner = NDArray[np.int64]  # a row and a column of a file
 PART_PX = 896  # warped at a time, which bounds memory
+NO_OVERVIEWS = {"GDAL_OVERVIEW_OVERSAMPLING_THRESHOLD": "0"}  # reaches the files of a VRT too
 KERNEL_PX = 6  # read beyond a part, for the resampling kernel
 
 
@@ -125,19 +127,31 @@ def _warp(
 def _layers(
     source: rasterio.DatasetReader, scene: Scene, first: Corner, last: Corner, shrink: int = 1
 ) -> Layers:
-    (top, left) = first
-    (height, width) = last - first
-    values, shown = read_shown(
-        source,
-        scene.bands,
-        scene.pixel_m * shrink,
-        window=Window(left, top, width, height),
-        out_shape=(math.ceil(height / shrink), math.ceil(width / shrink)),
-        resampling=Resampling.average,
-    )
+    top, left = first
+    height, width = last - first
+    with rasterio.Env(**({} if shrink == 1 or _has_own_overviews(source, scene) else NO_OVERVIEWS)):
+        values, shown = read_shown(
+            source,
+            scene.bands,
+            scene.pixel_m * shrink,
+            window=Window(left, top, width, height),
+            out_shape=(math.ceil(height / shrink), math.ceil(width / shrink)),
+            resampling=Resampling.average,
+        )
     if scene.stretch:
-        values, shown = scene.stretch(values), shown & ~scene.stretch.is_fill(values)
+        shown &= ~scene.stretch.is_fill(values)
+        values = scene.stretch(values)
     return np.concatenate([values, shown.view(np.uint8)[None] * np.uint8(255)])
+
+
+def _has_own_overviews(source: rasterio.DatasetReader, scene: Scene) -> bool:
+    """Say whether overviews were written with the pixels. Any others can show an older picture.
+
+    GDAL stops calling a file a COG once it is edited, and reads no side files of a URL.
+    """
+    is_cog = source.tags(ns="IMAGE_STRUCTURE").get("LAYOUT") == "COG"
+    side_file = any(path.lower().endswith((".ovr", ".aux")) for path in source.files)
+    return is_remote(scene.path) or ((is_cog or source.driver.startswith("JP2")) and not side_file)
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,10 @@ from rasterio.windows import Window
 from geodamage.errors import InputError
 from geodamage.imagery.bands import colour_bands
 from geodamage.imagery.blur import is_spoilt
+from geodamage.imagery.dates import moment_of
 from geodamage.imagery.deliveries import deliveries
-from geodamage.imagery.discovery import Header, find_sources, image_name, own_crs, prj_beside
+from geodamage.imagery.discovery import find_sources, image_name
+from geodamage.imagery.headers import Header, own_crs, prj_beside
 from geodamage.imagery.nodata import black_or_white, has_palette, outline_and_collar, read_shown
 from geodamage.imagery.read_errors import explained, skipping_damaged_parts, with_retries
 from geodamage.imagery.reader import Imagery
@@ -28,8 +30,11 @@ from geodamage.imagery.sources import Source, opened, with_quick_copy
 from geodamage.imagery.web_tiles import without_seam
 from geodamage.limits import AREA_KM2, COARSEST_PIXEL_M, WIDEST_IMAGE_KM
 from geodamage.urls import file_name
-from geodamage.vectors.crs import metric_crs, stated_crs
+from geodamage.vectors.crs import WGS84, metric_crs, stated_crs
 
+NEAR_ORIGIN_M = 20_000  # a UTM zone begins over 100 km east of it
+NEAR_ORIGIN_DEGREES = 0.2  # no land is within 500 km
+LEAST_COLOUR = 0.003  # the bands' mean spread over their range. JPEG leaves a little in grey
 PATCH_PX = 96
 # Patches along each side, and the step between their pixels. Bytes need no stretch, so few will do.
 SAMPLING = (12, 1)
@@ -60,7 +65,7 @@ def open_scenes(
         dates: The user's date for each image.
     """
     scenes = []
-    for header in find_sources(paths, dates, as_grey=set(bands or ()) == {1}):
+    for header in find_sources(paths, dates, bands):
         path = header.source.path
         with explained(path):
             scene, crs = with_retries(path, _open_scene, header, bands, assume_crs, crs, whole)
@@ -109,10 +114,11 @@ def _open_scene(
         x = dataset.width // 2
         y = dataset.height // 2
         centre = placed(shapely.box(x, y, x + 1, y + 1))
+        _check_position(name, centre)
         crs = crs or metric_crs(name, centre)
         pixel_m = float(centre.to_crs(crs).area.iloc[0] ** 0.5)
         _check_size(name, size, pixel_m, whole)
-        chosen = colour_bands(name, dataset, bands)
+        chosen = colour_bands(name, dataset, bands or header.bands)
         source = with_quick_copy(header.source, dataset)
 
     # Opened by itself: once a file of a VRT has failed, it reads as blank and passes for collar.
@@ -126,20 +132,24 @@ def _open_scene(
             shape if shape.is_empty else shapely.make_valid(placed(shape).to_crs(crs).iloc[0])
             for shape in traced or (shapely.box(0, 0, *size), shapely.Polygon())
         )
+        marks = signature(dataset, scene_crs)
+        moment = moment_of(header.taken, longitude=marks.corners[0])
         scene = Scene(
             source=source,
             crs=scene_crs,
             bands=chosen,
             dtype=dtype,
+            grey=_is_grey(sample),
             sample=sample,
             pixel_m=pixel_m,
             spoilt=is_spoilt(dataset, chosen[1], pixel_m),
             outline=outline.simplify(0.01),
             collar=collar,
-            signature=signature(dataset, scene_crs),
+            signature=marks,
             name=name,
             position=header.position,
-            acquired=header.acquired,
+            acquired=str(moment.day) if moment and not header.dated_by_user else header.taken,
+            taken=header.taken,
         )
     return scene, crs
 
@@ -148,6 +158,21 @@ def _placed(shape: shapely.Geometry, grid: Affine, crs: str, step_px: float) -> 
     """Lay a shape in pixels on the ground, with points enough to bend in another CRS."""
     dense = gpd.GeoSeries([shapely.segmentize(shape, step_px)], crs=crs)
     return dense.affine_transform(grid.to_shapely())
+
+
+def _check_position(name: str, centre: gpd.GeoSeries) -> None:
+    """Refuse an image at 0, 0 in UTM or in degrees, where software puts one without GPS."""
+    origin = shapely.Point(0, 0)
+    off_the_zone = centre.crs.utm_zone and centre.iloc[0].distance(origin) < NEAR_ORIGIN_M
+    if off_the_zone or centre.to_crs(WGS84).iloc[0].distance(origin) < NEAR_ORIGIN_DEGREES:
+        raise InputError(
+            f"{name}: lies at 0, 0 of its CRS, so it has no real position or scale. Process the "
+            "photographs with GPS or control points, or georeference it in QGIS."
+        )
+
+
+def _is_grey(sample: Sample) -> bool:
+    return bool(sample.size and np.ptp(sample, axis=0).mean() <= LEAST_COLOUR * np.ptp(sample))
 
 
 def _check_size(name: str, size: tuple[int, int], pixel_m: float, whole: bool) -> None:

@@ -18,6 +18,7 @@ from rasterio.warp import transform
 from rasterio.windows import Window
 
 from geodamage.imagery.bands import ContrastStretch
+from geodamage.imagery.dates import Moment, moment_of
 from geodamage.imagery.read_errors import skipping_damaged_parts
 from geodamage.imagery.sources import Source
 
@@ -61,10 +62,12 @@ class Scene:
     outline: shapely.Geometry  # around the pixels that show ground
     collar: shapely.Geometry  # blank margins, tagged or not
     pixel_m: float
-    acquired: str  # the date that the user or the file states, or ""
+    acquired: str  # its date as the outputs show it, or ""
+    taken: str  # the same with any time and zone
 
     bands: tuple[int, ...]  # red, green, blue, counted from 1
     dtype: str
+    grey: bool
     spoilt: bool  # by compression
     sample: Sample = field(compare=False, repr=False)  # emptied once it has joined a delivery
     stretch: ContrastStretch | None = None  # for more than 8 bits
@@ -76,6 +79,15 @@ class Scene:
     def path(self) -> str:
         """The file by which messages name it."""
         return self.source.path
+
+    def moment_at(self, words: str | None) -> Moment | None:
+        """Read a time as it is at the scene's place."""
+        return moment_of(words, self.signature.corners[0])
+
+    @property
+    def moment(self) -> Moment | None:
+        """When it was taken, if that is known."""
+        return self.moment_at(self.taken)
 
 
 def matching_pairs(first: Sequence[Signature], second: Sequence[Signature]) -> dict[int, int]:
@@ -103,8 +115,8 @@ def signature(source: DatasetReader, crs: str) -> Signature:
     overlooked = skipping_damaged_parts(source)
     if cell_px.all():  # a tiny scene is known by its place alone
         for place in product(range(PATCHES), repeat=2):
-            (top, left) = steps * place
-            (height, width) = cell_px * CELLS
+            top, left = steps * place
+            height, width = cell_px * CELLS
             with overlooked:
                 values = np.nan_to_num(source.read(1, window=Window(left, top, width, height)))
                 cells = values.reshape(CELLS, cell_px[0], CELLS, cell_px[1])

@@ -108,7 +108,7 @@ def with_old_signatures(
     if not named:
         return rows
     known = rows.iloc[0]
-    return scene_table(as_imagery(named, crs)).assign(acquired=known.acquired, credit=known.credit)
+    return scene_table(as_imagery(named, crs)).assign(**known[["acquired", "taken", "credit"]])
 
 
 # Format 2
@@ -179,11 +179,11 @@ def _scenes(facts: Facts, parts: Parts, folder: Path) -> gpd.GeoDataFrame:
             unknown, geometry=[shapely.box(*blocks.total_bounds)], crs=blocks.crs
         )
     scenes = signed[[*Signature._fields, "geometry"]].assign(
-        image=facts["inputs"]["image"], position=0, acquired="", credit="", behind=False
+        image=facts["inputs"]["image"], position=0, acquired="", credit="", behind=False, grey=False
     )
     if len(recorded := parts.get("scenes", [])) == len(scenes):
         scenes = scenes.assign(**recorded[["image", "acquired", "behind"]], position=recorded.given)
-    return dated(scenes, facts["dates"], facts.get("credit"))
+    return dated(scenes.assign(taken=scenes.acquired), facts["dates"], facts.get("credit"))
 
 
 def _open(files: Sequence[SceneFiles], crs: CRS) -> Imagery | None:

@@ -94,16 +94,18 @@ def unseen(summary: Summary) -> str:
 
 
 def scenes(summary: Summary) -> str:
-    """Count the blocks by the scene that graded them, and name any that was too early to."""
-    blocks = summary.blocks
-    early = summary.about.predating
-    graded = blocks[blocks.damage != NOT_ASSESSED].fillna({"acquired": "date unknown"})
-    counts = graded.value_counts(["image", "acquired"])
+    """Count the blocks by the scene that graded them, and say what is in doubt about any."""
+    about = summary.about
+    graded = summary.blocks[summary.blocks.damage != NOT_ASSESSED]
+    counts = graded.fillna({"acquired": "date unknown"}).value_counts(["image", "acquired"])
     parts = [f"{number(n)} from {image} ({day})" for (image, day), n in counts.items()]
-    text = f"Blocks by scene: {short_list(parts)}. " if len(parts) > 1 else ""
-    if early:
-        text += f"Taken before the earthquake, and so used only for comparison: {early}."
-    return text.strip()
+    lists = {
+        "Blocks by scene": short_list(parts),
+        "Grey, and so graded less surely than colour": about.grey,
+        "Taken on the day of the earthquake, and perhaps before it": about.same_day,
+        "Taken before the earthquake, and so used only for comparison": about.predating,
+    }
+    return " ".join(f"{heading}: {names}." for heading, names in lists.items() if names)
 
 
 def changes(summary: Summary) -> str:

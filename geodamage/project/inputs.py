@@ -150,6 +150,7 @@ def recognised(rows: gpd.GeoDataFrame, scenes: Sequence[Scene]) -> list[Scene | 
             name=row.image,
             position=row.position,
             acquired=row.acquired,
+            taken=row.taken,
             credit=row.credit,
             graded=row.geometry,
         )
@@ -208,8 +209,8 @@ class LastMap:
         scenes = list(given)
         for number, row in pairs.items():
             known = self.scenes.iloc[row]
-            acquired = scenes[number].acquired if dated else known.acquired
-            scenes[number] = replace(scenes[number], acquired=acquired, credit=known.credit)
+            dates = {} if dated else {"acquired": known.acquired, "taken": known.taken}
+            scenes[number] = replace(scenes[number], credit=known.credit, **dates)
         return scenes
 
     def reuse_scenes(

@@ -10,7 +10,7 @@ from geodamage import __version__
 from geodamage.damage.assessment import Assessment, Measurements, grade, measure
 from geodamage.damage.damage_map import About, DamageMap
 from geodamage.damage.roads import road_network, road_segments
-from geodamage.damage.scenes import dated, scene_table
+from geodamage.damage.scenes import scene_table
 from geodamage.imagery.discovery import image_name
 from geodamage.imagery.pictures import save_pictures
 from geodamage.imagery.scene import REMEMBERED, Scene
@@ -19,12 +19,18 @@ from geodamage.labels.reference import compare_with_reference
 from geodamage.memory import release_freed_memory
 from geodamage.models.folder import Model, cover_of, load_damage_model
 from geodamage.notes import Progress, collect_notes, short_list, silent
-from geodamage.options import DEFAULT_MODEL, Images, listed, tile_url
+from geodamage.options import DEFAULT_MODEL, Images, tile_url
 from geodamage.project.folder import PICTURES, Project
 from geodamage.project.inputs import Memory, scene_files, storable_options
 from geodamage.validation.learned_ground import with_learned_blocks
 from geodamage.vectors.layout import Layout
-from geodamage.workflows.network_pass import NetworkPass, cluster_for, place_footprints, run_network
+from geodamage.workflows.network_pass import (
+    NetworkPass,
+    check_not_swapped,
+    cluster_for,
+    place_footprints,
+    run_network,
+)
 from geodamage.workflows.publishing import publish
 from geodamage.workflows.request import Request
 from geodamage.workflows.study_area import StudyArea, cut_into_blocks, read_inputs
@@ -54,6 +60,7 @@ def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
             # The network gives a cover raster of the best view, and a vector for each tile.
             seen = run_network(area, model, cluster, project.cover_store, progress)
         with collect_notes() as notes:
+            check_not_swapped(area, seen.inference, model)
             layout = place_footprints(area, seen.inference, model)
         # The calibration reads sites, buildings and damage rates from the raster.
         measured = measure(seen.inference, layout, cover_of(model))
@@ -109,7 +116,6 @@ def _results(
     about: About, area: StudyArea, seen: NetworkPass, measured: Measurements, found: Assessment
 ) -> DamageMap:
     """Add to an assessment the layers that come from the user's own."""
-    request = area.request
     roads = None
     if area.roads is not None:
         roads = road_segments(road_network(area.roads), area.layout.area, found.unseen)
@@ -122,7 +128,7 @@ def _results(
         admin=area.units,
         roads=roads,
         reference=reference,
-        scenes=dated(scene_table(seen.imagery), listed(request.acquired), request.credit),
+        scenes=scene_table(seen.imagery),
         earlier_scenes=scene_table(area.before) if area.before else None,
         thumbnails=measured.thumbnails,
     )

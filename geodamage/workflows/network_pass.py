@@ -7,17 +7,19 @@ from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 import shapely
 
 from geodamage.classes import PIXEL_M
 from geodamage.damage.calibration import site_chances
-from geodamage.damage.lost_roofs import own_cover
+from geodamage.damage.lost_roofs import own_cover, rubble_on_roofs_m2
 from geodamage.damage.partitions import partitions
 from geodamage.damage.registration import on_their_roofs
 from geodamage.damage.scenes import with_graded_ground
 from geodamage.errors import InputError
 from geodamage.imagery.pictures import Picture
 from geodamage.imagery.reader import Imagery
+from geodamage.imagery.views import in_doubtful_order, predates
 from geodamage.inference.cluster import Cluster, connect, run_job
 from geodamage.inference.store import CoverIndex, CoverStore, Inference
 from geodamage.inference.windows import chunk_corners, chunks
@@ -29,6 +31,7 @@ from geodamage.vectors.layout import Layout
 from geodamage.workflows.request import Request
 from geodamage.workflows.study_area import StudyArea
 
+LEAST_RISEN_M2 = 400  # one building's worth
 OVERVIEW_PIXELS = 14e6  # keeps the web map's pictures to a few megabytes, whatever the area
 
 
@@ -85,6 +88,25 @@ def run_network(
             "the layers' extent."
         )
     return _gathered(sorted(outcomes, key=lambda outcome: outcome.place), area, store)
+
+
+def check_not_swapped(area: StudyArea, inference: Inference, model: Model) -> None:
+    """Refuse a `--before` with the rubble that the image lacks, unless dates prove their order."""
+    earlier = area.before.deliveries if area.before else ()
+    named = [one for one in earlier if not predates(one, area.request.event_date)]
+    if not (doubtful := in_doubtful_order(named, area.imagery.deliveries)):
+        return
+    areas = [
+        rubble_on_roofs_m2(part, cover_of(model)) for part in partitions(inference, area.layout)
+    ]
+    fallen_m2, risen_m2 = np.sum(areas, axis=0)
+    if risen_m2 > max(LEAST_RISEN_M2, 2 * fallen_m2):
+        then, now = (delivery.scenes[0].name for delivery in doubtful[0])
+        raise InputError(
+            f"{then}: shows {risen_m2:,.0f} m² of rubble where {now} has roofs, so it seems to be "
+            "the later image. Swap the two or, if the order is right, give --acquired and "
+            "--before-acquired."
+        )
 
 
 def place_footprints(area: StudyArea, inference: Inference, model: Model) -> Layout:

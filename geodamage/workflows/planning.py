@@ -9,13 +9,12 @@ import shapely
 from pyproj import CRS
 
 from geodamage.classes import PIXEL_M, WINDOW_CELLS, WINDOW_M, WINDOW_PX
-from geodamage.damage.scenes import dated, scene_table
 from geodamage.imagery.scene import Scene
 from geodamage.inference.cluster import fitting_workers
 from geodamage.inference.worker import job_encoder
 from geodamage.models.folder import Model, load_damage_model, with_cover
 from geodamage.notes import short_list
-from geodamage.options import DEFAULT_MODEL, listed
+from geodamage.options import DEFAULT_MODEL
 from geodamage.outputs.rendering import percent
 from geodamage.project.folder import Project
 from geodamage.urls import file_name
@@ -58,7 +57,7 @@ def plan_map(request: Request) -> dict[str, str]:
             f"{_share(mapped_m2, area)} of the area"
         )
     return {
-        **_image_facts(inputs, request),
+        **_image_facts(inputs),
         **_layer_facts(layers, area),
         "Blocks": about_blocks,
         **_work_facts(read, models, inputs, request),
@@ -66,20 +65,18 @@ def plan_map(request: Request) -> dict[str, str]:
     }
 
 
-def _image_facts(inputs: Inputs, request: Request) -> dict[str, str]:
+def _image_facts(inputs: Inputs) -> dict[str, str]:
     facts = {}
-    dates = dated(scene_table(inputs.imagery), listed(request.acquired), None).acquired
-    firsts = np.cumsum([0, *(len(delivery.scenes) for delivery in inputs.imagery.deliveries)])
     for number, delivery in enumerate(inputs.imagery.deliveries):
         scene = delivery.scenes[0]
         names = _file_names(delivery.scenes)
         colours = f"bands {','.join(map(str, scene.bands))} as red, green, blue"
         if len(set(scene.bands)) == 1:
-            colours = f"band {scene.bands[0]} as grey, or by its palette"
+            colours = f"band {scene.bands[0]} {'as grey' if scene.grey else 'by its palette'}"
         facts[f"Image {number + 1}"] = (
             f"{names}: {scene.pixel_m:.2f} m pixels, read at {PIXEL_M} m; "
             f"{colours}{'; stretched to 8 bits' if scene.stretch else ''}; "
-            f"taken {dates[firsts[number]] or 'at an unknown date'}"
+            f"taken {scene.acquired or 'at an unknown date'}"
         )
     if inputs.before:
         facts["From before"] = _file_names(inputs.before.scenes)

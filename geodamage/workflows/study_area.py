@@ -13,14 +13,14 @@ from pyproj import Transformer
 
 from geodamage.damage import totals
 from geodamage.damage.damage_map import BLOCK_COLUMNS
-from geodamage.damage.scenes import dated, predate, scene_table
+from geodamage.damage.scenes import with_user_dates
 from geodamage.errors import InputError
 from geodamage.geometry import Shapes, containing_polygon, multipolygons
-from geodamage.imagery.dates import day_of
 from geodamage.imagery.deliveries import Delivery, deliveries
 from geodamage.imagery.opening import as_imagery, check_area, open_scenes
 from geodamage.imagery.reader import Imagery
 from geodamage.imagery.scene import Scene
+from geodamage.imagery.views import check_earlier, newest_first, predates, views_of_folders
 from geodamage.labels.reference import read_reference
 from geodamage.migrations.geopackages import with_old_signatures
 from geodamage.notes import collect_notes
@@ -81,9 +81,10 @@ def read_inputs(request: Request, last: LastMap | None = None) -> Inputs:
         given, earlier, crs = _open_given(request, last)
     remembered, remembered_earlier = _open_remembered(request, last, [*given, *earlier], crs)
     with collect_notes(notes):
-        imagery, predating = _without_predating(as_imagery([*given, *remembered], crs), request)
+        imagery, predating = _in_order(as_imagery([*given, *remembered], crs), request)
         region = Region(crs, _area(imagery, request), request.assume_crs, request.allow_ballpark)
-        before = _earlier_imagery([*earlier, *remembered_earlier], predating, request, region)
+        named_earlier = _earlier_views([*earlier, *remembered_earlier], imagery, request, region)
+        before = Imagery(named_earlier + predating, crs) if named_earlier or predating else None
         _check_datums([*given, *earlier], region)
         roads = _read_if_given(read_roads, request.roads, region)
         admin = _read_if_given(read_districts, request.admin, region)
@@ -172,7 +173,10 @@ def _open_given(request: Request, last: LastMap | None) -> tuple[list[Scene], li
         given = known.with_known_dates(given, dated=bool(dates))
     if not request.before:
         return given, [], crs
-    earlier, _ = open_scenes(request.before, request.before_bands, request.assume_crs, crs)
+    earlier_dates = listed(request.before_acquired) * len(request.before)
+    earlier, _ = open_scenes(
+        request.before, request.before_bands, request.assume_crs, crs, dates=earlier_dates
+    )
     return given, earlier, crs
 
 
@@ -198,38 +202,35 @@ def _open_remembered(
     return scenes, earlier
 
 
-def _without_predating(imagery: Imagery, request: Request) -> tuple[Imagery, tuple[Delivery, ...]]:
-    """Return the imagery that may grade, and the deliveries dated before the earthquake."""
-    scenes = dated(scene_table(imagery), listed(request.acquired), None)
-    numbers = [number for number, one in enumerate(imagery.deliveries) for _ in one.scenes]
-    early = predate(scenes, request.event_date).groupby(numbers).any()
-    kept = tuple(compress(imagery.deliveries, ~early))
+def _in_order(imagery: Imagery, request: Request) -> tuple[Imagery, tuple[Delivery, ...]]:
+    """Return the imagery that may grade, newest first, and the views from before the earthquake."""
+    views = newest_first(views_of_folders(imagery.deliveries, request.event_date))
+    dated = with_user_dates(
+        replace(imagery, deliveries=views), listed(request.acquired), request.credit
+    )
+    views = newest_first(dated.deliveries)
+    early = np.array([predates(view, request.event_date) for view in views])
+    kept = tuple(compress(views, ~early))
     if all(delivery.remembered for delivery in kept):
         raise InputError(
             f"{request.names['image']}: dated before --event-date {request.event_date}, so it "
             "cannot show the damage. Give a later image, and this one as --before."
         )
-    return replace(imagery, deliveries=kept), tuple(compress(imagery.deliveries, early))
+    return replace(imagery, deliveries=kept), tuple(compress(views, early))
 
 
-def _earlier_imagery(
-    scenes: Sequence[Scene], predating: tuple[Delivery, ...], request: Request, region: Region
-) -> Imagery | None:
-    """Return all the imagery from before the earthquake, if there is any."""
+def _earlier_views(
+    scenes: Sequence[Scene], imagery: Imagery, request: Request, region: Region
+) -> tuple[Delivery, ...]:
+    """Return the deliveries of `--before`, once it is clear that they can be from before."""
     if request.before and not any(scene.outline.intersects(region.area) for scene in scenes):
         raise InputError(
             f"{request.names['before']}: does not overlap the image. Check that both are of "
             "one place."
         )
-    event = day_of(request.event_date)
-    for scene in scenes:
-        if event and (day := day_of(scene.acquired)) and day > event:
-            raise InputError(
-                f"{scene.name}: taken {day}, after --event-date, so its rubble would pass for old. "
-                "Give it as an image to grade, not as --before."
-            )
-    found = (deliveries(scenes, region.crs) if scenes else ()) + predating
-    return Imagery(found, region.crs) if found else None
+    views = newest_first(deliveries(scenes, region.crs)) if scenes else ()
+    check_earlier(views, imagery.deliveries, request.event_date, region.crs)
+    return views
 
 
 def _check_datums(scenes: Sequence[Scene], region: Region) -> None:
