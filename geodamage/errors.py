@@ -28,3 +28,7 @@ class ClusterError(GeodamageError):
 
 class GpuError(GeodamageError):
     """A GPU cannot be used. The work goes on with the processor."""
+
+
+class ServerError(GeodamageError):
+    """A server is dead, busy or failing. The same request may work later."""

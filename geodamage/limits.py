@@ -14,3 +14,6 @@ COARSEST_PIXEL_M = 1.6  # a house is then a few pixels, and rubble has no textur
 SAMPLE_SIZE = 2000  # questions: some hours of looking, in a page that can still be sent
 SMALL_FILES = 1000  # of imagery, each of which costs as much to open as a large one
 SMALL_FILE_PX = 1_000_000
+# Of one catalogue, for one area. Maxar's event in Morocco has 8,724 items.
+CATALOGUE_DOCUMENTS = 50_000
+CATALOGUE_PAGES = 200

@@ -35,6 +35,7 @@ Rules: TypeAlias = Literal["default", "paper"]
 Device: TypeAlias = Literal["cpu", "cuda"]
 Export: TypeAlias = Literal["geojson", "kml", "gpx", "csv", "shp", "pdf"]
 Exports: TypeAlias = Sequence[Export]
+Fetchable: TypeAlias = Literal["imagery", "roads", "footprints", "admin"]
 Remembered: TypeAlias = Literal[
     "scenes",
     "before",

@@ -13,7 +13,7 @@ from geodamage.workflows.training import train
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "data/README.md"]
 PUBLIC = [getattr(workflows, name) for name in workflows.__all__]
-FUNCTIONS = [*filter(inspect.isfunction, PUBLIC), train, explain]
+FUNCTIONS = [*filter(inspect.isfunction, PUBLIC), workflows.fetch, train, explain]
 REFERENCE = (ROOT / "docs/python.md").read_text("utf-8")
 
 

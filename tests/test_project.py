@@ -17,13 +17,14 @@ from typing import get_args
 import pytest
 from helpers import COMMAND, ORTHO, REFERENCE, ROOT, TOWN, layer, require
 
-from geodamage.cli import TRAINING_MODULES
+from geodamage.cli import FETCHING_MODULES, TRAINING_MODULES
 from geodamage.imagery.read_errors import sound_jpeg
 from geodamage.options import Export
 
 LAYERS = [
     "vectors",
     "imagery",
+    "catalogues",
     "models",
     "inference",
     "damage",
@@ -49,12 +50,12 @@ def test_examples(tmp_path, name, said):
 
 @pytest.fixture(scope="module")
 def plain_install(tmp_path_factory):
-    """Run Python on the unpacked wheel, with none of the train extra."""
+    """Run Python on the unpacked wheel, with none of the extras."""
     folder = tmp_path_factory.mktemp("wheel")
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
     subprocess.run(build, cwd=ROOT, check=True)
     zipfile.ZipFile(next(folder.glob("*.whl"))).extractall(site := folder / "site")
-    for name in TRAINING_MODULES:
+    for name in (*TRAINING_MODULES, *FETCHING_MODULES):
         (site / f"{name}.py").write_text("raise ModuleNotFoundError(name=__name__)")
     # A wrong PROJ folder is what QGIS's own shell hands down.
     environment = os.environ | {"PYTHONPATH": str(site), "PROJ_DATA": str(folder)}
@@ -95,6 +96,13 @@ def test_only_training_needs_the_extra_and_it_says_so(plain_install, folder, sch
     ran = python("-c", in_turn, json.dumps([list(map(str, words)) for words in commands]))
     assert "Traceback" not in ran.stderr and (home / "set/dataset.json").exists()
     assert ran.returncode == 1 and re.search(r'Error: .*"\.\[train\]".*whl/cpu\n$', ran.stderr)
+
+
+def test_fetch_says_how_to_install_its_extra(plain_install):
+    home, python = plain_install
+    asked = ["--bbox=0,0,1,1", "--event-date=2023-02-06", "--catalog", home, "--overture", home]
+    ran = python(*COMMAND[1:], "fetch", *asked, "--dry-run")
+    assert ran.returncode == 1 and re.fullmatch(r'Error: .*"\.\[fetch\]"\n', ran.stderr)
 
 
 def test_the_modules_of_the_train_extra_are_known_by_name():

@@ -10,6 +10,7 @@ from geodamage.cli import (
     dataset,
     evaluate,
     explain,
+    fetch,
     mapping,
     plugin,
     refit,
@@ -31,6 +32,15 @@ HOW_TO_TRAIN = (
     "On Linux without a GPU, save 3 GB by first running: "
     "pip install torch --index-url https://download.pytorch.org/whl/cpu"
 )
+FETCHING_MODULES = ("aiohttp", "overturemaps", "pystac", "pystac_client", "tomlkit")
+HOW_TO_FETCH = (
+    "This needs the fetch extra. Install geodamage again with it; in a clone that is: "
+    'pip install ".[fetch]"'
+)
+HOW_TO_INSTALL = {
+    **dict.fromkeys(TRAINING_MODULES, HOW_TO_TRAIN),
+    **dict.fromkeys(FETCHING_MODULES, HOW_TO_FETCH),
+}
 
 
 class Notes(logging.Handler):
@@ -47,9 +57,9 @@ class Commands(click.Group):
         except GeodamageError as error:
             raise click.ClickException(" ".join(str(error).split())) from error
         except ModuleNotFoundError as error:
-            if (error.name or "").partition(".")[0] not in TRAINING_MODULES:
+            if not (cure := HOW_TO_INSTALL.get((error.name or "").partition(".")[0])):
                 raise
-            raise click.ClickException(HOW_TO_TRAIN) from error
+            raise click.ClickException(cure) from error
         except KeyboardInterrupt:
             logging.disable()  # Dask has much to say of a cluster that is closed halfway
             click.echo("Stopped. Run the same command to go on.", err=True)
@@ -83,5 +93,17 @@ def main() -> None:
     settle_gdal_and_proj()
 
 
-for module in (mapping, review, report, refit, evaluate, dataset, train, explain, run, plugin):
+for module in (
+    fetch,
+    mapping,
+    review,
+    report,
+    refit,
+    evaluate,
+    dataset,
+    train,
+    explain,
+    run,
+    plugin,
+):
     main.add_command(module.command)

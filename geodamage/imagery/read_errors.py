@@ -58,7 +58,7 @@ def with_retries(path: str, read: Callable[P, T], *args: P.args, **kwargs: P.kwa
         try:
             return read(*args, **kwargs)
         except RasterioError as error:
-            if _lasting(error) or time.monotonic() + wait - start > LAST_TRY_S:
+            if lasting_cause(error) or time.monotonic() + wait - start > LAST_TRY_S:
                 raise
             time.sleep(wait)
     return read(*args, **kwargs)
@@ -85,7 +85,7 @@ def cause_of(path: str, error: RasterioError) -> str:
     """Say why a read failed, and what cures that."""
     said = _chain(error)
     words = str(said[-1]).rstrip(". ")
-    if lasting := _lasting(error):
+    if lasting := lasting_cause(error):
         return lasting
     if not is_remote(path) and (own := _fault_of_file(Path(path))):
         return f"it {own}"
@@ -100,7 +100,8 @@ def cause_of(path: str, error: RasterioError) -> str:
     return f'GDAL says "{words}". Export it as a GeoTIFF'
 
 
-def _lasting(error: BaseException) -> str | None:
+def lasting_cause(error: BaseException) -> str | None:
+    """Return the cause and cure of a server's fault that waiting will not cure, or None."""
     # Of an answer from S3, only the class of GDAL's error keeps the code.
     said = " ".join(map(repr, _chain(error)))
     return next((cause for words, cause in LASTING.items() if re.search(words, said, re.I)), None)

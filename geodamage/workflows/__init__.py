@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from geodamage.workflows.datasets import build_dataset as build_dataset
+    from geodamage.workflows.fetching import fetch as fetch
     from geodamage.workflows.mapping import map_damage as map_damage
     from geodamage.workflows.planning import plan_map as plan_map
     from geodamage.workflows.refitting import refit as refit
@@ -27,6 +28,7 @@ _MODULES = {
     "review": "reviewing",
 }
 __all__ = [*_MODULES]
+_MODULES["fetch"] = "fetching"  # needs its extra, so `import *` must not load it
 
 
 def __getattr__(name: str) -> object:
