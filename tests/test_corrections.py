@@ -258,7 +258,7 @@ def test_corrected_buildings_and_roads(map_town, quiet, heap, tmp_path):
     assert len(gpd.read_file(folder / "road_access.kml")) == len(roads) > 2
     shut = (roads.access == "rubble").sum()
     for text in (said, (folder / "report.html").read_text()):
-        assert f"Of {len(mapped) + 1} known buildings: {collapsed} collapsed" in text
+        assert f"map, of {len(mapped) + 1} known buildings: {collapsed} collapsed" in text
         assert f"Rubble is seen on {shut} of {len(layer(folder, 'roads'))} road sections" in text
 
 

@@ -71,6 +71,7 @@ class Estimate:
     interval_95: tuple[int, int]
     footprints: int | None  # that were sampled from; None for squares of ground
     seen_km2: float
+    span_km2: float  # the part of that which the footprints span
     # On the map, but left out of the count: not seen, or added since the sample was drawn.
     unseen_km2: float
     unseen_footprints: int

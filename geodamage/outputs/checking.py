@@ -1,33 +1,52 @@
-"""What every output says of the check by a sample, in the same words."""
+"""What every output says of the headline figure and of the check by a sample, in the same words."""
 
 import json
 from dataclasses import asdict
 
 from geodamage.damage.damage_map import FEWEST_ANSWERS, About, DamageMap, Estimate
 from geodamage.labels.log import SAMPLE
-from geodamage.outputs.rendering import area, counted, number
+from geodamage.outputs.rendering import area, counted, number, percent
+from geodamage.validation.headline import SITES, Headline, checked_headline
 
 FEWEST_SEEN = 5  # collapses, for the share of them that was marked to mean something
 
 
-def count(estimate: Estimate) -> str:
-    """Give the number of collapsed buildings, never without its interval."""
-    low, high = map(number, estimate.interval_95)
-    buildings = counted(estimate.collapsed_buildings, "building")
-    return f"An estimated {buildings} collapsed (95% interval {low} to {high})."
+def count(headline: Headline) -> str:
+    """Give the one figure, never without its interval or the word "unchecked"."""
+    if headline.count is None:
+        return ""
+    if headline.interval_95:
+        low, high = map(number, headline.interval_95)
+        buildings = counted(headline.count, "building")
+        return f"Checked: an estimated {buildings} collapsed (95% interval {low} to {high})."
+    if headline.unit == SITES:
+        return f"Unchecked: the map shows a likely collapse at {counted(headline.count, 'site')}."
+    return f"Unchecked: the map shows {counted(headline.count, 'building')} as collapsed."
 
 
-def scope(estimate: Estimate) -> str:
-    """Say what is counted, and what is not."""
-    text = f"This counts collapses visible from above, in the {area(estimate.seen_km2 * 1e6)} seen"
-    if estimate.footprints is not None:
-        text += f", and only among the {counted(estimate.footprints, 'footprint')} given there"
-    left_out = [area(estimate.unseen_km2 * 1e6)] if estimate.unseen_km2 else []
+def scope(headline: Headline) -> str:
+    """Say what ground the figure stands for."""
+    if headline.count is None:
+        return ""
+    seen = f"the {area(headline.seen_km2 * 1e6)} seen"
+    if headline.footprints is None:
+        return f"This counts collapses visible from above, in {seen}."
+    footprints = counted(headline.footprints, "footprint")
+    span = percent(headline.span_km2 / headline.seen_km2) if headline.seen_km2 else "none"
+    return (
+        f"This counts collapses visible from above, and only among the {footprints} that could "
+        f"be judged, which span {span} of {seen}."
+    )
+
+
+def left_out(estimate: Estimate) -> str:
+    """Say what the map has beyond the ground that was sampled."""
+    parts = [area(estimate.unseen_km2 * 1e6)] if estimate.unseen_km2 else []
     if estimate.unseen_footprints:
-        left_out.append(counted(estimate.unseen_footprints, "footprint"))
-    if left_out:
-        text += f". It leaves out {' and '.join(left_out)} not seen when the sample was drawn"
-    return f"{text}."
+        parts.append(counted(estimate.unseen_footprints, "footprint"))
+    if not parts:
+        return ""
+    return f" It leaves out {' and '.join(parts)} not seen when the sample was drawn."
 
 
 def basis(estimate: Estimate) -> str:
@@ -63,21 +82,23 @@ def in_ten(share: float) -> str:
     return {0: "fewer than 1 in 10", 10: "more than 9 in 10"}.get(tenths, f"about {tenths} in 10")
 
 
-def of_map(estimate: Estimate | None) -> dict[str, str]:
-    """Return the sentences by topic. All are "" until a sample is answered."""
-    if estimate is None:
-        return dict.fromkeys(["count", "scope", "basis", "performance"], "")
+def of_map(headline: Headline, estimate: Estimate | None) -> dict[str, str]:
+    """Return the sentences by topic. The last two are "" until a sample is answered."""
     return {
-        "count": count(estimate),
-        "scope": scope(estimate),
-        "basis": basis(estimate),
-        "performance": performance(estimate),
+        "count": count(headline),
+        "scope": scope(headline),
+        "basis": basis(estimate) + left_out(estimate) if estimate else "",
+        "performance": performance(estimate) if estimate else "",
     }
+
+
+def _of_estimate(estimate: Estimate) -> dict[str, str]:
+    return of_map(checked_headline(estimate), estimate)
 
 
 def estimate_json(about: About, estimate: Estimate) -> bytes:
     """Return `estimate.json`: the figures, and the same in words."""
-    words = {"in_words": of_map(estimate), "image": about.provenance}
+    words = {"in_words": _of_estimate(estimate), "image": about.provenance}
     return json.dumps(asdict(estimate) | words, indent=2).encode()
 
 
@@ -90,7 +111,7 @@ def columns(estimate: Estimate | None) -> dict[str, object]:
         "whole_map_collapsed": estimate.collapsed_buildings,
         "whole_map_low": low,
         "whole_map_high": high,
-        "whole_map_in_words": " ".join(of_map(estimate).values()),
+        "whole_map_in_words": " ".join(_of_estimate(estimate).values()),
     }
 
 

@@ -53,7 +53,11 @@ def buildings(summary: Summary) -> str:
         for state, count in summary.states.items()
     ]
     known = len(summary.buildings)
-    return f"Of {counted(known, 'known building')}: {', '.join(states)}." if known else ""
+    return (
+        f"Marked on the map, of {counted(known, 'known building')}: {', '.join(states)}."
+        if known
+        else ""
+    )
 
 
 def blocks(summary: Summary) -> str:
@@ -156,4 +160,5 @@ def worst_part(part: Part) -> str:
 def of_map(summary: Summary) -> dict[str, str]:
     """Return them all, by topic."""
     topics = sites, blocks, buildings, roads, unseen, scenes, changes
-    return {topic.__name__: topic(summary) for topic in topics} | checking.of_map(summary.estimate)
+    lead = checking.of_map(summary.headline, summary.estimate)
+    return lead | {topic.__name__: topic(summary) for topic in topics}

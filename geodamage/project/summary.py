@@ -32,6 +32,7 @@ from geodamage.damage.totals import block_counts, final_class, final_state, shad
 from geodamage.geometry import Bounds, clip_to, connected
 from geodamage.notes import short_list
 from geodamage.validation.accuracy import accuracy
+from geodamage.validation.headline import Headline, headline
 from geodamage.vectors.roads import road_names
 
 OUTSIDE_DISTRICTS = "Outside the districts"
@@ -64,6 +65,7 @@ class Summary:
     to_review: gpd.GeoDataFrame  # most urgent first
     accuracy: dict[str, Any] | None
     estimate: Estimate | None
+    headline: Headline
 
     @cached_property
     def areas(self) -> list["Area"]:
@@ -119,6 +121,7 @@ def summarise(damage_map: DamageMap) -> Summary:
         to_review=blocks[blocks.review].sort_values("review_rank"),
         accuracy=None if damage_map.reference is None else accuracy(damage_map.reference),
         estimate=damage_map.estimate,
+        headline=headline(damage_map),
     )
 
 

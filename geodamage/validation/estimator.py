@@ -19,7 +19,14 @@ from geodamage.classes import COLLAPSED, LIKELY, POSSIBLE, POSSIBLY_COLLAPSED
 from geodamage.damage.damage_map import FEWEST_ANSWERS, DamageMap, DistrictEstimate, Estimate
 from geodamage.labels.answers import question_layer, with_answers
 from geodamage.labels.log import SQUARE, Log, stratum_sizes
-from geodamage.validation.sampling import covers, opinions, samples_of, shown_questions
+from geodamage.validation.headline import span_km2
+from geodamage.validation.sampling import (
+    covers,
+    footprint_frame,
+    opinions,
+    samples_of,
+    shown_questions,
+)
 
 Counts = NDArray[np.float64]
 Part = NDArray[np.bool_] | bool  # the answers that count, as for a district
@@ -157,11 +164,15 @@ def estimate(questions: gpd.GeoDataFrame, results: DamageMap) -> Estimate:
     held = (sample.least > 0) / 2 + (sample.most > 0) / 2
     marked_now = opinions(rows.geometry, first.subject, results).isin(MARKS)
     unseen_m2 = max(results.blocks.area.sum() - first.seen_m2, 0)
+    seen_km2 = round(float(first.seen_m2) / 1e6, 4)
     return Estimate(
         collapsed_buildings=round(total(sample)),
         interval_95=interval(sample),
         footprints=None if footprints is None else int(sizes.sum()),
-        seen_km2=round(float(first.seen_m2) / 1e6, 4),
+        seen_km2=seen_km2,
+        span_km2=seen_km2
+        if footprints is None
+        else span_km2(footprint_frame(footprints), seen_km2),
         unseen_km2=round(float(unseen_m2) / 1e6, 4),
         unseen_footprints=0 if footprints is None else max(len(footprints) - int(sizes.sum()), 0),
         asked=max(int(questions.asked.sum()), len(rows)),
