@@ -52,12 +52,8 @@ def buildings(summary: Summary) -> str:
         f"{number(count)} {state.replace('_', ' ').replace('no collapse', 'with no collapse')}"
         for state, count in summary.states.items()
     ]
-    known = len(summary.buildings)
-    return (
-        f"Marked on the map, of {counted(known, 'known building')}: {', '.join(states)}."
-        if known
-        else ""
-    )
+    known = counted(len(summary.buildings), "known building")
+    return f"Marked on the map, of {known}: {', '.join(states)}." if len(summary.buildings) else ""
 
 
 def blocks(summary: Summary) -> str:

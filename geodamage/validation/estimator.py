@@ -22,7 +22,6 @@ from geodamage.labels.log import SQUARE, Log, stratum_sizes
 from geodamage.validation.headline import span_km2
 from geodamage.validation.sampling import (
     covers,
-    footprint_frame,
     opinions,
     samples_of,
     shown_questions,
@@ -170,9 +169,7 @@ def estimate(questions: gpd.GeoDataFrame, results: DamageMap) -> Estimate:
         interval_95=interval(sample),
         footprints=None if footprints is None else int(sizes.sum()),
         seen_km2=seen_km2,
-        span_km2=seen_km2
-        if footprints is None
-        else span_km2(footprint_frame(footprints), seen_km2),
+        span_km2=seen_km2 if footprints is None else span_km2(footprints, seen_km2),
         unseen_km2=round(float(unseen_m2) / 1e6, 4),
         unseen_footprints=0 if footprints is None else max(len(footprints) - int(sizes.sum()), 0),
         asked=max(int(questions.asked.sum()), len(rows)),

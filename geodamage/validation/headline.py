@@ -8,7 +8,7 @@ import numpy as np
 from geodamage.classes import COLLAPSED, FALSE, NOT_ASSESSED, POSSIBLE
 from geodamage.damage.damage_map import DamageMap, Estimate
 from geodamage.damage.totals import final_state, site_kind
-from geodamage.validation.sampling import seen_m2
+from geodamage.validation.sampling import footprint_frame, seen_m2
 
 BUILDINGS = "buildings"
 SITES = "sites"
@@ -54,11 +54,9 @@ def headline(shown: DamageMap) -> Headline:
             span = span_km2(seen, seen_km2)
             return Headline(collapsed, BUILDINGS, None, seen_km2, len(seen), span)
     sites = shown.collapses[shown.collapses.verified != FALSE]
-    count = int((site_kind(sites) != POSSIBLE).sum())
-    assessed = (shown.blocks.damage != NOT_ASSESSED).any()
-    return Headline(
-        count if assessed or len(sites) else None, SITES, None, seen_km2, None, seen_km2
-    )
+    known = len(sites) or (shown.blocks.damage != NOT_ASSESSED).any()
+    count = int((site_kind(sites) != POSSIBLE).sum()) if known else None
+    return Headline(count, SITES, None, seen_km2, None, seen_km2)
 
 
 def checked_headline(estimate: Estimate) -> Headline:
@@ -74,6 +72,7 @@ def checked_headline(estimate: Estimate) -> Headline:
 
 
 def span_km2(footprints: gpd.GeoDataFrame, seen_km2: float) -> float:
-    """Return the area of the squares of a grid that hold a footprint's centre."""
-    squares = np.unique(footprints.centroid.get_coordinates() // SPAN_M, axis=0)
+    """Return the area of the squares of a grid that hold the centre of a seen footprint."""
+    centres = footprint_frame(footprints).centroid.get_coordinates()
+    squares = np.unique(centres // SPAN_M, axis=0)
     return min(len(squares) * SPAN_M**2 / 1e6, seen_km2)
