@@ -27,6 +27,11 @@ POSSIBLE_FROM = 0.2
 # What an analyst can say of one.
 CONFIRMED = "confirmed"
 FALSE = "false"
+# How far the work at one has come. A cleared site needs no team.
+ASSIGNED = "assigned"
+SEARCHING = "searching"
+CLEARED = "cleared"
+STATUSES = (ASSIGNED, SEARCHING, CLEARED)
 RUBBLE_ON_ROAD = "rubble"
 NO_RUBBLE_SEEN = "no_rubble_seen"
 # A building's state.

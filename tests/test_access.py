@@ -56,7 +56,9 @@ def graded(sites, heaps=None, roads=None, unseen=(), area=AREA):
 
 
 def listed(sites, roads):
-    return listed_sites(sites, frame([AREA], block_id=["B"], unit=["Old town"]), roads)
+    return listed_sites(
+        sites.assign(status=None), frame([AREA], block_id=["B"], unit=["Old town"]), roads
+    )
 
 
 def at(roads, x, y):

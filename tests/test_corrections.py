@@ -249,9 +249,11 @@ def test_corrected_buildings_and_roads(map_town, quiet, heap, tmp_path):
     found, collapsed = layer(folder, "buildings"), (mapped.state == "collapsed").sum() + 1
     assert sorted(found.verified.dropna()) == ["collapsed", "collapsed", "standing"]
     assert (found.input_verified == "by us").sum() == found.floors.count() == len(mapped)
-    assert layer(folder).damaged_buildings[quiet.name] == blocks.damaged_buildings[quiet.name] + 2
+    assert (
+        layer(folder).collapsed_buildings[quiet.name] == blocks.collapsed_buildings[quiet.name] + 2
+    )
     assert "a collapse inside" in layer(folder).review_reason[quiet.name]
-    assert pd.read_csv(folder / "summary.csv").damaged_buildings.sum() == collapsed
+    assert pd.read_csv(folder / "summary.csv").collapsed_buildings.sum() == collapsed
     assert (exported(folder, "damaged_buildings").state == "collapsed").sum() == collapsed
     roads = exported(folder, "road_access")
     assert sorted(roads.verified.dropna()) == ["no_rubble_seen", "rubble"]

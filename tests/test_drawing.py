@@ -63,9 +63,9 @@ def test_they_are_counted_reviewed_and_exported(folder, said, clean, quiet):
     assert exported(folder, "unseen_ground").cause.tolist() == ["shadow"]
 
     unseen = clean.index[clean.damage == "not_assessed"]
-    assert len(unseen) and layer(folder).loc[unseen, ["collapses", "damaged_buildings"]].isna().all(
-        axis=None
-    )
+    assert len(unseen) and layer(folder).loc[
+        unseen, ["collapses", "collapsed_buildings"]
+    ].isna().all(axis=None)
     assert exported(folder).collapses[unseen].isna().all()
     assert (folder / "blocks.kml").read_text().count("collapses: unknown") == len(unseen)
 

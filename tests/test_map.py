@@ -187,7 +187,7 @@ def test_footprints_are_counted_even_off_their_roofs(map_town, clean, tmp_path, 
     assert ((seen.state == "collapsed") == (seen.damage == "destroyed")).mean() > 0.95
     assert (
         blocks.buildings.sum() == len(buildings)
-        and blocks.damaged_buildings.sum() == (seen.state == "collapsed").sum()
+        and blocks.collapsed_buildings.sum() == (seen.state == "collapsed").sum()
     )
     assert (
         blocks.damage[park.name] == "not_assessed"

@@ -141,7 +141,7 @@ def test_a_refit_that_learns_nothing_leaves_every_result(map_town):
     run("refit", folder)
     for name, was in zip(names, before, strict=True):
         pd.testing.assert_frame_equal(layer(folder, name), was)
-    results = ["damage", "damage_rate", "confidence", "collapses", "damaged_buildings"]
+    results = ["damage", "damage_rate", "confidence", "collapses", "collapsed_buildings"]
     pd.testing.assert_frame_equal(layer(folder)[results], blocks[results])
 
 

@@ -26,7 +26,7 @@ BLOCK_COLUMNS = [
     *("block_id", "damage", "verified", "unconfirmed", "damage_rate", "confidence", "review"),
     *("review_reason", "review_rank", "collapses", "building_m2", "damaged_m2", "seen_share"),
     *("image", "acquired", "lost_m2", "rejected_m2", "change", "damage_before"),
-    *("buildings", "damaged_buildings", "possibly_collapsed_buildings", "unseen_buildings"),
+    *("buildings", "collapsed_buildings", "possibly_collapsed_buildings", "unseen_buildings"),
     *("streets", "unit", "latitude", "longitude", "votes_slight", "votes_moderate", "votes_severe"),
     *("entropy", "kept_tiles", "extra_tiles", "raised_by_rate"),
 ]
@@ -189,6 +189,7 @@ class DamageMap:
     # Only once the labels are applied:
     labels: gpd.GeoDataFrame | None = None
     vanished_sites: gpd.GeoDataFrame | None = None  # once a site is no longer shown
+    reports: gpd.GeoDataFrame | None = None  # once a file of field reports was given
     questions: gpd.GeoDataFrame | None = None  # once `review` has asked any
     estimate: Estimate | None = None  # once a sample is answered
 

@@ -3,7 +3,7 @@
 import geopandas as gpd
 import pandas as pd
 
-from geodamage.classes import CONFIRMED, FALSE
+from geodamage.classes import CLEARED, CONFIRMED, FALSE
 from geodamage.damage.roads import reach
 from geodamage.damage.sites import ON_BLOCKS
 from geodamage.damage.totals import SITE_KINDS, home_blocks, site_kind
@@ -17,11 +17,16 @@ FARTHEST_STREET_M = 200  # beyond, its name would send a team to the wrong place
 FIRST = ["site_id", "rank", "certainty", "p_collapsed", "verified", "area_m2", "street", "unit"]
 
 
+def is_open(sites: pd.DataFrame) -> pd.Series:
+    """Say which sites still need a team: those that are neither false nor cleared."""
+    return (sites.verified != FALSE) & (sites.status != CLEARED)
+
+
 def listed_sites(
     sites: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame, roads: gpd.GeoDataFrame | None
 ) -> gpd.GeoDataFrame:
-    """Add `rank`, `street`, `unit`, `reached` and `clear_road_m`. No team goes to a false site."""
-    true = sites[sites.verified != FALSE]
+    """Add `rank`, `street`, `unit`, `reached` and `clear_road_m`. Only open sites get a rank."""
+    true = sites[is_open(sites)]
     units = blocks.set_index("block_id").unit
     sites = sites.assign(
         rank=_ranks(true),

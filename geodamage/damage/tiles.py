@@ -64,7 +64,7 @@ def damage_rates(blocks: gpd.GeoDataFrame, counts: pd.DataFrame, tiles: pd.DataF
         assessed = counts.buildings - counts.unseen_buildings
         covered = (assessed > 0) & (counts.assessed_m2 >= COVERED_FROM * sums.building_m2)
         covered &= ~counts.ruin_without_footprint  # mappers delete the buildings that fell
-        of_blocks = of_blocks.mask(covered, counts.damaged_buildings / assessed).astype(float)
+        of_blocks = of_blocks.mask(covered, counts.collapsed_buildings / assessed).astype(float)
         one_sample |= covered  # a tile holds too few buildings for a share of its own
 
     shared = tiles.block_id.map(of_blocks.where(one_sample).set_axis(blocks.block_id))

@@ -24,7 +24,7 @@ SITE_KINDS = (CONFIRMED, LIKELY, POSSIBLE)
 SLIGHT_KINDS = (HOLDS_COLLAPSE, NO_COLLAPSE_SEEN)
 # The column that counts each state. In the rest no collapse was seen.
 STATES = {
-    COLLAPSED: "damaged_buildings",
+    COLLAPSED: "collapsed_buildings",
     POSSIBLY_COLLAPSED: "possibly_collapsed_buildings",
     NOT_ASSESSED: "unseen_buildings",
 }

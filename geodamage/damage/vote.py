@@ -154,7 +154,7 @@ def count_on_blocks(
     states = pd.DataFrame(
         {
             "buildings": 1,
-            "damaged_buildings": buildings.state == COLLAPSED,
+            "collapsed_buildings": buildings.state == COLLAPSED,
             "unseen_buildings": buildings.state == NOT_ASSESSED,
             "assessed_m2": buildings.area * (buildings.state != NOT_ASSESSED),
             "no_roof_or_rubble": buildings.rubble_share.isna(),

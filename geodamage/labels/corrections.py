@@ -38,7 +38,7 @@ def corrected(
     blocks = prefix_clashing_columns(results.blocks, LABEL_COLUMNS)
     layers, fates = _corrected_features(results, blocks, with_found)
     sites = _without_redrawn(layers[SITE.layer])
-    sites = sites.assign(site_id=lasting_ids(sites, register))
+    sites = sites.assign(site_id=lasting_ids(sites, register), status=pd.Series(dtype="str"))
     layers[SITE.layer] = listed_sites(sites, blocks, layers.get(ROAD.layer))
 
     verdicts = resolve(blocks, BLOCK, with_found, results.about.image_id)

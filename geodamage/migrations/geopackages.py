@@ -65,6 +65,7 @@ from geodamage.urls import file_name
 from geodamage.vectors.reading import prefix_clashing_columns
 
 UNRECORDED = "cause not recorded"  # of unseen ground
+RENAMED = {"damaged_buildings": "collapsed_buildings"}
 WHOLLY_SEEN = 0.95
 RESOLVED = ["verified", "verified_before", "review", "review_reason", "review_rank"]
 PATCH_COLUMNS = ["block_id", "area_m2", "latitude", "longitude"]
@@ -118,6 +119,8 @@ def _from_format_2(copy: Path, facts: Facts, parts: Parts, folder: Path) -> None
     """Its sites had no probability, its labels no thumbnails, and its scenes fewer facts."""
     crs = parts["blocks"].crs
     facts["columns"] = _our_columns(copy, facts, parts)
+    own_prefixed = prefix_clashing_columns(parts["blocks"], list(RENAMED.values()))
+    parts["blocks"] = own_prefixed.rename(columns=RENAMED)
     if "buildings" in parts:
         buildings = parts["buildings"]
         parts["buildings"] = prefix_clashing_columns(buildings, ["reason"]).assign(
@@ -153,7 +156,7 @@ def _from_format_2(copy: Path, facts: Facts, parts: Parts, folder: Path) -> None
 def _our_columns(copy: Path, facts: Facts, parts: Parts) -> dict[str, list[str]]:
     """List our columns in every layer. Format 2 did so only for those that take labels."""
     added = {
-        "admin": totals.COLUMNS,
+        "admin": [*totals.COLUMNS, *RENAMED],
         "labels": LISTED_COLUMNS,
         "questions": [*QUESTION_COLUMNS, "collapsed", "answers", "current", BEFORE, *STAMPS],
         "vanished_sites": ["site_id", "certainty", "area_m2", "latitude", "longitude", "change"],
@@ -233,7 +236,7 @@ def _results(layers: Parts, block_columns: Sequence[str]) -> Parts:
         "blocks": blocks.sort_values("block_id", ignore_index=True),
         "collapses": sites,
         "heaps": sites[["geometry"]],
-        "admin": layers["admin"].drop(columns=totals.COLUMNS[1:], errors="ignore"),
+        "admin": layers["admin"].drop(columns=[*totals.COLUMNS[1:], *RENAMED], errors="ignore"),
         "unseen": unseen.reset_index(drop=True),
     }
     if "roads" in layers:

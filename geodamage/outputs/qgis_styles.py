@@ -28,7 +28,7 @@ ALIASES = {
     "way_in": "Leads to the edge of the seen ground",
     "collapses": "Collapse sites",
     "p_collapsed": "Probability of collapse",
-    "damaged_buildings": "Collapsed buildings",
+    "collapsed_buildings": "Collapsed buildings",
     "damage_rate": "Damaged share of the buildings",
     "building_m2": "Building area (m²)",
     "damaged_m2": "Damaged area (m²)",

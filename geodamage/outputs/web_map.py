@@ -28,7 +28,7 @@ DETAIL_M = 0.4  # by which a drawn outline may stray
 BLOCK_FACTS = [
     *("block_id", "shade", "final", "damage", "verified", "damage_rate", "building_m2"),
     *("damaged_m2", "lost_m2", "seen_share", "confidence", "collapses", "buildings"),
-    *("damaged_buildings", "possibly_collapsed_buildings", "unseen_buildings", "review_reason"),
+    *("collapsed_buildings", "possibly_collapsed_buildings", "unseen_buildings", "review_reason"),
     *("streets", "district", "latitude", "longitude", "image", "acquired", "change"),
     "damage_before",
 ]

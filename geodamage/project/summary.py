@@ -13,6 +13,7 @@ import shapely
 from scipy.spatial import KDTree
 
 from geodamage.classes import (
+    CLEARED,
     COLLAPSED,
     FALSE,
     HOLDS_COLLAPSE,
@@ -28,6 +29,7 @@ from geodamage.classes import (
 )
 from geodamage.damage.damage_map import About, DamageMap, Estimate
 from geodamage.damage.roads import final_access
+from geodamage.damage.site_list import is_open
 from geodamage.damage.totals import block_counts, final_class, final_state, shade, site_kind
 from geodamage.geometry import Bounds, clip_to, connected
 from geodamage.notes import short_list
@@ -50,7 +52,10 @@ class Summary:
 
     about: About
     blocks: gpd.GeoDataFrame  # with their `shade`
-    sites: gpd.GeoDataFrame  # by rank, without the false ones
+    sites: gpd.GeoDataFrame  # the open ones, by rank: neither false nor cleared
+    cleared_sites: gpd.GeoDataFrame  # they have no rank, but count in the totals
+    # These can name victims. Only map.html and the packs may show them, and must say so.
+    reports: gpd.GeoDataFrame | None  # points; `now_site_id` is the site that each is of
     buildings: gpd.GeoDataFrame  # empty without footprints
     roads: gpd.GeoDataFrame  # every segment, with its `street`
     unseen: gpd.GeoDataFrame
@@ -100,13 +105,16 @@ def summarise(damage_map: DamageMap) -> Summary:
         layer.assign(district=layer.unit if has_districts else None) for layer in (blocks, sites)
     )
     counts = block_counts(blocks, sites)
+    open_sites = sites[is_open(sites)]
     admin = damage_map.admin
     totals = counts.sum().to_dict()
     totals |= {"mapped_km2": blocks.area.sum() / 1e6, "false_sites": false.sum()}
     return Summary(
         about=damage_map.about,
         blocks=blocks,
-        sites=sites,
+        sites=open_sites,
+        cleared_sites=sites[sites.status == CLEARED],
+        reports=damage_map.reports,
         buildings=buildings,
         roads=roads,
         unseen=unseen,

@@ -49,7 +49,7 @@ function blockFacts(block) {
       && `${percent(block.damage_rate)} of its buildings, of which ${area(block.building_m2)} was seen`,
     "Why this class": whyThisClass(block),
     "Collapse sites": String(known(block.collapses)),
-    Buildings: block.buildings && `${block.buildings}: ${known(block.damaged_buildings)} collapsed, `
+    Buildings: block.buildings && `${block.buildings}: ${known(block.collapsed_buildings)} collapsed, `
       + `${known(block.possibly_collapsed_buildings)} possibly, ${block.unseen_buildings} not assessed`,
     "Roofs gone": block.lost_m2 && area(block.lost_m2),
     Change: block.change && `${CHANGES[block.change][1]}; it was ${plain(block.damage_before ?? "not mapped")}`,
