@@ -44,6 +44,7 @@ Remembered: TypeAlias = Literal[
     "blocks",
     "footprints",
     "reference",
+    "sectors",
     "model",
     "stride",
     "threshold",
@@ -167,6 +168,9 @@ class Options:
         "NAME",
     )
     before_acquired: Date = option(None, "When --before was taken, if its file does not say.")
+    sectors: Layer = option(
+        None, "Areas that divide the work among teams. Their sites get worksite ids, as C-6."
+    )
 
 
 OPTIONS = {declared.name: declared for declared in fields(Options)}

@@ -250,7 +250,7 @@ def test_roads_that_end_short_of_the_edge_lead_from_their_longest_network():
     assert found.street.tolist() == ["Long", "Apart"]
 
 
-def test_confirmed_sites_come_first_and_false_ones_nowhere():
+def test_a_confirmed_shed_goes_after_larger_likely_sites_and_false_ones_nowhere():
     sites = sites_at(
         *(box(0, 0, side, side) for side in (50, 10, 20, 5, 60)),
         certainty=["possible", "likely", "likely", "possible", "likely"],
@@ -258,7 +258,7 @@ def test_confirmed_sites_come_first_and_false_ones_nowhere():
         block_id=["B", "B", None, "B", "B"],
     )
     found = listed(sites, None)
-    assert found["rank"].tolist() == [4, 3, 2, 1, pd.NA] and set(found.unit) == {"Old town"}
+    assert found["rank"].tolist() == [4, 2, 1, 3, pd.NA] and set(found.unit) == {"Old town"}
     assert found[["street", "reached"]].isna().all(axis=None)
 
 

@@ -167,7 +167,7 @@ def test_sites_are_ranked_by_certainty_and_then_by_chance_times_area():
         block_id="one",
     )
     blocks = gpd.GeoDataFrame({"block_id": ["one"], "unit": ["all"]}, geometry=[TOWN])
-    assert listed_sites(sites.assign(status=None), blocks, None)["rank"].tolist() == [4, 3, 2, 1]
+    assert listed_sites(sites.assign(status=None), blocks, None)["rank"].tolist() == [4, 2, 1, 3]
 
 
 def test_the_tiles_vote_as_their_rates_say():

@@ -216,7 +216,7 @@ def test_an_id_names_one_place_for_good(runs):
         found = gpd.GeoDataFrame(geometry=shapes, crs=32634).assign(certainty="likely", drawn=False)
         found["site_id"] = pd.array([f"S{n}" for n in found.index], "str")
         found["site_id"] = lasting_ids(found, register)
-        register = registered(register, found, number, "image")
+        register = registered(register, found.assign(worksite_id=None), number, "image")
         for place, site_id in zip(places, found.site_id, strict=True):
             assert named.setdefault(place, site_id) == site_id
     assert len(set(named.values())) == len(named)

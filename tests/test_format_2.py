@@ -60,8 +60,10 @@ def test_its_results_stay_as_they_are(old, command):
         assert_all_is_there(old)
     results = ["damage", "damage_rate", "confidence", "collapses"]
     pd.testing.assert_frame_equal(layer(old)[results], blocks[results])
-    kept = ["site_id", "rank", "certainty", "verified"]
-    pd.testing.assert_frame_equal(layer(old, "collapses")[kept], sites[kept])
+    kept = ["site_id", "area_m2", "certainty", "verified"]
+    now = layer(old, "collapses")
+    pd.testing.assert_frame_equal(now[kept], sites[kept])
+    assert now["rank"].notna().equals(sites["rank"].notna())  # their order is by today's rule
 
 
 def test_its_labels_hold_when_it_is_mapped_again(map_town, old):

@@ -10,6 +10,10 @@ from geodamage.cli import options
 @click.command("report", short_help="Rebuild the outputs with your corrections.")
 @options.folder
 @options.labels
+@options.declared("sectors")
+@options.declared(
+    "forget", type=click.Choice(["sectors"]), metavar="sectors", help="Drop the folder's sectors."
+)
 @options.handing_over
 @options.wording
 @options.assume_crs

@@ -101,7 +101,7 @@ def vanished_sites(
         WITHDRAWN: in_sight,
         NO_LONGER_SEEN: on_new_imagery,
     }
-    listed = gone[["site_id", "certainty", "geometry"]].assign(
+    listed = gone[["site_id", "worksite_id", "certainty", "geometry"]].assign(
         change=pd.array(np.select(list(fates.values()), list(fates), NOT_MAPPED), "str"),
         now_site_id=successors,
         last_issue=gone.issue,

@@ -180,6 +180,7 @@ class DamageMap:
     roads: gpd.GeoDataFrame | None = None
     buildings: gpd.GeoDataFrame | None = None
     reference: gpd.GeoDataFrame | None = None
+    sectors: gpd.GeoDataFrame | None = None
     # Only in the model's results:
     scenes: gpd.GeoDataFrame | None = None  # see `scenes.scene_table`
     earlier_scenes: gpd.GeoDataFrame | None = None  # from before the earthquake

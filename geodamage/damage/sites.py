@@ -18,12 +18,12 @@ from geodamage.models.card import Calibration
 from geodamage.models.head import Floats
 from geodamage.vectors.blocks import positions, with_repeats_numbered
 from geodamage.vectors.layout import Layout
+from geodamage.vectors.sectors import LETTERS
 
 # A smaller or narrower part of a site has only spilled across the street.
 SPILL_M2 = 60
 SPILL_WIDTH_M = 5
 HEAP_CELLS = 5  # a heap peaks higher than all else in a square of this side, a building's
-LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZ"  # without I and O, which pass for digits
 STEPS_A_DEGREE = 10_000  # about 11 m each
 ON_BLOCKS = "on_blocks"  # kept with the results and never shown, as the overlay is slow in a city
 

@@ -12,7 +12,7 @@ from geodamage.damage.damage_map import BLOCK_COLUMNS, DamageMap
 from geodamage.damage.review_flags import flag_for_review
 from geodamage.damage.roads import with_access
 from geodamage.damage.scenes import scenes_of_blocks
-from geodamage.damage.site_list import listed_sites
+from geodamage.damage.site_list import listed_sites, with_building_counts, with_site_ids
 from geodamage.damage.sites import site_ids
 from geodamage.damage.totals import final_class, recount, unit_totals
 from geodamage.geometry import containing_polygon, multipolygons
@@ -22,6 +22,7 @@ from geodamage.labels.rule import SAME_FEATURE, Verdicts, as_areas, find_claims,
 from geodamage.labels.site_ids import lasting_ids, registered
 from geodamage.labels.subjects import BLOCK, BUILDING, LABEL_COLUMNS, OUTLINE, ROAD, SITE, Subject
 from geodamage.labels.surveys import with_surveyed_collapses, with_unmarked_collapses
+from geodamage.labels.worksites import with_worksites
 from geodamage.vectors.blocks import positions
 from geodamage.vectors.reading import prefix_clashing_columns
 
@@ -39,7 +40,11 @@ def corrected(
     layers, fates = _corrected_features(results, blocks, with_found)
     sites = _without_redrawn(layers[SITE.layer])
     sites = sites.assign(site_id=lasting_ids(sites, register), status=pd.Series(dtype="str"))
-    layers[SITE.layer] = listed_sites(sites, blocks, layers.get(ROAD.layer))
+    if BUILDING.layer in layers:
+        layers[BUILDING.layer] = with_site_ids(layers[BUILDING.layer], sites)
+    counted = with_building_counts(sites, _countable(layers.get(BUILDING.layer), results))
+    ranked = listed_sites(counted, blocks, layers.get(ROAD.layer))
+    layers[SITE.layer] = with_worksites(ranked, results.sectors, register)
 
     verdicts = resolve(blocks, BLOCK, with_found, results.about.image_id)
     blocks = flag_unmatched_labels(
@@ -58,7 +63,13 @@ def corrected(
         admin=unit_totals(results.admin, blocks, sites[sites.verified != FALSE]),
         labels=listing(log.labels, pd.concat([verdicts.labels, *fates]), blocks),
     )
-    return shown, registered(register, sites, results.about.issue, results.about.image_id)
+    about = results.about
+    return shown, registered(register, shown.collapses, about.issue, about.image_id)
+
+
+def _countable(buildings: gpd.GeoDataFrame | None, results: DamageMap) -> gpd.GeoDataFrame | None:
+    """Without footprints, the few buildings that were verified are no count of anything."""
+    return None if results.buildings is None else buildings
 
 
 def _corrected_features(
@@ -90,9 +101,7 @@ def _summed_up(
     results: DamageMap,
 ) -> gpd.GeoDataFrame:
     """Give corrected blocks their counts, their scene and the reasons to review them."""
-    # Without footprints, the few buildings that were verified are no count of a block's.
-    counted = None if results.buildings is None else buildings
-    blocks = recount(blocks, sites[sites.verified != FALSE], counted)
+    blocks = recount(blocks, sites[sites.verified != FALSE], _countable(buildings, results))
     views = scenes_of_blocks(blocks, results.scenes, results.about.event_date)
     blocks = blocks.assign(image=views.image, acquired=views.acquired)
     blocks = flag_for_review(blocks, sites, buildings, views.weakness)

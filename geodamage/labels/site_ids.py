@@ -10,6 +10,7 @@ from geodamage.labels.log import outline_ids
 
 REGISTER_COLUMNS = {
     "site_id": "str",
+    "worksite_id": "str",
     "certainty": "str",
     "drawn": bool,
     "shown": bool,

@@ -138,6 +138,7 @@ def _from_format_2(copy: Path, facts: Facts, parts: Parts, folder: Path) -> None
     parts.setdefault("asked", no_questions())
     shown = parts["register"].shown
     parts["register"] = parts["register"].assign(
+        worksite_id=pd.Series(index=shown.index, dtype="str"),
         issue=pd.Series(facts.get("issue", 1), shown.index, "Int64").where(shown),
         image_id=pd.Series(facts["image_id"], shown.index, "str").where(shown),
     )

@@ -95,6 +95,7 @@ SITE_CHANGES = {
     VANISHED: Swatch("#00b4e6", "Site that no longer shows"),
     NO_LONGER_SEEN: Swatch("#000000", "Earlier site, now out of sight"),
 }
+SECTOR = Swatch("#00695c", "Sector border")
 REVIEW = Swatch("#0b5cff", "To be checked by a person")
 DISAGREES = Swatch("#00d5e8", "Disagrees with the reference")
 # Each step of the damage rate, with the rate at which it ends.

@@ -19,6 +19,8 @@ ALIASES = {
     "verified": "Verified by you",
     "unconfirmed": "Label held back",
     "site_id": "Site",
+    "worksite_id": "Worksite",
+    "buildings_m2": "Collapsed footprints (m²)",
     "reached": "A clear road reaches it",
     "clear_road_m": "To a clear road (m)",
     "access": "Access (model)",
@@ -54,7 +56,7 @@ ALIASES = {
 }
 OWN_ALIASES = {
     "blocks": {"verified": "Class (verified by you)"},
-    "collapses": {"street": "Nearest street"},
+    "collapses": {"street": "Nearest street", "buildings": "Collapsed buildings"},
 }
 OTHER_STYLES = {"blocks": ["blocks by damage rate"], "buildings": ["buildings by probability"]}
 

@@ -29,7 +29,7 @@ from geodamage.options import Options
 from geodamage.urls import file_name, is_remote
 from geodamage.vectors.reading import NAME_ATTRIBUTE, source_name
 
-LAYER_OPTIONS = ("roads", "admin", "blocks", "footprints", "reference")
+LAYER_OPTIONS = ("roads", "admin", "blocks", "footprints", "reference", "sectors")
 PLAIN_OPTIONS = (
     "model",
     "stride",
@@ -52,6 +52,7 @@ IN_THE_MAP = {
     "blocks": ("blocks", BLOCK_COLUMNS),
     "footprints": ("buildings", BUILDING_COLUMNS),
     "reference": ("reference", ["mapped", "agrees", "learned"]),
+    "sectors": ("sectors", []),
 }
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -83,6 +84,11 @@ class Memory:
         """Read what `save` wrote."""
         stored = cls(**json.loads(path.read_bytes()))
         return stored._with_paths(lambda one: os.path.normpath(folder.resolve() / one))
+
+    def with_options(self, given: Mapping[str, Any]) -> "Memory":
+        """Return it with some options replaced. One that is None, or a URL, is forgotten."""
+        others = {name: value for name, value in self.options.items() if name not in given}
+        return replace(self, options=others | storable_options(given))
 
     def _with_paths(self, change: Callable[[str], str]) -> "Memory":
         scene_files = [

@@ -137,7 +137,13 @@ def mended(texts: pd.Series) -> pd.Series:
 
 
 def unit_names(units: pd.DataFrame) -> pd.Series:
-    """Return each district's name, from a column that tells them apart if there is one."""
+    """Return each district's name, or its number where it has none."""
+    numbered = pd.Series([f"Unit {row + 1}" for row in range(len(units))], units.index, "str")
+    return area_names(units).fillna(numbered)
+
+
+def area_names(units: pd.DataFrame) -> pd.Series:
+    """Return each area's name or null, from a column that tells them apart if there is one."""
     filled = [column for column in units.columns.drop("geometry") if units[column].notna().any()]
     groups = (
         [column for column in filled if re.fullmatch(pattern, str(column).strip(), re.I)]
@@ -146,8 +152,7 @@ def unit_names(units: pd.DataFrame) -> pd.Series:
     named = list(filter(None, groups)) or [list(units[filled].select_dtypes("str"))]
     best = [max(group, key=lambda column: units[column].nunique()) for group in named if group]
     telling = [column for column in best if units[column].nunique() > 1] or best
-    numbered = pd.Series([f"Unit {row + 1}" for row in range(len(units))], units.index, "str")
-    return plain_names(units[telling[0]]).fillna(numbered) if telling else numbered
+    return plain_names(units[telling[0]]) if telling else pd.Series(index=units.index, dtype="str")
 
 
 def plain_names(column: pd.Series) -> pd.Series:

@@ -128,6 +128,7 @@ def _results(
         admin=area.units,
         roads=roads,
         reference=reference,
+        sectors=area.sectors,
         scenes=scene_table(seen.imagery),
         earlier_scenes=scene_table(area.before) if area.before else None,
         thumbnails=measured.thumbnails,

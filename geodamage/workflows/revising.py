@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import geopandas as gpd
 import shapely
@@ -15,9 +16,9 @@ from geodamage.labels.importing import Sources
 from geodamage.labels.reference import compare_with_reference, read_reference
 from geodamage.options import Dates, Export, check_choices, listed, tile_url
 from geodamage.project.folder import Project
-from geodamage.project.inputs import storable_options
 from geodamage.vectors.reading import Source, source_name
 from geodamage.vectors.region import Region
+from geodamage.vectors.sectors import read_sectors
 from geodamage.vectors.vocabulary import Vocabulary
 from geodamage.workflows.publishing import publish
 
@@ -46,6 +47,8 @@ def report(
     allow_ballpark: bool = False,
     title: str | None = None,
     basemap: str | None = None,
+    sectors: Source | None = None,
+    forget: Sequence[Literal["sectors"]] = (),
 ) -> DamageMap:
     """Rebuild every output with the analyst's corrections. Nothing is learned.
 
@@ -61,6 +64,8 @@ def report(
         allow_ballpark: Use a layer whose datum PROJ cannot shift.
         title: The event and place, to head every output.
         basemap: The URL of map tiles to offer in the web map. "" takes it out.
+        sectors: Areas that divide the work, in place of any that the folder has.
+        forget: "sectors" drops the folder's. Its worksite ids stay.
 
     Example::
 
@@ -68,6 +73,7 @@ def report(
         print(result.estimate.collapsed_buildings, result.estimate.interval_95)
     """
     check_choices("export", export, Export)
+    check_choices("forget", forget, Literal["sectors"])
     with Project.open(folder) as (project, results):
         about = results.about
         region = region_of(results, assume_crs, allow_ballpark)
@@ -79,8 +85,21 @@ def report(
         )
         memory = project.memory(about)
         tiles = memory.basemap if basemap is None else tile_url(basemap)
+        if forget or sectors is not None:
+            results = _with_sectors(results, sectors, region)
+            memory = memory.with_options({"sectors": sectors})
         project.remember(about, replace(memory, basemap=tiles))
         return publish(project, results, project.imagery(results), given, export)
+
+
+def _with_sectors(results: DamageMap, source: Source | None, region: Region) -> DamageMap:
+    """Put other sectors, or none, in the place of a map's own."""
+    inputs = {option: name for option, name in results.about.inputs.items() if option != "sectors"}
+    sectors = None
+    if source is not None:
+        inputs["sectors"] = source_name(source)
+        sectors = read_sectors(source, region)
+    return replace(results, about=replace(results.about, inputs=inputs), sectors=sectors)
 
 
 def _redated(results: DamageMap, dates: Sequence[str], credit: str | None) -> gpd.GeoDataFrame:
@@ -132,8 +151,7 @@ def evaluate(
         shown = publish(project, results, project.imagery(results))
 
         given = {"reference": reference, "label_column": label_column, "words": words}
-        memory = project.memory(about)
-        options = {name: value for name, value in memory.options.items() if name not in given}
-        options |= storable_options(given | {"assume_crs": assume_crs})
-        project.remember(about, replace(memory, options=options))
+        if assume_crs:
+            given["assume_crs"] = assume_crs
+        project.remember(about, project.memory(about).with_options(given))
         return shown

@@ -33,6 +33,7 @@ from geodamage.vectors.layout import Layout
 from geodamage.vectors.reading import NAME_ATTRIBUTE, Source, prefix_clashing_columns, read_layer
 from geodamage.vectors.region import BLOCKS, Region
 from geodamage.vectors.roads import centre_lines, read_roads, road_names, streets
+from geodamage.vectors.sectors import read_sectors
 from geodamage.vectors.tags import unit_names
 from geodamage.vectors.vocabulary import Vocabulary
 from geodamage.workflows.request import Request
@@ -53,6 +54,7 @@ class Inputs:
     roads: gpd.GeoDataFrame | None
     admin: gpd.GeoDataFrame | None
     footprints: gpd.GeoDataFrame | None
+    sectors: gpd.GeoDataFrame | None
     own_blocks: gpd.GeoDataFrame | None
     searched: shapely.Geometry  # the ground in which rubble is sought
     notes: list[str]  # on what was left out of them
@@ -89,6 +91,7 @@ def read_inputs(request: Request, last: LastMap | None = None) -> Inputs:
         roads = _read_if_given(read_roads, request.roads, region)
         admin = _read_if_given(read_districts, request.admin, region)
         footprints = _read_if_given(read_footprints, request.footprints, region)
+        sectors = _read_if_given(read_sectors, request.sectors, region)
         blocks = _own_blocks(request, region)
     searched = _searched(region, admin, blocks)
     if remembered and not any(scene.outline.intersects(searched) for scene in given):
@@ -105,6 +108,7 @@ def read_inputs(request: Request, last: LastMap | None = None) -> Inputs:
         roads=roads,
         admin=admin,
         footprints=footprints,
+        sectors=sectors,
         own_blocks=blocks,
         searched=searched,
         notes=notes,

@@ -60,6 +60,8 @@
   {{ rule(palette.DISAGREES.label, "NOT \"agrees\"", line(palette.DISAGREES.colour, 0.9, "dot", 1)) }}
 {% elif layer == "admin" %}
   {{ rule("District", "TRUE", line("#ffffff", 1.1) + line("#000000", 0.5, "dash dot")) }}
+{% elif layer == "sectors" %}
+  {{ rule(palette.SECTOR.label, "TRUE", line("#ffffff", 1.4) + line(palette.SECTOR.colour, 0.8)) }}
 {% elif layer == "labels" %}
   {{ rule("Labelled by you", "\"status\" = 'in use'", line("#000000", 0.9, inside=1)) }}
 {% elif layer == "tiles" %}
@@ -107,7 +109,7 @@
       {% for filter, ink, halo in [("\"reached\" IS NULL OR \"reached\"", "#000000", "#ffffff"), ("NOT \"reached\"", "#ffffff", "#000000")] %}
       <rule key="id{{ loop.index }}" filter="&quot;rank&quot; IS NOT NULL AND ({{ filter }})" scalemaxdenom="10000">
         <settings>
-          <text-style fieldName="site_id" fontSize="8" fontWeight="75" textColor="{{ rgba(ink) }}">
+          <text-style fieldName="coalesce(worksite_id, site_id)" isExpression="1" fontSize="8" fontWeight="75" textColor="{{ rgba(ink) }}">
             <text-buffer bufferDraw="1" bufferSize="0.8" bufferColor="{{ rgba(halo) }}"/>
           </text-style>
           <placement placement="0" centroidInside="1" centroidWhole="1" dist="1.8" distUnits="MM" priority="5"/>
