@@ -26,6 +26,7 @@ Folder: TypeAlias = str | Path | None
 NameOrFolder: TypeAlias = Annotated[str | Path | None, "a bundled model, or a folder"]
 Bbox: TypeAlias = tuple[float, float, float, float] | None
 Shift: TypeAlias = tuple[float, float] | None
+Position: TypeAlias = Annotated[tuple[float, float] | None, "a latitude and longitude"]
 Bands: TypeAlias = tuple[int, int, int] | None
 Words: TypeAlias = Mapping[str, str]
 Date: TypeAlias = Annotated[str | None, "a date, or words for one"]
@@ -51,16 +52,25 @@ Remembered: TypeAlias = Literal[
     "rules",
     "event-date",
     "title",
+    "base",
     "assume-crs",
     "allow-ballpark",
     "footprint-shift",
     "all",
 ]
 Forgotten: TypeAlias = Sequence[Remembered]
+Revisable: TypeAlias = Literal["sectors", "base"]  # what `report` can forget too
 
 DEFAULT_MODEL = os.environ.get("GEODAMAGE_MODEL", "cct")
 THRESHOLD = 0.5
-EXPORTED_LAYERS = ("blocks", "collapses", "damaged_buildings", "road_access", "unseen_ground")
+EXPORTED_LAYERS = (
+    "blocks",
+    "collapses",
+    "damaged_buildings",
+    "road_access",
+    "unseen_ground",
+    "routes",
+)
 WALL_MAP = "wall_map.pdf"
 # Overlap gives a dataset more samples.
 MAP_STRIDE = WINDOW_PX
@@ -171,6 +181,9 @@ class Options:
     sectors: Layer = option(
         None, "Areas that divide the work among teams. Their sites get worksite ids, as C-6."
     )
+    base: Position = option(
+        None, "Where teams start their routes.  [default: the nearest way in to each site]"
+    )
 
 
 OPTIONS = {declared.name: declared for declared in fields(Options)}
@@ -180,7 +193,7 @@ def export_names(kind: Export) -> list[str]:
     """Return every file that an export can have.
 
     >>> export_names("gpx"), export_names("shp")[0]
-    (['collapses.gpx'], 'blocks.shp.zip')
+    (['collapses.gpx', 'routes.gpx'], 'blocks.shp.zip')
     """
     return [WALL_MAP] if kind == "pdf" else list(export_layer_files(kind).values())
 
@@ -188,7 +201,7 @@ def export_names(kind: Export) -> list[str]:
 def export_layer_files(kind: Export) -> dict[str, str]:
     """Return the name of each layer's file in an export."""
     suffix = "shp.zip" if kind == "shp" else kind
-    layers = ["collapses"] if kind == "gpx" else EXPORTED_LAYERS
+    layers = ["collapses", "routes"] if kind == "gpx" else EXPORTED_LAYERS
     return {name: f"{name}.{suffix}" for name in layers}
 
 

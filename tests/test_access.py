@@ -15,6 +15,7 @@ from shapely import LineString, box
 
 from geodamage.classes import WINDOW_PX
 from geodamage.damage.roads import heaps_on, road_network, road_segments, with_access
+from geodamage.damage.routes import find_routes
 from geodamage.damage.site_list import listed_sites
 from geodamage.inference.windows import own_cells
 from geodamage.vectors.region import Region
@@ -56,9 +57,13 @@ def graded(sites, heaps=None, roads=None, unseen=(), area=AREA):
 
 
 def listed(sites, roads):
-    return listed_sites(
-        sites.assign(status=None), frame([AREA], block_id=["B"], unit=["Old town"]), roads
-    )
+    blocks = frame([AREA], block_id=["B"], unit=["Old town"])
+    return find_routes(listed_sites(sites.assign(status=None), blocks, roads), roads).collapses
+
+
+def reached_by(sites, roads):
+    """False is cut off by rubble, and None is far from a clear road for another reason."""
+    return listed(sites, roads).reached.to_numpy(object, na_value=None).tolist()
 
 
 def at(roads, x, y):
@@ -144,20 +149,20 @@ def test_a_bridge_joins_roads_at_its_ends_and_not_those_under_it(no, yes):
     lines = {"West": [(-50, 100), (100, 100)], "Over": [(100, 100), (200, 100)]}
     lines |= {"East": [(200, 100), (280, 100)], "Under": [(150, 20), (150, 180)]}
     sites = sites_at(box(260, 105, 270, 115), box(155, 20, 165, 30))
-    for word, reached in [(yes, [True, False]), (no, [True, True])]:
+    for word, reached in [(yes, [True, None]), (no, [True, True])]:
         roads = graded(sites, roads=named(lines, bridge=[no, word, no, no]))
-        assert listed(sites, roads).reached.tolist() == reached
+        assert reached_by(sites, roads) == reached
 
 
 @pytest.mark.parametrize(
     ("flag", "between", "reached"),
     [
         ("is_link", [0.4, 0.8], [True, True, True]),
-        ("is_bridge", [0.4, 0.8], [True, True, False]),
+        ("is_bridge", [0.4, 0.8], [True, True, None]),
         ("is_bridge", [0.1, 0.2], [True, True, True]),
-        ("is_abandoned", [0.4, 0.5], [True, False, False]),
-        ("is_under_construction", [0.7, 0.8], [True, False, True]),
-        ("is_under_construction", None, [False, False, True]),
+        ("is_abandoned", [0.4, 0.5], [True, None, None]),
+        ("is_under_construction", [0.7, 0.8], [True, None, True]),
+        ("is_under_construction", None, [None, None, True]),
     ],
 )
 def test_overtures_flags_hold_for_their_part_of_a_road(flag, between, reached):
@@ -166,14 +171,14 @@ def test_overtures_flags_hold_for_their_part_of_a_road(flag, between, reached):
     roads = read_roads(named(lines, road_flags=[rules, None]), Region("EPSG:32634", AREA))
     assert roads.length.sum() == pytest.approx(442)
     sites = sites_at(box(40, 105, 50, 115), box(260, 105, 270, 115), box(155, 20, 165, 30))
-    assert listed(sites, graded(sites, roads=roads)).reached.tolist() == reached
+    assert reached_by(sites, graded(sites, roads=roads)) == reached
 
 
 def test_a_road_under_construction_reaches_nothing():
     sites = sites_at(box(205, 160, 215, 170))
-    for kind, reached in [("residential", True), ("construction", False)]:
+    for kind, reached in [("residential", True), ("construction", None)]:
         roads = named(highway=["primary", "service", kind, "service"])
-        assert listed(sites, graded(sites, roads=roads)).reached.tolist() == [reached]
+        assert reached_by(sites, graded(sites, roads=roads)) == [reached]
 
 
 @pytest.mark.parametrize("x", [103, 130, 152], ids=["by its end", "midway", "by its joint"])
@@ -183,14 +188,14 @@ def test_a_junction_under_a_bridge_is_not_joined_to_it(x):
     lines |= {"North": [(x, 100), (x, 180)], "South": [(x, 20), (x, 100)]}
     roads = named(lines, bridge=["yes"] * 2 + ["no"] * 4)
     sites = sites_at(box(260, 105, 270, 115), box(x + 5, 20, x + 15, 30))
-    assert listed(sites, graded(sites, roads=roads)).reached.tolist() == [True, False]
+    assert reached_by(sites, graded(sites, roads=roads)) == [True, None]
 
 
 def test_a_way_in_under_a_bridge_does_not_lead_onto_it():
     lines = {"Over": [(100, 100), (200, 100)], "East": [(200, 100), (280, 100)]}
     roads = named(lines | {"Under": [(150, 0), (150, 180)]}, bridge=["yes", "no", "no"])
     sites = sites_at(box(260, 105, 270, 115), box(155, 20, 165, 30))
-    assert listed(sites, graded(sites, roads=roads)).reached.tolist() == [False, True]
+    assert reached_by(sites, graded(sites, roads=roads)) == [None, True]
 
 
 def test_a_street_is_judged_by_its_own_rubble_and_not_by_that_beside_it():
@@ -224,7 +229,7 @@ def test_a_site_is_reached_only_along_clear_roads():
 
     def reached(*heaps, unseen=(), change=lambda roads: roads):
         sites = sites_at(by_lane, by_upper, far, *heaps)
-        return listed(sites, change(graded(sites, unseen=unseen))).reached[:3].tolist()
+        return reached_by(sites, change(graded(sites, unseen=unseen)))[:3]
 
     def verified(word):
         return lambda roads: roads.assign(verified=pd.Series({at(roads, 100, 60): word}))
@@ -234,19 +239,21 @@ def test_a_site_is_reached_only_along_clear_roads():
         return pd.concat([roads, line.assign(access="not_assessed")], ignore_index=True)
 
     on_side_street = box(95, 50, 105, 70)
-    assert reached() == reached(ends[0]) == [True, True, False]
+    assert reached() == [True, True, None]
+    assert reached(ends[0]) == [True, True, False]
     assert reached(*ends) == [False] * 3  # the streets between are clear, but cut off
-    assert reached(on_side_street) == reached(unseen=[on_side_street]) == [False, True, False]
-    assert reached(on_side_street, change=verified("no_rubble_seen")) == [True, True, False]
-    assert reached(change=verified("rubble")) == [False, True, False]
-    assert reached(change=with_a_drawn_line) == [False, True, False]
+    assert reached(on_side_street) == [False, True, None]
+    assert reached(unseen=[on_side_street]) == [None, True, None]
+    assert reached(on_side_street, change=verified("no_rubble_seen")) == [True, True, None]
+    assert reached(change=verified("rubble")) == [False, True, None]
+    assert reached(change=with_a_drawn_line) == [False, True, None]
 
 
 def test_roads_that_end_short_of_the_edge_lead_from_their_longest_network():
     roads = named({"Long": [(20, 100), (280, 100)], "Apart": [(20, 20), (80, 20)]})
     sites = sites_at(box(100, 110, 110, 120), box(40, 25, 50, 30))
     found = listed(sites, graded(sites, roads=roads))
-    assert found.reached.tolist() == [True, False] and found.clear_road_m.tolist() == [10, 70]
+    assert found.reached.tolist() == [True, pd.NA] and found.clear_road_m.tolist() == [10, 70]
     assert found.street.tolist() == ["Long", "Apart"]
 
 

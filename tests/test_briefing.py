@@ -61,7 +61,7 @@ def test_rubble_on_roads_is_drawn_and_the_sites_behind_it_are_listed(visit, fold
     edit(folder, "UPDATE roads SET verified = 'rubble' WHERE fid % 5")
     run("report", folder)
     page, sites = visit(folder / "report.html", width=390), layer(folder, "collapses")
-    unreached = sites[~sites.reached].sort_values("rank").site_id.tolist()
+    unreached = sites[sites.reached.eq(False)].sort_values("rank").site_id.tolist()
     assert unreached and page.locator("#unreached b").all_inner_texts() == unreached[:24]
     assert page.evaluate(PAGE_WIDTH) == 390
     assert page.locator(".roads .rubble").bounding_box()["width"] > 10

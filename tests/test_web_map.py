@@ -73,8 +73,8 @@ def test_a_click_on_a_site_gives_its_own_place(visit, sample, sites):
     position = f"{site.latitude:.5f}, {site.longitude:.5f}"
     for fact in (site.name, position, site.street, site.unit, f"{site.area_m2:,.0f} m²"):
         assert fact in popup
-    assert ("No clear road" in popup) != site.reached
-    assert page.locator("#unreached").count() == (~sites.reached).any()
+    assert ("No clear road" in popup) == (site.reached == 0)
+    assert page.locator("#unreached").count() == sites.reached.eq(False).any()
 
 
 def test_search_finds_what_a_caller_says(visit, sample, clean, sites):

@@ -1,18 +1,19 @@
 """geodamage report"""
 
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from geodamage.cli import options
+from geodamage.options import Revisable
 
 
 @click.command("report", short_help="Rebuild the outputs with your corrections.")
 @options.folder
 @options.labels
-@options.declared("sectors")
+@options.declared("sectors", "base")
 @options.declared(
-    "forget", type=click.Choice(["sectors"]), metavar="sectors", help="Drop the folder's sectors."
+    "forget", type=click.Choice(get_args(Revisable)), help="Drop the folder's sectors or base."
 )
 @options.handing_over
 @options.wording

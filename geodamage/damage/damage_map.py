@@ -125,6 +125,7 @@ class About:
     earlier_images: list[dict[str, str]] = field(default_factory=list)
     credit: str | None = None
     title: str | None = None  # names the event
+    base: tuple[float, float] | None = None  # the latitude and longitude that routes start from
     exports: list[Export] = field(default_factory=list)  # the kinds that the folder holds
     learned_blocks: list[str] = field(default_factory=list)
     # Ours. Any other column or layer was added by the analyst.
@@ -189,6 +190,7 @@ class DamageMap:
     cover: Sequence[CoverSquare] = ()  # only when it has just been measured
     # Only once the labels are applied:
     labels: gpd.GeoDataFrame | None = None
+    routes: gpd.GeoDataFrame | None = None  # with roads
     vanished_sites: gpd.GeoDataFrame | None = None  # once a site is no longer shown
     reports: gpd.GeoDataFrame | None = None  # once a file of field reports was given
     questions: gpd.GeoDataFrame | None = None  # once `review` has asked any

@@ -1,9 +1,8 @@
-"""Road segments from junction to junction: which have rubble, and which sites the others reach.
+"""Road segments from junction to junction, and which of them have rubble.
 
 No road is called open, because an image cannot show everything that closes one.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import geopandas as gpd
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from geodamage.classes import CELL_M, FALSE, NO_RUBBLE_SEEN, NOT_ASSESSED, RUBBLE_ON_ROAD
 from geodamage.damage.calibration import Cover
 from geodamage.damage.partitions import Partition
-from geodamage.geometry import Shapes, boundary_lines, clip_to, connected, in_threads, split_by_grid
+from geodamage.geometry import Shapes, boundary_lines, clip_to, connected, split_by_grid
 from geodamage.grid import polygonize_cells
 from geodamage.vectors.blocks import GAP_M, gap_closers, line_ends, noded_with
 from geodamage.vectors.reading import prefix_clashing_columns
@@ -32,11 +31,6 @@ DICE_M = 200
 ACCESS = (RUBBLE_ON_ROAD, NO_RUBBLE_SEEN, NOT_ASSESSED)
 THICK = 2 / 3  # of a cell; less is dust, or the toe of a heap
 BLOCKING_M = 2 * CELL_M  # one cell is the fringe of a heap beside the road, or on a side street
-REACH_M = 30  # about the depth of one plot
-REACH_RULE = (
-    f"A clear road reaches a site if it passes within {REACH_M} m, and leads to the edge of the "
-    "seen ground with no rubble seen on the way. No road is known to be open."
-)
 
 
 class Network(NamedTuple):
@@ -54,24 +48,6 @@ def road_network(roads: gpd.GeoDataFrame) -> Network:
     bridge = is_bridge(roads)
     levels = [_cut_at_junctions(roads[~bridge]), _cut_at_junctions(roads[bridge])]
     return Network(pd.concat(levels, ignore_index=True), minor)
-
-
-def links(segments: gpd.GeoDataFrame) -> NDArray[np.int64]:
-    """Return the (2, pairs) segments that lead into each other.
-
-    A bridge is joined to other roads only at its ends, and there only to the nearest.
-    """
-    lines = segments.geometry.to_numpy()
-    bridge = is_bridge(segments)
-    pairs = segments.sindex.query(shapely.boundary(lines), "dwithin", distance=GAP_M)
-    on_one_level = pairs[:, bridge[pairs[0]] == bridge[pairs[1]]]
-
-    ends, span = shapely.get_parts(shapely.boundary(lines[bridge]), return_index=True)
-    end, met = segments.sindex.query(ends, "dwithin", distance=GAP_M)
-    near = pd.DataFrame({"end": end, "bridge": np.flatnonzero(bridge)[span[end]], "met": met})
-    near = near.assign(gap_m=shapely.distance(ends[end], lines[met]))[near.met != near.bridge]
-    nearest = near[near.gap_m <= near.groupby("end").gap_m.transform("min") + SHORTEST_M]
-    return np.concatenate([on_one_level, nearest[["bridge", "met"]].to_numpy().T], axis=1)
 
 
 def road_segments(
@@ -186,16 +162,22 @@ def with_access(
     on_drawings, line = parts_on(lines, sites.geometry[sites.drawn].to_numpy())
     drawn_m = np.bincount(line, shapely.length(on_drawings), len(lines))
 
-    enough_m = np.minimum(BLOCKING_M, shapely.length(lines) / 2)
-    blocked = (found_m >= enough_m) | (drawn_m > 0)
+    blocked = (found_m >= _blocking_m(segments)) | (drawn_m > 0)
     lesser = ~blocked[line_of_part]
     blocked[_blocked_at_junctions(on_sites[lesser], line_of_part[lesser], found_m)] = True
-    access = np.select(
-        [blocked, segments.unseen_m >= enough_m], [RUBBLE_ON_ROAD, NOT_ASSESSED], NO_RUBBLE_SEEN
-    )
+    access = np.select([blocked, is_seen(segments)], [RUBBLE_ON_ROAD, NO_RUBBLE_SEEN], NOT_ASSESSED)
     rubble_m = np.minimum(found_m + drawn_m, segments.length).round(1)
     graded = segments.assign(access=pd.array(access, "str"), rubble_m=rubble_m)
     return graded[[*ROAD_COLUMNS, *graded.columns.drop(ROAD_COLUMNS)]]
+
+
+def is_seen(segments: gpd.GeoDataFrame) -> NDArray[np.bool_]:
+    """Find the segments with too little out of sight to hide a heap."""
+    return np.asarray(segments.unseen_m.to_numpy(float) < _blocking_m(segments))
+
+
+def _blocking_m(segments: gpd.GeoDataFrame) -> NDArray[np.float64]:
+    return np.asarray(np.minimum(BLOCKING_M, segments.length / 2))
 
 
 def _blocked_at_junctions(
@@ -210,43 +192,3 @@ def _blocked_at_junctions(
 def final_access(roads: pd.DataFrame) -> pd.Series:
     """Return the analyst's answer where there is one, and else the model's."""
     return roads.verified.where(roads.verified.isin(ACCESS), roads.access)
-
-
-def reach(sites: gpd.GeoDataFrame, roads: gpd.GeoDataFrame) -> pd.DataFrame:
-    """Return how far each site is from a clear road, and whether it is `reached` by one."""
-    to_network = partial(_distances, shapely.STRtree(_clear_network(roads)))
-    distance = pd.Series(in_threads(to_network, sites.geometry.to_numpy()).round(), sites.index)
-    reached = (distance <= REACH_M).astype("boolean")
-    return pd.DataFrame({"reached": reached, "clear_road_m": distance})
-
-
-def _distances(network: shapely.STRtree, shapes: Shapes) -> NDArray[np.float64]:
-    (shape, _), metres = network.query_nearest(shapes, return_distance=True, all_matches=False)
-    distances = np.full(len(shapes), np.nan)
-    distances[shape] = metres
-    return distances
-
-
-def _clear_network(roads: gpd.GeoDataFrame) -> Shapes:
-    """Return the segments with no rubble seen that lead, along others, to a way in.
-
-    Where the roads end short of the edge, so that there is none, it is the longest network.
-    """
-    access = final_access(roads)
-    lines = roads.geometry.to_numpy()
-    rubble = (access == RUBBLE_ON_ROAD).to_numpy(bool, copy=True)
-    # Rubble that the analyst drew as a line lies along or across a segment, and shuts it.
-    _, shut = roads.sindex.query(lines[rubble & roads.drawn], "dwithin", distance=1)
-    rubble[shut] = True
-    clear = (access == NO_RUBBLE_SEEN).to_numpy(bool) & ~rubble
-    pairs = links(roads)
-    first, second = pairs[:, clear[pairs].all(0)]
-    network = connected(first, second, len(roads))
-
-    way_in = roads.way_in.fillna(False).to_numpy(bool)
-    if not way_in.any():
-        longest = np.bincount(network, shapely.length(lines) * clear, minlength=1).argmax()
-        return np.asarray(lines[clear & (network == longest)])
-    open_way_in = way_in & ~rubble
-    entered = [*np.flatnonzero(open_way_in), *pairs[:, open_way_in[pairs].any(0)].ravel()]
-    return np.asarray(lines[clear & np.isin(network, network[entered])])

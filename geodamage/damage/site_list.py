@@ -1,11 +1,11 @@
-"""The sites as a team is given them: in order, each with its street, district and way there."""
+"""The sites as a team is given them: in order, each with its street and district."""
 
 import geopandas as gpd
 import pandas as pd
 import shapely
 
 from geodamage.classes import CELL_M, CLEARED, COLLAPSED, CONFIRMED, FALSE, POSSIBLE
-from geodamage.damage.roads import reach
+from geodamage.damage.roads import final_access
 from geodamage.damage.sites import ON_BLOCKS
 from geodamage.damage.totals import final_state, home_blocks, site_kind
 from geodamage.vectors.reading import prefix_clashing_columns
@@ -28,18 +28,17 @@ def is_open(sites: pd.DataFrame) -> pd.Series:
 def listed_sites(
     sites: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame, roads: gpd.GeoDataFrame | None
 ) -> gpd.GeoDataFrame:
-    """Add `rank`, `street`, `unit`, `reached` and `clear_road_m`. Only open sites get a rank."""
+    """Add `rank`, `street`, `street_access` and `unit`. Only open sites get a rank."""
     true = sites[is_open(sites)]
     units = blocks.set_index("block_id").unit
     sites = sites.assign(
         rank=_ranks(true),
         street=pd.Series(dtype="str"),
         unit=home_blocks(sites, blocks).map(units).astype("str"),
-        reached=pd.Series(dtype="boolean"),
-        clear_road_m=pd.Series(dtype=float),
+        street_access=pd.Series(dtype="str"),
     )
     if roads is not None and not roads.drawn.all():  # a few drawn roads are no network
-        sites = sites.assign(street=_nearest_streets(sites, roads), **reach(true, roads))
+        sites = sites.assign(**_nearest_streets(sites, roads))
     return sites[[*FIRST, *sites.columns.drop([*FIRST, ON_BLOCKS], errors="ignore")]]
 
 
@@ -88,10 +87,11 @@ def _ranks(sites: gpd.GeoDataFrame) -> pd.Series:
     return pd.Series(range(1, len(sites) + 1), in_order.index, "Int64")
 
 
-def _nearest_streets(sites: gpd.GeoDataFrame, roads: gpd.GeoDataFrame) -> pd.Series:
+def _nearest_streets(sites: gpd.GeoDataFrame, roads: gpd.GeoDataFrame) -> pd.DataFrame:
     """Name the street nearest to each site's own position. Its outline may touch several."""
     names = road_names(roads).dropna()
     site, street = roads.geometry[names.index].sindex.nearest(
         sites.representative_point(), return_all=False, max_distance=FARTHEST_STREET_M
     )
-    return names.iloc[street].set_axis(sites.index[site])
+    found = pd.DataFrame({"street": names, "street_access": final_access(roads)[names.index]})
+    return found.iloc[street].set_axis(sites.index[site])

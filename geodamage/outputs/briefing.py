@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from geodamage.classes import GRADES, NEW, NEWLY_SEEN, NOT_ASSESSED, WORSE
-from geodamage.damage.roads import REACH_RULE
+from geodamage.damage.routes import CLEARING_RULE, REACH_RULE
 from geodamage.damage.site_list import RANK_RULE
 from geodamage.imagery.pictures import Picture
 from geodamage.outputs import accuracy_words, sentences
@@ -16,6 +16,7 @@ from geodamage.project.close_ups import NUMBERED
 from geodamage.project.summary import Summary, records
 
 # In a table; the web map's lists are whole.
+SECTION_ROWS = 8
 SITE_ROWS = 24
 BLOCK_ROWS = 10
 CARD_MM = 43
@@ -41,6 +42,8 @@ def briefing(
         accuracy_words=accuracy_words,
         rank_rule=RANK_RULE,
         reach_rule=REACH_RULE,
+        clearing_rule=CLEARING_RULE,
+        to_clear=records(summary.to_clear[:SECTION_ROWS]),
         sheets=[area_sheet(area, parts, summary, pictures) for area in areas],
         label_radius_mm=LABEL_RADIUS_MM,
         cards=[

@@ -10,10 +10,12 @@ import pandas as pd
 import shapely
 
 from geodamage.damage.damage_map import About
+from geodamage.damage.routes import CLEARING_COLUMNS, SITE_COLUMNS
 from geodamage.geometry import Shapes
 from geodamage.imagery.pictures import Picture
 from geodamage.options import WALL_MAP, Export, export_layer_files
 from geodamage.outputs.rendering import render_xml
+from geodamage.outputs.sentences import way_there
 from geodamage.outputs.tables import as_csv
 from geodamage.project.summary import Summary, records
 from geodamage.vectors.blocks import positions
@@ -24,6 +26,7 @@ SITES = "collapses"
 RUINS = "damaged_buildings"
 ROADS = "road_access"
 UNSEEN = "unseen_ground"
+ROUTES = "routes"
 POSITION = ["latitude", "longitude"]
 # The user's own attributes stay out, as one of them could pass for ours.
 COLUMNS = {
@@ -43,10 +46,21 @@ COLUMNS = {
             "change",
             "p_collapsed",
         ),
+        *("last_street", "route_m", "route_from"),
     ],
     RUINS: ["block_id", "state", "p_collapsed", "verified", "streets", "unit", *POSITION],
-    ROADS: ["street", "access", "verified", "length_m", "rubble_m", "unseen_m", *POSITION],
+    ROADS: [
+        "street",
+        "access",
+        "verified",
+        "length_m",
+        "rubble_m",
+        "unseen_m",
+        *POSITION,
+        *CLEARING_COLUMNS,
+    ],
     UNSEEN: ["cause", "area_m2", *POSITION],
+    ROUTES: ["site_id", "rank", *SITE_COLUMNS, *POSITION],
 }
 
 # A shapefile's column names have ten letters, and its text 254 bytes.
@@ -56,6 +70,9 @@ SHORT_NAMES = {
     "review_reason": "review",
     "clear_road_m": "clear_m",
     "p_collapsed": "p_collapse",
+    "last_street": "last_st",
+    "clear_order": "clear_no",
+    "opens_sites": "opens",
 }
 LONGEST_TEXT = 254
 # The columns that name a placemark.
@@ -65,6 +82,7 @@ NAMED_BY = {
     RUINS: ["state", "block_id"],
     ROADS: ["access", "street"],
     UNSEEN: ["final", "cause"],
+    ROUTES: ["final", "site_id"],
 }
 
 
@@ -83,6 +101,7 @@ def field_layers(summary: Summary, names: Collection[str]) -> dict[str, gpd.GeoD
         RUINS: _with_position(ruins.assign(state=ruins.final)),
         ROADS: _with_position(roads.assign(access=roads.final)),
         UNSEEN: _with_position(summary.unseen.assign(final="unseen")),
+        ROUTES: _with_last_point(summary.routes.assign(final="route")),
     }
     return {
         name: _for_the_field(layers[name], COLUMNS[name])
@@ -93,6 +112,14 @@ def field_layers(summary: Summary, names: Collection[str]) -> dict[str, gpd.GeoD
 
 def _with_position(layer: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     return layer.assign(**positions(layer.geometry))
+
+
+def _with_last_point(routes: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """A route's position is where the team leaves the road."""
+    ends = gpd.GeoSeries(
+        shapely.get_point(routes.geometry.to_numpy(), -1), routes.index, routes.crs
+    )
+    return routes.assign(**positions(ends))
 
 
 def _for_the_field(layer: gpd.GeoDataFrame, columns: list[str]) -> gpd.GeoDataFrame:
@@ -126,13 +153,19 @@ def as_zipped_shapefile(name: str, layer: gpd.GeoDataFrame, about: About) -> byt
         table[column] = text.map(_cut_short, na_action="ignore").astype("str")
     with TemporaryDirectory() as folder:
         path = Path(folder, f"{name}.shp.zip")
-        shape = "MultiLineString" if name == ROADS else "MultiPolygon"
+        shape = "MultiLineString" if name in (ROADS, ROUTES) else "MultiPolygon"
         table.to_file(path, driver="ESRI Shapefile", geometry_type=shape)
         return path.read_bytes()
 
 
 def as_gpx(name: str, layer: gpd.GeoDataFrame, about: About) -> bytes:
-    """Return a waypoint for each site, under its id alone, as a handset shows few letters."""
+    """Return a waypoint for each site, under its id alone, as a handset shows few letters.
+
+    Routes are tracks, because a handset would work out a GPX route anew, through the rubble.
+    """
+    if name == ROUTES:
+        tracks = zip(records(layer), map(shapely.get_coordinates, layer.geometry), strict=True)
+        return render_xml("routes.gpx", about=about, tracks=tracks, way_there=way_there).encode()
     return render_xml("sites.gpx", about=about, sites=records(layer.reset_index())).encode()
 
 

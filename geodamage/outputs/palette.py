@@ -80,6 +80,8 @@ ROADS = {
     NO_RUBBLE_SEEN: Swatch("#9be2ff", "No rubble seen on the road"),
     NOT_ASSESSED: Swatch("#8c8c8c", "Road not assessed"),  # always dashed
 }
+ROUTE = Swatch("#1f8fff", "Route over roads with no rubble seen")
+TO_CLEAR = Swatch("#ffffff", "Rubble to clear first")  # a wide band under the road
 UNMAPPED = Swatch("#23272b", "Not graded: outside the blocks", 0.45)
 UNSEEN = Swatch(CLASSES[NOT_ASSESSED].colour, "Ground not seen")  # hatched, over the classes
 # Since the last issue. Blocks are filled, and sites ringed.

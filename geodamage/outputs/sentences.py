@@ -1,6 +1,7 @@
 """What the terminal and both pages say of a map, in the same words. "" where there is nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from geodamage.classes import (
     HOLDS_COLLAPSE,
@@ -13,6 +14,7 @@ from geodamage.classes import (
     SEVERE,
     VANISHED,
 )
+from geodamage.damage.routes import BASE
 from geodamage.damage.totals import SITE_KINDS
 from geodamage.notes import short_list
 from geodamage.outputs import checking, palette
@@ -77,7 +79,25 @@ def roads(summary: Summary) -> str:
         text += f", and {number(segments[NOT_ASSESSED])} could not be assessed"
     if len(summary.unreached):
         text += f". No clear road reaches {counted(len(summary.unreached), 'site')}"
+    if summary.about.base:
+        from_base = number((summary.routes.route_from == BASE).sum())
+        text += f". The base is the start of {from_base} of {counted(len(summary.routes), 'route')}"
     return f"{text}."
+
+
+def way_there(site: Mapping[str, Any]) -> str:
+    """Say how to get to a site, which is one of `records`. facts.js says the same."""
+    via = f", by way of {site['last_street']}" if site["last_street"] else ""
+    walk_m = site["clear_road_m"]
+    if site["reached"] is False:
+        nearest = "" if walk_m is None else f" The nearest is {number(walk_m)} m away{via}."
+        return f"No clear road reaches it.{nearest}"
+    if site["route_m"] is None:
+        return ""
+    start = "the base" if site["route_from"] == BASE else "a way in"
+    walk = f"Then {number(walk_m)} m on foot" if walk_m else "It ends at the site's edge"
+    why = "" if site["reached"] else ", as no nearer road was mapped and seen"
+    return f"{number(site['route_m'])} m from {start} with no rubble seen{via}. {walk}{why}."
 
 
 def unseen(summary: Summary) -> str:

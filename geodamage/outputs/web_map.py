@@ -10,11 +10,12 @@ from uuid import uuid4
 import folium
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import shapely
 from pyproj import Transformer
 
 from geodamage.damage.damage_map import About, DamageMap
-from geodamage.damage.roads import REACH_RULE
+from geodamage.damage.routes import CLEARING_RULE, REACH_RULE
 from geodamage.damage.site_list import RANK_RULE
 from geodamage.geometry import boundary_lines
 from geodamage.imagery.pictures import Picture
@@ -35,7 +36,9 @@ BLOCK_FACTS = [
 SITE_FACTS = [
     *("site_id", "final", "rank", "area_m2", "street", "district", "reached", "clear_road_m"),
     *("block_id", "p_collapsed", "before", "change", "latitude", "longitude"),
+    *("street_access", "last_street", "route_m", "route_from"),
 ]
+SECTION_FACTS = ["clear_order", "opens_sites", "street", "rubble_m", "latitude", "longitude"]
 
 
 class _Verbatim(folium.Element):
@@ -66,6 +69,7 @@ def web_map(
         "toReview": summary.to_review.block_id.tolist(),
         "areas": [_corners(area, to_degrees) for area in areas],
         "pictures": [_placed(item, to_degrees) for item in pictures],
+        "base": summary.about.base,
         "closeUps": [_placed(item, to_degrees) for item in close_ups],
     }
     panel = render(
@@ -76,6 +80,7 @@ def web_map(
         accuracy_words=accuracy_words,
         rank_rule=RANK_RULE,
         reach_rule=REACH_RULE,
+        clearing_rule=CLEARING_RULE,
         areas=areas,
         basemap=basemap,
         disagreeing=len(wrong),
@@ -141,12 +146,33 @@ def _layers(
         "changedSites": (summary.changed_sites, ["change", "latitude", "longitude"]),
         "buildings": (buildings, ["final", "verified", "p_collapsed"]),
         "roads": (_by_street(summary.roads), ["final", "street"]),
+        "toClear": (summary.to_clear, SECTION_FACTS),
     }
     shapes = {"unseen": summary.unseen, "borders": summary.borders, "wrong": wrong}
     for name, (layer, columns) in facts.items():
         yield name, _features(layer, columns, to_degrees)
     for name, layer in shapes.items():
         yield name, _outlines(layer.geometry, to_degrees)
+    yield "routes", _route_tree(summary, to_degrees)
+
+
+def _route_tree(summary: Summary, to_degrees: Transformer) -> dict[str, list[int]]:
+    """Return the routes as a tree, which holds only once the long beginnings that they share.
+
+    A point is three `steps`: how far back in the list the point before it is, or 0 at a start, and
+    the millionths of a degree north and east of that one. Sites with a route have their `ends`.
+    """
+    metres, route = shapely.get_coordinates(summary.routes.geometry.to_numpy(), return_index=True)
+    starts = np.diff(route, prepend=-1) != 0
+    hashes = pd.Series(pd.util.hash_array(metres.view(complex).ravel()))
+    node, _ = pd.factorize(hashes.groupby(route).cumsum())  # the same way so far gives the same sum
+    _, first = np.unique(node, return_index=True)
+    longitudes, latitudes = to_degrees.transform(*metres[first].T)
+    points = (np.c_[latitudes, longitudes] * 1e6).round().astype(int)
+    before = node[first - 1]
+    steps = np.c_[np.arange(len(first)) - before, points - points[before]]
+    steps[starts[first]] = np.insert(points[starts[first]], 0, 0, axis=1)
+    return {"steps": steps.ravel().tolist(), "ends": node[np.roll(starts, -1)].tolist()}
 
 
 def _by_street(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:

@@ -39,6 +39,8 @@ REGISTERS = (
 )
 
 RECORD = "geodamage_record"
+# Stated, so that an empty layer has one too.
+GEOMETRY_TYPES = dict.fromkeys(LAYERS, "MultiPolygon") | {"roads": None, "routes": "LineString"}
 
 
 class LockedError(OutputError):
@@ -187,8 +189,8 @@ def replace_layers(path: Path, layers: Mapping[str, pd.DataFrame], description: 
                 path,
                 layer=name,
                 driver="GPKG",
-                geometry_type="MultiPolygon" if name in LAYERS and name != "roads" else None,
-                promote_to_multi=True if name in LAYERS else None,
+                geometry_type=GEOMETRY_TYPES.get(name),
+                promote_to_multi=name != "routes" if name in LAYERS else None,
                 use_arrow=True,
                 dataset_options={"VERSION": "1.2"},  # older QGIS warns about later versions
                 layer_options=REGISTERED | options,

@@ -12,6 +12,7 @@ import pandas as pd
 
 from geodamage.damage.change import MapVersion, vanished_sites, with_changes
 from geodamage.damage.damage_map import About, DamageMap, notice
+from geodamage.damage.routes import with_routes
 from geodamage.damage.scenes import with_provenance
 from geodamage.imagery.reader import Imagery
 from geodamage.labels.corrections import corrected
@@ -56,6 +57,7 @@ def next_edition(results: DamageMap, history: History, maps: Sequence[StoredMap]
     results = replace(results, about=with_provenance(about, results.scenes))
 
     shown, register = corrected(results, log, history.register)
+    shown = with_routes(shown)
     shown = _compared(shown, last, register, log.images)
     shown = with_estimate(shown, results, log)
     ours = {name: list(layer.columns) for name, layer in shown.layers.items()}

@@ -37,6 +37,7 @@ PLAIN_OPTIONS = (
     "rules",
     "event_date",
     "title",
+    "base",
     "assume_crs",
     "allow_ballpark",
     "footprint_shift",
@@ -186,6 +187,7 @@ class LastMap:
             **settings,
             "event_date": about.event_date,
             "title": about.title,
+            "base": about.base,
         }
         reused: dict[str, Any] = {}
         for name in LAYER_OPTIONS:

@@ -29,12 +29,14 @@ from geodamage.classes import (
 )
 from geodamage.damage.damage_map import About, DamageMap, Estimate
 from geodamage.damage.roads import final_access
+from geodamage.damage.routes import CLEARING_COLUMNS
 from geodamage.damage.site_list import is_open
 from geodamage.damage.totals import block_counts, final_class, final_state, shade, site_kind
 from geodamage.geometry import Bounds, clip_to, connected
 from geodamage.notes import short_list
 from geodamage.validation.accuracy import accuracy
 from geodamage.validation.headline import Headline, headline
+from geodamage.vectors.blocks import positions
 from geodamage.vectors.roads import road_names
 
 OUTSIDE_DISTRICTS = "Outside the districts"
@@ -65,7 +67,9 @@ class Summary:
     districts: list[dict[str, Any]]  # their totals, and those of any blocks outside them
     states: dict[str, int]  # how many buildings are in each
     unseen_m2: dict[str, float]  # in the blocks, by cause, the largest first
-    unreached: gpd.GeoDataFrame  # the sites that no clear road reaches
+    unreached: gpd.GeoDataFrame  # the sites that rubble cuts off
+    routes: gpd.GeoDataFrame  # in the order of their sites
+    to_clear: gpd.GeoDataFrame  # the segments whose clearing opens the most of those, in order
     worst: gpd.GeoDataFrame  # the damaged blocks, by class and then by damaged area
     to_review: gpd.GeoDataFrame  # most urgent first
     accuracy: dict[str, Any] | None
@@ -125,12 +129,29 @@ def summarise(damage_map: DamageMap) -> Summary:
         states=_states(buildings),
         unseen_m2=_unseen_m2(unseen, blocks),
         unreached=sites[sites.reached.eq(False).fillna(False)],
+        routes=_routes(sites, damage_map.routes),
+        to_clear=_to_clear(roads),
         worst=_worst(blocks),
         to_review=blocks[blocks.review].sort_values("review_rank"),
         accuracy=None if damage_map.reference is None else accuracy(damage_map.reference),
         estimate=damage_map.estimate,
         headline=headline(damage_map),
     )
+
+
+def _routes(sites: gpd.GeoDataFrame, routes: gpd.GeoDataFrame | None) -> gpd.GeoDataFrame:
+    """Give each route all the facts of its site."""
+    if routes is None:
+        return sites[:0]
+    lines = routes.set_index("site_id").geometry
+    routed = sites[sites.site_id.isin(lines.index)]
+    return routed.set_geometry(lines[routed.site_id].array)
+
+
+def _to_clear(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    listed = roads.reindex(columns=roads.columns.union(CLEARING_COLUMNS, sort=False))
+    listed = listed.dropna(subset="clear_order").sort_values("clear_order")
+    return listed.assign(**positions(listed.geometry))
 
 
 def _changed_sites(sites: gpd.GeoDataFrame, gone: gpd.GeoDataFrame | None) -> gpd.GeoDataFrame:

@@ -124,6 +124,7 @@ class Map(Command):
         ("ACQUIRED", "Date of the image"),
         ("CREDIT", "Whose image it is"),
         ("FOOTPRINT_SHIFT", "Move footprints by EAST,NORTH metres, or 0,0 to leave them"),
+        ("BASE", "Where routes start, as LATITUDE,LONGITUDE"),
     )
 
     def declare(self) -> None:

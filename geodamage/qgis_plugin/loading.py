@@ -17,7 +17,7 @@ GEOPACKAGE = "damage.gpkg"
 # From the top down. The other layers of the file would only clutter the first view.
 SHOWN = ("questions", "collapses", "unseen", "roads", "buildings", "blocks", "admin")
 UNTICKED = ("vanished_sites", "reference", "labels", "tiles")
-ORDER = SHOWN + UNTICKED
+ORDER = ("routes", *SHOWN, *UNTICKED)  # routes are unticked too, but must lie over the roads
 
 
 def check_saved(project: QgsProject, folder: Path) -> None:

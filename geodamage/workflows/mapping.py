@@ -103,6 +103,7 @@ def _about(
         predating=short_list(area.predating) or None,
         notes=area.notes + notes,
         title=request.title,
+        base=request.base,
         learned_blocks=model.card.learned_blocks,
     )
 

@@ -3,18 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 import geopandas as gpd
 import shapely
 
 from geodamage.classes import WINDOW_M
 from geodamage.damage.damage_map import DamageMap
+from geodamage.damage.routes import check_base
 from geodamage.damage.scenes import check_dates, dated, predate
 from geodamage.errors import InputError
 from geodamage.labels.importing import Sources
 from geodamage.labels.reference import compare_with_reference, read_reference
-from geodamage.options import Dates, Export, check_choices, listed, tile_url
+from geodamage.options import Dates, Export, Position, Revisable, check_choices, listed, tile_url
 from geodamage.project.folder import Project
 from geodamage.vectors.reading import Source, source_name
 from geodamage.vectors.region import Region
@@ -48,7 +48,8 @@ def report(
     title: str | None = None,
     basemap: str | None = None,
     sectors: Source | None = None,
-    forget: Sequence[Literal["sectors"]] = (),
+    base: Position = None,
+    forget: Sequence[Revisable] = (),
 ) -> DamageMap:
     """Rebuild every output with the analyst's corrections. Nothing is learned.
 
@@ -65,7 +66,8 @@ def report(
         title: The event and place, to head every output.
         basemap: The URL of map tiles to offer in the web map. "" takes it out.
         sectors: Areas that divide the work, in place of any that the folder has.
-        forget: "sectors" drops the folder's. Its worksite ids stay.
+        base: The latitude and longitude at which routes start.
+        forget: "sectors" or "base" drops the folder's. Worksite ids stay.
 
     Example::
 
@@ -73,19 +75,21 @@ def report(
         print(result.estimate.collapsed_buildings, result.estimate.interval_95)
     """
     check_choices("export", export, Export)
-    check_choices("forget", forget, Literal["sectors"])
+    check_choices("forget", forget, Revisable)
     with Project.open(folder) as (project, results):
         about = results.about
         region = region_of(results, assume_crs, allow_ballpark)
+        check_base(base, region, results.roads is not None)
+        kept_base = None if "base" in listed(forget) else about.base
         given = project.read_labels(labels, results, region, Vocabulary(label_column, words or {}))
         results = replace(
             results,
-            about=replace(about, title=title or about.title),
+            about=replace(about, title=title or about.title, base=base or kept_base),
             scenes=_redated(results, listed(acquired), credit),
         )
         memory = project.memory(about)
         tiles = memory.basemap if basemap is None else tile_url(basemap)
-        if forget or sectors is not None:
+        if "sectors" in listed(forget) or sectors is not None:
             results = _with_sectors(results, sectors, region)
             memory = memory.with_options({"sectors": sectors})
         project.remember(about, replace(memory, basemap=tiles))

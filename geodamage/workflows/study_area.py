@@ -13,6 +13,7 @@ from pyproj import Transformer
 
 from geodamage.damage import totals
 from geodamage.damage.damage_map import BLOCK_COLUMNS
+from geodamage.damage.routes import check_base
 from geodamage.damage.scenes import with_user_dates
 from geodamage.errors import InputError
 from geodamage.geometry import Shapes, containing_polygon, multipolygons
@@ -93,6 +94,7 @@ def read_inputs(request: Request, last: LastMap | None = None) -> Inputs:
         footprints = _read_if_given(read_footprints, request.footprints, region)
         sectors = _read_if_given(read_sectors, request.sectors, region)
         blocks = _own_blocks(request, region)
+    check_base(request.base, region, roads is not None)
     searched = _searched(region, admin, blocks)
     if remembered and not any(scene.outline.intersects(searched) for scene in given):
         raise InputError(

@@ -37,7 +37,12 @@
   {{ rule("Merged, withdrawn or off the map", "ELSE", line("#707070", 0.25, "dot")) }}
 {% elif layer == "unseen" %}
   {{ rule(palette.UNSEEN.label, "TRUE", hatch()) }}
+{% elif layer == "routes" %}
+  {{ rule(palette.ROUTE.label, "TRUE", line("#ffffff", 1.1) + line(palette.ROUTE.colour, 0.7)) }}
 {% elif layer == "roads" %}
+  {% if "clear_order" in ours %}
+  {{ rule(palette.TO_CLEAR.label, "\"clear_order\" IS NOT NULL", line("#000000", 2.3) + line(palette.TO_CLEAR.colour, 2)) }}
+  {% endif %}
   {% for meaning, filter in road_grades.items() %}
   {% set colour = palette.CLASSES[{"destroyed": "severe", "damaged": "moderate"}.get(meaning, "slight")].colour %}
   {{ rule("Road " ~ meaning|replace("_", " "), filter, line("#000000", 2.8) + line(colour, 2.4)) }}
@@ -83,7 +88,7 @@
     </rules>
     <symbols>
       {% for _, _, symbol in rules %}
-      <symbol name="{{ loop.index0 }}" type="{{ 'line' if layer == 'roads' else 'fill' }}" alpha="1">{{ symbol }}</symbol>
+      <symbol name="{{ loop.index0 }}" type="{{ 'line' if layer in ('roads', 'routes') else 'fill' }}" alpha="1">{{ symbol }}</symbol>
       {% endfor %}
     </symbols>
   </renderer-v2>

@@ -13,7 +13,7 @@ import shapely
 from pyproj import Proj
 
 from geodamage.classes import COLLAPSED, POSSIBLY_COLLAPSED
-from geodamage.damage.roads import REACH_RULE
+from geodamage.damage.routes import REACH_RULE
 from geodamage.damage.site_list import RANK_RULE
 from geodamage.damage.totals import shade
 from geodamage.outputs import palette

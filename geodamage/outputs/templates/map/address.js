@@ -3,6 +3,7 @@ const BY_KIND = {
   site: (id) => sites.get(id),
   block: (id) => blocks.get(id),
   street: (id) => streets.get(id),
+  section: (id) => toClear[id - 1],
   point: (id) => readPosition(id.replace(",", " ")),
 };
 

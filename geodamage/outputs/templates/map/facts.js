@@ -3,22 +3,44 @@ const link = (place, text = place.id) => element("button", { className: "link", 
 const gradeOf = (rate) => (rate > 0.7 ? "severe" : rate >= 0.5 ? "moderate" : "slight");
 const GRADES = ["slight", "moderate", "severe"];
 
-function access(site) {
-  if (site.reached === null) return null;
-  if (site.reached) return "No rubble seen on a road to it";
-  return joined(". ", "No clear road reaches it", site.clear_road_m !== null && `The nearest is ${number(site.clear_road_m)} m away`);
+// As `sentences.way_there`.
+function wayThere(site) {
+  const via = site.last_street ? `, by way of ${site.last_street}` : "", walk = site.clear_road_m;
+  if (site.reached === false) return joined(" ", "No clear road reaches it.", walk !== null && `The nearest is ${number(walk)} m away${via}.`);
+  if (site.route_m === null) return null;
+  return `${number(site.route_m)} m from ${site.route_from === "base" ? "the base" : "a way in"} with no rubble seen${via}. `
+    + (walk ? `Then ${number(walk)} m on foot` : "It ends at the site's edge")
+    + (site.reached ? "." : ", as no nearer road was mapped and seen.");
 }
+
+// The nearest street is an address. It need not be the way there, nor be clear along all its length.
+function nearestStreet({ street, street_access, last_street }) {
+  const state = { rubble: "has rubble", not_assessed: "was not assessed" }[street_access];
+  return street && state ? `${street}: ${street === last_street ? "another" : "the nearest"} section of it ${state}` : street;
+}
+
+function sectionFacts(section) {
+  return [`Rubble to clear, number ${section.id}`, {
+    Street: section.street,
+    Position: position(section),
+    "Under rubble": section.rubble_m && `${number(section.rubble_m)} m`,
+    "Clearing it opens": joined(", ", cutOffSites(section), section.clear_order > 1 && "once those before it are cleared"),
+  }];
+}
+
+const cutOffSites = ({ opens_sites }) => `${number(opens_sites)} cut-off ${opens_sites === 1 ? "site" : "sites"}`;
 
 function siteFacts(site) {
   const block = blocks.get(site.block_id);
   return [`Site ${site.id}`, {
     Status: joined(", ", SITES[site.final][2], site.change && "new"),
     Position: position(site),
-    "Nearest street": site.street,
+    "Nearest street": nearestStreet(site),
     District: site.district,
     "Chance of a collapse": site.final !== "confirmed" && site.p_collapsed !== null && percent(site.p_collapsed),
     Size: area(site.area_m2),
-    Access: access(site),
+    "Way there": wayThere(site),
+    Route: site.route_m !== null && element("button", { className: "link", onclick: () => showWholeRoute(site) }, "Show all of it"),
     Rank: `${number(site.rank)} of ${number(sites.size)}`,
     "Before the earthquake": { roofs: "Roofs stood here", rubble: "It looked like rubble too" }[site.before],
     "Its block": block && link(block, SHADES[block.shade][1]),
@@ -90,7 +112,7 @@ function clickedFacts({ building, road }) {
 }
 
 function popupOf(place, clicked) {
-  const [title, facts] = { site: siteFacts, block: blockFacts, street: streetFacts, point: pointFacts }[place.kind](place);
+  const [title, facts] = { site: siteFacts, block: blockFacts, street: streetFacts, section: sectionFacts, point: pointFacts }[place.kind](place);
   const rows = Object.entries({ ...clickedFacts(clicked), ...facts })
     .filter(([, fact]) => fact)
     .map((cells) => element("tr", {}, ...cells.map((cell) => element("td", {}, cell))));

@@ -18,6 +18,7 @@ const ROWS = {
     joined(", ", plain(block.final), block.verified ? "verified" : block.damaged_m2 && `${area(block.damaged_m2)} damaged`),
   ],
   street: (street) => [street.id, "street"],
+  section: (section) => [section.street ?? position(section), `opens ${cutOffSites(section)}`],
   point: (place) => [position(place), "position"],
 };
 
@@ -72,6 +73,7 @@ const someBlocks = (ids) => ids.map((id) => blocks.get(id)).filter(Boolean);
 const lists = new Map([
   ["sites", [...sites.values()]],
   ["unreached", [...sites.values()].filter(({ reached }) => reached === false)],
+  ["to-clear", toClear],
   ["worst", someBlocks(data.worst)],
   ["to-review", someBlocks(data.toReview), (block) => [block.streets || block.id, block.review_reason]],
 ].filter(([id]) => byId(id)).map(([id, ...rest]) => [id, new List(id, ...rest)]));

@@ -10,10 +10,11 @@ addEventListener("DOMContentLoaded", () => {
   const SITES = {{ palette.SITES|tojson }}, SITE_CHANGES = {{ palette.SITE_CHANGES|tojson }};
   const BUILDINGS = {{ palette.BUILDINGS|tojson }}, ROADS = {{ palette.ROADS|tojson }};
   const [COLLAPSE] = {{ palette.COLLAPSE|tojson }}, [REVIEW] = {{ palette.REVIEW|tojson }};
+  const [ROUTE] = {{ palette.ROUTE|tojson }};
   const [DISAGREES] = {{ palette.DISAGREES|tojson }}, UNMAPPED = {{ palette.UNMAPPED|tojson }};
 
   // The scripts share this scope, and each may use those before it.
-{% for job in ("words", "places", "frame", "pictures", "layers", "site_labels", "swipe", "facts", "selection", "lists", "coordinates", "search", "address") %}
+{% for job in ("words", "places", "frame", "pictures", "layers", "site_labels", "swipe", "facts", "selection", "routes", "lists", "coordinates", "search", "address") %}
 {{ source("map/%s.js"|format(job))|safe }}
 {% endfor %}
   document.body.dataset.ready = "true";

@@ -1,4 +1,4 @@
-// What can be chosen: a site, a block, a street or a point. Each has a `kind`, an `id` and `lines`.
+// What can be chosen: a site, a block, a street, a section to clear or a point. Each has a `kind`, an `id` and `lines`.
 function decoded(outline) {
   return outline.map((steps) => {
     const points = [];
@@ -27,6 +27,7 @@ const byOwnId = (layer, kind) => new Map(features(layer).map((feature) => {
 const sites = byOwnId(data.sites, "site"); // in order of rank
 const blocks = byOwnId(data.blocks, "block");
 const roads = features(data.roads);
+const toClear = features(data.toClear).map((section) => ({ ...section, kind: "section", id: String(section.clear_order) }));
 
 const streets = new Map();
 for (const road of roads.filter(({ street }) => street)) {
