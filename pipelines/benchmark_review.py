@@ -1,6 +1,6 @@
 """Score the count and the refit that follow from `review`, with answers simulated from references.
 
-    python pipelines/benchmark_review.py $GEODAMAGE_DATA runs/review [--only count|refit|blocks]
+    python pipelines/benchmark_review.py $GEODAMAGE_DATA runs/review [--only TABLE]
 
 It prints the figures of docs/checking.md. A second run reuses the chunks of its maps.
 """
@@ -12,24 +12,25 @@ from pathlib import Path
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from geodamage.classes import COLLAPSED, PIXEL_M, POSSIBLY_COLLAPSED
+from geodamage.classes import COLLAPSED, PIXEL_M, POSSIBLY_COLLAPSED, POSSIBLY_COLLAPSED_FROM
 from geodamage.classes import grade as class_of
 from geodamage.damage.assessment import grade, measure
 from geodamage.damage.calibration import LOWEST_SHIFT
-from geodamage.damage.damage_map import Settings
+from geodamage.damage.damage_map import FEWEST_ANSWERS, Settings
 from geodamage.imagery.opening import open_imagery
 from geodamage.imagery.reader import read_pixels
 from geodamage.labels.answers import as_answers
 from geodamage.labels.log import Log
+from geodamage.limits import SAMPLE_SIZE
 from geodamage.models.card import MEAN, STD
 from geodamage.project.folder import Project
 from geodamage.validation.accuracy import figures
-from geodamage.validation.estimator import Sample, interval
 from geodamage.validation.sampling import (
     asking_order,
     draw_sample,
@@ -39,12 +40,17 @@ from geodamage.validation.sampling import (
     square_frame,
     stratify,
 )
+from geodamage.validation.stratified import Sample, expected_answers, interval, total
 from geodamage.workflows import Request, map_damage
 from geodamage.workflows.refitting import kept_for_refit, regrade
 
 ANSWERS = 100
 DRAWS = 1000
 RARE = 0.01
+CITY = 50_000  # buildings
+CITY_DRAWS = 5000  # as one rare find moves the count by many times the truth
+DISTRICTS = (0.3, 0.3, 0.25, 0.15)
+RECALL = 0.5  # of the made-up city's map
 REFIT_ANSWERS = 40
 REFIT_DRAWS = 20
 CHIP_M = 20
@@ -62,11 +68,101 @@ def counts_in(outlines, centres):
     return np.bincount(outlines.sindex.query(centres, "within")[1], minlength=len(outlines))
 
 
+def as_sample(strata, sizes, answers):
+    """Return drawn outlines with a row of answers from each person, NaN where they gave none."""
+    answers = np.atleast_2d(answers).astype(float)
+    opinions = np.isfinite(answers).sum(0)
+    mean = np.nansum(answers, 0) / np.where(opinions, opinions, np.nan)
+    return Sample(strata, sizes, np.fmin.reduce(answers), mean, np.fmax.reduce(answers), opinions)
+
+
 def sampled(strata, counts, seed):
     """Return a sample's answers, and the true total."""
     asked = asking_order(strata, seed)[:ANSWERS]
-    answers = counts[asked].astype(float)
-    return Sample(strata[asked], np.bincount(strata), answers, answers, answers), counts.sum()
+    return as_sample(strata[asked], np.bincount(strata), counts[asked]), counts.sum()
+
+
+def made_up_city(share, false_alarms, rng):
+    """Return each building's collapse, district and stratum, and whether the map marks it.
+
+    The first district is hit hardest, and the second has the most false marks.
+    """
+    district = rng.choice(len(DISTRICTS), CITY, p=DISTRICTS)
+    weakness = rng.normal(size=CITY) + 0.5 * (district == 0)
+    collapsed = weakness > np.quantile(weakness, 1 - share)
+    scores = rng.normal(size=CITY) + 0.5 * (district == 1)
+    scores[~collapsed] -= np.quantile(scores[~collapsed], 1 - false_alarms)
+    scores[collapsed] -= np.quantile(scores[collapsed], 1 - RECALL)
+    marked = scores > 0
+    strata = stratify(expit(1.5 * scores + logit(POSSIBLY_COLLAPSED_FROM)), marked)
+    return collapsed, district, strata, marked
+
+
+def city_figures(share, false_alarms=0.005, answers=ANSWERS, wrong=(0, 0), twice=0, untold=0):
+    """Score the count of a made-up city, and those of its districts.
+
+    `wrong` is the shares of false and of missed answers, `twice` that of questions with a second
+    opinion, and `untold` that of standing outlines which cannot be told: of ruins, twice as many.
+    """
+    rng = np.random.default_rng(0)
+    collapsed, district, strata, marked = made_up_city(share, false_alarms, rng)
+    sizes = np.bincount(strata)
+    turns = strata[asking_order(strata, 0)[:SAMPLE_SIZE]]
+    members = [np.flatnonzero(strata == stratum) for stratum in range(len(sizes))]
+    truths = [collapsed.sum(), *np.bincount(district, collapsed)]
+    rows = []
+    for _ in range(DRAWS if any(wrong) or untold else CITY_DRAWS):
+        drawn = np.empty_like(turns)  # as `asking_order` would, without shuffling the whole city
+        for stratum, own in enumerate(members):
+            drawn[turns == stratum] = rng.choice(own, (turns == stratum).sum(), replace=False)
+        truth = collapsed[drawn[:answers]]
+        said = (truth ^ (rng.random((2, answers)) < np.where(truth, *wrong[::-1]))).astype(float)
+        said[1, rng.random(answers) >= twice] = np.nan
+        said[:, rng.random(answers) < untold * (1 + truth)] = np.nan
+        sample = as_sample(turns, sizes, said)
+        parts = [True, *(district[drawn] == number for number in range(len(DISTRICTS)))]
+        for number, part in enumerate(parts[: 1 if any(wrong) or untold else None]):
+            if expected_answers(sample, part) >= FEWEST_ANSWERS:
+                rows.append([number, truths[number], total(sample, part), *interval(sample, part)])
+    found = pd.DataFrame(rows, columns=["part", "truth", "count", "low", "high"])
+    scores = {
+        "holds": found.truth.between(found.low, found.high),
+        "bias": found["count"] / found.truth - 1,
+        "zero": found["count"].round() == 0,
+    }
+    by_part = pd.DataFrame(scores).groupby(found.part).mean()
+    city = found[found.part == 0]
+    districts = by_part[1:]
+    return {
+        "truth": truths[0],
+        "marked": marked.sum(),
+        "of them true": (marked & collapsed).sum(),
+        **by_part.loc[0],
+        "error of bias": city["count"].sem() / truths[0],
+        **city[["count", "low", "high"]].median(),
+        "districts": len(districts),
+        "least holds": districts.holds.min(),
+        "most bias": districts.bias.abs().max(),
+    }
+
+
+def city_table(*_):
+    careless = {"wrong": (0.01, 0.1)}
+    cases = {
+        "": {},
+        "2% false marks": {"false_alarms": 0.02},
+        "5% cannot tell": {"untold": 0.05},
+        "mistakes": careless,
+        "mistakes, second opinions": careless | {"twice": 0.2},
+        "mistakes, 1,000 answers": careless | {"answers": 1000},
+        "mistakes, 1,000, second opinions": careless | {"answers": 1000, "twice": 0.2},
+    }
+    rows = {
+        (name, share): city_figures(share, **case)
+        for name, case in cases.items()
+        for share in (0.002, 0.01, 0.3)
+    }
+    return pd.DataFrame(rows).T
 
 
 def coverage_and_width(samples, level=0.95):
@@ -90,7 +186,7 @@ def width_at(samples, coverage):
 def count_figures(frame, ruins, buildings):
     """Score the interval on a frame, as it is, with its scores shuffled, and with few collapses."""
     rng = np.random.default_rng(0)
-    strata = stratify(frame.chance.to_numpy(float))
+    strata = stratify(frame.chance.to_numpy(float), frame.marked.to_numpy(bool))
     counts = counts_in(frame, ruins)
     seeds = range(DRAWS)
     holders = np.repeat(np.arange(len(frame)), counts)
@@ -227,7 +323,12 @@ def blocks_table(data, runs):
 
 
 if __name__ == "__main__":
-    tables = {"count": count_table, "refit": refit_table, "blocks": blocks_table}
+    tables = {
+        "city": city_table,
+        "count": count_table,
+        "refit": refit_table,
+        "blocks": blocks_table,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("runs", type=Path)

@@ -3,12 +3,25 @@
 import logging
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ORTHO, REFERENCE, TOWN, dask_cluster, layer, require, run, verify
+from helpers import (
+    ORTHO,
+    REFERENCE,
+    TOWN,
+    dask_cluster,
+    layer,
+    require,
+    run,
+    started,
+    verify,
+    wait_for,
+)
 from hypothesis import settings
+from marionette_driver.marionette import Marionette
 from pages import stretch
 from PIL import Image
 from playwright.sync_api import sync_playwright
@@ -139,3 +152,25 @@ def visit(browser):
     assert page.evaluate("window.ran") is None
     assert trouble == []
     context.close()
+
+
+FIREFOX_PREFERENCES = """
+user_pref("marionette.port", 0);
+user_pref("network.dns.disabled", true);
+user_pref("fission.autostart", false);
+user_pref("dom.ipc.processPrelaunch.enabled", false);
+"""
+
+
+@pytest.fixture
+def firefox(tmp_path):
+    require(program := shutil.which("firefox-esr"), "firefox-esr")
+    (profile := tmp_path / "profile").mkdir()
+    (profile / "user.js").write_text(FIREFOX_PREFERENCES)
+    command = [program, "--headless", "--marionette", "--profile", profile, "about:blank"]
+    with started(*command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+        record = profile / "MarionetteActivePort"
+        driver = Marionette(port=int(wait_for(lambda: record.exists() and record.read_text())))
+        driver.start_session()
+        yield driver
+        driver.delete_session()

@@ -1,35 +1,11 @@
 """Both pages in Firefox, which Playwright cannot drive as Debian builds it."""
 
 import base64
-import shutil
-import subprocess
 
 import pytest
-from helpers import layer, require, started, wait_for
+from helpers import layer
 from marionette_driver import By, Keys
-from marionette_driver.marionette import Marionette
 from pages import PAGE_WIDTH, VIEW, check_pages, page_texts
-
-PREFERENCES = """
-user_pref("marionette.port", 0);
-user_pref("network.dns.disabled", true);
-user_pref("fission.autostart", false);
-user_pref("dom.ipc.processPrelaunch.enabled", false);
-"""
-
-
-@pytest.fixture
-def firefox(tmp_path):
-    require(program := shutil.which("firefox-esr"), "firefox-esr")
-    (profile := tmp_path / "profile").mkdir()
-    (profile / "user.js").write_text(PREFERENCES)
-    command = [program, "--headless", "--marionette", "--profile", profile, "about:blank"]
-    with started(*command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
-        record = profile / "MarionetteActivePort"
-        driver = Marionette(port=int(wait_for(lambda: record.exists() and record.read_text())))
-        driver.start_session()
-        yield driver
-        driver.delete_session()
 
 
 def test_firefox_finds_steps_reloads_and_prints(firefox, long_town):

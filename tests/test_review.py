@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import replace
@@ -124,7 +125,8 @@ def test_doubts_widen_the_interval_and_a_later_answer_settles_them(asked):
     said = take_in(asked, other=other, unsure=unsure)
     doubted = estimate(asked)
     assert (doubted["answers"], doubted["cannot_tell"], doubted["disputed"]) == (54, 4, 3)
-    assert "the 4 that could not be told and the 3 that people disagree on" in said
+    assert "4 were passed over or could not be told" in said and "of 3 disagreements" in said
+    assert "sampling error alone" in said and not doubted["allows_for_mistakes"]
     assert doubted["interval_95"][0] <= half["interval_95"][0]
     assert doubted["interval_95"][1] > half["interval_95"][1]
     shown = layer(asked, "questions").set_index("question_id")
@@ -133,6 +135,22 @@ def test_doubts_widen_the_interval_and_a_later_answer_settles_them(asked):
     later = {"time": "2023-02-08T11:00Z"}
     take_in(asked, a=answers.assign(**later), b=other.assign(collapsed=0, **later), old=other)
     assert (estimate(asked)["cannot_tell"], estimate(asked)["disputed"]) == (0, 0)
+
+    alone = estimate(asked)["interval_95"]
+    said = take_in(asked, second=answers[:30].assign(author="Zeynep"))
+    low, high = estimate(asked)["interval_95"]
+    assert "allows for mistaken answers" in said and low <= alone[0] and high > alone[1]
+
+
+def test_no_count_is_under_what_people_have_confirmed(asked):
+    said = take_in(asked, answers=true_answers(asked).assign(collapsed=0))
+    assert "Checked: the sample held no collapsed building" in said
+    edit(asked, "UPDATE collapses SET verified = 'confirmed'")
+    said, sites = run("report", asked), len(layer(asked, "collapses"))
+    found = estimate(asked)
+    assert found["collapsed_buildings"] == found["interval_95"][0] == found["confirmed"] == sites
+    assert f"Checked: an estimated {sites} buildings" in said
+    assert layer(asked, "admin").estimated_low.sum() == sites
 
 
 def test_squares_hold_all_seen_ground_and_no_other(sample):
@@ -178,7 +196,7 @@ def test_bad_answers_are_refused(reviewed, tmp_path, text, cause):
 
 def test_footprints_are_answered_in_a_browser(map_town, visit, tmp_path):
     pixels, place = read_image()
-    before = write_image(tmp_path / "before.tif", pixels // 2, **place)
+    before = write_image(tmp_path / "before.tif", np.flip(pixels, 1), **place)
     folder = map_town(
         ORTHO, *WEST, "--footprints", BUILDINGS, "--before", before, "--credit", NASTY
     )
@@ -193,10 +211,13 @@ def test_footprints_are_answered_in_a_browser(map_town, visit, tmp_path):
     assert [card["id"] for card in cards[:24]] == answers.question_id.tolist()
     assert not {"mapped", "stratum", "chance"} & {*cards[0], *layer(folder, "questions")}
     assert page.inner_text("#left").startswith("24 left") and page.is_visible("#guide dl")
-    page.fill("#author", NASTY)
+    page.click("#author")
+    page.keyboard.type(NASTY)
     page.keyboard.press("Enter")
-    page.click("#counts button >> nth=7")
-    assert "7" in page.inner_text("#undo")
+    page.keyboard.press("9")  # a footprint is one building
+    assert page.locator("#counts button:visible").count() == 2 and page.is_disabled("#undo")
+    page.click("#counts button >> nth=1")
+    assert "1" in page.inner_text("#undo")
     assert page.is_visible("#before image") and page.is_visible("#after path >> nth=1")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert page.locator("#unsure").bounding_box()["y"] < 760  # no scrolling on a phone
@@ -232,6 +253,16 @@ def test_footprints_are_answered_in_a_browser(map_town, visit, tmp_path):
     assert found["cannot_tell"] == 1 and "only among the" in found["in_words"]["scope"]
     assert found["footprints"] == pytest.approx(len(buildings), rel=0.05)
     assert found["footprints"] + found["unseen_footprints"] == len(buildings)
+    slip = answers.query("collapsed == 1")[:1].assign(collapsed=9)
+    assert "9 for one footprint" in take_in(folder, slip=slip)
+    assert estimate(folder)["collapsed_buildings"] == found["collapsed_buildings"]
+
+    # Footprints of a part of the town do not stand for all of it.
+    houses = HOUSES.to_crs(buildings.crs)
+    houses[houses.centroid.y < buildings.centroid.y.quantile(0.25)].to_file(tmp_path / "few.gpkg")
+    map_town(ORTHO, *WEST, "--footprints", tmp_path / "few.gpkg", name="few")
+    said = (tmp_path / "few/report.html").read_text("utf-8")
+    assert "Unchecked: the map shows" in said and re.search(r"which span [23]\d% of the", said)
 
     HOUSES.set_geometry(HOUSES.to_crs(buildings.crs).translate(3)).to_file(tmp_path / "other.gpkg")
     map_town(ORTHO, *WEST, "--footprints", tmp_path / "other.gpkg")

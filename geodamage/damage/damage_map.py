@@ -55,7 +55,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class DistrictEstimate:
-    """A district's part of the count. It has none where too few answers lie in it."""
+    """A district's part of the count. It has none where it is too small for enough answers."""
 
     unit: str
     answers: int
@@ -69,6 +69,7 @@ class Estimate:
 
     collapsed_buildings: int
     interval_95: tuple[int, int]
+    confirmed: int  # by people, in the sample or not. The count and its interval are no lower
     footprints: int | None  # that were sampled from; None for squares of ground
     seen_km2: float
     span_km2: float  # the part of that which the footprints span
@@ -79,6 +80,8 @@ class Estimate:
     answers: int  # with "cannot tell", and questions that were passed over
     cannot_tell: int
     disputed: int
+    second_opinions: int  # questions that several people could tell
+    allows_for_mistakes: bool  # whether those are enough. Else the interval is of sampling alone
     collapses_seen: int  # in the answers themselves
     recall: float | None  # the share of collapses that the map had marked
     most_missed: int  # the upper end of the interval of the others

@@ -12,8 +12,9 @@ from geodamage.damage.damage_map import About
 from geodamage.errors import InputError
 from geodamage.geometry import multipolygons
 from geodamage.labels.edits import Editor, signatures, with_ids
-from geodamage.labels.log import Log, as_labels, last_answers
-from geodamage.labels.subjects import SITE, STAMPS
+from geodamage.labels.log import WITHDRAWN, Log, as_labels, last_answers
+from geodamage.labels.subjects import BUILDING, SITE, STAMPS
+from geodamage.notes import note
 from geodamage.vectors.vocabulary import fold
 
 QUESTIONS = "questions"  # the layer
@@ -36,6 +37,22 @@ def counts(typed: pd.Series, source: str) -> pd.Series:
     return numbers.astype("Int64")
 
 
+def typed_in_a_file(
+    typed: pd.Series, ids: pd.Series, questions: pd.DataFrame, name: str
+) -> dict[str, pd.Series]:
+    """Return `collapsed` and `purpose` for a file's rows, in which an answer can be withdrawn."""
+    asked = questions.set_index("question_id").loc[ids].set_axis(ids.index)
+    withdrawn = typed.astype("str").fillna("").map(fold) == WITHDRAWN
+    collapsed = counts(typed.mask(withdrawn), f"{name}, row")
+    if len(several := collapsed[(collapsed > 1).fillna(False) & (asked.subject == BUILDING.name)]):
+        note(
+            name,
+            f"row {several.index[0]} has {several.iloc[0]} for one footprint. Such an answer "
+            f"counts as 1 ({len(several):,} in all). If it was a slip for 0, answer again.",
+        )
+    return {"collapsed": collapsed, "purpose": asked.purpose.mask(withdrawn, WITHDRAWN)}
+
+
 def as_answers(rows: pd.DataFrame, questions: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """Return rows with a known `question_id` and a count in `collapsed` as labels, without ids."""
     asked = questions.set_index("question_id").loc[rows.question_id].set_axis(rows.index)
@@ -49,12 +66,17 @@ def as_answers(rows: pd.DataFrame, questions: gpd.GeoDataFrame) -> gpd.GeoDataFr
 
 
 def with_answers(questions: gpd.GeoDataFrame, labels: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
-    """Add whether each question is `answered`, and the `least`, `mean` and `most` count given."""
-    given = last_answers(labels).astype({"collapsed": float}).groupby("question_id").collapsed
-    summed = given.agg(least="min", mean="mean", most="max")
-    return questions.join(summed, on="question_id").assign(
-        answered=questions.question_id.isin(summed.index)
-    )
+    """Add whether each question is `answered`, and the `least`, `mean` and `most` count given.
+
+    `opinions` is how many people gave a count. A footprint is one building, whatever was typed.
+    """
+    last = last_answers(labels)
+    given = last.collapsed.astype(float)
+    given = given.mask(last.subject == BUILDING.name, given.clip(upper=1))
+    by_question = given.groupby(last.question_id)
+    summed = by_question.agg(least="min", mean="mean", most="max", opinions="count")
+    joined = questions.join(summed, on="question_id")
+    return joined.assign(answered=joined.opinions.notna(), opinions=joined.opinions.fillna(0))
 
 
 def question_layer(questions: gpd.GeoDataFrame, labels: gpd.GeoDataFrame) -> gpd.GeoDataFrame:

@@ -15,7 +15,7 @@ from geodamage.damage.damage_map import DamageMap
 from geodamage.errors import InputError
 from geodamage.geometry import containing_polygon
 from geodamage.imagery.dates import moment_of
-from geodamage.labels.answers import BEFORE, as_answers, counts
+from geodamage.labels.answers import BEFORE, as_answers, typed_in_a_file
 from geodamage.labels.edits import someone_else
 from geodamage.labels.images import images_at
 from geodamage.labels.log import CORRECTION, SURVEY, as_labels, label_ids
@@ -191,7 +191,7 @@ def read_answers(name: str, table: pd.DataFrame, questions: pd.DataFrame) -> pd.
         )
     columns = {
         "question_id": ids,
-        "collapsed": counts(table[named["collapsed"]], f"{name}, row"),
+        **typed_in_a_file(table[named["collapsed"]], ids, questions, name),
         **authors_and_times(table),
     }
     return pd.DataFrame(columns).reset_index(drop=True)

@@ -41,6 +41,7 @@ CORRECTION = "correction"  # of a feature of the map
 DRAWING = "drawing"  # of a feature that the map lacked
 RULING = "ruling"  # made knowing of a doubt or a disagreement, which it settles
 SURVEY = "survey"  # of one building, in a file from which blocks are graded
+WITHDRAWN = "withdrawn"  # takes its author's answer back, so that the question is open again
 TYPED = "verified column"  # the source of labels that came from no file
 
 COLUMNS = {
@@ -175,8 +176,9 @@ def last_words(labels: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
 
 
 def last_answers(labels: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
-    """Return each person's last answer to each question."""
-    return last_words(labels[labels.question_id.notna()])
+    """Return each person's last answer to each question, unless they withdrew it."""
+    last = last_words(labels[labels.question_id.notna()])
+    return last[last.purpose != WITHDRAWN]
 
 
 def label_ids(labels: gpd.GeoDataFrame, *more: object) -> pd.Series:
@@ -209,6 +211,7 @@ def voices(labels: gpd.GeoDataFrame) -> pd.Series:
 def _words(labels: gpd.GeoDataFrame) -> pd.Series:
     """Return what each label says: its count if it is an answer, and else its class."""
     counts = labels.collapsed.astype("str").fillna("cannot tell")
+    counts = counts.mask(labels.purpose == WITHDRAWN, WITHDRAWN)
     return labels.verified.mask(labels.question_id.notna(), counts)
 
 

@@ -17,8 +17,10 @@ def count(headline: Headline) -> str:
         return ""
     if headline.interval_95:
         low, high = map(number, headline.interval_95)
-        buildings = counted(headline.count, "building")
-        return f"Checked: an estimated {buildings} collapsed (95% interval {low} to {high})."
+        found = f"an estimated {counted(headline.count, 'building')} collapsed"
+        if not headline.count:  # a sample that finds none does not show that there are none
+            found = "the sample held no collapsed building, but the town may"
+        return f"Checked: {found} (95% interval {low} to {high})."
     if headline.unit == SITES:
         return f"Unchecked: the map shows a likely collapse at {counted(headline.count, 'site')}."
     return f"Unchecked: the map shows {counted(headline.count, 'building')} as collapsed."
@@ -50,12 +52,19 @@ def left_out(estimate: Estimate) -> str:
 
 
 def basis(estimate: Estimate) -> str:
-    """Say which answers the count rests on, and which doubts widen its interval."""
+    """Say which answers the count rests on, and what its interval allows for."""
     text = f"It rests on {number(estimate.answers)} of the {number(estimate.asked)} questions drawn"
-    doubts = {"could not be told": estimate.cannot_tell, "people disagree on": estimate.disputed}
-    if spanned := [f"the {number(n)} that {what}" for what, n in doubts.items() if n]:
-        text += f", and the interval spans either answer to {' and '.join(spanned)}"
-    return f"{text}."
+    if estimate.cannot_tell:
+        text += f", of which {number(estimate.cannot_tell)} were passed over or could not be told"
+    if estimate.confirmed:
+        text += f". People have confirmed {counted(estimate.confirmed, 'collapse')}"
+    if estimate.disputed:
+        text += f". The interval spans both sides of {counted(estimate.disputed, 'disagreement')}"
+    if estimate.allows_for_mistakes:
+        opinions = counted(estimate.second_opinions, "second opinion")
+        return f"{text}. The interval allows for mistaken answers, as {opinions} measure them."
+    other = "Otherwise it" if estimate.disputed else "The interval"
+    return f"{text}. {other} is of sampling error alone, and allows for no mistaken answer."
 
 
 def performance(estimate: Estimate) -> str:
@@ -124,7 +133,8 @@ def unfinished(damage_map: DamageMap) -> str:
     if answers := answered.current.sum():
         return (
             f"{counted(answers, 'answer')} so far, but a count takes {FEWEST_ANSWERS} that could "
-            "be told, from the top of one sample. Run review for what is open."
+            "be told, from the top of one sample. Take in every share, or run review for what "
+            "is open."
         )
     if len(answered):
         return "The last sample was of other imagery, ground or footprints. Run review for a count."

@@ -1,108 +1,28 @@
-"""The stratified estimator of a total (Olofsson et al. 2014), and its 95% interval.
+"""The count of collapsed buildings, from a map's sample and its answers."""
 
-The model plays no part. Where collapses are rare, a stratum often shows none, and a normal
-interval takes that for certainty. So the ends come from gamma distributions with the estimator's
-own mean and variance, and the upper one allows for one more find where it would weigh most
-(Fay and Feuer 1997).
-"""
-
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
-from numpy.typing import NDArray
-from scipy.special import gammaincinv
 
-from geodamage.classes import COLLAPSED, LIKELY, POSSIBLE, POSSIBLY_COLLAPSED
+from geodamage.classes import COLLAPSED, CONFIRMED, STANDING
 from geodamage.damage.damage_map import FEWEST_ANSWERS, DamageMap, DistrictEstimate, Estimate
 from geodamage.labels.answers import question_layer, with_answers
 from geodamage.labels.log import SQUARE, Log, stratum_sizes
 from geodamage.validation.headline import span_km2
-from geodamage.validation.sampling import (
-    covers,
-    opinions,
-    samples_of,
-    shown_questions,
+from geodamage.validation.sampling import MARKS, covers, opinions, samples_of, shown_questions
+from geodamage.validation.stratified import (
+    Part,
+    Sample,
+    expected_answers,
+    interval,
+    mistakes,
+    total,
 )
 
-Counts = NDArray[np.float64]
-Part = NDArray[np.bool_] | bool  # the answers that count, as for a district
-
-MARKS = (COLLAPSED, POSSIBLY_COLLAPSED, LIKELY, POSSIBLE)
 FEWEST_MARKED = 5  # outlines, for the share of them that held a collapse to mean something
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Answers with their design. Every stratum has two of them, or all of its outlines."""
-
-    strata: NDArray[np.int64]  # of each answer, from 0
-    sizes: NDArray[np.int64]  # the outlines in each stratum
-    # The counts that people gave for each outline. NaN where nobody could tell.
-    least: Counts
-    mean: Counts
-    most: Counts
-
-    @property
-    def drawn(self) -> NDArray[np.int64]:
-        """The answers in each stratum."""
-        return np.bincount(self.strata, minlength=len(self.sizes))
-
-    @property
-    def weights(self) -> Counts:
-        """The outlines that each answer stands for."""
-        return np.asarray((self.sizes / self.drawn)[self.strata])
-
-
-def total(sample: Sample, part: Part = True) -> float:
-    """Estimate the collapsed buildings. An outline that nobody could tell is like its stratum."""
-    told = ~np.isnan(sample.mean)
-    sums, counts = (np.bincount(sample.strata, x) for x in (np.nan_to_num(sample.mean), told))
-    usual = sums / np.maximum(counts, 1)
-    return float(sample.weights @ (np.where(told, sample.mean, usual[sample.strata]) * part))
-
-
-def interval(sample: Sample, part: Part = True, level: float = 0.95) -> tuple[int, int]:
-    """Return the interval of the total. It spans every answer that was given or could have been."""
-    tail = (1 - level) / 2
-    unasked = sample.sizes - sample.drawn
-    least = np.nan_to_num(sample.least) * part
-    mean, variance = _remainder(sample, least)
-    # A stratum in which all have collapsed shows no variance either, though the next may stand.
-    full = np.bincount(sample.strata, least == 0) == 0
-    variance += np.sum(full * unasked * sample.sizes / sample.drawn**2)
-    low = least.sum() + _gamma_quantile(mean, variance, tail)
-
-    largest = np.ones(len(sample.sizes))
-    np.fmax.at(largest, sample.strata, sample.most)
-    most = np.where(np.isnan(sample.most), largest[sample.strata], sample.most)
-    find = most @ most / most.sum() if most.any() else 1  # in squares, collapses come in clumps
-    most = most * part
-    mean, variance = _remainder(sample, most)
-    heaviest = np.max(unasked / sample.drawn)
-    mean = mean + find * heaviest
-    variance = variance + find**2 * heaviest * (heaviest + 1)
-    at_worst = unasked.sum() * largest.max()
-    high = most.sum() + min(_gamma_quantile(mean, variance, 1 - tail), at_worst)
-    return round(low), round(high)
-
-
-def _remainder(sample: Sample, counts: Counts) -> tuple[float, float]:
-    """Estimate the total of the outlines that were not asked about, and its variance."""
-    drawn = sample.drawn
-    unasked = sample.sizes - sample.drawn
-    means = np.bincount(sample.strata, counts) / drawn
-    squares = np.bincount(sample.strata, (counts - means[sample.strata]) ** 2)
-    variances = squares / np.maximum(drawn - 1, 1)
-    return float(unasked @ means), float(np.sum(sample.sizes * unasked * variances / drawn))
-
-
-def _gamma_quantile(mean: float, variance: float, share: float) -> float:
-    if not (mean and variance):
-        return mean
-    return float(gammaincinv(mean**2 / variance, share) * variance / mean)
 
 
 def with_estimate(shown: DamageMap, results: DamageMap, log: Log) -> DamageMap:
@@ -115,7 +35,7 @@ def with_estimate(shown: DamageMap, results: DamageMap, log: Log) -> DamageMap:
     if not usable:
         return shown
     best = max(usable, key=lambda sample: (covers(sample, results), sample.answered.sum()))
-    found = estimate(best, results)
+    found = estimate(best, results, shown)
     intervals = [district.interval_95 or (None, None) for district in found.districts]
     columns = {
         "estimated_collapsed": [district.collapsed_buildings for district in found.districts],
@@ -142,10 +62,11 @@ def _is_enough(questions: pd.DataFrame) -> bool:
     sizes = stratum_sizes(questions)
     rows = worked_through(questions)
     told = rows.stratum[rows["mean"].notna()].value_counts().reindex(sizes.index, fill_value=0)
-    return bool(told.sum() >= min(FEWEST_ANSWERS, sizes.sum()) and all(told >= sizes.clip(upper=2)))
+    exhausted = rows.stratum.value_counts().reindex(sizes.index) == sizes
+    return bool(told.sum() >= min(FEWEST_ANSWERS, sizes.sum()) and all((told >= 2) | exhausted))
 
 
-def estimate(questions: gpd.GeoDataFrame, results: DamageMap) -> Estimate:
+def estimate(questions: gpd.GeoDataFrame, results: DamageMap, shown: DamageMap) -> Estimate:
     """Estimate from a sample's questions, in the order of asking, with their answers.
 
     A question that was passed over may have been so for what it shows, and is "cannot tell".
@@ -153,20 +74,26 @@ def estimate(questions: gpd.GeoDataFrame, results: DamageMap) -> Estimate:
     rows = worked_through(questions)
     sizes = stratum_sizes(rows)
     first = rows.iloc[0]
-    counts = (rows[name].to_numpy(float) for name in ("least", "mean", "most"))
-    sample = Sample(sizes.index.get_indexer(rows.stratum), sizes.to_numpy(int), *counts)
+    least, mean, most = (rows[name].to_numpy(float) for name in ("least", "mean", "most"))
+    strata = sizes.index.get_indexer(questions.stratum)
+    sample = Sample(strata, sizes.to_numpy(int), least, mean, most, rows.opinions.to_numpy(int))
     footprints = None if first.subject == SQUARE else results.buildings
+    confirmed = confirmed_collapses(shown, footprints)
+    count, ends = _at_least(int(confirmed.collapsed.sum()), sample)
 
-    marked = rows.mapped.isin(MARKS).to_numpy()
-    told = ~np.isnan(sample.mean)
+    all_marked = questions.mapped.isin(MARKS).to_numpy()
+    marked = sample.inside(all_marked)
+    told = sample.told
     judged = (marked & told).sum() >= FEWEST_MARKED
     held = (sample.least > 0) / 2 + (sample.most > 0) / 2
     marked_now = opinions(rows.geometry, first.subject, results).isin(MARKS)
     unseen_m2 = max(results.blocks.area.sum() - first.seen_m2, 0)
     seen_km2 = round(float(first.seen_m2) / 1e6, 4)
+    spots = questions.representative_point()
     return Estimate(
-        collapsed_buildings=round(total(sample)),
-        interval_95=interval(sample),
+        collapsed_buildings=count,
+        interval_95=ends,
+        confirmed=int(confirmed.collapsed.sum()),
         footprints=None if footprints is None else int(sizes.sum()),
         seen_km2=seen_km2,
         span_km2=seen_km2 if footprints is None else span_km2(footprints, seen_km2),
@@ -176,14 +103,16 @@ def estimate(questions: gpd.GeoDataFrame, results: DamageMap) -> Estimate:
         answers=len(rows),
         cannot_tell=int((~told).sum()),
         disputed=int((sample.least < sample.most).sum()),
+        second_opinions=int((sample.opinions > 1).sum()),
+        allows_for_mistakes=mistakes(sample) is not None,
         collapses_seen=round(np.nansum(sample.mean)),
         recall=_share(marked, sample.weights * np.nan_to_num(sample.mean)),
-        most_missed=interval(sample, ~marked)[1],
-        precision=_share(held, sample.weights * marked * told) if judged else None,
+        most_missed=interval(sample, ~all_marked)[1],
+        precision=_share(held, sample.weights * marked) if judged else None,
         model=first.model,
         map_changed=bool((marked != marked_now).any()),
         districts=[
-            _district(name, outline, sample, rows, footprints)
+            _district(name, outline, sample, spots, confirmed)
             for name, outline in zip(results.admin.unit, results.admin.geometry, strict=True)
         ],
     )
@@ -193,21 +122,52 @@ def _share(values: np.ndarray, weights: np.ndarray) -> float | None:
     return round(float(np.average(values, weights=weights)), 3) if weights.any() else None
 
 
+def confirmed_collapses(shown: DamageMap, footprints: gpd.GeoDataFrame | None) -> gpd.GeoDataFrame:
+    """Return a point for each place where people confirmed a number of `collapsed` buildings.
+
+    A confirmed site counts as one, or as its answer says, less the confirmed buildings in it.
+    A count among footprints takes no site that lies on none, and no more than it lies on.
+    """
+    sites = shown.collapses[shown.collapses.verified == CONFIRMED]
+    buildings = sites[:0] if shown.buildings is None else shown.buildings
+    ruins = buildings.geometry[buildings.verified == COLLAPSED]
+    assert shown.questions is not None
+    answers = shown.questions[shown.questions.current].groupby("site_id").collapsed.max()
+    said = answers.reindex(sites.site_id).fillna(1).clip(lower=1).to_numpy(int)
+
+    def touching(shapes: gpd.GeoSeries) -> np.ndarray:
+        site, _ = shapes.sindex.query(sites.geometry, "intersects")
+        return np.bincount(site, minlength=len(sites))
+
+    if footprints is not None:
+        ruins = ruins[~buildings.drawn]
+        said = np.minimum(said, touching(buildings.geometry[buildings.verified != STANDING]))
+    collapsed = np.r_[np.ones(len(ruins), int), (said - touching(ruins)).clip(min=0)]
+    points = pd.concat([ruins, sites.geometry], ignore_index=True).representative_point()
+    return gpd.GeoDataFrame({"collapsed": collapsed}, geometry=points)
+
+
+def _at_least(confirmed: int, sample: Sample, part: Part = True) -> tuple[int, tuple[int, int]]:
+    """Return a count and its interval, none of them under what people have confirmed."""
+    low, high = interval(sample, part)
+    count = max(round(total(sample, part)), confirmed)
+    return count, (max(low, confirmed), max(high, confirmed))
+
+
 def _district(
     name: str,
     outline: shapely.Geometry,
     sample: Sample,
-    questions: gpd.GeoDataFrame,
-    footprints: gpd.GeoDataFrame | None,
+    spots: gpd.GeoSeries,
+    confirmed: gpd.GeoDataFrame,
 ) -> DistrictEstimate:
-    """Count a unit's own outlines. A unit that holds others counts theirs too."""
-    inside = questions.representative_point().intersects(outline).to_numpy()
-    if not inside.all() and (inside & ~np.isnan(sample.mean)).sum() < FEWEST_ANSWERS:
-        return DistrictEstimate(name, int(inside.sum()), None, None)
-    figures = np.array([total(sample, inside), *interval(sample, inside)])
-    if footprints is not None:
-        # A small district that chance gave many questions would lose more buildings than it has.
-        own = footprints.sindex.query(outline, "intersects")
-        figures = figures.clip(max=len(own) * np.nanmax([1, *sample.most]))
-    count, low, high = map(round, figures)
-    return DistrictEstimate(name, int(inside.sum()), count, (low, high))
+    """Count a unit's own outlines. A unit that holds others counts theirs too.
+
+    Its size decides whether it gets a count. If its luck in the draw did, counts would be too high.
+    """
+    inside = spots.intersects(outline).to_numpy()
+    answers = int(sample.inside(inside).sum())
+    if not inside.all() and expected_answers(sample, inside) < FEWEST_ANSWERS:
+        return DistrictEstimate(name, answers, None, None)
+    own = confirmed.collapsed[confirmed.intersects(outline)]
+    return DistrictEstimate(name, answers, *_at_least(int(own.sum()), sample, inside))

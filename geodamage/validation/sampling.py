@@ -4,13 +4,15 @@ The frame is every footprint, or every square of ground where there are none. Th
 only sort it into strata. So a wrong model makes the count less precise, but never biased.
 """
 
+import math
+
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
 from numpy.typing import NDArray
 
-from geodamage.classes import NOT_ASSESSED, POSSIBLE
+from geodamage.classes import COLLAPSED, LIKELY, NOT_ASSESSED, POSSIBLE, POSSIBLY_COLLAPSED
 from geodamage.damage.damage_map import DamageMap
 from geodamage.geometry import (
     clip_to,
@@ -32,10 +34,12 @@ from geodamage.labels.log import (
     stratum_sizes,
 )
 from geodamage.labels.subjects import BUILDING, SITE
-from geodamage.labels.surveys import marks
+from geodamage.labels.surveys import MARKED_M2, marks
 from geodamage.limits import SAMPLE_SIZE
 
 STRATA = 5
+SUREST = 50  # marked outlines, of which 100 questions ask about 20
+MARKS = (COLLAPSED, POSSIBLY_COLLAPSED, LIKELY, POSSIBLE)
 LEAST_CHANCE = 0.05  # that is allowed for where the model sees no collapse
 SQUARE_M = 24  # holds a few houses, which can be counted at a glance
 SLIVER_M = 1  # a square with less of its width on the mapped ground has nothing to show
@@ -50,9 +54,11 @@ MOST_SITES = 100  # in one sitting
 
 
 def footprint_frame(buildings: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
-    """Return the footprints on seen ground, each with the model's `chance` that it collapsed."""
+    """Return the footprints on seen ground, with the model's `chance` and if each is `marked`."""
     seen = buildings[buildings.p_collapsed.notna() | (buildings.state != NOT_ASSESSED)]
-    return seen[["geometry"]].assign(chance=seen.p_collapsed.fillna(0))
+    return seen[["geometry"]].assign(
+        chance=seen.p_collapsed.fillna(0), marked=seen.state.isin(MARKS)
+    )
 
 
 def seen_ground(results: DamageMap) -> gpd.GeoSeries:
@@ -67,7 +73,8 @@ def seen_ground(results: DamageMap) -> gpd.GeoSeries:
 def square_frame(ground: gpd.GeoSeries, results: DamageMap) -> gpd.GeoDataFrame:
     """Return the squares of a grid that reach the ground, each with its `chance` of a collapse.
 
-    That is from the sites on it, and from how much of the tile around it is built on.
+    That is from the sites on it, and from how much of the tile around it is built on. A square
+    is `marked` by a site.
     """
     boxes = grid_squares(ground.to_numpy(), SQUARE_M)
     edges = shapely.bounds(boxes).T
@@ -82,7 +89,8 @@ def square_frame(ground: gpd.GeoSeries, results: DamageMap) -> gpd.GeoDataFrame:
     built_share = np.r_[(tiles.building_m2 / tiles.ground_m2).fillna(0), 0]  # the last is for none
     roof_m2 = SQUARE_M**2 * built_share[containing_polygon(squares, tiles.geometry.to_numpy())]
     chance = (rubble_m2 + ROOF_CHANCE * roof_m2) / COLLAPSE_M2
-    return gpd.GeoDataFrame({"chance": chance}, geometry=squares, crs=ground.crs)
+    columns = {"chance": chance, "marked": rubble_m2 >= MARKED_M2}
+    return gpd.GeoDataFrame(columns, geometry=squares, crs=ground.crs)
 
 
 def clipped(squares: gpd.GeoDataFrame, ground: gpd.GeoSeries) -> gpd.GeoDataFrame:
@@ -93,18 +101,34 @@ def clipped(squares: gpd.GeoDataFrame, ground: gpd.GeoSeries) -> gpd.GeoDataFram
     return squares.set_geometry(multipolygons(wholes), crs=squares.crs)
 
 
-def stratify(chances: NDArray[np.float64]) -> NDArray[np.int64]:
+def stratify(chances: NDArray[np.float64], marked: NDArray[np.bool_]) -> NDArray[np.int64]:
     """Sort a frame into strata, from the least likely collapses to the most.
 
-    Each stratum gets an equal part of the spread that its answers should have. So an equal number
-    of questions in each is Neyman's allocation, wherever the answering stops.
+    Each stratum gets about an equal part of the spread that its answers should have. So an equal
+    number of questions in each is Neyman's allocation, wherever the answering stops.
+
+    Marked outlines share no stratum with others, in which a few would be lost. Where they would
+    fill only one, the surest get another, so that false marks cannot hide every true one.
     """
-    order = np.argsort(chances, kind="stable")
-    allowed = chances[order].clip(LEAST_CHANCE, 0.5)
+    allowed = chances.clip(LEAST_CHANCE, 0.5)
     spreads = np.sqrt(allowed * (1 - allowed))
+    due = math.ceil(STRATA * spreads[marked].sum() / spreads.sum())
+    of_marked = min(max(due, 2), STRATA - 1) if due else 0
+    order = np.argsort(chances, kind="stable")
+    plain = order[~marked[order]]
+    flagged = order[marked[order]]
+
     strata = np.empty(len(chances), np.int64)
-    strata[order] = (spreads.cumsum() - spreads) / spreads.sum() * STRATA
-    return strata
+    strata[plain] = _equal_parts(spreads[plain], STRATA - of_marked)
+    strata[flagged] = STRATA + _equal_parts(spreads[flagged], min(due, of_marked))
+    if due == 1:
+        strata[flagged[-SUREST:]] += 1
+    return np.unique(strata, return_inverse=True)[1]
+
+
+def _equal_parts(sizes: NDArray[np.float64], parts: int) -> NDArray[np.int64]:
+    """Number runs of rows from 0, so that the sizes in each add up to about the same."""
+    return np.asarray((sizes.cumsum() - sizes) / sizes.sum() * parts, np.int64)
 
 
 def asking_order(strata: NDArray[np.int64], seed: int) -> NDArray[np.int64]:
@@ -119,7 +143,7 @@ def asking_order(strata: NDArray[np.int64], seed: int) -> NDArray[np.int64]:
 
 def draw_sample(frame: gpd.GeoDataFrame, seed: int) -> gpd.GeoDataFrame:
     """Return rows of a frame in the order of asking, each with its stratum."""
-    strata = stratify(frame.chance.to_numpy(float))
+    strata = stratify(frame.chance.to_numpy(float), frame.marked.to_numpy(bool))
     designed = frame.assign(stratum=strata, stratum_size=np.bincount(strata)[strata], seed=seed)
     return designed.iloc[asking_order(strata, seed)[:SAMPLE_SIZE]]
 
