@@ -176,9 +176,12 @@ def test_overtures_flags_hold_for_their_part_of_a_road(flag, between, reached):
 
 def test_a_road_under_construction_reaches_nothing():
     sites = sites_at(box(205, 160, 215, 170))
-    for kind, reached in [("residential", True), ("construction", None)]:
+    merged = "['residential', 'construction']"
+    for kind, reached in [("residential", True), ("construction", None), (merged, None)]:
         roads = named(highway=["primary", "service", kind, "service"])
         assert reached_by(sites, graded(sites, roads=roads)) == [reached]
+    roads = named(**{"destroyed:highway": [None, None, "residential", None]})
+    assert reached_by(sites, graded(sites, roads=roads)) == [None]
 
 
 @pytest.mark.parametrize("x", [103, 130, 152], ids=["by its end", "midway", "by its joint"])

@@ -19,6 +19,7 @@ from rasterio.enums import ColorInterp, Resampling
 from rasterio.errors import NotGeoreferencedWarning, RasterioError, RasterioIOError
 from rasterio.vrt import WarpedVRT
 
+from geodamage.files import rename
 from geodamage.urls import is_remote
 
 GDAL_SETTINGS = {
@@ -137,7 +138,7 @@ def _tiled_copy(source: Source, versions: object) -> TemporaryDirectory[str]:
     partial = Path(folder.name, "partial.tif")
     with suppress(RasterioError, CPLE_BaseError), as_stored(source) as dataset:
         rasterio.shutil.copy(dataset, partial, "GTiff", tiled=True, bigtiff="IF_SAFER")
-        partial.rename(partial.with_name(TILED))
+        rename(partial, partial.with_name(TILED))
     partial.unlink(missing_ok=True)
     return folder
 

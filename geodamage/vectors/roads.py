@@ -18,7 +18,7 @@ from geodamage.limits import ROAD_KM_A_KM2
 from geodamage.notes import note
 from geodamage.vectors.reading import Source, find_column, read_layer, source_name, without
 from geodamage.vectors.region import LINE, POLYGON, Region, Role
-from geodamage.vectors.tags import NAME, is_other_kind, plain_names, tag, values_in
+from geodamage.vectors.tags import NAME, has_tag, is_other_kind, plain_names, tag, values_in
 
 ROADS = Role(
     "--roads",
@@ -31,9 +31,11 @@ CLASS_COLUMNS = ("highway", "fclass", "info", "class", "subtype", "type")  # tri
 # OpenStreetMap, Geofabrik, Overture and Copernicus classes that run through a block, not around it.
 NOT_STREETS = (
     r"footway|footpath|^path$|steps|cycleway|bridleway|corridor|platform|proposed|sidewalk|"
-    r"planned|construction|disused|abandoned|razed|dismantled|via_ferrata|"
+    r"planned|via_ferrata|"
     r"elevator|rail|tunnel|subway|trail|funicular|_gauge|^(tram|ferry|river|stream|canal|drain)$"
 )
+NOT_IN_USE = "construction|disused|abandoned|razed|dismantled"
+DESTROYED_ROAD = "destroyed[:_]h(?:ighway)?"
 TUNNEL = r"y(es)?|t(rue)?|-?1(\.0)?|tunnel|building_passage|avalanche_protector|evet|s[ií]|oui|ja"
 # OpenStreetMap's kinds of bridge follow the words for yes.
 BRIDGE = (
@@ -91,6 +93,8 @@ def streets(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
         classes = classes.mask(classes == "", tag(roads, column))
     minor = _is_wholly(classes, NOT_STREETS) | _is_wholly(tag(roads, "tunnel"), f"^({TUNNEL})$")
     minor |= tag(roads, "road_flags").str.contains(NO_STREET_FLAGS)
+    # A merged line is no way through if any part of it is not in use.
+    minor |= classes.str.contains(NOT_IN_USE) | has_tag(roads, DESTROYED_ROAD)
     return roads[~minor & ~roads.is_empty]
 
 
