@@ -27,6 +27,7 @@ from geodamage.classes import (
     NO_COLLAPSE_SEEN,
     NOT_ASSESSED,
     POSSIBLY_COLLAPSED,
+    RUBBLE_ON_ROAD,
     SEVERE,
     SLIGHT,
     WINDOW_M,
@@ -120,6 +121,20 @@ def site_scores(found, town):
     }
 
 
+def road_scores(found, town):
+    """Give the share of the experts' Damaged roads that have rubble, and that of their others."""
+    graded = found.blocks[found.blocks.damage.isin(GRADES)].buffer(1).union_all()
+    roads = gpd.read_file(layers_of(town)["roads"]).to_crs(found.blocks.crs)
+    roads = roads[roads.intersection(graded).length > roads.length / 2]
+    rubble = found.roads[found.roads.access == RUBBLE_ON_ROAD].buffer(0.5, cap_style="flat")
+    marked = roads.intersection(rubble.union_all()).length > 3  # more than a crossing
+    damaged = roads.damage_gra == "Damaged"
+    return {
+        "damaged_roads_found": round(marked[damaged].mean(), 3),
+        "other_roads_marked": round(marked[~damaged].mean(), 3),
+    }
+
+
 def footprint_scores(found):
     """Tell destroyed footprints from standing ones."""
     known = found.buildings[found.buildings.truth != "damaged"]
@@ -171,6 +186,8 @@ def report_left_out_towns(towns, scenes, model, folder):
         figures = workload(found)
         if found.reference is not None:
             figures |= block_scores(found) | site_scores(found, town)
+        if found.reference is not None and found.roads is not None:
+            figures |= road_scores(found, town)
         if found.buildings is not None:
             figures |= footprint_scores(found)
         show(name, figures)

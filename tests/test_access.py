@@ -118,8 +118,11 @@ def test_only_a_true_sites_heap_is_rubble():
         (sites_at(site), beside),
         (sites_at(site), corner),
         (sites_at(site, verified="false"), across),
+        (sites_at(site, certainty="possible"), across),
     ]:
         assert "rubble" not in set(graded(sites, [heap]).access)
+    confirmed = sites_at(site, certainty="possible", verified="confirmed")
+    assert access_at(graded(confirmed, [across]), *places) == ["rubble", "no_rubble_seen"]
     drawn = sites_at(corner, drawn=True, verified="confirmed")
     assert access_at(graded(drawn, []), *places) == ["rubble", "no_rubble_seen"]
 

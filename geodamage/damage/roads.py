@@ -11,9 +11,10 @@ import pandas as pd
 import shapely
 from numpy.typing import NDArray
 
-from geodamage.classes import CELL_M, FALSE, NO_RUBBLE_SEEN, NOT_ASSESSED, RUBBLE_ON_ROAD
+from geodamage.classes import CELL_M, FALSE, NO_RUBBLE_SEEN, NOT_ASSESSED, POSSIBLE, RUBBLE_ON_ROAD
 from geodamage.damage.calibration import Cover
 from geodamage.damage.partitions import Partition
+from geodamage.damage.totals import site_kind
 from geodamage.geometry import Shapes, boundary_lines, clip_to, connected, split_by_grid
 from geodamage.grid import polygonize_cells
 from geodamage.vectors.blocks import GAP_M, gap_closers, line_ends, noded_with
@@ -149,11 +150,12 @@ def heaps_on(streets: shapely.STRtree, part: Partition, cover: Cover) -> Shapes:
 def with_access(
     segments: gpd.GeoDataFrame, sites: gpd.GeoDataFrame, heaps: gpd.GeoDataFrame
 ) -> gpd.GeoDataFrame:
-    """Add `rubble_m` and `access`, from the heaps of the sites that are not false.
+    """Add `rubble_m` and `access`, from the heaps of the likely and confirmed sites.
 
-    A site that the analyst drew is rubble up to its outline, so any of it on a segment counts.
+    What a possible site has on a street is nearly always dust or shadow. A site that the analyst
+    drew is rubble up to its outline, so any of it on a segment counts.
     """
-    sites = sites[sites.verified != FALSE]
+    sites = sites[(sites.verified != FALSE) & (site_kind(sites) != POSSIBLE)]
     lines = segments.geometry.to_numpy()
     on_heaps, line = parts_on(lines, heaps.geometry.to_numpy())
     on_sites, part = parts_on(on_heaps, sites.geometry[~sites.drawn].to_numpy())

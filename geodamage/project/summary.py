@@ -130,7 +130,7 @@ def summarise(damage_map: DamageMap) -> Summary:
         unseen_m2=_unseen_m2(unseen, blocks),
         unreached=sites[sites.reached.eq(False).fillna(False)],
         routes=_routes(sites, damage_map.routes),
-        to_clear=_to_clear(roads),
+        to_clear=_to_clear(roads, damage_map.collapses),
         worst=_worst(blocks),
         to_review=blocks[blocks.review].sort_values("review_rank"),
         accuracy=None if damage_map.reference is None else accuracy(damage_map.reference),
@@ -148,10 +148,13 @@ def _routes(sites: gpd.GeoDataFrame, routes: gpd.GeoDataFrame | None) -> gpd.Geo
     return routed.set_geometry(lines[routed.site_id].array)
 
 
-def _to_clear(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+def _to_clear(roads: gpd.GeoDataFrame, sites: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Place each segment where a site lies on it. Its middle can be far away, or off the map."""
     listed = roads.reindex(columns=roads.columns.union(CLEARING_COLUMNS, sort=False))
     listed = listed.dropna(subset="clear_order").sort_values("clear_order")
-    return listed.assign(**positions(listed.geometry))
+    _, touching = sites.sindex.query(listed.geometry, "intersects")
+    on_sites = listed.intersection(sites.geometry.iloc[touching].union_all())
+    return listed.assign(**positions(on_sites.mask(on_sites.is_empty, listed.geometry)))
 
 
 def _changed_sites(sites: gpd.GeoDataFrame, gone: gpd.GeoDataFrame | None) -> gpd.GeoDataFrame:
