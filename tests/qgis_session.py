@@ -21,6 +21,7 @@ names = [
     "labels",
     "reference",
     "roads",
+    "routes",
     "tiles",
     "unseen",
 ]

@@ -77,6 +77,7 @@ def test_every_layer_is_styled_and_verified_is_a_drop_down(session):
         swatch.label for swatch in (*palette.SHADES.values(), palette.REVIEW)
     ]
     assert found["road_legend"] == [
+        palette.TO_CLEAR.label,
         "Road destroyed",
         *(swatch.label for swatch in palette.ROADS.values()),
         palette.REVIEW.label,

@@ -55,11 +55,11 @@ def test_the_last_street_is_the_last_with_a_name():
 def test_a_way_in_serves_where_the_base_is_shut_off():
     sites = sites_at(BY_EAST[1], box(10, 125, 20, 130))
     roads = graded(sites, roads=named(RING))
-    base = Point(255, 35)
+    base = Point(255, 85)
     assert routed(sites, roads, base).routes.route_from.tolist() == ["base", "base"]
     routes = routed(sites, with_rubble(roads, (150, 150), (150, 40)), base).routes
     assert routes.route_from.tolist() == ["base", "way_in"]
-    assert routes.route_m[0] == pytest.approx(95, abs=1)
+    assert routes.route_m[0] == pytest.approx(50, abs=1)
 
 
 def test_the_stretch_to_clear_opens_the_clear_streets_behind_it():
@@ -145,7 +145,7 @@ def test_the_folder_remembers_its_base_and_exports_its_routes(folder, scheduler)
     assert f"--base {base}" in said
     routes = layer(folder, "routes").set_index("site_id")
     starts = routes[routes.route_from == "base"].interpolate(0)
-    assert starts.nunique() == 1 and starts.iloc[0].distance(spot.iloc[0]) < 100
+    assert starts.nunique() == 1 and starts.iloc[0].distance(spot.iloc[0]) < 0.2
     tracks = gpd.read_file(folder / "routes.gpx", layer="tracks").set_index("name")
     for found in (tracks, gpd.read_file(folder / "routes.geojson").set_index("site_id")):
         assert found.to_crs(routes.crs).hausdorff_distance(routes, align=True).lt(0.2).all()

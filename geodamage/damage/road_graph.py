@@ -95,6 +95,20 @@ def _with_gaps_closed(graph: RoadGraph, bridge: Flags) -> RoadGraph:
     )
 
 
+def with_node_near(graph: RoadGraph, usable: Flags, point: shapely.Point) -> RoadGraph:
+    """Split the nearest usable edge where it passes a point. The new node is the last."""
+    edges = np.flatnonzero(usable[graph.segment])
+    links = shapely.shortest_line(graph.lines(edges), point)
+    nearest = shapely.length(links).argmin()
+    edge = edges[nearest]
+    halves = np.c_[graph.edges[edge], [len(graph.points)] * 2]
+    return graph._replace(
+        points=np.concatenate([graph.points, links[nearest].coords[:1]]),
+        edges=np.concatenate([np.delete(graph.edges, edge, axis=0), halves]),
+        segment=np.append(np.delete(graph.segment, edge), graph.segment[[edge, edge]]),
+    )
+
+
 def shortest_paths(graph: RoadGraph, usable: Flags, starts: pd.Series) -> Paths:
     """Search once from all starts, along the usable segments.
 

@@ -23,6 +23,7 @@ from geodamage.damage.road_graph import (
     nodes_on_paths,
     road_graph,
     shortest_paths,
+    with_node_near,
 )
 from geodamage.damage.roads import SHORTEST_M, final_access, is_seen
 from geodamage.damage.site_list import is_open
@@ -116,7 +117,10 @@ def find_routes(
         return Routing(sites, segments, None)
     true = sites[is_open(sites)]
     roads = _passable_roads(segments)
-    starts = _starts(roads, base)
+    starts = pd.Series(WAY_IN_COST_M, _entries(roads))
+    if base and roads.clear.any():
+        roads = roads._replace(graph=with_node_near(roads.graph, roads.clear, base))
+        starts[len(roads.graph.points) - 1] = 0
     paths = shortest_paths(roads.graph, roads.clear, starts)
     ways = _nearest_ways(true.geometry, roads, paths).reindex(true.index)
 
@@ -169,8 +173,8 @@ def _with_a_way_in(roads: Roads) -> Roads:
     return roads._replace(way_in=np.arange(len(roads.clear)) == outermost)
 
 
-def _starts(roads: Roads, base: shapely.Point | None) -> pd.Series:
-    """Return the cost of starting at each node where a route can."""
+def _entries(roads: Roads) -> Numbers:
+    """Return the nodes at which routes start from the ways in."""
     graph = roads.graph
     # A way in that runs on out of sight is no part of a route, which begins where it leaves it.
     unseen = roads.way_in & ~roads.clear & ~roads.rubble
@@ -178,14 +182,7 @@ def _starts(roads: Roads, base: shapely.Point | None) -> pd.Series:
     ends = graph.ends.assign(inner=~roads.way_in[graph.ends.segment], outer=-1)
     ends[["inner", "outer"]] = ends.groupby("node")[["inner", "outer"]].transform("sum")
     ends = ends[(roads.way_in & roads.clear)[ends.segment]].sort_values(["inner", "outer", "node"])
-    entries = np.union1d(graph.edges[unseen[graph.segment]], ends.drop_duplicates("segment").node)
-    starts = pd.Series(WAY_IN_COST_M, entries)
-
-    clear = np.flatnonzero(roads.clear[graph.segment])
-    if base and len(clear):
-        nodes = graph.edges[clear[shapely.distance(base, graph.lines(clear)).argmin()]]
-        starts[nodes[shapely.distance(base, shapely.points(graph.points[nodes])).argmin()]] = 0
-    return starts
+    return np.union1d(graph.edges[unseen[graph.segment]], ends.drop_duplicates("segment").node)
 
 
 def _nearest_ways(sites: gpd.GeoSeries, roads: Roads, paths: Paths) -> pd.DataFrame:
