@@ -34,7 +34,7 @@ Dates: TypeAlias = Annotated[str | Sequence[str] | None, "one, or one for each i
 Count: TypeAlias = Annotated[int | None, "at least 1"]
 Rules: TypeAlias = Literal["default", "paper"]
 Device: TypeAlias = Literal["cpu", "cuda"]
-Export: TypeAlias = Literal["geojson", "kml", "gpx", "csv", "shp", "pdf"]
+Export: TypeAlias = Literal["geojson", "kml", "gpx", "csv", "shp", "pdf", "packs"]
 Exports: TypeAlias = Sequence[Export]
 Fetchable: TypeAlias = Literal["imagery", "roads", "footprints", "admin"]
 Remembered: TypeAlias = Literal[
@@ -72,6 +72,7 @@ EXPORTED_LAYERS = (
     "routes",
 )
 WALL_MAP = "wall_map.pdf"
+PACKS_FOLDER = "sectors"
 # Overlap gives a dataset more samples.
 MAP_STRIDE = WINDOW_PX
 DATASET_STRIDE = WINDOW_PX // 2
@@ -158,7 +159,9 @@ class Options:
     )
     credit: str | None = option(None, "Whose image it is. Printed on every output.", "TEXT")
     export: Exports = option(
-        (), "Also write files for field teams; pdf is an A3 wall map. Repeat for each."
+        (),
+        "Also write files for field teams: pdf is an A3 wall map, and packs a folder for each "
+        "sector. Repeat for each.",
     )
     allow_ballpark: bool = option(
         False, "Use an input whose datum PROJ cannot shift. It may lie hundreds of metres off."
@@ -190,11 +193,13 @@ OPTIONS = {declared.name: declared for declared in fields(Options)}
 
 
 def export_names(kind: Export) -> list[str]:
-    """Return every file that an export can have.
+    """Return a pattern for every file that an export can have.
 
     >>> export_names("gpx"), export_names("shp")[0]
     (['collapses.gpx', 'routes.gpx'], 'blocks.shp.zip')
     """
+    if kind == "packs":
+        return [f"{PACKS_FOLDER}/*/*.{suffix}" for suffix in ("pdf", "gpx", "html")]
     return [WALL_MAP] if kind == "pdf" else list(export_layer_files(kind).values())
 
 

@@ -56,7 +56,7 @@ def town(sample, tmp_path_factory):
 @pytest.fixture(scope="module")
 def sites(town):
     found = layer(town[0], "collapses").dropna(subset="rank").sort_values("rank")
-    assert found.verified.iloc[0] == "confirmed" and "false" not in set(found.verified)
+    assert set(found.verified.dropna()) == {"confirmed"}
     return found
 
 

@@ -33,6 +33,11 @@ def with_worksites(
     return sites
 
 
+def radio_ids(sites: pd.DataFrame) -> pd.Series:
+    """Return what teams call each site: its worksite id, or its own until it has one."""
+    return sites.worksite_id.fillna(sites.site_id)
+
+
 def sector_names(features: gpd.GeoDataFrame, sectors: gpd.GeoDataFrame | None) -> pd.Series:
     """Name the sector that holds each feature's position. Of two that overlap, the smaller does."""
     if sectors is None:
@@ -44,9 +49,9 @@ def sector_names(features: gpd.GeoDataFrame, sectors: gpd.GeoDataFrame | None) -
 def _next_ids(sectors: pd.Series, used: pd.Series) -> pd.Series:
     """Count on from the highest number of each prefix. On the radio, c and C are one."""
     parts = used.str.extract(r"(?P<prefix>.*)-(?P<number>\d+)")
-    highest = parts.number.astype(int).groupby(parts.prefix.map(str.casefold)).max()
+    highest = parts.number.astype(int).groupby(parts.prefix.map(str.upper)).max()
     prefixes = sectors.map({name: id_prefix(name) for name in sectors.unique()})
-    spoken = prefixes.map(str.casefold)
+    spoken = prefixes.map(str.upper)
     numbers = spoken.map(highest).fillna(0).astype(int) + spoken.groupby(spoken).cumcount() + 1
     return prefixes + "-" + numbers.astype("str")
 

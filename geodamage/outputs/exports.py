@@ -47,8 +47,18 @@ COLUMNS = {
             "p_collapsed",
         ),
         *("last_street", "route_m", "route_from"),
+        *("worksite_id", "sector", "buildings", "status"),
     ],
-    RUINS: ["block_id", "state", "p_collapsed", "verified", "streets", "unit", *POSITION],
+    RUINS: [
+        "block_id",
+        "state",
+        "p_collapsed",
+        "verified",
+        "streets",
+        "unit",
+        *POSITION,
+        "site_id",
+    ],
     ROADS: [
         "street",
         "access",
@@ -60,7 +70,7 @@ COLUMNS = {
         *CLEARING_COLUMNS,
     ],
     UNSEEN: ["cause", "area_m2", *POSITION],
-    ROUTES: ["site_id", "rank", *SITE_COLUMNS, *POSITION],
+    ROUTES: ["site_id", "worksite_id", "rank", *SITE_COLUMNS, *POSITION],
 }
 
 # A shapefile's column names have ten letters, and its text 254 bytes.
@@ -70,6 +80,7 @@ SHORT_NAMES = {
     "review_reason": "review",
     "clear_road_m": "clear_m",
     "p_collapsed": "p_collapse",
+    "worksite_id": "worksite",
     "last_street": "last_st",
     "clear_order": "clear_no",
     "opens_sites": "opens",
@@ -78,11 +89,11 @@ LONGEST_TEXT = 254
 # The columns that name a placemark.
 NAMED_BY = {
     BLOCKS: ["damage", "block_id"],
-    SITES: ["final", "site_id"],
+    SITES: ["final", "worksite_id", "site_id"],
     RUINS: ["state", "block_id"],
     ROADS: ["access", "street"],
     UNSEEN: ["final", "cause"],
-    ROUTES: ["final", "site_id"],
+    ROUTES: ["final", "worksite_id", "site_id"],
 }
 
 
@@ -159,14 +170,21 @@ def as_zipped_shapefile(name: str, layer: gpd.GeoDataFrame, about: About) -> byt
 
 
 def as_gpx(name: str, layer: gpd.GeoDataFrame, about: About) -> bytes:
+    """Return the sites or the routes."""
+    if name == ROUTES:
+        return field_gpx(about, "routes", layer[:0], layer)
+    return field_gpx(about, "collapse sites", layer.reset_index(), layer[:0])
+
+
+def field_gpx(about: About, title: str, sites: gpd.GeoDataFrame, routes: gpd.GeoDataFrame) -> bytes:
     """Return a waypoint for each site, under its id alone, as a handset shows few letters.
 
     Routes are tracks, because a handset would work out a GPX route anew, through the rubble.
     """
-    if name == ROUTES:
-        tracks = zip(records(layer), map(shapely.get_coordinates, layer.geometry), strict=True)
-        return render_xml("routes.gpx", about=about, tracks=tracks, way_there=way_there).encode()
-    return render_xml("sites.gpx", about=about, sites=records(layer.reset_index())).encode()
+    lines = map(shapely.get_coordinates, in_degrees(routes.geometry))
+    tracks = list(zip(records(routes), lines, strict=True))
+    values = {"title": title, "sites": records(sites), "tracks": tracks, "way_there": way_there}
+    return render_xml("field.gpx", about=about, **values).encode()
 
 
 def as_kml(name: str, layer: gpd.GeoDataFrame, about: About) -> bytes:

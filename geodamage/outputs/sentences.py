@@ -168,7 +168,7 @@ def worst_part(part: Part) -> str:
     """Place a part by its first site."""
     (first,) = records(part.sites[:1])
     names = ", ".join(filter(None, [first["street"], first["district"]]))
-    site = f"site {first['site_id']}"
+    site = f"site {first['radio_id']}"
     spot = position(first["latitude"], first["longitude"])
     return f"{names} ({site}, at {spot})" if names else f"{site} (at {spot})"
 

@@ -37,6 +37,7 @@ SITE_FACTS = [
     *("site_id", "final", "rank", "area_m2", "street", "district", "reached", "clear_road_m"),
     *("block_id", "p_collapsed", "before", "change", "latitude", "longitude"),
     *("street_access", "last_street", "route_m", "route_from"),
+    *("worksite_id", "sector", "buildings"),
 ]
 SECTION_FACTS = ["clear_order", "opens_sites", "street", "rubble_m", "latitude", "longitude"]
 
@@ -148,7 +149,12 @@ def _layers(
         "roads": (_by_street(summary.roads), ["final", "street"]),
         "toClear": (summary.to_clear, SECTION_FACTS),
     }
-    shapes = {"unseen": summary.unseen, "borders": summary.borders, "wrong": wrong}
+    shapes = {
+        "unseen": summary.unseen,
+        "borders": summary.borders,
+        "sectors": summary.sectors,
+        "wrong": wrong,
+    }
     for name, (layer, columns) in facts.items():
         yield name, _features(layer, columns, to_degrees)
     for name, layer in shapes.items():

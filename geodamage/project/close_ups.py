@@ -1,8 +1,9 @@
 """Full-resolution pictures of the sites and blocks that matter most."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import geopandas as gpd
 import numpy as np
 
 from geodamage.classes import PIXEL_M
@@ -21,11 +22,12 @@ from geodamage.project.summary import Summary
 # All of them stay within a few megabytes.
 MARGIN_M = 12
 NARROWEST_M = 80
-WIDEST_M = 260
+WIDEST_PX = 520
 NUMBERED = 12  # the sites that the briefing shows
 # Of each list in the web map.
 MOST_SITES = 100
 MOST_BLOCKS = 20
+PACK_PIXELS = 176  # along each side of a picture in a pack
 
 
 def close_ups(
@@ -39,16 +41,39 @@ def close_ups(
         imagery: The map's, if it is at hand.
         kept: The file of close-ups that were read before. Each compression loses a little.
     """
-    views = _wanted(summary, is_sharp(pictures))
+    return _read_views(_wanted(summary, is_sharp(pictures)), WIDEST_PX, pictures, imagery, kept)
+
+
+def pack_close_ups(
+    sites: gpd.GeoDataFrame, pictures: Sequence[Picture], imagery: Imagery | None, kept: Path
+) -> dict[str, Picture]:
+    """The same for the many sites of the packs, in fewer pixels."""
+    views = map(square_view, sites.bounds.itertuples(index=False))
+    return _read_views(
+        dict(zip(sites.site_id, views, strict=True)), PACK_PIXELS, pictures, imagery, kept
+    )
+
+
+def _read_views(
+    views: Mapping[str, Bounds],
+    most_px: int,
+    pictures: Sequence[Picture],
+    imagery: Imagery | None,
+    kept: Path,
+) -> dict[str, Picture]:
+    def pixel_m(view: Bounds) -> float:
+        return max(PIXEL_M, (view[2] - view[0]) / most_px)
+
+    wanted = set(views.values())
     known = load_pictures(kept)
-    ready = {item.bounds: item for item in known if item.bounds in views.values()}
-    missing = sorted(set(views.values()) - ready.keys())
+    ready = {item.bounds: item for item in known if item.bounds in wanted}
+    missing = sorted(wanted - ready.keys())
     source = imagery or [*taken("after", pictures), *known]
-    read = read_close_ups(source, [(view, _pixel_m(view)) for view in missing])
+    read = read_close_ups(source, [(view, pixel_m(view)) for view in missing])
     # One with a hole where a file failed is not kept, and so is read again.
     passing: dict[Bounds, Picture] = {}
     for view, pixels in zip(missing, read, strict=True):
-        if item := picture("after", pixels, view, _pixel_m(view)):
+        if item := picture("after", pixels, view, pixel_m(view)):
             (passing if pixels.unreadable.any() else ready)[view] = item
     if imagery:
         save_pictures(list(ready.values()), kept)
@@ -68,15 +93,12 @@ def _wanted(summary: Summary, sharp: bool) -> dict[str, Bounds]:
     for listed in () if sharp else (summary.worst, summary.to_review):
         blocks = listed[~listed.is_empty][:MOST_BLOCKS]
         places |= zip(blocks.block_id, blocks.bounds.itertuples(index=False), strict=True)
-    return {name: _view(place) for name, place in places.items()}
+    return {name: square_view(place) for name, place in places.items()}
 
 
-def _view(place: Bounds) -> Bounds:
+def square_view(place: Bounds) -> Bounds:
+    """Return the ground that the close-up of a place shows."""
     centre = np.add(place[:2], place[2:]) // 2
     reach = np.ceil(max(np.subtract(place[2:], place[:2])) / 2) + MARGIN_M
     reach = max(reach, NARROWEST_M / 2)
     return tuple(np.r_[centre - reach, centre + reach].tolist())
-
-
-def _pixel_m(view: Bounds) -> float:
-    return PIXEL_M * max(1, (view[2] - view[0]) / WIDEST_M)

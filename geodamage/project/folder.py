@@ -2,6 +2,7 @@
 
 damage.gpkg           the layers, and the record of results and labels that they are drawn from
 map.html and so on    the other outputs
+sectors/NAME/         a team's pack
 issues/N/             earlier maps
 model/                the model that `refit` made
 geodamage_project/    where the inputs are, and pictures of the ground
@@ -9,6 +10,7 @@ geodamage_work/       the cover raster and the like. It is safe to delete
 """
 
 import json
+import os
 import re
 import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -45,7 +47,7 @@ from geodamage.migrations.geopackages import with_old_signatures
 from geodamage.migrations.work_files import old_memory, old_pictures, upgrade_run
 from geodamage.models.folder import CARD, Model, save_model
 from geodamage.notes import note
-from geodamage.options import Export
+from geodamage.options import Export, export_names
 from geodamage.project.geopackage import (
     ABOUT,
     RECORD,
@@ -72,6 +74,7 @@ KEPT_OF_AN_ISSUE = ("map.html", "report.html", "summary.csv", "estimate.json")
 MEMORY = "inputs.json"
 PICTURES = "pictures.zip"
 CLOSE_UPS = "close_ups.zip"
+PACK_CLOSE_UPS = "pack_close_ups.zip"
 
 
 @dataclass(frozen=True)
@@ -127,7 +130,7 @@ class Project:
         return RunStore(self._work / _run_name(about), self.cover_store)
 
     def kept_file(self, about: About, name: str) -> Path:
-        """Return the path of a run's MEMORY, PICTURES or CLOSE_UPS."""
+        """Return the path of a run's MEMORY, or of one of its files of pictures."""
         return self.path / "geodamage_project" / _run_name(about) / name
 
     @contextmanager
@@ -178,6 +181,11 @@ class Project:
         with suppress(LockedError), open_map(self.geopackage) as stored:
             return stored.about.exports
         return []  # the result will go to a stand-in, which has none
+
+    def exported(self, kind: Export) -> list[str]:
+        """Return the files that the folder holds under the names of an export."""
+        paths = (path for pattern in export_names(kind) for path in self.path.glob(pattern))
+        return [path.relative_to(self.path).as_posix() for path in paths]
 
     def memory(self, about: About) -> Memory:
         """Return where a run's inputs are, and the options that it was given."""
@@ -404,17 +412,23 @@ class Project:
         def move_in(name: str) -> None:
             target = self.path / name
             if target.exists() and not is_ours(name):
-                kept = free_name(target.with_name(f"own{n}_{name}") for n in count(1))
+                kept = free_name(target.with_name(f"own{n}_{target.name}") for n in count(1))
                 rename(target, kept)
                 note(name, f"was not as geodamage wrote it, and is kept as {kept.name}.")
+            target.parent.mkdir(parents=True, exist_ok=True)
             rename(staged / name, target)
+
+        def delete(path: Path) -> None:
+            path.unlink(missing_ok=True)
+            with suppress(OSError):  # a pack's folder stays if anything else is in it
+                os.removedirs(path.parent)
 
         outdated = [self.path / name for name in outputs.outdated if is_ours(name)]
         with ExitStack() as steps:
             for name in outputs.files:
                 steps.callback(move_in, name)
             for path in [*spent, *outdated]:
-                steps.callback(path.unlink, missing_ok=True)
+                steps.callback(delete, path)
 
     def _stand_in(self, write: Write, staged: Path) -> Path:
         """Keep the result beside a locked GeoPackage. The next rewrite takes in its labels."""

@@ -33,6 +33,7 @@ from geodamage.damage.routes import CLEARING_COLUMNS
 from geodamage.damage.site_list import is_open
 from geodamage.damage.totals import block_counts, final_class, final_state, shade, site_kind
 from geodamage.geometry import Bounds, clip_to, connected
+from geodamage.labels.worksites import radio_ids
 from geodamage.notes import short_list
 from geodamage.validation.accuracy import accuracy
 from geodamage.validation.headline import Headline, headline
@@ -63,6 +64,7 @@ class Summary:
     unseen: gpd.GeoDataFrame
     changed_sites: gpd.GeoDataFrame  # the new ones, and those of the last issue that are gone
     borders: gpd.GeoSeries  # of the user's districts
+    sectors: gpd.GeoSeries  # by name
     totals: dict[str, float]
     districts: list[dict[str, Any]]  # their totals, and those of any blocks outside them
     states: dict[str, int]  # how many buildings are in each
@@ -98,7 +100,8 @@ def summarise(damage_map: DamageMap) -> Summary:
     nothing = blocks[["block_id", "verified", "geometry"]][:0].assign(state="", access="")
     layers = {"buildings": nothing, "roads": nothing} | damage_map.layers
     false = damage_map.collapses.verified == FALSE
-    sites = damage_map.collapses[~false].assign(final=site_kind).sort_values("rank")
+    sites = damage_map.collapses[~false].assign(final=site_kind, radio_id=radio_ids)
+    sites = sites.sort_values("rank")
     buildings = layers["buildings"].assign(final=final_state)
     roads = layers["roads"].assign(final=final_access, street=road_names)
     unseen = damage_map.unseen
@@ -111,6 +114,7 @@ def summarise(damage_map: DamageMap) -> Summary:
     counts = block_counts(blocks, sites)
     open_sites = sites[is_open(sites)]
     admin = damage_map.admin
+    sectors = damage_map.sectors
     totals = counts.sum().to_dict()
     totals |= {"mapped_km2": blocks.area.sum() / 1e6, "false_sites": false.sum()}
     return Summary(
@@ -124,6 +128,7 @@ def summarise(damage_map: DamageMap) -> Summary:
         unseen=unseen,
         changed_sites=_changed_sites(sites, damage_map.vanished_sites),
         borders=admin.geometry if has_districts else admin.geometry[:0],
+        sectors=admin.geometry[:0] if sectors is None else sectors.set_index("sector").geometry,
         totals=totals,
         districts=records(admin) + _outside_districts(counts[blocks.unit.isna()]),
         states=_states(buildings),

@@ -118,6 +118,7 @@ class Map(Command):
         ("ADMIN", "Districts", [KINDS.TypeVectorPolygon]),
         ("FOOTPRINTS", "Building footprints", [KINDS.TypeVectorPolygon]),
         ("BLOCKS", "Your own blocks", [KINDS.TypeVectorPolygon]),
+        ("SECTORS", "Sectors that divide the work", [KINDS.TypeVectorPolygon]),
     )
     TEXTS = (
         ("TITLE", "Title: the event and place"),
@@ -168,7 +169,7 @@ class Map(Command):
             source = self.parameterAsSource(values, name, context)
             if source is None:
                 raise core.QgsProcessingException(self.invalidSourceError(values, name))
-            whole = name == "BLOCKS"  # every one of them comes back, seen or not
+            whole = name in ("BLOCKS", "SECTORS")  # every one of them comes back, seen or not
             request = (
                 core.QgsFeatureRequest() if whole else near_images(self.images, source, context)
             )

@@ -7,10 +7,10 @@ from functools import partial
 from typing import get_args
 
 from geodamage.damage.damage_map import DamageMap
-from geodamage.imagery.pictures import load_pictures
+from geodamage.imagery.pictures import Picture, load_pictures
 from geodamage.imagery.reader import Imagery
 from geodamage.labels.log import Log
-from geodamage.options import Export, export_names
+from geodamage.options import Export
 from geodamage.outputs.briefing import briefing
 from geodamage.outputs.checking import estimate_json
 from geodamage.outputs.cover_tif import cover_files
@@ -18,9 +18,10 @@ from geodamage.outputs.exports import export_files
 from geodamage.outputs.qgis_styles import layer_styles
 from geodamage.outputs.tables import summary_csv
 from geodamage.outputs.web_map import web_map
-from geodamage.project.close_ups import close_ups, is_sharp
-from geodamage.project.folder import CLOSE_UPS, PICTURES, Outputs, Project
-from geodamage.project.summary import summarise
+from geodamage.project.close_ups import close_ups, is_sharp, pack_close_ups
+from geodamage.project.folder import CLOSE_UPS, PACK_CLOSE_UPS, PICTURES, Outputs, Project
+from geodamage.project.packs import team_packs
+from geodamage.project.summary import Summary, summarise
 
 ACCURACY = "accuracy.json"
 ESTIMATE = "estimate.json"
@@ -54,11 +55,7 @@ def publish(
 
 def _kinds_of_export(project: Project, asked: Sequence[str]) -> list[Export]:
     """Add the exports that are still there from before, which would show yesterday's classes."""
-    left = [
-        kind
-        for kind in project.exports()
-        if any((project.path / name).exists() for name in export_names(kind))
-    ]
+    left = list(filter(project.exported, project.exports()))
     return [kind for kind in get_args(Export) if kind in asked or kind in left]
 
 
@@ -82,10 +79,30 @@ def _draw(
     if shown.estimate:
         files[ESTIMATE] = estimate_json(about, shown.estimate)
     for kind in about.exports:
-        files |= export_files(kind, summary, pictures)
+        if kind == "packs":
+            files |= _pack_files(project, shown, summary, pictures, imagery)
+        else:
+            files |= export_files(kind, summary, pictures)
     optional = {
         ACCURACY,
         ESTIMATE,
-        *(name for kind in about.exports for name in export_names(kind)),
+        *(name for kind in about.exports for name in project.exported(kind)),
     }
     return Outputs(layer_styles(shown), files, outdated=optional - files.keys())
+
+
+def _pack_files(
+    project: Project,
+    shown: DamageMap,
+    summary: Summary,
+    pictures: Sequence[Picture],
+    imagery: Imagery | None,
+) -> dict[str, bytes]:
+    from geodamage.outputs.packs import pack_files  # Matplotlib is slow to import
+
+    packs = team_packs(shown, summary)
+    pictured = summary.sites.loc[[row for pack in packs for row in pack.pictured.index]]
+    close = pack_close_ups(
+        pictured, pictures, imagery, project.kept_file(shown.about, PACK_CLOSE_UPS)
+    )
+    return pack_files(packs, summary, pictures, close)

@@ -13,7 +13,7 @@ from geodamage.classes import NOT_ASSESSED
 from geodamage.imagery.pictures import Picture, picture_mosaic, taken
 from geodamage.outputs import palette
 from geodamage.outputs.wall_map import symbols
-from geodamage.outputs.wall_map.page import FRAME, Page
+from geodamage.outputs.wall_map.page import Page
 from geodamage.outputs.wall_map.sheets import Sheet
 from geodamage.project.summary import Summary
 from geodamage.vectors.crs import unbroken_degrees
@@ -40,6 +40,7 @@ def draw_ground(page: Page, sheet: Sheet, summary: Summary, pictures: Sequence[P
     for state, own in sheet.showing(summary.ruins).groupby("final"):
         symbols.buildings(page, own.geometry, state)
     symbols.borders(page, sheet.on_paper(summary.borders.to_numpy()))
+    symbols.sector_borders(page, sheet.on_paper(summary.sectors.boundary.to_numpy()))
     if sheet.legible:
         page.stroke(sheet.showing(summary.sites).geometry, palette.COLLAPSE.colour, 0.12)
         for access, own in sheet.showing(summary.roads).groupby("final"):
@@ -47,7 +48,7 @@ def draw_ground(page: Page, sheet: Sheet, summary: Summary, pictures: Sequence[P
     _draw_grid(page, sheet, summary.blocks.crs)
     for detail in sheet.details:
         page.stroke([sheet.on_paper(shapely.box(*detail.bounds))], "black", 0.3)
-    page.stroke([shapely.box(*FRAME)], "black", 0.3)
+    page.stroke([shapely.box(*sheet.frame)], "black", 0.3)
 
 
 def _draw_image(
@@ -59,10 +60,10 @@ def _draw_image(
     """
     grey = picture_mosaic(taken("after", pictures), sheet.bounds, sheet.metres * PIXEL).convert("L")
     pale = np.interp(np.asarray(grey), (0, BRIGHTEST), (DARKEST, 255))
-    unmapped = geometry_mask(blocks, pale.shape, from_bounds(*FRAME, *grey.size))
+    unmapped = geometry_mask(blocks, pale.shape, from_bounds(*sheet.frame, *grey.size))
     pale[unmapped] += (255 - pale[unmapped]) * FADING
     pale = (pale / GREY_STEP).round() * GREY_STEP
-    left, bottom, right, top = FRAME
+    left, bottom, right, top = sheet.frame
     page.axes.imshow(
         np.dstack([pale.astype(np.uint8)] * 3),
         extent=(left, right, bottom, top),
@@ -84,13 +85,15 @@ def _draw_grid(page: Page, sheet: Sheet, crs: object) -> None:
         drawn = sheet.on_paper(straight.segmentize((east - west) / 20).to_crs(crs).to_numpy())
         page.stroke(drawn, GRID_COLOUR, 0.12)
         for value, line in zip(lines, drawn, strict=True):
-            _name_grid_line(page, shapely.get_coordinates(line), _in_words(value, sides), sides)
+            _name_grid_line(
+                page, sheet, shapely.get_coordinates(line), _in_words(value, sides), sides
+            )
 
 
-def _name_grid_line(page: Page, points: np.ndarray, text: str, sides: str) -> None:
+def _name_grid_line(page: Page, sheet: Sheet, points: np.ndarray, text: str, sides: str) -> None:
     """Write a line's value outside the frame, at each end that meets its own side."""
     axis = int(sides == "EW")
-    for edge, outward in ((FRAME[axis], -2.5), (FRAME[axis + 2], 2.5)):
+    for edge, outward in ((sheet.frame[axis], -2.5), (sheet.frame[axis + 2], 2.5)):
         for point in points[np.isclose(points[:, axis], edge)][:1]:
             x, y = point + np.eye(2)[axis] * outward
             page.write(x, y, text, 7, ha="center", color=GRID_COLOUR, rotation=90 * (1 - axis))

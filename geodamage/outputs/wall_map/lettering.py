@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from geodamage.geometry import Shapes
+from geodamage.geometry import Bounds, Shapes
 from geodamage.outputs.wall_map import symbols
-from geodamage.outputs.wall_map.page import FRAME, Page, families_for, width_of
+from geodamage.outputs.wall_map.page import Page, families_for, width_of
 from geodamage.outputs.wall_map.sheets import Sheet
 from geodamage.project.summary import Summary
 
@@ -26,12 +26,13 @@ ANGLES = np.radians(np.tile([0, 180, 90, 270, 30, 150, 330, 210, 60, 120, 300, 2
 class Room:
     """What is still free in the frame."""
 
-    def __init__(self, taken: Shapes) -> None:
+    def __init__(self, frame: Bounds, taken: Shapes) -> None:
+        self.frame = frame
         self.taken = list(taken)
 
     def take_first(self, wishes: Shapes) -> int | None:
         """Take the first of some shapes that is free, and return its place among them."""
-        free = shapely.within(wishes, shapely.box(*FRAME))
+        free = shapely.within(wishes, shapely.box(*self.frame))
         free[shapely.STRtree(wishes).query(np.array(self.taken, object), "intersects")[1]] = False
         if not free.any():
             return None
@@ -43,13 +44,13 @@ def draw_names(page: Page, sheet: Sheet, summary: Summary) -> pd.DataFrame:
     """Draw the dots, ids and street names. Returns the sheet's sites, and which are `named`."""
     sites = sheet.showing(summary.sites.set_geometry(summary.sites.representative_point()))
     first = sites[: MOST_IDS if sheet.legible else MOST_IDS_FROM_AFAR]
-    room = Room(first.buffer(symbols.DOT, quad_segs=2).to_numpy())
+    room = Room(sheet.frame, first.buffer(symbols.DOT, quad_segs=2).to_numpy())
     for kind, own in sites[::-1].groupby("final", sort=False):
         symbols.dots(page, own.geometry, kind, symbols.DOT if sheet.legible else symbols.DOT / 3)
     for detail in sheet.details:
         _number_sheet(page, room, sheet.on_paper(shapely.box(*detail.bounds)), detail.number)
     cut_off = first.reached.eq(False).fillna(False)
-    ids = list(zip(first.geometry, first.site_id, cut_off, strict=True))
+    ids = list(zip(first.geometry, first.radio_id, cut_off, strict=True))
     # Streets go before most ids, as a name must lie along its street while an id can stand aside.
     named = [_name_site(page, room, *site) for site in ids[:IDS_BEFORE_STREETS]]
     _name_streets(page, room, sheet.showing(summary.roads.dropna(subset="street")))

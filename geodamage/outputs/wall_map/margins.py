@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import geopandas as gpd
 import numpy as np
@@ -43,6 +43,15 @@ TABLE = [
 ]
 
 
+class LegendRow(NamedTuple):
+    """A symbol and its meaning."""
+
+    draw: Callable[[Any], None]
+    form: str  # of the shape that `draw` takes
+    label: str
+    total: str = ""  # in the whole map
+
+
 def draw_margins(
     page: Page, sheet: Sheet, sheets: int, summary: Summary, sites: pd.DataFrame
 ) -> None:
@@ -57,51 +66,57 @@ def draw_margins(
     page.write(left, 13, fitted(about.notice, 8, room, "bold"), 8, weight="bold")
     page.write(left, 9, FOOTNOTE, 8)
 
-    _draw_scale(page, sheet, summary.blocks.crs)
+    page.write(LEFT, FRAME[3] - 2, f"1:{sheet.scale:,} on A3", 9, weight="bold")
+    draw_scale_bar(page, sheet, LEFT, FRAME[3] - 6.5)
+    draw_north_arrow(page, sheet, summary.blocks.crs, RIGHT - 5, FRAME[3] - 1.5)
     y = _draw_legend(page, FRAME[3] - 19, sheet, summary)
     y = _write_notes(page, y - 1, sheet, summary, sites)
     _list_sites(page, y - 3, sites)
 
 
-def _draw_scale(page: Page, sheet: Sheet, crs: Any) -> None:
-    """Draw a bar, which stays true on any paper, and an arrow to true north."""
-    top = FRAME[3]
+def draw_scale_bar(page: Page, sheet: Sheet, left: float, top: float) -> None:
+    """Draw a bar, which stays true on any paper."""
     metres = max(bar for bar in BAR_LENGTHS if bar / sheet.metres <= 70)
-    ticks = LEFT + np.linspace(0, metres / sheet.metres, 5)
-    steps = shapely.box(ticks[:-1], top - 8, ticks[1:], top - 6.5)
+    ticks = left + np.linspace(0, metres / sheet.metres, 5)
+    steps = shapely.box(ticks[:-1], top - 1.5, ticks[1:], top)
     page.fill(steps[::2], "black")
     page.stroke(steps, "black", 0.2)
-    page.write(LEFT, top - 2, f"1:{sheet.scale:,} on A3", 9, weight="bold")
     for tick, text in zip(ticks[::2], ["0", number(metres / 2), f"{metres:,} m"], strict=True):
-        page.write(tick, top - 10.5, text, 7, ha="center")
+        page.write(tick, top - 4, text, 7, ha="center")
 
+
+def draw_north_arrow(page: Page, sheet: Sheet, crs: Any, x: float, y: float) -> None:
+    """Draw an arrow to true north, under an N at x and y."""
     centre = gpd.GeoSeries([shapely.box(*sheet.bounds).centroid], crs=crs).to_crs(4326)[0]
     turn = Proj(crs).get_factors(centre.x, centre.y).meridian_convergence
-    arrow = shapely.Polygon(np.add([(0, 4), (-2, -4), (0, -2), (2, -4)], (RIGHT - 5, top - 8)))
+    arrow = shapely.Polygon(np.add([(0, 4), (-2, -4), (0, -2), (2, -4)], (x, y - 6.5)))
     page.fill([shapely.affinity.rotate(arrow, turn)], "black")
-    page.write(RIGHT - 5, top - 1.5, "N", 8, ha="center", weight="bold")
+    page.write(x, y, "N", 8, ha="center", weight="bold")
 
 
 def _draw_legend(page: Page, y: float, sheet: Sheet, summary: Summary) -> float:
     """Draw it from y down, with the whole map's counts, and return where it ends."""
     page.write(LEFT, y, "Legend", 9, weight="bold")
     page.write(RIGHT, y, "in the whole map", 6.5, ha="right")
-    for draw, form, label, count in _legend_rows(page, sheet, summary):
+    for row in legend_rows(page, sheet, summary):
         y -= 4.6
-        box = shapely.box(LEFT, y - 1.6, LEFT + 10, y + 1.6)
-        line = shapely.LineString([(LEFT, y), (LEFT + 10, y)])
-        if form != "id":
-            page.fill([box], "#e4e4e4")  # as the image is, under it
-        draw({"area": [box], "line": [line], "dot": [box.centroid], "id": box}[form])
-        page.write(LEFT + 12, y, label, 7.5)
-        page.write(RIGHT, y, count, 7.5, ha="right")
+        draw_legend_row(page, LEFT, y, row, size=7.5)
+        page.write(RIGHT, y, row.total, 7.5, ha="right")
     return y - 4.6
 
 
-def _legend_rows(
-    page: Page, sheet: Sheet, summary: Summary
-) -> list[tuple[Callable[[Any], None], str, str, str]]:
-    """Return what draws each row's symbol, on which form of shape, and its label and count."""
+def draw_legend_row(page: Page, x: float, y: float, row: LegendRow, size: float) -> None:
+    """Draw a symbol and write its label."""
+    box = shapely.box(x, y - 1.6, x + 10, y + 1.6)
+    line = shapely.LineString([(x, y), (x + 10, y)])
+    if row.form != "id":
+        page.fill([box], "#e4e4e4")  # as the image is, under it
+    row.draw({"area": [box], "line": [line], "dot": [box.centroid], "id": box}[row.form])
+    page.write(x + 12, y, row.label, size)
+
+
+def legend_rows(page: Page, sheet: Sheet, summary: Summary) -> list[LegendRow]:
+    """Return a row for each kind of thing that a sheet can show."""
     shades = shade(summary.blocks)
     sites = summary.sites
     roads = summary.roads
@@ -125,7 +140,9 @@ def _legend_rows(
             rows.append((draw, "line", swatch.label, f"{number(km, 1)} km"))
     if len(summary.borders):
         rows.append((partial(symbols.borders, page), "line", "District border", ""))
-    return rows
+    if len(summary.sectors):
+        rows.append((partial(symbols.sector_borders, page), "line", palette.SECTOR.label, ""))
+    return [LegendRow(*row) for row in rows]
 
 
 def _write_notes(
@@ -153,7 +170,7 @@ def _list_sites(page: Page, y: float, sites: pd.DataFrame) -> None:
     rows = [
         [
             number(site["rank"]),
-            site["site_id"],
+            site["radio_id"],
             number(site["area_m2"]),
             f"{site['latitude']:.5f}, {site['longitude']:.5f}",
             fitted(site["street"] or "", 6, RIGHT - LEFT - TABLE[-1][1]),

@@ -1,11 +1,15 @@
-"""An A3 page to draw on, with its fonts. Lengths are millimetres from its lower left corner."""
+"""A page to draw on, with its fonts. Lengths are millimetres from its lower left corner."""
 
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 import shapely
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, findSystemFonts, fontManager
 from matplotlib.ft2font import FT2Font
@@ -14,10 +18,12 @@ from matplotlib.path import Path
 from matplotlib.textpath import text_to_path
 
 from geodamage.geometry import boundary_lines
+from geodamage.notes import note
 
 FONT = "DejaVu Sans"
 PLACEHOLDERS = "lastresort"  # macOS's font of boxes, which claims every letter
 
+# Of the wall map: A3.
 WIDTH = 420
 HEIGHT = 297
 FRAME = (16, 22, 312, 272)  # of the map: left, bottom, right, top
@@ -44,11 +50,50 @@ def font_of(text: str, size: float, weight: str) -> FontProperties:
 
 def families_for(text: str) -> list[str] | None:
     """Return the font families that hold all of a text's letters, or None if none is installed."""
-    lacking = frozenset(map(ord, printable(text))) - _letters(findfont(FONT))
-    if not lacking:
+    if not (lacking := _lacking(text)):
         return [FONT]
-    path = next((path for path in _installed() if lacking <= _letters(path)), None)
+    path = _font_with(lacking)
     return [FONT, _family(path)] if path else None
+
+
+def own_font(weight: str) -> str:
+    """Return the file of the font that comes with Matplotlib."""
+    return str(findfont(FontProperties(family=FONT, weight=weight)))
+
+
+def other_fonts(texts: Iterable[str]) -> list[str]:
+    """Return the machine's font files that have the letters which our own font lacks."""
+    paths = (_font_with(frozenset([letter])) for letter in sorted(_lacking("".join(texts))))
+    return list(dict.fromkeys(filter(None, paths)))
+
+
+def note_missing_letters(name: str, texts: Iterable[str]) -> None:
+    """Say if a file will lack some letters."""
+    if unwritten := next((text for text in texts if not families_for(text)), None):
+        note(
+            name,
+            f"no font on this machine has the letters of {unwritten!r}. Install one, such as its "
+            "script's Noto Sans, and run report.",
+        )
+
+
+def _lacking(text: str) -> frozenset[int]:
+    return frozenset(map(ord, printable(text))) - _letters(findfont(FONT))
+
+
+def _font_with(letters: frozenset[int]) -> str | None:
+    return next((path for path in _installed() if letters <= _letters(path)), None)
+
+
+@contextmanager
+def drawing(font_type: int = 42) -> Iterator[None]:
+    """Set Matplotlib up for pages. A street may be named $x$, which is no formula."""
+    with (
+        rc_context({"text.parse_math": False, "pdf.fonttype": font_type, "hatch.linewidth": 0.3}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
 
 
 def embedding(texts: list[str]) -> int:
@@ -83,9 +128,10 @@ def _family(path: str) -> str:
 class Page:
     """What is drawn later lies on top."""
 
-    def __init__(self) -> None:
-        self.figure = Figure((WIDTH / INCH, HEIGHT / INCH))
-        self.axes = self.figure.add_axes((0, 0, 1, 1), xlim=(0, WIDTH), ylim=(0, HEIGHT))
+    def __init__(self, size: tuple[int, int] = (WIDTH, HEIGHT)) -> None:
+        width, height = size
+        self.figure = Figure((width / INCH, height / INCH))
+        self.axes = self.figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(0, height))
         self.axes.set_axis_off()
 
     def fill(self, polygons: Any, colour: str, opacity: float = 1, hatch: str = "") -> None:

@@ -1,6 +1,6 @@
 """Which ground goes on each sheet of the wall map, and at what scale."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, islice, product
 from typing import Any
@@ -10,12 +10,11 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from geodamage.geometry import Bounds, Shapes
+from geodamage.geometry import Bounds
 from geodamage.imagery.pictures import Picture
 from geodamage.outputs.wall_map.page import FRAME
 from geodamage.project.summary import Summary
 
-FRAME_SIZE = np.subtract(FRAME[2:], FRAME[:2])
 SCALES = [
     step * 10**power for power in range(2, 8) for step in (10, 12, 15, 20, 25, 30, 40, 50, 60, 75)
 ]
@@ -36,6 +35,7 @@ class Sheet:
     west: float
     south: float
     scale: int  # 5000 for 1:5,000
+    frame: Bounds  # where on the page it is drawn
     details: tuple["Sheet", ...] = ()  # the sheets that enlarge parts of it
 
     @property
@@ -45,7 +45,7 @@ class Sheet:
 
     @property
     def bounds(self) -> Bounds:
-        width, height = FRAME_SIZE * self.metres
+        width, height = _size(self.frame) * self.metres
         return self.west, self.south, self.west + width, self.south + height
 
     @property
@@ -56,8 +56,8 @@ class Sheet:
     def on_paper(self, shapes: Any) -> Any:
         """Return shapes in the page's millimetres, cut at the frame."""
         corner = self.west, self.south
-        placed = shapely.transform(shapes, lambda xy: (xy - corner) / self.metres + FRAME[:2])
-        return shapely.clip_by_rect(placed, *FRAME)
+        placed = shapely.transform(shapes, lambda xy: (xy - corner) / self.metres + self.frame[:2])
+        return shapely.clip_by_rect(placed, *self.frame)
 
     def showing(self, layer: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
         """Return the part of a layer that is on the sheet, in the page's millimetres."""
@@ -68,40 +68,57 @@ class Sheet:
 
 def sheets_of(summary: Summary, pictures: Sequence[Picture]) -> list[Sheet]:
     """Return a sheet for each area, and then details of those that are too large to read."""
-    spots = summary.sites.representative_point()
-    shown = np.concatenate([[shapely.box(*item.bounds) for item in pictures], spots.buffer(20)])
     wholes = [
-        _around(number, _trimmed(area.bounds, shown) if pictures else area.bounds)
+        sheet_around(number, trimmed(area.bounds, pictures, summary.sites), FRAME)
         for number, area in enumerate(summary.areas, 1)
     ]
     numbers = count(len(wholes) + 1)
-    for index, whole in enumerate(wholes):
-        if not whole.legible:
-            corners = _details(summary.sites[spots.within(shapely.box(*whole.bounds))])
-            own = islice(corners, max(1, MOST_DETAILS // len(wholes)))
-            details = tuple(Sheet(next(numbers), west, south, DETAIL) for west, south in own)
-            wholes[index] = replace(whole, details=details)
+    most = max(1, MOST_DETAILS // len(wholes))
+    wholes = [
+        whole
+        if whole.legible
+        else with_details(whole, summary.sites, DETAIL, islice(numbers, most))
+        for whole in wholes
+    ]
     return [*wholes, *(detail for whole in wholes for detail in whole.details)]
 
 
-def _trimmed(bounds: Bounds, shown: Shapes) -> Bounds:
+def with_details(
+    whole: Sheet, sites: gpd.GeoDataFrame, scale: int, numbers: Iterable[int]
+) -> Sheet:
+    """Give a sheet details of its first sites, until the sites or the numbers run out."""
+    own = sites[sites.representative_point().within(shapely.box(*whole.bounds))]
+    corners = _details(own, _size(whole.frame) * scale / 1000)
+    numbered = zip(corners, numbers, strict=False)
+    details = (Sheet(number, west, south, scale, whole.frame) for (west, south), number in numbered)
+    return replace(whole, details=tuple(details))
+
+
+def trimmed(bounds: Bounds, pictures: Sequence[Picture], work: gpd.GeoDataFrame) -> Bounds:
     """Leave off the blocks that run far past the image, for which the rest would be drawn small."""
+    if not pictures:
+        return bounds
+    spots = work.representative_point().buffer(20)
+    shown = np.concatenate([[shapely.box(*item.bounds) for item in pictures], spots])
     inside = shapely.intersection(shown, shapely.box(*bounds))
     return tuple(shapely.total_bounds(inside)) if shapely.area(inside).any() else bounds
 
 
-def _around(number: int, bounds: Bounds) -> Sheet:
+def _size(frame: Bounds) -> NDArray[np.float64]:
+    return np.asarray(np.subtract(frame[2:], frame[:2]))
+
+
+def sheet_around(number: int, bounds: Bounds, frame: Bounds) -> Sheet:
     """Centre some ground in the frame, at the largest round scale that fits."""
-    extent = np.subtract(bounds[2:], bounds[:2])
+    extent = _size(bounds)
     centre = np.add(bounds[:2], bounds[2:]) / 2
-    scale = next(scale for scale in SCALES if (FRAME_SIZE * scale / 1000 >= extent).all())
-    west, south = centre - FRAME_SIZE * scale / 1000 / 2
-    return Sheet(number, west, south, scale)
+    scale = next(scale for scale in SCALES if (_size(frame) * scale / 1000 >= extent).all())
+    west, south = centre - _size(frame) * scale / 1000 / 2
+    return Sheet(number, west, south, scale, frame)
 
 
-def _details(sites: gpd.GeoDataFrame) -> Iterator[NDArray[np.float64]]:
+def _details(sites: gpd.GeoDataFrame, size: NDArray[np.float64]) -> Iterator[NDArray[np.float64]]:
     """Yield the corners of sheets: each holds the first site that none has yet, and most rubble."""
-    size = FRAME_SIZE * DETAIL / 1000
     spots = sites.representative_point().get_coordinates().to_numpy()
     areas = sites.area_m2.to_numpy()
     while len(spots):

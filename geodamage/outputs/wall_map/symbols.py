@@ -52,6 +52,22 @@ def borders(page: Page, lines: Shapes) -> None:
     page.stroke(lines, "#7a7ac8", 1.8)
 
 
+def sector_borders(page: Page, lines: Shapes) -> None:
+    page.stroke(lines, "white", 1.6)
+    page.stroke(lines, palette.SECTOR.colour, 1)
+
+
+def routes(page: Page, lines: Shapes) -> None:
+    page.stroke(lines, palette.ROUTE.colour, 0.65)
+
+
+def report(page: Page, spot: shapely.Point, number: str) -> None:
+    """Mark a field report by a numbered diamond."""
+    page.fill([spot.buffer(2.9, quad_segs=1)], "white")
+    page.fill([spot.buffer(2.5, quad_segs=1)], "black")
+    page.write(spot.x, spot.y - 0.1, number, 5, ha="center", weight="bold", color="white")
+
+
 def dots(page: Page, spots: Shapes, kind: str, radius: float = DOT) -> None:
     mark = palette.SITES[kind]
     discs = shapely.buffer(spots, radius * mark.size, quad_segs=4)

@@ -32,13 +32,15 @@ const cutOffSites = ({ opens_sites }) => `${number(opens_sites)} cut-off ${opens
 
 function siteFacts(site) {
   const block = blocks.get(site.block_id);
-  return [`Site ${site.id}`, {
+  return [joined(", ", site.worksite_id && `Worksite ${site.worksite_id}`, `Site ${site.id}`), {
     Status: joined(", ", SITES[site.final][2], site.change && "new"),
     Position: position(site),
     "Nearest street": nearestStreet(site),
+    Sector: site.sector,
     District: site.district,
     "Chance of a collapse": site.final !== "confirmed" && site.p_collapsed !== null && percent(site.p_collapsed),
     Size: area(site.area_m2),
+    "Collapsed buildings": site.buildings && number(site.buildings),
     "Way there": wayThere(site),
     Route: site.route_m !== null && element("button", { className: "link", onclick: () => showWholeRoute(site) }, "Show all of it"),
     Rank: `${number(site.rank)} of ${number(sites.size)}`,

@@ -79,6 +79,7 @@ const layers = {
   changedSites: drawn(features(data.changedSites), dot(({ change }) =>
     ({ radius: 9, weight: 3, color: SITE_CHANGES[change][0], fill: false }))),
   wrong: outlines(data.wrong, markPane, { color: DISAGREES, weight: 4, dashArray: "2 7", fill: false }),
+  sectors: outlines(data.sectors, markPane, { color: SECTOR, weight: 4, fill: false }),
   borders: outlines(data.borders, markPane, { color: "#fff", weight: 2, dashArray: "10 6", fill: false }),
 };
 

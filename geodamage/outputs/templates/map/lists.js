@@ -10,7 +10,7 @@ const SWATCHES = {
 // A row's first line, and the smaller one under it.
 const ROWS = {
   site: (site) => [
-    joined(" · ", site.id, site.street),
+    joined(" · ", site.worksite_id ?? site.id, site.street),
     joined(", ", site.final, area(site.area_m2), site.district, site.reached === false && "no clear road"),
   ],
   block: (block) => [

@@ -10,7 +10,7 @@ addEventListener("DOMContentLoaded", () => {
   const SITES = {{ palette.SITES|tojson }}, SITE_CHANGES = {{ palette.SITE_CHANGES|tojson }};
   const BUILDINGS = {{ palette.BUILDINGS|tojson }}, ROADS = {{ palette.ROADS|tojson }};
   const [COLLAPSE] = {{ palette.COLLAPSE|tojson }}, [REVIEW] = {{ palette.REVIEW|tojson }};
-  const [ROUTE] = {{ palette.ROUTE|tojson }};
+  const [ROUTE] = {{ palette.ROUTE|tojson }}, [SECTOR] = {{ palette.SECTOR|tojson }};
   const [DISAGREES] = {{ palette.DISAGREES|tojson }}, UNMAPPED = {{ palette.UNMAPPED|tojson }};
 
   // The scripts share this scope, and each may use those before it.

@@ -8,16 +8,16 @@ const squeezed = (text) => folded(text).replaceAll(" ", "");
 
 let entries = null; // made at the first search
 const entry = (place) =>
-  ({ place, id: squeezed(place.id), names: folded(joined(" ", place.kind === "street" && place.id, place.street, place.streets, place.district)) });
+  ({ place, ids: [place.id, place.worksite_id].filter(Boolean).map(squeezed), names: folded(joined(" ", place.kind === "street" && place.id, place.street, place.streets, place.district)) });
 
 // An id that is matched whole comes first, then a position, then streets, sites and blocks.
 function search(text) {
   entries ??= [...streets.values(), ...sites.values(), ...blocks.values()].map(entry);
-  const id = squeezed(text.replace(/^\s*(site|block)\s/i, "")), words = folded(text).split(" ");
+  const id = squeezed(text.replace(/^\s*(site|worksite|block)\s/i, "")), words = folded(text).split(" ");
   if (!id) return [];
   const matching = (test) => entries.filter(test).map(({ place }) => place);
-  const whole = matching((one) => one.id === id), typedPosition = readPosition(text);
-  const partly = matching((one) => one.id.startsWith(id) || words.every((word) => one.names.includes(word)));
+  const whole = matching((one) => one.ids.includes(id)), typedPosition = readPosition(text);
+  const partly = matching((one) => one.ids.some((own) => own.startsWith(id)) || words.every((word) => one.names.includes(word)));
   return [...new Set([...whole, ...(typedPosition ? [typedPosition] : []), ...partly])];
 }
 

@@ -11,7 +11,7 @@ function labelSites() {
   const inView = [...sites.values()].filter((site) => view.contains(spotOf(site)));
   for (const site of inView.slice(0, MOST_LABELS[near ? "near" : "far"])) {
     const place = spotOf(site);
-    const text = near ? `${site.rank} · ${site.id}` : `${site.rank}`;
+    const text = near ? `${site.rank} · ${site.worksite_id ?? site.id}` : `${site.rank}`;
     const size = L.point(text.length * LABEL_PX.letter + LABEL_PX.padding, LABEL_PX.height);
     const anchor = L.point(size.x / 2, size.y + LABEL_PX.offset);
     const corner = map.latLngToContainerPoint(place).subtract(anchor);

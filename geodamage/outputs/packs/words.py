@@ -1,0 +1,142 @@
+"""All that a pack says, so that its sheet and its page cannot differ."""
+
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from geodamage.classes import MERGED, NO_LONGER_SEEN, NOT_MAPPED, VANISHED, WITHDRAWN
+from geodamage.damage.routes import REACH_RULE
+from geodamage.damage.site_list import RANK_RULE
+from geodamage.damage.totals import SITE_KINDS
+from geodamage.outputs.rendering import area, counted, number, percent, position
+from geodamage.outputs.sentences import way_there
+from geodamage.outputs.wall_map.margins import FOOTNOTE
+from geodamage.project.packs import Pack
+from geodamage.project.summary import Summary, records
+
+PERSONAL = (
+    "This pack holds field reports, which can name people. Give it only to those who need it."
+)
+HOW_TO_REPORT = (
+    "Report back by a site's id, with confirmed or false, and assigned, searching or cleared. For "
+    "anything else, give its position. Positions are latitude and longitude in WGS 84."
+)
+PICTURES = "In a picture, north is up, the site is outlined, and a blue line is its route."
+FATES = {
+    VANISHED: "The new image does not show it as a collapse. That does not mean it was searched.",
+    NO_LONGER_SEEN: "The new image does not see this ground. It may still be a collapse.",
+    WITHDRAWN: "The model or the analyst no longer marks it.",
+    NOT_MAPPED: "It lies outside today's map. It may still be a collapse.",
+}
+
+
+class Entry(NamedTuple):
+    """A site or a report."""
+
+    name: str
+    kind: str
+    position: str
+    lines: list[str]
+    site_id: str = ""
+
+
+class PackWords(NamedTuple):
+    """In the order of the pack."""
+
+    title: str
+    subtitle: str
+    notice: str
+    personal: str  # "" without field reports
+    summary: list[str]
+    reports: list[Entry]
+    gone: list[Entry]
+    pictured: list[Entry]
+    listed: list[Entry]
+    rules: list[str]
+
+    def texts(self) -> set[str]:
+        """Return all that can hold the user's own words."""
+        entries = [*self.reports, *self.gone, *self.pictured, *self.listed]
+        lines = {text for entry in entries for text in (entry.name, *entry.lines)}
+        return {self.title, self.subtitle, *lines}
+
+
+def pack_words(pack: Pack, summary: Summary) -> PackWords:
+    """Put a pack into words."""
+    about = summary.about
+    made = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+    reports = [_report(row, index + 1, pack) for index, row in enumerate(records(pack.reports))]
+    numbers: dict[str, list[str]] = {}
+    for report in reports:
+        numbers.setdefault(report.site_id, []).append(report.name)
+    sites = [_site(site, numbers.get(site["site_id"], [])) for site in records(pack.sites)]
+    return PackWords(
+        title=pack.title,
+        subtitle=f"Made {made} · {about.provenance} · {about.heading}",
+        notice=about.notice,
+        personal=PERSONAL if reports else "",
+        summary=_summary(pack),
+        reports=reports,
+        gone=list(map(_gone, records(pack.gone))),
+        pictured=sites[: len(pack.pictured)],
+        listed=sites[len(pack.pictured) :],
+        rules=[HOW_TO_REPORT, PICTURES, RANK_RULE, *([REACH_RULE] if len(summary.roads) else [])],
+    )
+
+
+def map_caption(sheet: int, unnamed: int) -> str:
+    """Say which of a pack's maps this is."""
+    what = f"Map {sheet} enlarges square {sheet} of the first map." if sheet > 1 else ""
+    crowded = f" There is no room for the ids of {number(unnamed)}." if unnamed else ""
+    return f"{what} Only this pack's sites have a dot.{crowded} {FOOTNOTE}".strip()
+
+
+def _summary(pack: Pack) -> list[str]:
+    sites = pack.sites
+    counts = sites.final.value_counts()
+    kinds = ", ".join(f"{number(counts[kind])} {kind}" for kind in SITE_KINDS if kind in counts)
+    cut_off = int(sites.reached.eq(False).sum())
+    unpictured = len(sites) - len(pack.pictured)
+    sentences = [
+        f"{counted(len(sites), 'open site')}: {kinds}." if kinds else "No open site is known here.",
+        cut_off and f"No clear road reaches {number(cut_off)} of them.",
+        pack.cleared and f"Cleared, and so left out: {number(pack.cleared)}.",
+        unpictured and f"The last {number(unpictured)} are listed without a picture.",
+        pack.unseen_share
+        and f"{percent(pack.unseen_share)} of its ground was not seen or not mapped, and the "
+        "collapses there are unknown.",
+        "A building that is not marked may have collapsed too.",
+    ]
+    return [sentence for sentence in sentences if isinstance(sentence, str)]
+
+
+def _site(site: dict[str, Any], reports: list[str]) -> Entry:
+    buildings = site["buildings"] and counted(site["buildings"], "collapsed building")
+    lines = [
+        f"Field reports: {', '.join(reports)}." if reports else "",
+        _joined(area(site["area_m2"]), buildings, site["street"] and f"near {site['street']}")
+        + ".",
+        way_there(site) or "No route is known.",
+        site["review_reason"] and f"To check: {site['review_reason']}.",
+        site["worksite_id"] and f"Site {site['site_id']}.",
+    ]
+    kind = _joined(site["final"], site["change"], site["status"])
+    return Entry(site["radio_id"], kind, _position(site), [*filter(None, lines)], site["site_id"])
+
+
+def _gone(site: dict[str, Any]) -> Entry:
+    merged = site["change"] == MERGED
+    fate = f"It is now part of {site['now_radio_id']}." if merged else FATES[site["change"]]
+    return Entry(site["radio_id"], "", _position(site), [fate])
+
+
+def _report(row: dict[str, Any], its_number: int, pack: Pack) -> Entry:
+    facts = [f"{name}: {value}" for name, value in row.items() if value is not None]
+    return Entry(f"R{its_number}", "", "", ["; ".join(facts)], row["now_site_id"] or "")
+
+
+def _position(place: dict[str, Any]) -> str:
+    return position(place["latitude"], place["longitude"])
+
+
+def _joined(*parts: str | None) -> str:
+    return ", ".join(filter(None, parts))
