@@ -78,7 +78,9 @@ def test_gpx_has_a_waypoint_on_each_site(town, sites):
     found = gpd.read_file(town[0] / "collapses.gpx", layer="waypoints").to_crs(sites.crs)
     assert found.name.tolist() == sites.site_id.tolist()
     assert found.dwithin(sites.geometry, 0.2, align=False).all()
-    assert found.desc[0].startswith("#1, confirmed, ") and "near =Çarşı <b> & " in found.desc[0]
+    (confirmed,) = sites[sites.verified == "confirmed"].itertuples()
+    desc = found.set_index("name").desc[confirmed.site_id]
+    assert desc.startswith(f"#{confirmed.rank:.0f}, confirmed, ") and "near =Çarşı <b> & " in desc
     assert found.desc.str.contains("no clear road").tolist() == sites.reached.eq(False).tolist()
 
 
