@@ -40,7 +40,9 @@ POSSIBLY_COLLAPSED = "possibly_collapsed"
 # By its chance of a collapse.
 COLLAPSED_FROM = 0.5
 POSSIBLY_COLLAPSED_FROM = 0.35
-STANDING = "standing"  # only a person can say so. The model says NO_COLLAPSE_SEEN
+# Only a person can say these. The model says NO_COLLAPSE_SEEN.
+DAMAGED = "damaged"
+STANDING = "standing"
 
 # What became of a block, and of a site, since the last map.
 WORSE = "worse"

@@ -13,6 +13,7 @@ import compileall
 import json
 import os
 import resource
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -23,7 +24,10 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
+import numpy as np
+import pandas as pd
 import psutil
+import pyogrio
 import rasterio
 import rasterio.shutil
 
@@ -150,9 +154,35 @@ def label(bench):
     return bench.report(folder)
 
 
+def field_rows(folder, count=1000):
+    """Return a day's reports on a map: half by site id, and half by position."""
+    rng = np.random.default_rng(0)
+    sites, blocks = (
+        pyogrio.read_dataframe(folder / "damage.gpkg", name, read_geometry=False).sample(
+            count // 2, replace=True, random_state=rng
+        )
+        for name in ("collapses", "blocks")
+    )
+    by_id = sites[["site_id"]].assign(
+        label=rng.choice(["confirmed", "intact", "damaged"], len(sites)),
+        status=rng.choice(["", "assigned", "searching", "cleared"], len(sites)),
+    )
+    words = ["destroyed", "damaged", "intact", "confirmed", "rubble"]
+    by_position = blocks[["latitude", "longitude"]].assign(label=rng.choice(words, len(blocks)))
+    rows = pd.concat([by_id, by_position], ignore_index=True)
+    return rows.assign(author="Team " + (rows.index % 20).astype(str), note="Voices heard")
+
+
+def reports(bench):
+    """Time `report` on the city with 1,000 field reports."""
+    _, folder = mapped(bench, 100)
+    field_rows(folder).to_csv(bench.scratch / "field.csv", index=False)
+    copy = shutil.copytree(folder, bench.scratch / "reported")
+    return timed(bench.checkout, "report", copy, "--labels", bench.scratch / "field.csv")
+
+
 def encoders():
     """Return this checkout's encoders' windows a second, on one core."""
-    import numpy as np
     import torch
 
     from geodamage.models.folder import load_model
@@ -179,7 +209,7 @@ def say(name, figures):
     print(name, json.dumps(rounded), flush=True)
 
 
-ROWS = {row.__name__: row for row in (kahramanmaras, city, label, growth, pictures)}
+ROWS = {row.__name__: row for row in (kahramanmaras, city, label, reports, growth, pictures)}
 
 
 def main():
@@ -208,7 +238,7 @@ def main():
             if options.yardstick and name == "city":
                 figures = figures | {"times_yardstick": figures["windows_per_s"] / peer}
             say(name, figures)
-            if release:
+            if release and name != "reports":  # 0.2.0 takes none
                 before = ROWS[name](release)
                 speed_up = before["seconds"] / figures["seconds"]
                 say(f"{name}, release", before | {"now_times_as_fast": speed_up})

@@ -190,12 +190,13 @@ def test_a_surveyed_collapse_shows_with_or_without_footprints(map_town, folder, 
     assert site[["verified", "block_id"]].to_numpy().tolist() == [["confirmed", name]]
 
     map_town(*TOWN, "--footprints", BUILDINGS)
-    assert layer(folder, "buildings").verified.dropna().tolist() == ["collapsed"]
+    states = layer(folder, "buildings").verified.value_counts().to_dict()
+    assert states == {"collapsed": 1, "standing": len(spots) - 2}
     assert layer(folder, "collapses").verified.isna().all()
     ruling = "verified = 'standing', review = 0, review_reason = 'labels disagree'"
     edit(folder, f"UPDATE buildings SET {ruling} WHERE verified = 'collapsed'")
     run("report", folder)
-    assert layer(folder, "buildings").verified.dropna().tolist() == ["standing"]
+    assert layer(folder, "buildings").verified.dropna().tolist() == ["standing"] * (len(spots) - 1)
 
 
 def test_not_assessed_in_a_file_is_kept_and_hides_no_damage(folder, clean, block, sheet):

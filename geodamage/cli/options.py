@@ -121,6 +121,6 @@ labels = click.option(
     "--labels",
     multiple=True,
     metavar="FILE",
-    help="Answers from review.html, a colleague's damage.gpkg, graded polygons or points, or a "
-    "CSV of block ids or coordinates. Repeat for each.",
+    help="Answers from review.html, a colleague's damage.gpkg, or field reports by site_id, "
+    "worksite_id, block_id or position. Repeat for each.",
 )

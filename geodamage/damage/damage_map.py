@@ -27,11 +27,13 @@ BLOCK_COLUMNS = [
     *("review_reason", "review_rank", "collapses", "building_m2", "damaged_m2", "seen_share"),
     *("image", "acquired", "lost_m2", "rejected_m2", "change", "damage_before"),
     *("buildings", "collapsed_buildings", "possibly_collapsed_buildings", "unseen_buildings"),
+    "reported_damaged_buildings",
     *("streets", "unit", "latitude", "longitude", "votes_slight", "votes_moderate", "votes_severe"),
     *("entropy", "kept_tiles", "extra_tiles", "raised_by_rate"),
 ]
 UNCHECKED = "Unchecked on this town: to check it, run geodamage review FOLDER."
 NO_VALUE = 255  # in `cover.tif`
+PRIVATE = "This holds field reports, which can name victims and reporters. Share it with care."
 NOTICE = "Graded by a model from overhead imagery. Not field validated."
 
 

@@ -7,6 +7,7 @@ from geodamage.classes import (
     BLOCK_CLASSES,
     COLLAPSED,
     CONFIRMED,
+    DAMAGED,
     HOLDS_COLLAPSE,
     LIKELY,
     MODERATE_FROM,
@@ -26,6 +27,7 @@ SLIGHT_KINDS = (HOLDS_COLLAPSE, NO_COLLAPSE_SEEN)
 STATES = {
     COLLAPSED: "collapsed_buildings",
     POSSIBLY_COLLAPSED: "possibly_collapsed_buildings",
+    DAMAGED: "reported_damaged_buildings",
     NOT_ASSESSED: "unseen_buildings",
 }
 COUNTED = ["building_m2", "damaged_m2", "buildings", *STATES.values()]

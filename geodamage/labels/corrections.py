@@ -14,14 +14,32 @@ from geodamage.damage.roads import with_access
 from geodamage.damage.scenes import scenes_of_blocks
 from geodamage.damage.site_list import listed_sites, with_building_counts, with_site_ids
 from geodamage.damage.sites import site_ids
-from geodamage.damage.totals import final_class, recount, unit_totals
+from geodamage.damage.totals import final_class, final_state, recount, unit_totals
 from geodamage.geometry import containing_polygon, multipolygons
 from geodamage.labels.listing import listing
 from geodamage.labels.log import DRAWING, SURVEY, Log, outline_ids
-from geodamage.labels.rule import SAME_FEATURE, Verdicts, as_areas, find_claims, resolve
+from geodamage.labels.report_layer import report_layer
+from geodamage.labels.rule import (
+    SAME_FEATURE,
+    Verdicts,
+    as_areas,
+    find_claims,
+    resolve,
+    with_review_reason,
+)
 from geodamage.labels.site_ids import lasting_ids, registered
-from geodamage.labels.subjects import BLOCK, BUILDING, LABEL_COLUMNS, OUTLINE, ROAD, SITE, Subject
-from geodamage.labels.surveys import with_surveyed_collapses, with_unmarked_collapses
+from geodamage.labels.status import with_status
+from geodamage.labels.subjects import (
+    BLOCK,
+    BUILDING,
+    LABEL_COLUMNS,
+    MODEL_STATE,
+    OUTLINE,
+    ROAD,
+    SITE,
+    Subject,
+)
+from geodamage.labels.surveys import with_surveyed_buildings, with_unmarked_collapses
 from geodamage.labels.worksites import with_worksites
 from geodamage.vectors.blocks import positions
 from geodamage.vectors.reading import prefix_clashing_columns
@@ -35,11 +53,12 @@ def corrected(
     results: DamageMap, log: Log, register: gpd.GeoDataFrame
 ) -> tuple[DamageMap, gpd.GeoDataFrame]:
     """Return the map to show, and the register of sites with those that it shows."""
-    with_found = with_unmarked_collapses(with_surveyed_collapses(log, results), results)
+    with_found = with_unmarked_collapses(with_surveyed_buildings(log, results), results)
     blocks = prefix_clashing_columns(results.blocks, LABEL_COLUMNS)
     layers, fates = _corrected_features(results, blocks, with_found)
     sites = _without_redrawn(layers[SITE.layer])
-    sites = sites.assign(site_id=lasting_ids(sites, register), status=pd.Series(dtype="str"))
+    sites = sites.assign(site_id=lasting_ids(sites, register))
+    sites = with_status(sites, with_found)
     if BUILDING.layer in layers:
         layers[BUILDING.layer] = with_site_ids(layers[BUILDING.layer], sites)
     counted = with_building_counts(sites, _countable(layers.get(BUILDING.layer), results))
@@ -51,6 +70,9 @@ def corrected(
         _with_verdicts(blocks, verdicts), with_found, results.about.image_id
     )
     blocks = _summed_up(blocks, sites, layers.get(BUILDING.layer), results)
+    if (buildings := layers.get(BUILDING.layer)) is not None:
+        states = {MODEL_STATE: buildings.state, "state": final_state(buildings)}
+        layers[BUILDING.layer] = prefix_clashing_columns(buildings, [MODEL_STATE]).assign(**states)
     shown = replace(
         results,
         **{name: layer.reset_index(drop=True) for name, layer in layers.items()},
@@ -64,6 +86,7 @@ def corrected(
         labels=listing(log.labels, pd.concat([verdicts.labels, *fates]), blocks),
     )
     about = results.about
+    shown = replace(shown, reports=report_layer(log.reports, shown))
     return shown, registered(register, shown.collapses, about.issue, about.image_id)
 
 
@@ -207,8 +230,7 @@ def flag_unmatched_labels(blocks: gpd.GeoDataFrame, log: Log, image_id: str) -> 
 
     worst = parts.sort_values("verified", key=BLOCK.rank).groupby("block").verified.last()
     found = ("part of it was verified as " + worst).reindex(blocks.index).fillna("")
-    reason = (blocks.review_reason.fillna("") + "; " + found).str.strip("; ")
-    return blocks.assign(review=reason != "", review_reason=reason.where(reason != ""))
+    return with_review_reason(blocks, found)
 
 
 def _damaged_outlines(log: Log, image_id: str) -> gpd.GeoDataFrame:

@@ -22,8 +22,8 @@ from geodamage.labels.log import (
     outline_ids,
 )
 from geodamage.labels.rule import find_claims
-from geodamage.labels.subjects import LABEL_COLUMNS, OUTLINE, SITE, STAMPS, Subject
-from geodamage.labels.surveys import collapses_in_squares, surveyed_collapses
+from geodamage.labels.subjects import LABEL_COLUMNS, MODEL_STATE, OUTLINE, SITE, STAMPS, Subject
+from geodamage.labels.surveys import collapses_in_squares, surveyed
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,12 @@ def find_edits(view: gpd.GeoDataFrame, subject: Subject) -> gpd.GeoDataFrame:
     never the milder label that is held back.
     """
     view = view[view.geometry.notna() & ~view.is_empty]
-    wanted = {*LABEL_COLUMNS, "drawn", subject.key, subject.answer, OUTLINE}
+    wanted = {*LABEL_COLUMNS, "drawn", subject.key, subject.answer, MODEL_STATE}
     view = view.reindex(columns=[*wanted, "geometry"])
     typed, before = (subject.understood(view[name]) for name in ("verified", "verified_before"))
     changed = typed.fillna("") != before.fillna("")
     unticked = view.review_reason.notna() & view.review.eq(False).fillna(False)
-    mapped = subject.answers(view).astype("str")
+    mapped = view[MODEL_STATE].astype("str").fillna(subject.answers(view).astype("str"))
     upheld = mapped.where(mapped.isin(subject.choices), subject.if_drawn)
     said = typed.fillna(upheld.where(unticked & ~changed & view.unconfirmed.notna()))
     ruled = unticked & (changed | said.notna())
@@ -111,7 +111,7 @@ def as_typed_labels(
     labels = as_labels(
         edits.assign(subject=subject.name, **signed, **images_at(signed.time, about))
     )
-    derived = surveyed_collapses(seen, subject), collapses_in_squares(seen)
+    derived = surveyed(seen, subject), collapses_in_squares(seen)
     under = find_claims(labels.geometry, subject, pd.concat([seen, *derived], ignore_index=True))
     over = labels.loc[under.feature].set_axis(under.index)
     under = under[(over.purpose == RULING) | (over.author == under.author)]
@@ -146,13 +146,13 @@ def with_ids(
     return as_labels(
         labels.assign(
             label_id=label_ids(labels).mask(labels.time.isna(), unstamped_ids),
-            time=labels.time.fillna(_earliest_time(seen, about)),
+            time=labels.time.fillna(earliest_time(seen, about)),
             replaces=replaces,
         )
     )
 
 
-def _earliest_time(seen: gpd.GeoDataFrame, about: About) -> pd.Timestamp:
+def earliest_time(seen: gpd.GeoDataFrame, about: About) -> pd.Timestamp:
     """Date an edit with no stamp just after what its editor saw, so that it outranks no other."""
     past = seen.time[seen.time < pd.Timestamp.now("UTC")]
     return max([pd.Timestamp(about.created).tz_convert("UTC"), *past]) + pd.Timedelta(1, "us")

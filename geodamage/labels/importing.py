@@ -1,8 +1,9 @@
-"""Label import: tables of answers and files of graded features, as labels for the log."""
+"""Label import: tables of answers and field reports, as labels for the log."""
 
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeAlias
@@ -10,7 +11,7 @@ from typing import TypeAlias
 import geopandas as gpd
 import pandas as pd
 
-from geodamage.classes import NOT_ASSESSED
+from geodamage.classes import CONFIRMED, NOT_ASSESSED, POSSIBLY_COLLAPSED
 from geodamage.damage.damage_map import DamageMap
 from geodamage.errors import InputError
 from geodamage.geometry import containing_polygon
@@ -18,9 +19,10 @@ from geodamage.imagery.dates import moment_of
 from geodamage.labels.answers import BEFORE, as_answers, typed_in_a_file
 from geodamage.labels.edits import someone_else
 from geodamage.labels.images import images_at
-from geodamage.labels.log import CORRECTION, SURVEY, as_labels, label_ids
-from geodamage.labels.reference import AS_A_WHOLE, checked_grades, graded_polygons, sure_polygons
-from geodamage.labels.subjects import BLOCK, BUILDING
+from geodamage.labels.log import CORRECTION, SURVEY, Log, as_labels, as_reports, label_ids
+from geodamage.labels.reference import AS_A_WHOLE, check_not_houses, reference_blocks, sure_polygons
+from geodamage.labels.reports import SUBJECT_OF, read_reports
+from geodamage.labels.subjects import BLOCK, BUILDING, ROAD, SITE
 from geodamage.notes import note
 from geodamage.vectors.reading import Source, find_column, source_name
 from geodamage.vectors.references import authors_and_times, one_line
@@ -37,22 +39,49 @@ QUESTION_ID = "question[ _]?id"
 def import_labels(
     source: Given,
     results: DamageMap,
-    questions: gpd.GeoDataFrame,
+    known: Log,
+    register: gpd.GeoDataFrame,
     region: Region,
     vocabulary: Vocabulary,
-) -> gpd.GeoDataFrame:
-    """Return every row of a file or table as a label. One with no id is to be given now.
+) -> Log:
+    """Return the labels and reports in a file or table. A label with no id is to be given now.
 
     Args:
-        source: Answers, or graded blocks, buildings or points.
+        source: Answers, or reports on sites, blocks, buildings and roads.
         results: The map that they are for.
-        questions: Those that the map has drawn. An answer must be to one of them.
+        known: The questions that the map has drawn, and the reports that it has.
+        register: Every site that the map has ever shown.
         region: Where the map is.
         vocabulary: How to read the source's words.
     """
+    nothing = Log.empty(region.crs)
     if (table := answer_table(source)) is not None:
-        return _answers(source, table, questions)
-    return _rows(source, results, region, vocabulary)
+        return replace(nothing, labels=_answers(source, table, known.questions))
+    name = source_name(source)
+    rows = read_reports(source, results, register, region, vocabulary)
+    rows = _as_first_given(rows, known.reports)
+    grades = rows[rows.graded]
+    check_not_houses(name, grades, results.blocks)
+    rows = rows.assign(**_dates(name, rows[rows.meaning.notna() | rows.status.notna()]))
+
+    graded = _grades(rows, results.blocks)
+    labels = pd.concat([graded, _findings(rows, register)], ignore_index=True)
+    images = images_at(labels.date, results.about)
+    labels = as_labels(
+        labels.assign(
+            author=labels.author.fillna(_nameless(source)),
+            source=name,
+            image=images["image"],
+            image_id=labels.image_id.fillna(images["image_id"]),
+        )
+    )
+    labels = labels.assign(label_id=label_ids(labels).where(labels.time.notna()))
+    now = pd.Timestamp.now("UTC")
+    reports = rows.assign(
+        subject=rows.subject.fillna(_subjects(rows)),
+        time=rows.date.where(rows.date < now, now),  # a wrong clock must not outrank all later news
+    )
+    return replace(nothing, labels=labels, reports=as_reports(reports))
 
 
 def _answers(source: Given, table: pd.DataFrame, questions: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
@@ -66,42 +95,73 @@ def _answers(source: Given, table: pd.DataFrame, questions: gpd.GeoDataFrame) ->
     return labels.assign(label_id=label_ids(labels).where(labels.time.notna()))
 
 
-def _rows(
-    source: Source, results: DamageMap, region: Region, vocabulary: Vocabulary
-) -> gpd.GeoDataFrame:
-    """Return a label for each row, and one for each block that graded buildings settle."""
-    name = source_name(source)
-    blocks = results.blocks
-    grades = checked_grades(source, "--labels", region, blocks, vocabulary, everywhere=True)
+def _as_first_given(rows: gpd.GeoDataFrame, known: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Let a row that is given again speak of the site as it was then. It may since have grown."""
+    of_sites = known[known.subject == SITE.name].to_crs(rows.crs).set_index("report_id")
+    first = of_sites.reindex(rows.report_id).set_axis(rows.index)
+    again = first.geometry.notna() & (rows.subject == SITE.name)
+    return rows.assign(
+        geometry=rows.geometry.mask(again, first.geometry),
+        site_id=rows.site_id.mask(again, first.site_id),
+    )
+
+
+def _subjects(rows: gpd.GeoDataFrame) -> pd.Series:
+    """Say whether each graded row is of a block or of one building."""
+    grades = rows[rows.graded]
     of_one_building = grades.meaning.isin(BUILDING_STATES) & ~grades.whole
     # `not_assessed` fits a block and a building alike, so the rest of the file decides.
-    of_one_building |= (grades.meaning == NOT_ASSESSED) & of_one_building.any()
-    surveyed = of_one_building | (grades.meaning == POSSIBLY_DAMAGED)
+    of_one_building |= (grades.meaning == NOT_ASSESSED) & grades.by.isna() & of_one_building.any()
+    return pd.Series(BLOCK.name, grades.index, "str").mask(of_one_building, BUILDING.name)
+
+
+def _grades(reports: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Return a label for each graded row, and one for each block that a survey's rows settle."""
+    grades = reports[reports.graded]
+    subject = _subjects(reports)
+    surveyed = (subject == BUILDING.name) | (grades.meaning == POSSIBLY_DAMAGED)
     rows = grades.assign(
-        subject=pd.Series(BLOCK.name, grades.index).mask(of_one_building, BUILDING.name),
+        subject=subject,
         purpose=pd.Series(CORRECTION, grades.index).mask(surveyed, SURVEY),
         verified=grades.meaning.where(surveyed, grades.meaning.replace(AS_A_WHOLE)),
-        **_dates(name, grades),
+        longitude=grades.longitude.where(grades.by.isna()),
+        latitude=grades.latitude.where(grades.by.isna()),
     )
-    if (grades.meaning != NOT_ASSESSED).any():
-        totals = _totals(sure_polygons(graded_polygons(name, grades, region, blocks), blocks), rows)
+    # Beside other kinds of row, the graded buildings are no fair share of a block's.
+    others = reports.meaning.notna() & ~reports.graded & reports.geometry.notna()
+    is_survey = not (others | reports.unknown | reports.status.notna()).any()
+    if is_survey and (grades.meaning != NOT_ASSESSED).any():
+        totals = _totals(sure_polygons(reference_blocks(grades, blocks), blocks), rows)
         rows = pd.concat([rows, totals], ignore_index=True)
 
     block = containing_polygon(rows.geometry.to_numpy(), blocks.geometry.to_numpy())
     at = blocks.reset_index(drop=True).reindex(block).set_axis(rows.index)
     at = at.where(rows.subject == BLOCK.name)
     points_at_it = rows.whole.eq(False) & at.block_id.notna()
-    labels = as_labels(
-        rows.assign(
-            geometry=rows.geometry.mask(points_at_it, at.geometry),
-            feature_id=at.block_id,
-            mapped=at.damage,
-            author=rows.author.fillna(_nameless(source)),
-            source=name,
-            **images_at(rows.date, results.about),
-        )
+    return rows.assign(
+        geometry=rows.geometry.mask(points_at_it, at.geometry),
+        feature_id=at.block_id,
+        mapped=at.damage,
     )
-    return labels.assign(label_id=label_ids(labels).where(labels.time.notna()))
+
+
+def _findings(reports: gpd.GeoDataFrame, register: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Return a label for each row in the words of the field that fit what it is about."""
+    rows = reports[(reports.meaning.map(SUBJECT_OF) == reports.subject) & reports.geometry.notna()]
+    on_a_site = (rows.subject == SITE.name) & rows.site_id.notna()
+    on_a_road = (rows.subject == ROAD.name) & (rows.length > 0)
+    whole = on_a_site | on_a_road
+    site = register.set_index("site_id").reindex(rows.site_id.where(on_a_site)).set_axis(rows.index)
+    labels = rows.assign(
+        verified=rows.meaning,
+        purpose=pd.Series(SURVEY, rows.index).mask(whole, CORRECTION),
+        feature_id=rows.site_id.where(on_a_site),
+        mapped=site.certainty,
+        image_id=site.image_id.where(site.shown.eq(False)),  # a former site is of an earlier image
+        longitude=rows.longitude.mask(whole),
+        latitude=rows.latitude.mask(whole),
+    )
+    return labels[whole | rows.meaning.isin([CONFIRMED, POSSIBLY_COLLAPSED])]
 
 
 def _totals(classes: gpd.GeoDataFrame, rows: gpd.GeoDataFrame) -> gpd.GeoDataFrame:

@@ -1,6 +1,7 @@
 """The log: all that anyone has said of the ground, and the questions that they were asked.
 
-Labels are added to it, and never changed. `rule.py` says what they add up to.
+Labels are added to it, and never changed. `rule.py` says what they add up to. Beside them lie the
+field reports that they came from, which also give sites their status.
 """
 
 import hashlib
@@ -65,6 +66,39 @@ COLUMNS = {
 }
 
 
+REOPENED = "open"  # the status that takes the last one back
+SITE_REACH_M = 4  # a cell. A report this near a site is of that site
+REPORT_COLUMNS = {
+    "report_id": "str",
+    "source": "str",
+    "row": "Int64",
+    "received": "datetime64[us, UTC]",  # when its file was last given
+    "time": "datetime64[us, UTC]",  # its own, or else when it was first given
+    "subject": "str",
+    "meaning": "str",
+    "status": "str",
+    "unknown": "boolean",  # whether it has a word that was not understood
+    "site_id": "str",  # of the site that it named or lay on, at the time
+    "site_m2": "float",
+    "longitude": "float",  # of its own point. The geometry is what it speaks of
+    "latitude": "float",
+    "fields": "str",  # its file's own cells, as JSON
+}
+READ_AGAIN = ["received", "subject", "meaning", "status", "unknown"]  # as --word can change these
+
+
+def as_reports(rows: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Give rows the columns of reports, and no others."""
+    reports = rows.reindex(columns=[*REPORT_COLUMNS, "geometry"]).reset_index(drop=True)
+    times = {name: pd.to_datetime(reports[name], utc=True) for name in ("received", "time")}
+    return reports.assign(**times).astype(REPORT_COLUMNS)
+
+
+def no_reports() -> gpd.GeoDataFrame:
+    """Return the table with no report in it."""
+    return as_reports(gpd.GeoDataFrame(geometry=[], crs=4326))
+
+
 def as_questions(rows: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """Give rows the columns of questions, and no others."""
     return (
@@ -93,20 +127,22 @@ def stratum_sizes(sample: pd.DataFrame) -> pd.Series:
 
 @dataclass(frozen=True)
 class Log:
-    """Labels, the images that they were given for, and the questions that they can answer."""
+    """Labels, the images that they were given for, the questions and the field reports."""
 
     labels: gpd.GeoDataFrame
     images: Images
     questions: gpd.GeoDataFrame = field(default_factory=no_questions)
+    reports: gpd.GeoDataFrame = field(default_factory=no_reports)
 
     @classmethod
     def empty(cls, crs: object) -> "Log":
         """Return a log with nothing in it."""
-        return cls(as_labels(gpd.GeoDataFrame(geometry=[], crs=crs)), Images.empty(crs))
+        nothing = gpd.GeoDataFrame(geometry=[], crs=crs)
+        return cls(as_labels(nothing), Images.empty(crs), reports=as_reports(nothing))
 
     def to_crs(self, crs: object) -> "Log":
         """Return the log in another map's CRS."""
-        return Log(self.labels.to_crs(crs), self.images.to_crs(crs), self.questions.to_crs(crs))
+        return Log(**{name: part.to_crs(crs) for name, part in vars(self).items()})
 
     def with_labels(self, labels: gpd.GeoDataFrame) -> "Log":
         """Append the labels that are not there yet, so that taking a file in twice does nothing.
@@ -131,10 +167,23 @@ class Log:
         old, new = (table.to_crs(self.labels.crs) for table in (self.questions, questions))
         return replace(self, questions=joined_questions(old, new))
 
+    def with_reports(self, reports: gpd.GeoDataFrame) -> "Log":
+        """Append the reports that are not there yet. The others keep their place and time."""
+        if reports.empty:
+            return self
+        old, new = (table.to_crs(self.labels.crs) for table in (self.reports, reports))
+        # A row that had no place may have one now, as its id has since been given out.
+        old = old[old.geometry.notna() | ~old.report_id.isin(new.report_id[new.geometry.notna()])]
+        both = pd.concat([old, new], ignore_index=True)
+        first = both.drop_duplicates("report_id", ignore_index=True)
+        last = both.sort_values("received", kind="stable").drop_duplicates("report_id", keep="last")
+        readings = last.set_index("report_id").loc[first.report_id, READ_AGAIN]
+        return replace(self, reports=first.assign(**readings.set_axis(first.index)))
+
     def merged(self, other: "Log") -> "Log":
         """Return all that either log holds."""
         log = self.with_labels(other.labels).with_images(other.images)
-        return log.with_questions(other.questions)
+        return log.with_questions(other.questions).with_reports(other.reports)
 
 
 def as_labels(rows: gpd.GeoDataFrame) -> gpd.GeoDataFrame:

@@ -7,6 +7,7 @@ import shapely
 
 from geodamage.classes import (
     BLOCK_CLASSES,
+    DAMAGED,
     GRADES,
     MODERATE,
     NOT_ASSESSED,
@@ -23,7 +24,6 @@ from geodamage.vectors.references import read_grades
 from geodamage.vectors.region import Region
 from geodamage.vectors.vocabulary import (
     BUILDING_STATES,
-    DAMAGED,
     DESTROYED,
     INTACT,
     POSSIBLY_DAMAGED,
@@ -146,16 +146,20 @@ def checked_grades(
     region: Region,
     blocks: gpd.GeoDataFrame,
     vocabulary: Vocabulary,
-    everywhere: bool = False,
 ) -> gpd.GeoDataFrame:
     """Return a file's graded features, unless they grade houses in the words of blocks."""
-    grades = read_grades(source, option, region, blocks, vocabulary, everywhere)
+    grades = read_grades(source, option, region, blocks, vocabulary)
+    check_not_houses(source_name(source), grades, blocks)
+    return grades
+
+
+def check_not_houses(name: str, grades: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> None:
+    """Refuse a survey of houses in the words of blocks."""
     if _grades_houses(grades[grades.meaning.isin(GRADES)], blocks):
         raise InputError(
-            f"{source_name(source)}: gives one block several classes, so they seem to be of "
+            f"{name}: gives one block several classes, so they seem to be of "
             "buildings. Say what each means, as --word LABEL=intact (or damaged, destroyed)."
         )
-    return grades
 
 
 def graded_polygons(

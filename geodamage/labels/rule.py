@@ -98,6 +98,17 @@ def _for_every_feature(verdicts: pd.DataFrame, features: pd.DataFrame) -> pd.Dat
     return filled.fillna({"doubt": "", "reason": ""})
 
 
+def with_review_reason(features: gpd.GeoDataFrame, more: pd.Series) -> gpd.GeoDataFrame:
+    """Add a reason to review each feature, or "" for none."""
+    reason = (features.review_reason.fillna("") + "; " + more.astype("str")).str.strip("; ")
+    return features.assign(review=reason != "", review_reason=reason.where(reason != ""))
+
+
+def without_authors(reasons: pd.Series) -> pd.Series:
+    """Leave out of reasons to review who said what, as reporters' names are private."""
+    return reasons.str.replace(f"{DISAGREE}: [^;]*", DISAGREE, regex=True)
+
+
 def find_claims(shapes: gpd.GeoSeries, subject: Subject, labels: gpd.GeoDataFrame) -> pd.DataFrame:
     """Return a row for each `label` and each `feature` that it speaks of, with its columns."""
     labels = labels[(labels.subject == subject.name) & (labels.purpose != SURVEY)]
@@ -191,6 +202,6 @@ def _conflicts(counting: pd.DataFrame, clearing: pd.DataFrame, standing: pd.Data
     since = standing.time.reindex(clearing.feature).set_axis(clearing.index)
     objections = pd.concat([counting[~stands & counting.sound], clearing[clearing.time > since]])
     sides = pd.concat([counting[stands & counting.feature.isin(objections.feature)], objections])
-    words = sides.verified.fillna("cleared") + " (" + sides.author + ")"
+    words = sides.verified.fillna("cleared") + " (" + sides.author.str.replace(";", ",") + ")"
     listed = words.groupby(sides.feature).agg(lambda said: ", ".join(dict.fromkeys(said)))
     return f"{DISAGREE}: " + listed.astype("str")

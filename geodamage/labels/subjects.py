@@ -9,6 +9,7 @@ from geodamage.classes import (
     BLOCK_CLASSES,
     COLLAPSED,
     CONFIRMED,
+    DAMAGED,
     FALSE,
     LIKELY,
     MODERATE,
@@ -30,6 +31,8 @@ OUTLINE = "outline_id"
 STAMPS = ["edited_by", "edited_at"]
 HIDDEN = ["verified_before", *STAMPS, OUTLINE]
 LABEL_COLUMNS = ["verified", "unconfirmed", "review", "review_reason", *HIDDEN]
+STATUS_BEFORE = "status_before"  # of sites, and hidden too
+MODEL_STATE = "model_state"  # in the layer of buildings, whose `state` takes a person's word
 
 
 @dataclass(frozen=True)
@@ -91,8 +94,8 @@ BUILDING = Subject(
     layer="buildings",
     key=OUTLINE,
     answer="state",
-    scale=(STANDING, NOT_ASSESSED, POSSIBLY_COLLAPSED, COLLAPSED),
-    choices=(COLLAPSED, POSSIBLY_COLLAPSED, STANDING, NOT_ASSESSED),
+    scale=(STANDING, NOT_ASSESSED, DAMAGED, POSSIBLY_COLLAPSED, COLLAPSED),
+    choices=(COLLAPSED, POSSIBLY_COLLAPSED, DAMAGED, STANDING, NOT_ASSESSED),
     if_drawn=NOT_ASSESSED,
     synonyms={DESTROYED: COLLAPSED, INTACT: STANDING},
 )

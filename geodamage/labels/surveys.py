@@ -1,4 +1,4 @@
-"""A collapse that a survey or an answer reports shows on the map, whatever its block's class."""
+"""What a survey or an answer reports of a building shows on the map, whatever its block's class."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ import geopandas as gpd
 import pandas as pd
 import shapely
 
-from geodamage.classes import COLLAPSED, CONFIRMED, FALSE
+from geodamage.classes import COLLAPSED, CONFIRMED, DAMAGED, FALSE, POSSIBLY_COLLAPSED, STANDING
 from geodamage.damage.damage_map import DamageMap
 from geodamage.labels.log import (
     CORRECTION,
@@ -18,11 +18,19 @@ from geodamage.labels.log import (
 )
 from geodamage.labels.rule import find_claims, resolve
 from geodamage.labels.subjects import BUILDING, SITE, Subject
-from geodamage.vectors.vocabulary import DESTROYED
+from geodamage.vectors.vocabulary import DESTROYED, INTACT
 
 MARKED_M2 = 25  # of a square under a site: the smallest house
 
 HOUSE_RADIUS_M = 5  # of the site around a point
+
+AS_A_BUILDING = {
+    DESTROYED: COLLAPSED,
+    POSSIBLY_COLLAPSED: POSSIBLY_COLLAPSED,
+    DAMAGED: DAMAGED,
+    INTACT: STANDING,
+}
+AS_A_SITE = {DESTROYED: CONFIRMED, CONFIRMED: CONFIRMED}
 
 
 def marks(squares: gpd.GeoSeries, sites: gpd.GeoDataFrame) -> pd.Series:
@@ -34,31 +42,34 @@ def marks(squares: gpd.GeoSeries, sites: gpd.GeoDataFrame) -> pd.Series:
     return parts.certainty[parts.m2 >= MARKED_M2].groupby(level=0).last().reindex(squares.index)
 
 
-def with_surveyed_collapses(log: Log, results: DamageMap) -> Log:
-    """Read each destroyed building on the map as a label of its footprint, or else of a site.
+def with_surveyed_buildings(log: Log, results: DamageMap) -> Log:
+    """Read each surveyed building as a label of its footprint. A ruin with none is a site.
 
     This is done for each map anew, as footprints come and go between runs.
     """
-    housed = surveyed_collapses(log.labels, BUILDING)
-    if housed.empty:
+    if SURVEY not in set(log.labels.purpose):
         return log
+    housed = surveyed(log.labels, BUILDING)
     footprints = results.blocks[:0] if results.buildings is None else results.buildings
     housed = housed[housed.index.isin(find_claims(footprints.geometry, BUILDING, housed).label)]
-    sites = surveyed_collapses(log.labels, SITE).drop(housed.index)
+    sites = surveyed(log.labels, SITE).drop(housed.index, errors="ignore")
     sites = sites.iloc[pd.unique(results.blocks.sindex.query(sites.geometry, "intersects")[0])]
     others = log.labels.drop([*housed.index, *sites.index])
     return replace(log, labels=pd.concat([others, housed, sites]).sort_index())
 
 
-def surveyed_collapses(labels: gpd.GeoDataFrame, subject: Subject) -> gpd.GeoDataFrame:
-    """Return the rows whose author last called them destroyed, as labels of buildings or sites."""
+def surveyed(labels: gpd.GeoDataFrame, subject: Subject) -> gpd.GeoDataFrame:
+    """Return what each surveyor last said of each building, as labels of buildings or sites."""
     rows = labels[(labels.purpose == SURVEY) & (subject in (BUILDING, SITE))]
     rows = last_words(rows)
-    rows = rows[rows.verified == DESTROYED]
+    words = AS_A_SITE if subject is SITE else AS_A_BUILDING
+    rows = rows[rows.verified.isin(words)]
     if subject is SITE:
         shapes = rows.geometry
         rows = rows.set_geometry(shapes.where(shapes.area > 0, shapes.buffer(HOUSE_RADIUS_M, 4)))
-    return rows.assign(subject=subject.name, verified=subject.scale[-1], purpose=CORRECTION)
+    return rows.assign(
+        subject=subject.name, verified=rows.verified.replace(words), purpose=CORRECTION
+    )
 
 
 def with_unmarked_collapses(log: Log, results: DamageMap) -> Log:

@@ -1,5 +1,6 @@
 """`--export`: files for field teams and for other programs."""
 
+import warnings
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,6 +21,7 @@ from geodamage.outputs.tables import as_csv
 from geodamage.project.summary import Summary, records
 from geodamage.vectors.blocks import positions
 from geodamage.vectors.crs import in_degrees
+from geodamage.vectors.reading import prefix_clashing_columns
 
 BLOCKS = "blocks"
 SITES = "collapses"
@@ -28,7 +30,16 @@ ROADS = "road_access"
 UNSEEN = "unseen_ground"
 ROUTES = "routes"
 POSITION = ["latitude", "longitude"]
-# The user's own attributes stay out, as one of them could pass for ours.
+# The layers whose columns by the analyst follow ours. The attributes of input files stay out.
+NOTES_FROM = {
+    BLOCKS: "blocks",
+    SITES: "collapses",
+    RUINS: "buildings",
+    ROADS: "roads",
+    UNSEEN: "unseen",
+    ROUTES: "routes",
+}
+STAMP = ["title", "image", "notice"]
 COLUMNS = {
     BLOCKS: [
         *("block_id", "damage", "model_damage", "verified", "damage_rate", "damaged_m2"),
@@ -115,7 +126,7 @@ def field_layers(summary: Summary, names: Collection[str]) -> dict[str, gpd.GeoD
         ROUTES: _with_last_point(summary.routes.assign(final="route")),
     }
     return {
-        name: _for_the_field(layers[name], COLUMNS[name])
+        name: _for_the_field(layers[name], COLUMNS[name], summary.notes.get(NOTES_FROM[name]))
         for name in names
         if len(layers[name]) or name in (BLOCKS, SITES)
     }
@@ -133,9 +144,16 @@ def _with_last_point(routes: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     return routes.assign(**positions(ends))
 
 
-def _for_the_field(layer: gpd.GeoDataFrame, columns: list[str]) -> gpd.GeoDataFrame:
+def _for_the_field(
+    layer: gpd.GeoDataFrame, columns: list[str], notes: pd.DataFrame | None
+) -> gpd.GeoDataFrame:
     shapes = _rounded(in_degrees(layer.geometry).to_numpy())
-    table = layer.set_index("final").reindex(columns=columns)
+    table = pd.DataFrame(layer).reindex(columns=columns)
+    if notes is not None:
+        own = gpd.GeoDataFrame(notes.reindex(layer.index), geometry=layer.geometry)
+        ours = [*columns, *STAMP, *SHORT_NAMES.values(), "final"]
+        table = table.join(prefix_clashing_columns(own, ours).drop(columns="geometry"))
+    table = table.set_axis(layer.final)
     return gpd.GeoDataFrame(table, geometry=shapely.orient_polygons(shapes), crs=4326)
 
 
@@ -162,7 +180,8 @@ def as_zipped_shapefile(name: str, layer: gpd.GeoDataFrame, about: About) -> byt
     table = _stamped(layer, about).rename(columns=SHORT_NAMES)
     for column, text in table.select_dtypes("str").items():
         table[column] = text.map(_cut_short, na_action="ignore").astype("str")
-    with TemporaryDirectory() as folder:
+    # GDAL cuts the analyst's names to fit, and warns of each.
+    with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         path = Path(folder, f"{name}.shp.zip")
         shape = "MultiLineString" if name in (ROADS, ROUTES) else "MultiPolygon"
         table.to_file(path, driver="ESRI Shapefile", geometry_type=shape)
@@ -173,10 +192,17 @@ def as_gpx(name: str, layer: gpd.GeoDataFrame, about: About) -> bytes:
     """Return the sites or the routes."""
     if name == ROUTES:
         return field_gpx(about, "routes", layer[:0], layer)
-    return field_gpx(about, "collapse sites", layer.reset_index(), layer[:0])
+    own = layer.columns.drop([*COLUMNS[SITES], "geometry"])
+    return field_gpx(about, "collapse sites", layer.reset_index(), layer[:0], own)
 
 
-def field_gpx(about: About, title: str, sites: gpd.GeoDataFrame, routes: gpd.GeoDataFrame) -> bytes:
+def field_gpx(
+    about: About,
+    title: str,
+    sites: gpd.GeoDataFrame,
+    routes: gpd.GeoDataFrame,
+    own_columns: Collection[str] = (),
+) -> bytes:
     """Return a waypoint for each site, under its id alone, as a handset shows few letters.
 
     Routes are tracks, because a handset would work out a GPX route anew, through the rubble.
@@ -184,7 +210,7 @@ def field_gpx(about: About, title: str, sites: gpd.GeoDataFrame, routes: gpd.Geo
     lines = map(shapely.get_coordinates, in_degrees(routes.geometry))
     tracks = list(zip(records(routes), lines, strict=True))
     values = {"title": title, "sites": records(sites), "tracks": tracks, "way_there": way_there}
-    return render_xml("field.gpx", about=about, **values).encode()
+    return render_xml("field.gpx", about=about, own_columns=own_columns, **values).encode()
 
 
 def as_kml(name: str, layer: gpd.GeoDataFrame, about: About) -> bytes:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from geodamage.classes import (
     COLLAPSED,
     CONFIRMED,
+    DAMAGED,
     HOLDS_COLLAPSE,
     LIKELY,
     MILDER,
@@ -67,9 +68,12 @@ SITES = {
     LIKELY: Mark(COLLAPSE.colour, "#ffffff", "Likely collapse site"),
     POSSIBLE: Mark("#ffffff", COLLAPSE.colour, "Possible collapse site", dashed=True, size=0.7),
 }
+CLEARED_SITE = Mark("#9a9a9a", "#ffffff", "Site cleared by a team")
+REPORT = Mark("#00e5ff", "#000000", "Field report")
 BUILDINGS = {
     COLLAPSED: Swatch("#5b0a91", "Building collapsed", 0.7),
     POSSIBLY_COLLAPSED: Swatch("#c9a0f0", "Building possibly collapsed"),
+    DAMAGED: Swatch("#ff7ab8", "Building damaged, by a report"),
     NO_COLLAPSE_SEEN: Swatch("#ffffff", "Building with no collapse seen", 0),
     STANDING: Swatch("#9be2ff", "Building standing, by an analyst", 0),
     NOT_ASSESSED: Swatch("#707070", "Building not assessed"),

@@ -2,14 +2,14 @@
 
 import pandas as pd
 
-from geodamage.classes import BLOCK_CLASSES
+from geodamage.classes import BLOCK_CLASSES, DAMAGED, STATUSES
 from geodamage.damage.damage_map import DamageMap
 from geodamage.damage.totals import MUCH_DAMAGE, RUINS
-from geodamage.labels.subjects import HIDDEN, SUBJECTS
+from geodamage.labels.subjects import HIDDEN, MODEL_STATE, STATUS_BEFORE, SUBJECTS
 from geodamage.outputs.rendering import render_xml
 from geodamage.project.geopackage import ABOUT, RECORD
 from geodamage.vectors.reading import find_column
-from geodamage.vectors.vocabulary import DAMAGED, DESTROYED, MEANINGS, POSSIBLY_DAMAGED, fold
+from geodamage.vectors.vocabulary import DESTROYED, MEANINGS, POSSIBLY_DAMAGED, fold
 
 OWNER = "geodamage"
 TABLES = (ABOUT, RECORD)  # a style makes them read-only
@@ -37,6 +37,8 @@ ALIASES = {
     "collapses": "Collapse sites",
     "p_collapsed": "Probability of collapse",
     "collapsed_buildings": "Collapsed buildings",
+    "reported_damaged_buildings": "Buildings reported damaged",
+    MODEL_STATE: "State (model)",
     "damage_rate": "Damaged share of the buildings",
     "building_m2": "Building area (m²)",
     "damaged_m2": "Damaged area (m²)",
@@ -61,6 +63,7 @@ ALIASES = {
     **{f"p_{name}": f"Probability of {name}" for name in (*BLOCK_CLASSES, "background")},
 }
 OWN_ALIASES = {
+    "reports": {"now_site_id": "Its site", "outcome": "What became of it"},
     "blocks": {"verified": "Class (verified by you)"},
     "collapses": {"street": "Nearest street", "buildings": "Collapsed buildings"},
 }
@@ -82,7 +85,8 @@ def layer_styles(damage_map: DamageMap) -> pd.DataFrame:
                 aliases=aliases,
                 subject=SUBJECTS.get(name),
                 ours=damage_map.about.columns.get(name, []),
-                hidden=HIDDEN,
+                hidden=[*HIDDEN, STATUS_BEFORE],
+                statuses=STATUSES,
                 ruins=[column for column in RUINS if column in columns],
                 much_damage=MUCH_DAMAGE,
                 road_grades=_road_grades(layer) if name == "roads" else {},

@@ -45,6 +45,8 @@ def sites(summary: Summary) -> str:
     text = f"{found}: {', '.join(kinds)}." if kinds else f"{found}."
     if totals["false_sites"]:
         text += f" An analyst struck out {number(totals['false_sites'])} more as false."
+    if len(summary.cleared_sites):
+        text += f" Teams have cleared {number(len(summary.cleared_sites))}, which are not listed."
     return text
 
 

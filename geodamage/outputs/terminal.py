@@ -14,6 +14,7 @@ from geodamage.damage.damage_map import DamageMap
 from geodamage.labels.listing import NOT_COUNTED, UNUSED
 from geodamage.labels.rule import DISAGREE
 from geodamage.labels.subjects import SUBJECTS
+from geodamage.notes import short_list
 from geodamage.outputs import accuracy_words, palette, sentences
 from geodamage.outputs.checking import unfinished
 from geodamage.outputs.rendering import counted, number, percent
@@ -100,6 +101,7 @@ def show_map(damage_map: DamageMap, folder: str | Path) -> None:
         say(
             f"{number(about.unreadable_m2)} m² of the image was unreadable, and counts as not seen."
         )
+    show_reports(damage_map)
     show_labels(damage_map)
     if why := unfinished(damage_map):
         say(why)
@@ -111,6 +113,18 @@ def _district_row(unit: Mapping[str, Any]) -> list[object]:
     areas = number(unit["assessed_km2"], 2), number(unit["unit_km2"], 2)
     sites = "unknown" if unit["collapses"] is None else unit["collapses"]
     return [unit["unit"], *areas, unit["severe"], unit["moderate"], sites]
+
+
+def show_reports(damage_map: DamageMap) -> None:
+    """Say what became of each kind of row in the files of field reports that were given last."""
+    if (reports := damage_map.reports) is None:
+        return
+    for source, rows in reports[reports.received == reports.received.max()].groupby("source"):
+        say(f"{source}, {counted(len(rows), 'field report')}:")
+        for outcome, numbers in rows.groupby("outcome").source_row:
+            which = short_list([str(row) for row in numbers])
+            say(f"  {number(len(numbers))} {outcome} (row {which})")
+    say("Reports can name victims and reporters. They are in damage.gpkg, map.html and any packs.")
 
 
 def show_labels(damage_map: DamageMap) -> None:

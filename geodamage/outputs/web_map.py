@@ -14,30 +14,41 @@ import pandas as pd
 import shapely
 from pyproj import Transformer
 
-from geodamage.damage.damage_map import About, DamageMap
+from geodamage.damage.damage_map import PRIVATE, About, DamageMap
 from geodamage.damage.routes import CLEARING_RULE, REACH_RULE
 from geodamage.damage.site_list import RANK_RULE
 from geodamage.geometry import boundary_lines
 from geodamage.imagery.pictures import Picture
+from geodamage.labels.report_layer import REPORT_COLUMNS
 from geodamage.outputs import accuracy_words, sentences
 from geodamage.outputs.rendering import data_url, render
-from geodamage.project.summary import Area, Summary, plain_rows
+from geodamage.project.summary import Area, Summary, plain_rows, records
 from geodamage.vectors.crs import unbroken_degrees
 
 MOST_BUILDINGS = 30_000  # beyond which only the ruins are drawn, to keep the page small
 DETAIL_M = 0.4  # by which a drawn outline may stray
+NOTES = "own_cells"
 BLOCK_FACTS = [
     *("block_id", "shade", "final", "damage", "verified", "damage_rate", "building_m2"),
     *("damaged_m2", "lost_m2", "seen_share", "confidence", "collapses", "buildings"),
-    *("collapsed_buildings", "possibly_collapsed_buildings", "unseen_buildings", "review_reason"),
+    *(
+        "collapsed_buildings",
+        "reported_damaged_buildings",
+        "possibly_collapsed_buildings",
+        "unseen_buildings",
+        "review_reason",
+    ),
     *("streets", "district", "latitude", "longitude", "image", "acquired", "change"),
-    "damage_before",
+    *("damage_before", "reported_damaged_buildings"),
 ]
 SITE_FACTS = [
     *("site_id", "final", "rank", "area_m2", "street", "district", "reached", "clear_road_m"),
     *("block_id", "p_collapsed", "before", "change", "latitude", "longitude"),
     *("street_access", "last_street", "route_m", "route_from"),
-    *("worksite_id", "sector", "buildings"),
+    *("worksite_id", "sector", "buildings", "status", "review_reason"),
+]
+REPORT_FACTS = [
+    *("report_id", "source", "source_row", "outcome", "now_site_id", "latitude", "longitude"),
 ]
 SECTION_FACTS = ["clear_order", "opens_sites", "street", "rubble_m", "latitude", "longitude"]
 
@@ -80,6 +91,7 @@ def web_map(
         says=sentences.of_map(summary),
         accuracy_words=accuracy_words,
         rank_rule=RANK_RULE,
+        private=PRIVATE,
         reach_rule=REACH_RULE,
         clearing_rule=CLEARING_RULE,
         areas=areas,
@@ -139,14 +151,19 @@ def _layers(
     summary: Summary, wrong: gpd.GeoDataFrame, to_degrees: Transformer
 ) -> Iterator[tuple[str, Any]]:
     """Yield what the page draws, one layer at a time, as lists take far more memory than JSON."""
-    blocks = summary.blocks
+    notes = summary.notes
+    blocks = _with_notes(summary.blocks, notes.get("blocks"))
     buildings = summary.ruins if len(summary.buildings) > MOST_BUILDINGS else summary.buildings
     facts = {
         "blocks": (blocks.round({"building_m2": 0, "damaged_m2": 0}), BLOCK_FACTS),
-        "sites": (summary.sites, SITE_FACTS),
+        "sites": (_with_notes(summary.sites, notes.get("collapses")), SITE_FACTS),
+        "clearedSites": (_with_notes(summary.cleared_sites, notes.get("collapses")), SITE_FACTS),
         "changedSites": (summary.changed_sites, ["change", "latitude", "longitude"]),
-        "buildings": (buildings, ["final", "verified", "p_collapsed"]),
-        "roads": (_by_street(summary.roads), ["final", "street"]),
+        "buildings": (
+            _with_notes(buildings, notes.get("buildings")),
+            ["final", "verified", "p_collapsed"],
+        ),
+        "roads": (_by_street(_with_notes(summary.roads, notes.get("roads"))), ["final", "street"]),
         "toClear": (summary.to_clear, SECTION_FACTS),
     }
     shapes = {
@@ -159,7 +176,25 @@ def _layers(
         yield name, _features(layer, columns, to_degrees)
     for name, layer in shapes.items():
         yield name, _outlines(layer.geometry, to_degrees)
+    yield "reports", _reports(summary.reports)
     yield "routes", _route_tree(summary, to_degrees)
+
+
+def _with_notes(layer: gpd.GeoDataFrame, notes: pd.DataFrame | None) -> gpd.GeoDataFrame:
+    """Add each feature's filled cells of some columns as one JSON object, if it has any."""
+    if notes is None:
+        return layer.assign(**{NOTES: None})
+    filled = notes.reindex(layer.index).dropna(how="all").astype("str")
+    cells = [{name: text for name, text in row.items() if text} for row in records(filled)]
+    return layer.assign(**{NOTES: pd.Series(map(json.dumps, cells), filled.index, "str")})
+
+
+def _reports(reports: gpd.GeoDataFrame | None) -> list[dict[str, Any]]:
+    """Return the field reports, the newest first. Those with no position are only listed."""
+    if reports is None:
+        return []
+    noted = _with_notes(reports, pd.DataFrame(reports.drop(columns=[*REPORT_COLUMNS, "geometry"])))
+    return records(noted[[*REPORT_FACTS, NOTES]][::-1])
 
 
 def _route_tree(summary: Summary, to_degrees: Transformer) -> dict[str, list[int]]:
@@ -183,10 +218,10 @@ def _route_tree(summary: Summary, to_degrees: Transformer) -> dict[str, list[int
 
 def _by_street(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """Gather the segments of one name and access, which a browser draws far faster as one."""
-    kinds = roads.groupby(["final", "street"], dropna=False, sort=False).ngroup().to_numpy()
+    kinds = roads.groupby(["final", "street", NOTES], dropna=False, sort=False).ngroup().to_numpy()
     order = kinds.argsort(kind="stable")
     lines, road = boundary_lines(roads.geometry.to_numpy()[order])
-    firsts = roads.drop_duplicates(["final", "street"])
+    firsts = roads.drop_duplicates(["final", "street", NOTES])
     gathered = np.full(len(firsts), shapely.MultiLineString())
     shapely.multilinestrings(lines, indices=kinds[order][road], out=gathered)
     return firsts.set_geometry(gpd.GeoSeries(gathered, firsts.index, roads.crs))
@@ -195,7 +230,7 @@ def _by_street(roads: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
 def _features(
     layer: gpd.GeoDataFrame, columns: Sequence[str], to_degrees: Transformer
 ) -> dict[str, Any]:
-    table = layer.filter(columns)
+    table = layer.filter(columns).join(layer.filter([NOTES]).dropna(axis=1, how="all"))
     outlines = _outlines(layer.geometry, to_degrees)
     return {"columns": list(table.columns), "rows": plain_rows(table), "outlines": outlines}
 

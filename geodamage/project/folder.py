@@ -43,6 +43,7 @@ from geodamage.imagery.reader import Imagery
 from geodamage.inference.store import CoverStore
 from geodamage.labels.importing import Given, Sources, import_labels
 from geodamage.labels.log import Log
+from geodamage.labels.site_ids import no_sites
 from geodamage.migrations.geopackages import with_old_signatures
 from geodamage.migrations.work_files import old_memory, old_pictures, upgrade_run
 from geodamage.models.folder import CARD, Model, save_model
@@ -234,20 +235,27 @@ class Project:
         listed = [sources] if isinstance(sources, Given) else list(sources or ())
         if not listed:
             return None
-        drawn = Log.empty(region.crs)
-        for path in self._geopackages:
+        known = Log.empty(region.crs)
+        register = no_sites(region.crs)
+        for path in reversed(self._geopackages):
             with open_map(path) as stored:
-                drawn = drawn.with_questions(stored.recorded_history().log.questions)
+                history = stored.recorded_history()
+            known = known.with_questions(history.log.questions).with_reports(history.log.reports)
+            register = history.register
+        if register.empty:  # the map has not yet been saved with one
+            register = results.collapses.assign(shown=True, image_id=results.about.image_id)
 
         given = Log.empty(region.crs)
+        now = pd.Timestamp.now("UTC")
         tables = []
         for source in listed:
             if isinstance(source, str | Path) and not vocabulary.column and is_map(Path(source)):
                 log = read_colleagues_log(Path(source))
-                given = given.with_images(log.images).with_questions(log.questions)
-                tables.append(log.labels.to_crs(region.crs))
             else:
-                tables.append(import_labels(source, results, drawn.questions, region, vocabulary))
+                log = import_labels(source, results, known, register, region, vocabulary)
+            given = given.with_images(log.images).with_questions(log.questions)
+            given = given.with_reports(log.reports.assign(received=now))
+            tables.append(log.labels.to_crs(region.crs))
         return replace(given, labels=pd.concat(tables, ignore_index=True))
 
     # Writing

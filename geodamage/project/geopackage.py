@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyogrio
 from pyogrio.errors import DataLayerError, DataSourceError
 
-from geodamage.damage.damage_map import FORMAT, LAYERS, About
+from geodamage.damage.damage_map import FORMAT, LAYERS, PRIVATE, About
 from geodamage.errors import OutputError
 from geodamage.labels.subjects import SUBJECTS
 from geodamage.vectors.formats import check_path
@@ -41,6 +41,7 @@ REGISTERS = (
 RECORD = "geodamage_record"
 # Stated, so that an empty layer has one too.
 GEOMETRY_TYPES = dict.fromkeys(LAYERS, "MultiPolygon") | {"roads": None, "routes": "LineString"}
+GEOMETRY_TYPES |= {"reports": "Point"}
 
 
 class LockedError(OutputError):
@@ -174,7 +175,8 @@ def write_map_layers(
             layers[f"own_{name}_{about.run}"] = read_layer(path, name, exact=True)
         with writing_layers(path):
             _drop_layers(path, {*ours, *in_the_way})
-    replace_layers(path, layers, f"{about.provenance}. {about.notice}")
+    private = f" {PRIVATE}" if "reports" in layers else ""
+    replace_layers(path, layers, f"{about.provenance}. {about.notice}{private}")
 
 
 def replace_layers(path: Path, layers: Mapping[str, pd.DataFrame], description: str = "") -> None:
@@ -190,7 +192,7 @@ def replace_layers(path: Path, layers: Mapping[str, pd.DataFrame], description: 
                 layer=name,
                 driver="GPKG",
                 geometry_type=GEOMETRY_TYPES.get(name),
-                promote_to_multi=name != "routes" if name in LAYERS else None,
+                promote_to_multi=name not in ("routes", "reports") if name in LAYERS else None,
                 use_arrow=True,
                 dataset_options={"VERSION": "1.2"},  # older QGIS warns about later versions
                 layer_options=REGISTERED | options,

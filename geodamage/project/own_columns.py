@@ -31,6 +31,7 @@ Notes = Mapping[str, gpd.GeoDataFrame]  # by layer: their columns, with each fea
 # The column that names a feature in every run. In other layers, its outline does.
 KEYS = {name: subject.key for name, subject in SUBJECTS.items()}
 KEYS |= {"labels": "label_id", "questions": "question_id", "vanished_sites": "site_id"}
+KEYS |= {"reports": "report_id"}
 KEYS |= {"routes": "site_id"}
 COPIES = "geodamage_copied_notes"  # a table that no GIS lists
 STAMP = "edited_at"

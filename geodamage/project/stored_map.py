@@ -22,7 +22,8 @@ from geodamage.labels.edits import (
     this_user,
 )
 from geodamage.labels.images import Images
-from geodamage.labels.log import Log, as_labels
+from geodamage.labels.log import Log, as_labels, as_reports
+from geodamage.labels.status import typed_statuses
 from geodamage.labels.subjects import SITE, SUBJECTS, Subject
 from geodamage.migrations.geopackages import upgrade_geopackage
 from geodamage.project.geopackage import (
@@ -36,7 +37,7 @@ from geodamage.project.geopackage import (
 )
 from geodamage.project.safe_replace import WatchedGeoPackage
 
-HISTORY_PARTS = ("log", "images", "image_thumbnails", "asked", "register", "drawings")
+HISTORY_PARTS = ("log", "images", "image_thumbnails", "asked", "register", "drawings", "reported")
 LAST_ISSUE_PARTS = ("last_blocks", "last_sites")
 
 
@@ -64,6 +65,7 @@ class History:
             "images": self.log.images.scenes,
             "image_thumbnails": self.log.images.thumbnails,
             "asked": self.log.questions,
+            "reported": self.log.reports,
             "register": self.register,
         }
         return parts if self.drawings is None else parts | {"drawings": self.drawings}
@@ -94,7 +96,8 @@ class StoredMap:
         """Return the history as it was last written."""
         parts = read_record(self.path, HISTORY_PARTS)
         images = Images(parts["images"], parts["image_thumbnails"])
-        log = Log(as_labels(parts["log"]), images, parts["asked"])
+        reports = as_reports(parts.get("reported", parts["log"][:0]))
+        log = Log(as_labels(parts["log"]), images, parts["asked"], reports)
         return History(log, parts["register"], parts.get("drawings"))
 
     def history(self) -> History:
@@ -110,6 +113,8 @@ class StoredMap:
                 if name == subject.layer:  # under another name, it may be only a selection
                     removals = find_removals(layer, history.removable(subject))
                     edits = gpd.GeoDataFrame(pd.concat([removals, edits]))
+                if subject is SITE:
+                    log = log.with_reports(typed_statuses(layer, seen, self.about, self.editor))
                 if len(edits):
                     labels = as_typed_labels(edits, subject, seen.labels, self.about, self.editor)
                     log = log.with_labels(labels)
@@ -184,7 +189,7 @@ def read_colleagues_log(path: Path) -> Log:
     editor = someone_else(path)
     with open_map(path, editor) as stored:
         log = stored.history().log
-    if log.labels.empty:
+    if log.labels.empty and log.reports.empty:
         raise InputError(f"{path.name}: holds no label. Fill `verified` in QGIS and save.")
     # An edit with no name and time is like a row of a file.
     unsigned = (log.labels.author == editor.name) & (log.labels["copy"] == editor.copy)

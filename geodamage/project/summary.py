@@ -15,6 +15,7 @@ from scipy.spatial import KDTree
 from geodamage.classes import (
     CLEARED,
     COLLAPSED,
+    DAMAGED,
     FALSE,
     HOLDS_COLLAPSE,
     MODERATE,
@@ -33,6 +34,7 @@ from geodamage.damage.routes import CLEARING_COLUMNS
 from geodamage.damage.site_list import is_open
 from geodamage.damage.totals import block_counts, final_class, final_state, shade, site_kind
 from geodamage.geometry import Bounds, clip_to, connected
+from geodamage.labels.rule import without_authors
 from geodamage.labels.worksites import radio_ids
 from geodamage.notes import short_list
 from geodamage.validation.accuracy import accuracy
@@ -42,7 +44,14 @@ from geodamage.vectors.roads import road_names
 
 OUTSIDE_DISTRICTS = "Outside the districts"
 
-BUILDING_STATES_SHOWN = (COLLAPSED, POSSIBLY_COLLAPSED, NO_COLLAPSE_SEEN, STANDING, NOT_ASSESSED)
+BUILDING_STATES_SHOWN = (
+    COLLAPSED,
+    POSSIBLY_COLLAPSED,
+    DAMAGED,
+    NO_COLLAPSE_SEEN,
+    STANDING,
+    NOT_ASSESSED,
+)
 LEAST_GAP_M = 2000
 MOST_AREAS = 12  # with more, the nearest share a sheet
 LETTERS = "ABCD"  # of the worst parts
@@ -61,6 +70,7 @@ class Summary:
     reports: gpd.GeoDataFrame | None  # points; `now_site_id` is the site that each is of
     buildings: gpd.GeoDataFrame  # empty without footprints
     roads: gpd.GeoDataFrame  # every segment, with its `street`
+    notes: dict[str, pd.DataFrame]  # the analyst's own columns, by layer and with its index
     unseen: gpd.GeoDataFrame
     changed_sites: gpd.GeoDataFrame  # the new ones, and those of the last issue that are gone
     borders: gpd.GeoSeries  # of the user's districts
@@ -90,8 +100,8 @@ class Summary:
 
     @property
     def ruins(self) -> gpd.GeoDataFrame:
-        """The buildings that have collapsed, or possibly have."""
-        return self.buildings[self.buildings.final.isin([COLLAPSED, POSSIBLY_COLLAPSED])]
+        """The buildings that have collapsed, possibly have, or were reported damaged."""
+        return self.buildings[self.buildings.final.isin([COLLAPSED, POSSIBLY_COLLAPSED, DAMAGED])]
 
 
 def summarise(damage_map: DamageMap) -> Summary:
@@ -109,7 +119,11 @@ def summarise(damage_map: DamageMap) -> Summary:
     # Without districts, the one unit's name says nothing of a place.
     has_districts = "admin" in damage_map.about.inputs
     blocks, sites = (
-        layer.assign(district=layer.unit if has_districts else None) for layer in (blocks, sites)
+        layer.assign(
+            district=layer.unit if has_districts else None,
+            review_reason=without_authors(layer.review_reason),
+        )
+        for layer in (blocks, sites)
     )
     counts = block_counts(blocks, sites)
     open_sites = sites[is_open(sites)]
@@ -125,6 +139,7 @@ def summarise(damage_map: DamageMap) -> Summary:
         reports=damage_map.reports,
         buildings=buildings,
         roads=roads,
+        notes=_notes(damage_map),
         unseen=unseen,
         changed_sites=_changed_sites(sites, damage_map.vanished_sites),
         borders=admin.geometry if has_districts else admin.geometry[:0],
@@ -160,6 +175,21 @@ def _to_clear(roads: gpd.GeoDataFrame, sites: gpd.GeoDataFrame) -> gpd.GeoDataFr
     _, touching = sites.sindex.query(listed.geometry, "intersects")
     on_sites = listed.intersection(sites.geometry.iloc[touching].union_all())
     return listed.assign(**positions(on_sites.mask(on_sites.is_empty, listed.geometry)))
+
+
+def _notes(damage_map: DamageMap) -> dict[str, pd.DataFrame]:
+    """Return the columns that the analyst added, with dates and the like as text."""
+    notes = {}
+    for name, layer in damage_map.layers.items():
+        own = pd.DataFrame(
+            layer.drop(columns=damage_map.about.columns.get(name, layer.columns), errors="ignore")
+        )
+        if not own.columns.empty:
+            own = own.astype(object).where(own.notna(), None).convert_dtypes()
+            notes[name] = own.astype(
+                dict.fromkeys(own.select_dtypes(exclude=["number", "boolean"]), "str")
+            )
+    return notes
 
 
 def _changed_sites(sites: gpd.GeoDataFrame, gone: gpd.GeoDataFrame | None) -> gpd.GeoDataFrame:
@@ -208,9 +238,11 @@ def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def _states(buildings: pd.DataFrame) -> dict[str, int]:
-    """Count the buildings in each state. `standing` is listed once an analyst has said it."""
+    """Count the buildings in each state. Those that only a person can give are listed once said."""
     counts = {state: int((buildings.final == state).sum()) for state in BUILDING_STATES_SHOWN}
-    return {state: count for state, count in counts.items() if count or state != STANDING}
+    return {
+        state: count for state, count in counts.items() if count or state not in (DAMAGED, STANDING)
+    }
 
 
 class Area(NamedTuple):

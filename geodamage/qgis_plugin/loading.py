@@ -15,7 +15,17 @@ from qgis.core import (
 
 GEOPACKAGE = "damage.gpkg"
 # From the top down. The other layers of the file would only clutter the first view.
-SHOWN = ("questions", "collapses", "sectors", "unseen", "roads", "buildings", "blocks", "admin")
+SHOWN = (
+    "questions",
+    "reports",
+    "collapses",
+    "sectors",
+    "unseen",
+    "roads",
+    "buildings",
+    "blocks",
+    "admin",
+)
 UNTICKED = ("vanished_sites", "reference", "labels", "tiles")
 ORDER = ("routes", *SHOWN, *UNTICKED)  # routes are unticked too, but must lie over the roads
 

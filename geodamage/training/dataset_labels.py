@@ -6,7 +6,7 @@ from pathlib import Path
 import geopandas as gpd
 import pandas as pd
 
-from geodamage.classes import COLLAPSED, CONFIRMED, FALSE, STANDING
+from geodamage.classes import COLLAPSED, CONFIRMED, DAMAGED, FALSE, STANDING
 from geodamage.errors import InputError
 from geodamage.labels.reference import checked_grades, settled_blocks
 from geodamage.labels.subjects import BLOCK, BUILDING, SITE
@@ -16,7 +16,7 @@ from geodamage.project.stored_map import is_map
 from geodamage.training.cover_windows import FALLEN, HALF_FALLEN, NOT_RUBBLE
 from geodamage.vectors.reading import Source, source_name
 from geodamage.vectors.region import Region
-from geodamage.vectors.vocabulary import DAMAGED, DESTROYED, INTACT, Vocabulary
+from geodamage.vectors.vocabulary import DESTROYED, INTACT, Vocabulary
 
 FEWEST_FALLEN = 10  # with fewer, too few are held out to show that rubble is still found
 STATES = {

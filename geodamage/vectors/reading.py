@@ -56,7 +56,7 @@ def read_layer(source: Source, role: Role, region: Region) -> gpd.GeoDataFrame:
     frame = near_region(name, given, role, region).reset_index(drop=True)
     region.check_datum(name, frame.crs)
     check_vertices(name, frame.count_coordinates().sum())
-    shapes = _placed(frame.geometry, region)
+    shapes = placed(frame.geometry, region)
     check_crossings(name, shapes, role, region)
     valid = shapely.make_valid(shapes)
     wanted = _of_dimensions(valid, role.dimensions)
@@ -99,15 +99,15 @@ def _read(source: str, role: Role, region: Region) -> gpd.GeoDataFrame:
         raise unreadable(source, error) from error
 
 
-def _placed(shapes: gpd.GeoSeries, region: Region) -> Shapes:
+def placed(shapes: gpd.GeoSeries, region: Region) -> Shapes:
     """Return flat shapes in the region's CRS, and None for those that have no place in it."""
     if unbroken_degrees(region.place) == EASTWARD:
         shapes = rejoined(shapes)
-    placed = shapely.force_2d(shapes.to_crs(region.crs).to_numpy())
-    points, owners = shapely.get_coordinates(placed, return_index=True)
-    placed[owners[~np.isfinite(points).all(1)]] = None
-    placed[shapely.is_empty(placed)] = None
-    return np.asarray(placed)
+    flat = shapely.force_2d(shapes.to_crs(region.crs).to_numpy())
+    points, owners = shapely.get_coordinates(flat, return_index=True)
+    flat[owners[~np.isfinite(points).all(1)]] = None
+    flat[shapely.is_empty(flat)] = None
+    return np.asarray(flat)
 
 
 def _why_elsewhere(frame: gpd.GeoDataFrame, crs: CRS, region: Region) -> str:

@@ -48,46 +48,50 @@ MODELS_FIELD = "model_damage|model_dmg|p_collapsed?"  # marks one of our exports
 FIELDS = ("damage_gra", "grading", "damage")
 
 
+class NoLabelsError(InputError):
+    """No column of a layer can be taken for its labels."""
+
+
 def read_grades(
     source: Source,
     option: str,
     region: Region,
     blocks: gpd.GeoDataFrame,
     vocabulary: Vocabulary,
-    everywhere: bool = False,
 ) -> gpd.GeoDataFrame:
     """Return the labelled features, with their `meaning`: a block class or a building state.
 
     A `whole` one grades its own area. The others are counted into the blocks. Each has its
     `author` and `time` as typed, and a point its `longitude` and `latitude`. Features far from the
-    image are left out, unless they are wanted from everywhere.
+    image are left out.
     """
     name = source_name(source)
     by_id = False
     if not isinstance(source, gpd.GeoDataFrame) and Path(source).suffix.lower() in SUFFIXES:
-        source = _read_rows(Path(source), region, blocks, everywhere)
+        source = _read_rows(Path(source), region, blocks)
         by_id = bool(find_column(source, BLOCK_ID))
-    role = Role(option, (POLYGON, POINT), LAYER_NAMES, everywhere, in_words=True)
+    role = Role(option, (POLYGON, POINT), LAYER_NAMES, in_words=True)
     layer = read_layer(source, role, region)
-    # A point far off, or with its coordinates swapped, may have no place in the region's CRS.
-    as_given = source if everywhere and isinstance(source, gpd.GeoDataFrame) else layer
-    signed = _positions(as_given.geometry, region).assign(**authors_and_times(layer))
+    signed = point_positions(layer.geometry, region).assign(**authors_and_times(layer))
     # Volunteers miss collapses, so a building they did not mark must never outrank the model.
     labels = find_labels(name, layer, vocabulary, unmarked_stand=option == "--reference")
-    shapes = layer.geometry[labels.index]
-    of_blocks = by_id or _are_areas(shapes) or _are_classes(labels, vocabulary)
-    meaning = _meanings_of(name, labels, vocabulary, of_blocks)
-    whole = _whole(name, labels, meaning, shapes, by_id)
-    grades = gpd.GeoDataFrame({"meaning": meaning, "whole": whole}, geometry=shapes)
+    grades = grades_of(name, labels, layer.geometry[labels.index], vocabulary, by_id)
     return grades.join(signed).reset_index(drop=True)
 
 
-def _read_rows(
-    path: Path, region: Region, blocks: gpd.GeoDataFrame, everywhere: bool
+def grades_of(
+    name: str, labels: pd.Series, shapes: gpd.GeoSeries, vocabulary: Vocabulary, by_id: bool
 ) -> gpd.GeoDataFrame:
+    """Return each label's `meaning`, and whether it grades its `whole` shape."""
+    of_blocks = by_id or _are_areas(shapes) or _are_classes(labels, vocabulary)
+    meaning = _meanings_of(name, labels, vocabulary, of_blocks)
+    whole = _whole(name, labels, meaning, shapes, by_id)
+    return gpd.GeoDataFrame({"meaning": meaning, "whole": whole}, geometry=shapes)
+
+
+def _read_rows(path: Path, region: Region, blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     rows = read_spreadsheet(path, blocks, region.assume_crs)
-    if not everywhere:  # the log of labels keeps such rows, and explains them itself
-        note_left_out(path.name, rows.geom_equals(shapely.Point(0, 0)), "for lying at 0, 0")
+    note_left_out(path.name, rows.geom_equals(shapely.Point(0, 0)), "for lying at 0, 0")
     if not rows.to_crs(region.crs).intersects(region.area).any():
         raise InputError(
             f"{path.name}: does not overlap the image. Are longitude and latitude swapped?"
@@ -113,7 +117,8 @@ def _meanings_of(
     return meaning
 
 
-def _positions(shapes: gpd.GeoSeries, region: Region) -> pd.DataFrame:
+def point_positions(shapes: gpd.GeoSeries, region: Region) -> pd.DataFrame:
+    """Return the `longitude` and `latitude` of the shapes that are points."""
     points = shapes.where(shapes.geom_type == "Point").reset_index(drop=True)
     degrees = points.set_crs(points.crs or region.assume_crs, allow_override=True).to_crs(4326)
     return pd.DataFrame({"longitude": degrees.x.round(7), "latitude": degrees.y.round(7)})
@@ -182,7 +187,7 @@ def find_labels(
     labels = mended(typed.dropna().map(_spelt))
     labels = labels[labels.str.strip() != ""]
     if labels.empty:
-        raise InputError(
+        raise NoLabelsError(
             f"{name}: column {typed.name} holds no label near the image. Fill some in."
         )
     return labels
@@ -203,13 +208,13 @@ def _typed_labels(
     if column := columns.get((vocabulary.column or "verified").lower()):
         return table[column]
     if not vocabulary.column and find_column(table, MODELS_FIELD):  # KML omits an empty `verified`
-        raise InputError(
+        raise NoLabelsError(
             f"{name}: holds the model's own answers, and none that is `verified`. Put yours in a "
             "column of that name, or give --label-column."
         )
     labels = None if vocabulary.column else _found_labels(name, table, vocabulary, unmarked_stand)
     if labels is None:
-        raise InputError(
+        raise NoLabelsError(
             f"{name}: which column holds the damage labels? Give --label-column one of: "
             f"{', '.join(columns.values()) or 'it has none'}."
         )

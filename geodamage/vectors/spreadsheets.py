@@ -43,11 +43,7 @@ def read_spreadsheet(
         )
     if ids := find_column(table, BLOCK_ID):
         shapes = _of_blocks(path, table, ids, blocks)
-    elif (east := _axis(path, table, EAST)) and (north := _axis(path, table, NORTH)):
-        shapes = _of_coordinates(path, table[east], table[north], assume_crs)
-    elif place := find_column(table, PLACE):
-        shapes = _of_one_cell(path, table[place], assume_crs)
-    else:
+    elif (shapes := row_positions(path, table, assume_crs)) is None:
         raise InputError(f"{path.name}: has no rows with a block id or coordinates. Fill some in.")
     if len(lacking := table.index.difference(shapes.index)):
         rows = ", ".join(map(str, lacking[:5])) + ", ..." * (len(lacking) > 5)
@@ -57,6 +53,15 @@ def read_spreadsheet(
         )
     attributes = table.loc[shapes.index].drop(columns="geometry", errors="ignore")
     return gpd.GeoDataFrame(attributes, geometry=shapes)
+
+
+def row_positions(path: Path, table: pd.DataFrame, assume_crs: str | None) -> gpd.GeoSeries | None:
+    """Return the shapes of the rows that give one, or None if no column is for that."""
+    if (east := _axis(path, table, EAST)) and (north := _axis(path, table, NORTH)):
+        return _of_coordinates(path, table[east], table[north], assume_crs)
+    if place := find_column(table, PLACE):
+        return _of_one_cell(path, table[place], assume_crs)
+    return None
 
 
 def _of_blocks(

@@ -6,7 +6,8 @@ import re
 import pandas as pd
 from ftfy import fix_encoding
 
-from geodamage.vectors.vocabulary import DAMAGED, DESTROYED, INTACT
+from geodamage.classes import DAMAGED
+from geodamage.vectors.vocabulary import DESTROYED, INTACT
 
 # These take the place of `building`. Shapefiles cut them short.
 DESTROYED_KEY = "(?:destroyed|collapsed)[:_]b(?:u|uilding)?|destroyed_"

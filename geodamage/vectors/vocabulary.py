@@ -5,12 +5,11 @@ import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from geodamage.classes import MODERATE, NO_BUILDINGS, NOT_ASSESSED, SEVERE, SLIGHT
+from geodamage.classes import DAMAGED, MODERATE, NO_BUILDINGS, NOT_ASSESSED, SEVERE, SLIGHT
 from geodamage.errors import InputError
 
 # The state of one building. Our own classes describe a whole block.
 DESTROYED = "destroyed"
-DAMAGED = "damaged"
 POSSIBLY_DAMAGED = "possibly_damaged"
 INTACT = "intact"
 BUILDING_STATES = (DESTROYED, DAMAGED, POSSIBLY_DAMAGED, INTACT)

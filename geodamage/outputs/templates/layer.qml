@@ -1,9 +1,9 @@
-{% from "symbols.qml" import class_fill, fill, hatch, line, rgba %}
+{% from "symbols.qml" import class_fill, dot, fill, hatch, line, rgba %}
 {% if subject %}
-{% set final = "CASE WHEN \"verified\" IN ('" ~ subject.choices|join("', '") ~ "') THEN \"verified\" ELSE \"" ~ subject.answer ~ "\" END" %}
+{% set final = "CASE WHEN \"verified\" IN ('" ~ subject.choices|join("', '") ~ "') THEN \"verified\" ELSE \"" ~ ("model_state" if layer == "buildings" else subject.answer) ~ "\" END" %}
 {% endif %}
 {# A site that was drawn a moment ago has no values yet. #}
-{% macro is_site(kind) %}{{ "coalesce(" ~ final ~ ", 'confirmed') = '" ~ kind ~ "'" }}{% endmacro %}
+{% macro is_site(kind) %}{{ "coalesce(" ~ final ~ ", 'confirmed') = '" ~ kind ~ "'" ~ (" AND \"status\" IS NOT 'cleared'" if kind != "false") }}{% endmacro %}
 {# Each rule is a label, a filter and the layers of its symbol. #}
 {% set rules = [] %}
 {% macro rule(label, filter, symbol) %}{{ rules.append((label, filter, symbol)) or "" }}{% endmacro %}
@@ -29,12 +29,15 @@
   {% set casing = line("#000000", 1.1) if kind == "confirmed" else line("#ffffff", 0.7) %}
   {{ rule(mark.label, is_site(kind), casing + line(palette.COLLAPSE.colour, 0.45, "dash" if mark.dashed else "solid")) }}
   {% endfor %}
+  {{ rule(palette.CLEARED_SITE.label, "\"status\" = 'cleared' AND \"verified\" IS NOT 'false'", fill(palette.CLEARED_SITE.fill, 0.35, edge=palette.CLEARED_SITE.edge)) }}
   {{ rule("Marked false", is_site("false"), line("#707070", 0.25, "dot")) }}
 {% elif layer == "vanished_sites" %}
   {% for name, swatch in palette.SITE_CHANGES.items() if name != "new" %}
   {{ rule(swatch.label, "\"change\" = '" ~ name ~ "'", line("#ffffff", 0.7) + line(swatch.colour, 0.45, "dot")) }}
   {% endfor %}
   {{ rule("Merged, withdrawn or off the map", "ELSE", line("#707070", 0.25, "dot")) }}
+{% elif layer == "reports" %}
+  {{ rule(palette.REPORT.label, "TRUE", dot(palette.REPORT)) }}
 {% elif layer == "unseen" %}
   {{ rule(palette.UNSEEN.label, "TRUE", hatch()) }}
 {% elif layer == "routes" %}
@@ -88,7 +91,7 @@
     </rules>
     <symbols>
       {% for _, _, symbol in rules %}
-      <symbol name="{{ loop.index0 }}" type="{{ 'line' if layer in ('roads', 'routes') else 'fill' }}" alpha="1">{{ symbol }}</symbol>
+      <symbol name="{{ loop.index0 }}" type="{{ 'line' if layer in ('roads', 'routes') else 'marker' if layer == 'reports' else 'fill' }}" alpha="1">{{ symbol }}</symbol>
       {% endfor %}
     </symbols>
   </renderer-v2>
@@ -147,6 +150,22 @@
         </config>
       </editWidget>
     </field>
+    {% if layer == "collapses" %}
+    <field name="status">
+      <editWidget type="ValueMap">
+        <config>
+          <Option type="Map">
+            <Option type="List" name="map">
+              <Option type="Map"><Option type="QString" name="Open" value="{2839923C-8B7D-419E-B84B-CA2FE9B80EC7}"/></Option>
+              {% for name in statuses %}
+              <Option type="Map"><Option type="QString" name="{{ name|capitalize }}" value="{{ name }}"/></Option>
+              {% endfor %}
+            </Option>
+          </Option>
+        </config>
+      </editWidget>
+    </field>
+    {% endif %}
     {% for field in ["fid"] + hidden %}
     <field name="{{ field }}"><editWidget type="Hidden"><config/></editWidget></field>
     {% endfor %}
@@ -158,7 +177,7 @@
   </defaults>
   <editable>
     {% for field in ours %}
-    <field name="{{ field }}" editable="{{ (field in ('verified', 'review'))|int }}"/>
+    <field name="{{ field }}" editable="{{ (field in ('verified', 'review') or (layer, field) == ('collapses', 'status'))|int }}"/>
     {% endfor %}
   </editable>
   <previewExpression>"{{ 'site_id' if layer == 'collapses' else 'block_id' if layer == 'blocks' else 'verified' }}"</previewExpression>

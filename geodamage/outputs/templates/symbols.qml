@@ -21,6 +21,10 @@
 {{ symbol_layer("SimpleLine", {"line_color": rgba(colour), "line_width": width, "line_style": style, "draw_inside_polygon": inside, "joinstyle": "round"}) }}
 {% endmacro %}
 
+{% macro dot(mark) %}
+{{ symbol_layer("SimpleMarker", {"name": "diamond", "color": rgba(mark.fill), "outline_color": rgba(mark.edge), "outline_width": 0.3, "size": 3}) }}
+{% endmacro %}
+
 {% macro hatch() %}
 {{ fill("#ffffff", 0.45, edge_style="no") }}{{ fill(palette.UNSEEN.colour, 1, "diagonal_x") }}
 {% endmacro %}

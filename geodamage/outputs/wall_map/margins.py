@@ -12,7 +12,7 @@ import pandas as pd
 import shapely
 from pyproj import Proj
 
-from geodamage.classes import COLLAPSED, POSSIBLY_COLLAPSED
+from geodamage.classes import COLLAPSED, DAMAGED, POSSIBLY_COLLAPSED
 from geodamage.damage.routes import REACH_RULE
 from geodamage.damage.site_list import RANK_RULE
 from geodamage.damage.totals import shade
@@ -124,7 +124,7 @@ def legend_rows(page: Page, sheet: Sheet, summary: Summary) -> list[LegendRow]:
     for name, swatch in palette.SHADES.items():
         draw = partial(symbols.blocks, page, shade=name)
         rows.append((draw, "area", swatch.label, number((shades == name).sum())))
-    for state in filter(summary.states.get, (COLLAPSED, POSSIBLY_COLLAPSED)):
+    for state in filter(summary.states.get, (COLLAPSED, POSSIBLY_COLLAPSED, DAMAGED)):
         draw = partial(symbols.buildings, page, state=state)
         rows.append((draw, "area", palette.BUILDINGS[state].label, number(summary.states[state])))
     for kind, mark in palette.SITES.items():

@@ -1,6 +1,7 @@
 // The address holds the view, the chosen place and its list: #view=ZOOM/LAT/LON&site=ID&list=sites
 const BY_KIND = {
-  site: (id) => sites.get(id),
+  site: (id) => sites.get(id) ?? clearedSites.get(id),
+  report: (id) => reports.find((report) => report.id === id),
   block: (id) => blocks.get(id),
   street: (id) => streets.get(id),
   section: (id) => toClear[id - 1],

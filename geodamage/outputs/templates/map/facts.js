@@ -33,7 +33,8 @@ const cutOffSites = ({ opens_sites }) => `${number(opens_sites)} cut-off ${opens
 function siteFacts(site) {
   const block = blocks.get(site.block_id);
   return [joined(", ", site.worksite_id && `Worksite ${site.worksite_id}`, `Site ${site.id}`), {
-    Status: joined(", ", SITES[site.final][2], site.change && "new"),
+    Status: joined(", ", SITES[site.final][2], site.change && "new", site.status),
+    "To check": site.review_reason,
     Position: position(site),
     "Nearest street": nearestStreet(site),
     Sector: site.sector,
@@ -43,7 +44,7 @@ function siteFacts(site) {
     "Collapsed buildings": site.buildings && number(site.buildings),
     "Way there": wayThere(site),
     Route: site.route_m !== null && element("button", { className: "link", onclick: () => showWholeRoute(site) }, "Show all of it"),
-    Rank: `${number(site.rank)} of ${number(sites.size)}`,
+    Rank: site.rank && `${number(site.rank)} of ${number(sites.size)}`,
     "Before the earthquake": { roofs: "Roofs stood here", rubble: "It looked like rubble too" }[site.before],
     "Its block": block && link(block, SHADES[block.shade][1]),
   }];
@@ -74,7 +75,8 @@ function blockFacts(block) {
     "Why this class": whyThisClass(block),
     "Collapse sites": String(known(block.collapses)),
     Buildings: block.buildings && `${block.buildings}: ${known(block.collapsed_buildings)} collapsed, `
-      + `${known(block.possibly_collapsed_buildings)} possibly, ${block.unseen_buildings} not assessed`,
+      + `${known(block.possibly_collapsed_buildings)} possibly, `
+      + (block.reported_damaged_buildings ? `${block.reported_damaged_buildings} reported damaged, ` : "") + `${block.unseen_buildings} not assessed`,
     "Roofs gone": block.lost_m2 && area(block.lost_m2),
     Change: block.change && `${CHANGES[block.change][1]}; it was ${plain(block.damage_before ?? "not mapped")}`,
     Seen: block.seen_share < 1 && `${percent(block.seen_share)} of its ground`,
@@ -107,15 +109,17 @@ function clickedFacts({ building, road }) {
   const chance = building?.p_collapsed != null && `the model gives collapse ${percent(building.p_collapsed)}`;
   const centre = building && boundsOf(building).getCenter().wrap();
   return {
-    "This building": building && joined("; ", plain(building.final), building.verified ? "set by an analyst" : chance),
+    "This building": building && joined("; ", plain(building.final), building.verified ? "set by a person" : chance),
     "Its position": centre && position({ latitude: centre.lat, longitude: centre.lng }),
     "This road": road && joined(": ", road.street, ROADS[road.final][1]),
   };
 }
 
 function popupOf(place, clicked) {
-  const [title, facts] = { site: siteFacts, block: blockFacts, street: streetFacts, section: sectionFacts, point: pointFacts }[place.kind](place);
-  const rows = Object.entries({ ...clickedFacts(clicked), ...facts })
+  const [title, facts] = { site: siteFacts, block: blockFacts, street: streetFacts, section: sectionFacts, point: pointFacts, report: reportFacts }[place.kind](place);
+  const known = Object.entries({ ...clickedFacts(clicked), ...facts });
+  const own = [place, clicked.building, clicked.road].flatMap(notesOf);
+  const rows = (place.kind === "report" ? [...own, ...known, ...reportsAt(place)] : [...known.slice(0, 1), ...reportsAt(place), ...known.slice(1), ...own])
     .filter(([, fact]) => fact)
     .map((cells) => element("tr", {}, ...cells.map((cell) => element("td", {}, cell))));
   return element("div", {}, element("h2", {}, title), element("table", {}, ...rows));

@@ -76,6 +76,9 @@ const layers = {
   sites: drawn(lastFirst, polygon(markPane, ({ final }) =>
     ({ color: COLLAPSE, weight: final === "confirmed" ? 3.5 : 2, dashArray: SITES[final][3] ? "4 5" : null, fill: false }))),
   dots: drawn(lastFirst, dot(({ final }) => ({ fillColor: SITES[final][0], color: SITES[final][1], fillOpacity: 1 }))),
+  cleared: drawn(clearedSites.values(), polygon(markPane, () => ({ color: CLEARED[0], weight: 2, fillOpacity: 0.35 }))),
+  reports: drawn(reports.filter(({ lines }) => lines.length).reverse(), dot(() =>
+    ({ radius: 5, weight: 1.5, fillColor: REPORT[0], color: REPORT[1], fillOpacity: 1 }))),
   changedSites: drawn(features(data.changedSites), dot(({ change }) =>
     ({ radius: 9, weight: 3, color: SITE_CHANGES[change][0], fill: false }))),
   wrong: outlines(data.wrong, markPane, { color: DISAGREES, weight: 4, dashArray: "2 7", fill: false }),
@@ -105,6 +108,8 @@ function refresh() {
     roads: ticked("show-roads") && !view.far,
     sites: ticked("show-sites") && view.near,
     dots: ticked("show-sites") && zoom < NO_DOTS_ZOOM,
+    cleared: ticked("show-sites"),
+    reports: Boolean(ticked("show-reports")),
     changedSites: view.colour === "change",
     wrong: Boolean(ticked("show-wrong")),
   };

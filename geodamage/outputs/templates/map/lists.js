@@ -11,7 +11,7 @@ const SWATCHES = {
 const ROWS = {
   site: (site) => [
     joined(" · ", site.worksite_id ?? site.id, site.street),
-    joined(", ", site.final, area(site.area_m2), site.district, site.reached === false && "no clear road"),
+    joined(", ", site.status, site.final, area(site.area_m2), site.district, site.reached === false && "no clear road"),
   ],
   block: (block) => [
     block.streets || block.id,
@@ -19,6 +19,7 @@ const ROWS = {
   ],
   street: (street) => [street.id, "street"],
   section: (section) => [section.street ?? position(section), `opens ${cutOffSites(section)}`],
+  report: (report) => [shortened(wordsOf(report)) || report.source, report.outcome],
   point: (place) => [position(place), "position"],
 };
 
@@ -74,6 +75,8 @@ const lists = new Map([
   ["sites", [...sites.values()]],
   ["unreached", [...sites.values()].filter(({ reached }) => reached === false)],
   ["to-clear", toClear],
+  ["reports", reports],
+  ["cleared", [...clearedSites.values()]],
   ["worst", someBlocks(data.worst)],
   ["to-review", someBlocks(data.toReview), (block) => [block.streets || block.id, block.review_reason]],
 ].filter(([id]) => byId(id)).map(([id, ...rest]) => [id, new List(id, ...rest)]));

@@ -11,10 +11,11 @@ addEventListener("DOMContentLoaded", () => {
   const BUILDINGS = {{ palette.BUILDINGS|tojson }}, ROADS = {{ palette.ROADS|tojson }};
   const [COLLAPSE] = {{ palette.COLLAPSE|tojson }}, [REVIEW] = {{ palette.REVIEW|tojson }};
   const [ROUTE] = {{ palette.ROUTE|tojson }}, [SECTOR] = {{ palette.SECTOR|tojson }};
+  const CLEARED = {{ palette.CLEARED_SITE|tojson }}, REPORT = {{ palette.REPORT|tojson }};
   const [DISAGREES] = {{ palette.DISAGREES|tojson }}, UNMAPPED = {{ palette.UNMAPPED|tojson }};
 
   // The scripts share this scope, and each may use those before it.
-{% for job in ("words", "places", "frame", "pictures", "layers", "site_labels", "swipe", "facts", "selection", "routes", "lists", "coordinates", "search", "address") %}
+{% for job in ("words", "places", "frame", "pictures", "layers", "site_labels", "swipe", "reports", "facts", "selection", "routes", "lists", "coordinates", "search", "address") %}
 {{ source("map/%s.js"|format(job))|safe }}
 {% endfor %}
   document.body.dataset.ready = "true";

@@ -25,6 +25,7 @@ const byOwnId = (layer, kind) => new Map(features(layer).map((feature) => {
 }));
 
 const sites = byOwnId(data.sites, "site"); // in order of rank
+const clearedSites = byOwnId(data.clearedSites, "site");
 const blocks = byOwnId(data.blocks, "block");
 const roads = features(data.roads);
 const toClear = features(data.toClear).map((section) => ({ ...section, kind: "section", id: String(section.clear_order) }));
@@ -33,7 +34,7 @@ const streets = new Map();
 for (const road of roads.filter(({ street }) => street)) {
   const street = streets.get(road.street) ?? { kind: "street", id: road.street, lines: [], stretches: {} };
   street.lines = street.lines.concat(road.lines);
-  street.stretches[road.final] = road.lines.length;
+  street.stretches[road.final] = (street.stretches[road.final] ?? 0) + road.lines.length;
   streets.set(street.id, street);
 }
 
@@ -47,6 +48,10 @@ function point(latitude, longitude) {
   const { lat, lng } = spotOf({ latitude, longitude });
   return { kind: "point", id: `${latitude.toFixed(6)},${longitude.toFixed(6)}`, latitude, longitude, lines: [[[lat, lng]]] };
 }
+
+// One with no position has no `lines`, and is only listed.
+const reports = data.reports.map((report) =>
+  ({ lines: [], ...(report.latitude !== null && point(report.latitude, report.longitude)), ...report, kind: "report", id: report.report_id }));
 
 const boundsOf = (place) => L.latLngBounds(place.lines.flat());
 

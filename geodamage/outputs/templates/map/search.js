@@ -7,12 +7,12 @@ const folded = (text) => text.normalize("NFKD").toLowerCase().replace(/\p{M}/gu,
 const squeezed = (text) => folded(text).replaceAll(" ", "");
 
 let entries = null; // made at the first search
-const entry = (place) =>
+const entry = (place) => place.kind === "report" ? { place, ids: [], names: folded(wordsOf(place)) } :
   ({ place, ids: [place.id, place.worksite_id].filter(Boolean).map(squeezed), names: folded(joined(" ", place.kind === "street" && place.id, place.street, place.streets, place.district)) });
 
 // An id that is matched whole comes first, then a position, then streets, sites and blocks.
 function search(text) {
-  entries ??= [...streets.values(), ...sites.values(), ...blocks.values()].map(entry);
+  entries ??= [...streets.values(), ...sites.values(), ...clearedSites.values(), ...blocks.values(), ...reports].map(entry);
   const id = squeezed(text.replace(/^\s*(site|worksite|block)\s/i, "")), words = folded(text).split(" ");
   if (!id) return [];
   const matching = (test) => entries.filter(test).map(({ place }) => place);

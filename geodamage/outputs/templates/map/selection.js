@@ -8,9 +8,10 @@ let chosen = null;
 
 function drawOutline(place) {
   outline.clearLayers();
+  if (place.nowhere) return;
   for (const style of [{ color: "#000", weight: 7 }, { color: "#fff", weight: 3 }]) {
     const options = { ...chosenPane, ...style, fill: false };
-    outline.addLayer(place.kind === "point"
+    outline.addLayer(["point", "report"].includes(place.kind)
       ? L.circleMarker(topOf(place), { ...options, radius: 9 }) : L.polyline(place.lines, options));
   }
 }
@@ -26,6 +27,7 @@ function mark(place, spot = topOf(place), clicked = {}) {
 
 // Choose a place, and bring all of it into view under its popup.
 function choose(place, clicked = {}, maxZoom = CLOSEST_ZOOM) {
+  if (!place.lines.length) return mark({ ...place, lines: [[[map.getCenter().lat, map.getCenter().lng]]], nowhere: true });
   const spot = topOf(place), bounds = boundsOf(place);
   mark(place, spot, clicked);
   bounds.extend([spot.lat, 2 * spot.lng - bounds.getWest()]).extend([spot.lat, 2 * spot.lng - bounds.getEast()]);
@@ -49,7 +51,8 @@ popup.on("remove", () => {
 map.on("click", ({ latlng, layerPoint }) => {
   const under = (layer) => map.hasLayer(layer)
     && layer.getLayers().reverse().find((shape) => shape._containsPoint(layerPoint))?.options.feature;
-  const place = under(layers.dots) || under(layers.sites) || holding(blocks.values(), latlng);
+  const place = under(layers.reports) || under(layers.dots) || under(layers.sites) || under(layers.cleared)
+    || holding(blocks.values(), latlng);
   const clicked = { building: under(layers.buildings), road: under(layers.roads) };
   if (!place) return map.closePopup();
   if (phone.matches) return choose(place, clicked, Math.max(map.getZoom(), NEAR_ZOOM));
