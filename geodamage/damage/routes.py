@@ -48,6 +48,7 @@ BASE = "base"
 WAY_IN = "way_in"
 WAY_IN_COST_M = 1e7  # longer than any route, so a way in serves only where the base cannot
 DETAIL_M = 0.5  # by which a route may stray from its roads
+ROUTES_AT_ONCE = 2000
 SITE_COLUMNS = {
     "reached": "boolean",
     "clear_road_m": "float64",
@@ -202,20 +203,32 @@ def _nearest_ways(sites: gpd.GeoSeries, roads: Roads, paths: Paths) -> pd.DataFr
     either = graph.edges[edges[line]]
     costs = paths.cost[either] + np.linalg.norm(graph.points[either] - stops[:, None], axis=2)
     cost = costs.min(1)
-    nodes, route = nodes_on_paths(paths, either[np.arange(len(site)), costs.argmin(1)])
-    after = np.bincount(route, minlength=len(site)).cumsum()
+    last = either[np.arange(len(site)), costs.argmin(1)]
+    segment = graph.segment[edges[line]]
+    names = road_names(roads.segments)
+    # A city's routes pass ten million nodes in all, so only some are held in full at once.
+    batches = np.array_split(np.arange(len(site)), len(site) // ROUTES_AT_ONCE + 1)
+    traced = [_traced(graph, paths, names, last[own], segment[own], stops[own]) for own in batches]
+    ways = pd.concat(traced).set_axis(sites.index[site])
+    return ways.assign(
+        clear_road_m=shapely.length(walks).round(),
+        route_m=(cost % WAY_IN_COST_M).round(),
+        route_from=np.where(cost < WAY_IN_COST_M, BASE, WAY_IN),
+    )
+
+
+def _traced(
+    graph: RoadGraph, paths: Paths, names: pd.Series, last: Numbers, segment: Numbers, stops: Metres
+) -> pd.DataFrame:
+    """Give `line` and `last_street` to routes that go on from a last node, along a segment."""
+    nodes, route = nodes_on_paths(paths, last)
+    after = np.bincount(route, minlength=len(last)).cumsum()
     points = np.insert(graph.points[nodes], after, stops, axis=0)
-    along = np.insert(paths.segment[nodes], after, graph.segment[edges[line]])
-    route = np.insert(route, after, np.arange(len(site)))
-    drawn = shapely.linestrings(points, indices=route, out=np.empty(len(site), object))
-    columns = {
-        "clear_road_m": shapely.length(walks).round(),
-        "last_street": _last_streets(road_names(roads.segments), along, route),
-        "route_m": (cost % WAY_IN_COST_M).round(),
-        "route_from": np.where(cost < WAY_IN_COST_M, BASE, WAY_IN),
-        "line": in_threads(_simplified, drawn),
-    }
-    return pd.DataFrame(columns, range(len(site))).set_axis(sites.index[site])
+    along = np.insert(paths.segment[nodes], after, segment)
+    route = np.insert(route, after, np.arange(len(last)))
+    lines = shapely.linestrings(points, indices=route, out=np.empty(len(last), object))
+    found = pd.DataFrame({"line": _simplified(lines)})
+    return found.join(_last_streets(names, along, route).rename("last_street"))
 
 
 def _simplified(routes: Shapes) -> Shapes:
