@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 Images: TypeAlias = Sequence[str | Path]
 Layer: TypeAlias = Union[str, Path, "gpd.GeoDataFrame", None]
+File: TypeAlias = Annotated[str | Path | None, "a file that is no layer"]
+Credits: TypeAlias = Annotated[Mapping[str, str], "by the option of an input"]
 Folder: TypeAlias = str | Path | None
 NameOrFolder: TypeAlias = Annotated[str | Path | None, "a bundled model, or a folder"]
 Bbox: TypeAlias = tuple[float, float, float, float] | None
@@ -37,6 +39,18 @@ Device: TypeAlias = Literal["cpu", "cuda"]
 Export: TypeAlias = Literal["geojson", "kml", "gpx", "csv", "shp", "pdf", "packs"]
 Exports: TypeAlias = Sequence[Export]
 Fetchable: TypeAlias = Literal["imagery", "roads", "footprints", "admin"]
+# What `report` can change too, as no class depends on it.
+Revisable: TypeAlias = Literal[
+    "sectors",
+    "base",
+    "population",
+    "facilities",
+    "storeys",
+    "organisation",
+    "contact",
+    "logo",
+    "credits",
+]
 Remembered: TypeAlias = Literal[
     "scenes",
     "before",
@@ -45,21 +59,19 @@ Remembered: TypeAlias = Literal[
     "blocks",
     "footprints",
     "reference",
-    "sectors",
+    Revisable,
     "model",
     "stride",
     "threshold",
     "rules",
     "event-date",
     "title",
-    "base",
     "assume-crs",
     "allow-ballpark",
     "footprint-shift",
     "all",
 ]
 Forgotten: TypeAlias = Sequence[Remembered]
-Revisable: TypeAlias = Literal["sectors", "base"]  # what `report` can forget too
 
 DEFAULT_MODEL = os.environ.get("GEODAMAGE_MODEL", "cct")
 THRESHOLD = 0.5
@@ -70,6 +82,7 @@ EXPORTED_LAYERS = (
     "road_access",
     "unseen_ground",
     "routes",
+    "districts",
 )
 WALL_MAP = "wall_map.pdf"
 PACKS_FOLDER = "sectors"
@@ -186,6 +199,23 @@ class Options:
     )
     base: Position = option(
         None, "Where teams start their routes.  [default: the nearest way in to each site]"
+    )
+    population: Layer = option(None, "A raster or polygons of residents, to count them by class.")
+    facilities: Layer = option(
+        None,
+        "Hospitals, schools and the like, to name those at sites.  [default: by tags]",
+    )
+    storeys: float | None = option(
+        None, "Of a usual building, for the debris, where footprints do not say.", "N"
+    )
+    organisation: str | None = option(None, "Who publishes the briefing and the wall map.", "TEXT")
+    contact: str | None = option(None, "Where readers can ask, as an email address.", "TEXT")
+    logo: File = option(None, "The organisation's logo, as a PNG or JPEG.")
+    credits: Credits = option(
+        {},
+        'The credit and terms of a layer or of --before, as "roads=OpenStreetMap, ODbL". Repeat '
+        "for each.",
+        flags=["--credit-for"],
     )
 
 

@@ -76,7 +76,7 @@ def everything_said(folder):
 
 def test_answers_give_a_count_in_every_output_until_the_ground_changes(map_town, asked):
     for text in [*everything_said(asked), about(asked)["notice"]]:
-        assert "Unchecked on this town" in text and "geodamage review" in text
+        assert "Unchecked on this town" in text and "review FOLDER" not in text
     answers = true_answers(asked)
     said = take_in(asked, answers=answers)
     found = estimate(asked)

@@ -11,11 +11,13 @@ from geodamage.options import (
     Bands,
     Bbox,
     Count,
+    Credits,
     Date,
     Dates,
     Device,
     Export,
     Exports,
+    File,
     Folder,
     Forgotten,
     Images,
@@ -56,10 +58,20 @@ def _words(
     return dict(pair.rsplit("=", 1) for pair in pairs)
 
 
+def _credits(
+    context: click.Context, option: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs):
+        raise click.BadParameter('give the input and its credit, as "roads=OpenStreetMap, ODbL".')
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
 # How each type of option is typed. Any other is text.
 FORMS: dict[Any, dict[str, Any]] = {
     Images: {"multiple": True, "metavar": "FILE"},
     Layer: {"metavar": "FILE"},
+    File: {"metavar": "FILE"},
+    Credits: {"multiple": True, "callback": _credits, "metavar": "INPUT=TEXT"},
     Folder: {"metavar": "FOLDER"},
     NameOrFolder: {"metavar": "NAME_OR_FOLDER"},
     Bbox: {"callback": numbers(float, 4), "metavar": "W,S,E,N"},

@@ -11,9 +11,11 @@ from geodamage.options import Revisable
 @click.command("report", short_help="Rebuild the outputs with your corrections.")
 @options.folder
 @options.labels
-@options.declared("sectors", "base")
+@options.declared(*get_args(Revisable))
 @options.declared(
-    "forget", type=click.Choice(get_args(Revisable)), help="Drop the folder's sectors or base."
+    "forget",
+    type=click.Choice(get_args(Revisable)),
+    help="Drop what the folder has for this option. Repeat for each.",
 )
 @options.handing_over
 @options.wording

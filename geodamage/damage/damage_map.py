@@ -10,7 +10,7 @@ import geopandas as gpd
 import numpy as np
 from numpy.typing import NDArray
 
-from geodamage.classes import CELL_M, CELL_PX, WINDOW_PX
+from geodamage.classes import BLOCK_CLASSES, CELL_M, CELL_PX, WINDOW_PX
 from geodamage.errors import InputError
 from geodamage.geometry import Bounds
 from geodamage.options import MAP_STRIDE, THRESHOLD, Export, Rules
@@ -31,7 +31,7 @@ BLOCK_COLUMNS = [
     *("streets", "unit", "latitude", "longitude", "votes_slight", "votes_moderate", "votes_severe"),
     *("entropy", "kept_tiles", "extra_tiles", "raised_by_rate"),
 ]
-UNCHECKED = "Unchecked on this town: to check it, run geodamage review FOLDER."
+UNCHECKED = "Unchecked on this town."
 NO_VALUE = 255  # in `cover.tif`
 PRIVATE = "This holds field reports, which can name victims and reporters. Share it with care."
 NOTICE = "Graded by a model from overhead imagery. Not field validated."
@@ -94,12 +94,15 @@ class Estimate:
     format: int = ESTIMATE_FORMAT
 
 
-def notice(estimate: Estimate | None) -> str:
+def notice(estimate: Estimate | None, blocks: gpd.GeoDataFrame) -> str:
     """Return the line that every output carries."""
-    if estimate is None:
-        return f"{NOTICE} {UNCHECKED}"
-    told = estimate.answers - estimate.cannot_tell
-    return f"{NOTICE} Checked by eye on a random sample of {told:,} outlines."
+    checks = []
+    if estimate:
+        told = estimate.answers - estimate.cannot_tell
+        checks.append(f"Checked by eye on a random sample of {told:,} outlines.")
+    if verified := blocks.verified.isin(BLOCK_CLASSES).sum():
+        checks.append(f"An analyst verified {verified:,} of {len(blocks):,} blocks.")
+    return " ".join([NOTICE, *(checks or [UNCHECKED])])
 
 
 @dataclass(frozen=True)
@@ -130,6 +133,13 @@ class About:
     earlier_images: list[dict[str, str]] = field(default_factory=list)
     credit: str | None = None
     title: str | None = None  # names the event
+    organisation: str | None = None  # that publishes the map
+    contact: str | None = None
+    logo: str | None = None  # a PNG, in base64
+    credits: dict[str, str] = field(default_factory=dict)  # and terms, by the input's option
+    model_terms: str | None = None
+    storeys: float | None = None  # as given
+    usual_storeys: float | None = None  # as given, or else the footprints' median
     base: tuple[float, float] | None = None  # the latitude and longitude that routes start from
     exports: list[Export] = field(default_factory=list)  # the kinds that the folder holds
     learned_blocks: list[str] = field(default_factory=list)
@@ -187,7 +197,9 @@ class DamageMap:
     buildings: gpd.GeoDataFrame | None = None
     reference: gpd.GeoDataFrame | None = None
     sectors: gpd.GeoDataFrame | None = None
+    facilities: gpd.GeoDataFrame | None = None
     # Only in the model's results:
+    population: gpd.GeoDataFrame | None = None  # zones, with their `people`
     scenes: gpd.GeoDataFrame | None = None  # see `scenes.scene_table`
     earlier_scenes: gpd.GeoDataFrame | None = None  # from before the earthquake
     thumbnails: gpd.GeoDataFrame | None = None  # the imagery's mean tones in each window
@@ -199,6 +211,7 @@ class DamageMap:
     vanished_sites: gpd.GeoDataFrame | None = None  # once a site is no longer shown
     reports: gpd.GeoDataFrame | None = None  # once a file of field reports was given
     questions: gpd.GeoDataFrame | None = None  # once `review` has asked any
+    totals: gpd.GeoDataFrame | None = None  # above the districts. The last is the whole map's
     estimate: Estimate | None = None  # once a sample is answered
 
     @property

@@ -52,6 +52,7 @@ def rubble_pieces(
 
     rows, columns = np.nonzero(marked)
     chance = chances[marked]
+    built = (cover.standing + cover.rubble + earlier.lost).clip(max=1) * part.plots
     cells = pd.DataFrame(
         {
             "x": part.cover.west + (columns + 0.5) * CELL_M,
@@ -59,12 +60,13 @@ def rubble_pieces(
             "chance": chance,
             "new_chance": chance * ~earlier.in_site[marked],
             "lost": earlier.lost[marked] > 0,
+            "built_m2": built[marked].astype(float) * CELL_M**2,
         }
     )
     by_heap = cells.groupby(heaps[marked])
     peaks = cells.loc[by_heap.chance.idxmax()[heap], ["x", "y"]].reset_index(drop=True)
-    most = by_heap[["chance", "new_chance", "lost"]].max().loc[heap].reset_index(drop=True)
-    return peaks.join(most).assign(geometry=outlines)
+    wholes = by_heap[["chance", "new_chance", "lost"]].max().join(by_heap.built_m2.sum())
+    return peaks.join(wholes.loc[heap].reset_index(drop=True)).assign(geometry=outlines)
 
 
 def _heaps(
@@ -122,6 +124,7 @@ def find_sites(pieces: pd.DataFrame, layout: Layout) -> gpd.GeoDataFrame:
         "before": pd.Series(before, dtype="str").replace("", None),
         "block_id": main_block.map(layout.blocks.block_id).astype("str"),
         "area_m2": outlines.area.round(),
+        "built_m2": np.minimum(found.built_m2, outlines.area).round(),
         **positions(outlines),
         ON_BLOCKS: _blocks_of(parts, outlines.index, layout.blocks),
     }

@@ -1,5 +1,7 @@
 """Totals for each administrative unit, always beside the share of it that was assessed."""
 
+from typing import NamedTuple
+
 import geopandas as gpd
 import pandas as pd
 
@@ -19,6 +21,7 @@ from geodamage.classes import (
     STANDING,
 )
 from geodamage.damage.sites import count_sites
+from geodamage.geometry import Numbers
 
 MUCH_DAMAGE = MODERATE_FROM / 2
 SITE_KINDS = (CONFIRMED, LIKELY, POSSIBLE)
@@ -40,6 +43,13 @@ COLUMNS = [
     *(*SLIGHT_KINDS, "verified_blocks", "review_blocks", *SITE_COUNTS, *COUNTED),
     *("estimated_collapsed", "estimated_low", "estimated_high", "sample_answers"),
 ]
+
+
+class Members(NamedTuple):
+    """Which blocks count in which unit, as pairs of row numbers."""
+
+    unit: Numbers
+    block: Numbers
 
 
 def final_class(blocks: pd.DataFrame) -> pd.Series:
@@ -128,14 +138,33 @@ def home_blocks(sites: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> pd.Series:
 def unit_totals(
     units: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame, sites: gpd.GeoDataFrame
 ) -> gpd.GeoDataFrame:
-    """Total the blocks and sites in each unit. A unit that holds others totals theirs too."""
-    unit, block = blocks.representative_point().sindex.query(units.geometry, "intersects")
-    counts = block_counts(blocks, sites).iloc[block]
-    sums = counts.groupby(units.index[unit]).sum().reindex(units.index, fill_value=0)
+    """Total the blocks and sites in each unit, and say how much of it was assessed."""
+    counts = block_counts(blocks, sites)
+    members = blocks_in_units(units, blocks)
+    totals = with_totals(units, counts, members)
+    assessed_km2 = sum_by_unit(counts[["assessed_km2"]], units, members).assessed_km2
     area = units.area / 1e6
-    figures = sums.round(4).assign(
-        unit_km2=area.round(4),
-        assessed_share=(sums.assessed_km2 / area).clip(upper=1).round(6),
-        **unknown_if_unseen(sums.filter(FOUND), sums.seen_blocks == 0),
+    totals = totals.assign(
+        unit_km2=area.round(4), assessed_share=(assessed_km2 / area).clip(upper=1).round(6)
     )
-    return units.assign(**figures.filter(COLUMNS))
+    return totals[[*units.columns, *totals.filter(COLUMNS).columns.drop("unit")]]
+
+
+def blocks_in_units(units: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> Members:
+    """Pair each unit with its blocks. A unit that holds others has theirs too."""
+    return Members(*blocks.representative_point().sindex.query(units.geometry, "intersects"))
+
+
+def sum_by_unit(counts: pd.DataFrame, units: gpd.GeoDataFrame, members: Members) -> pd.DataFrame:
+    """Add up a table that has a row for each block. A sum of nothing but nulls is null."""
+    sums = counts.iloc[members.block].groupby(units.index[members.unit]).sum(min_count=1)
+    return sums.reindex(units.index, fill_value=0)
+
+
+def with_totals(
+    units: gpd.GeoDataFrame, counts: pd.DataFrame, members: Members
+) -> gpd.GeoDataFrame:
+    """Add to some units the sums of their blocks' `block_counts`."""
+    sums = sum_by_unit(counts.fillna(0), units, members)
+    found = unknown_if_unseen(sums.filter(FOUND), sums.seen_blocks == 0)
+    return units.assign(**sums.round(4).assign(**found).filter(COLUMNS))

@@ -29,6 +29,7 @@ RUINS = "damaged_buildings"
 ROADS = "road_access"
 UNSEEN = "unseen_ground"
 ROUTES = "routes"
+DISTRICTS = "districts"
 POSITION = ["latitude", "longitude"]
 # The layers whose columns by the analyst follow ours. The attributes of input files stay out.
 NOTES_FROM = {
@@ -38,6 +39,7 @@ NOTES_FROM = {
     ROADS: "roads",
     UNSEEN: "unseen",
     ROUTES: "routes",
+    DISTRICTS: "admin",
 }
 STAMP = ["title", "image", "notice"]
 COLUMNS = {
@@ -82,6 +84,12 @@ COLUMNS = {
     ],
     UNSEEN: ["cause", "area_m2", *POSITION],
     ROUTES: ["site_id", "worksite_id", "rank", *SITE_COLUMNS, *POSITION],
+    DISTRICTS: [
+        *("unit", "unit_km2", "assessed_km2", "blocks", "severe", "moderate", "not_assessed"),
+        *("collapses", "buildings", "collapsed_buildings", "estimated_collapsed", "estimated_low"),
+        *("estimated_high", "people", "people_in_damaged_blocks", "debris_t_low", "debris_t_high"),
+        *("road_km_rubble", "facilities_at_sites", *POSITION),
+    ],
 }
 
 # A shapefile's column names have ten letters, and its text 254 bytes.
@@ -95,6 +103,17 @@ SHORT_NAMES = {
     "last_street": "last_st",
     "clear_order": "clear_no",
     "opens_sites": "opens",
+    "assessed_km2": "assess_km2",
+    "not_assessed": "not_assess",
+    "collapsed_buildings": "collapsed",
+    "estimated_collapsed": "est",
+    "estimated_low": "est_low",
+    "estimated_high": "est_high",
+    "people_in_damaged_blocks": "people_dmg",
+    "debris_t_low": "debris_low",
+    "debris_t_high": "debris_hi",
+    "road_km_rubble": "rubble_km",
+    "facilities_at_sites": "facilities",
 }
 LONGEST_TEXT = 254
 # The columns that name a placemark.
@@ -105,6 +124,7 @@ NAMED_BY = {
     ROADS: ["access", "street"],
     UNSEEN: ["final", "cause"],
     ROUTES: ["final", "worksite_id", "site_id"],
+    DISTRICTS: ["unit", "pcode"],
 }
 
 
@@ -123,10 +143,13 @@ def field_layers(summary: Summary, names: Collection[str]) -> dict[str, gpd.GeoD
         RUINS: _with_position(ruins.assign(state=ruins.final)),
         ROADS: _with_position(roads.assign(access=roads.final)),
         UNSEEN: _with_position(summary.unseen.assign(final="unseen")),
+        DISTRICTS: _with_position(summary.admin.assign(final="district")),
         ROUTES: _with_last_point(summary.routes.assign(final="route")),
     }
     return {
-        name: _for_the_field(layers[name], COLUMNS[name], summary.notes.get(NOTES_FROM[name]))
+        name: _for_the_field(
+            layers[name], [*COLUMNS[name], "pcode"], summary.notes.get(NOTES_FROM[name])
+        )
         for name in names
         if len(layers[name]) or name in (BLOCKS, SITES)
     }
@@ -148,7 +171,7 @@ def _for_the_field(
     layer: gpd.GeoDataFrame, columns: list[str], notes: pd.DataFrame | None
 ) -> gpd.GeoDataFrame:
     shapes = _rounded(in_degrees(layer.geometry).to_numpy())
-    table = pd.DataFrame(layer).reindex(columns=columns)
+    table = pd.DataFrame(layer).reindex(columns=columns).astype({"pcode": "str"})
     if notes is not None:
         own = gpd.GeoDataFrame(notes.reindex(layer.index), geometry=layer.geometry)
         ours = [*columns, *STAMP, *SHORT_NAMES.values(), "final"]

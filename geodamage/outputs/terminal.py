@@ -106,6 +106,8 @@ def show_map(damage_map: DamageMap, folder: str | Path) -> None:
     if why := unfinished(damage_map):
         say(why)
     say(f"{about.notice} ({about.provenance})")
+    if not (damage_map.estimate or totals["verified_blocks"]):
+        say(f"To check the map on a sample, run: geodamage review {folder}")
     say(f"Outputs are in {folder}: open map.html in a browser, or damage.gpkg in QGIS.")
 
 

@@ -41,7 +41,8 @@ REGISTERS = (
 RECORD = "geodamage_record"
 # Stated, so that an empty layer has one too.
 GEOMETRY_TYPES = dict.fromkeys(LAYERS, "MultiPolygon") | {"roads": None, "routes": "LineString"}
-GEOMETRY_TYPES |= {"reports": "Point"}
+GEOMETRY_TYPES |= {"reports": "Point", "facilities": "Point"}
+SINGLE_PARTS = ("routes", "reports", "facilities")
 
 
 class LockedError(OutputError):
@@ -192,7 +193,7 @@ def replace_layers(path: Path, layers: Mapping[str, pd.DataFrame], description: 
                 layer=name,
                 driver="GPKG",
                 geometry_type=GEOMETRY_TYPES.get(name),
-                promote_to_multi=name not in ("routes", "reports") if name in LAYERS else None,
+                promote_to_multi=name not in SINGLE_PARTS if name in LAYERS else None,
                 use_arrow=True,
                 dataset_options={"VERSION": "1.2"},  # older QGIS warns about later versions
                 layer_options=REGISTERED | options,

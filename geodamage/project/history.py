@@ -11,7 +11,9 @@ import geopandas as gpd
 import pandas as pd
 
 from geodamage.damage.change import MapVersion, vanished_sites, with_changes
+from geodamage.damage.consequences import with_consequences
 from geodamage.damage.damage_map import About, DamageMap, notice
+from geodamage.damage.pcodes import with_pcodes
 from geodamage.damage.routes import with_routes
 from geodamage.damage.scenes import with_provenance
 from geodamage.imagery.reader import Imagery
@@ -60,8 +62,9 @@ def next_edition(results: DamageMap, history: History, maps: Sequence[StoredMap]
     shown = with_routes(shown)
     shown = _compared(shown, last, register, log.images)
     shown = with_estimate(shown, results, log)
+    shown = with_pcodes(with_consequences(shown))
     ours = {name: list(layer.columns) for name, layer in shown.layers.items()}
-    about = replace(shown.about, columns=ours, notice=notice(shown.estimate))
+    about = replace(shown.about, columns=ours, notice=notice(shown.estimate, shown.blocks))
     notes = read_notes(maps, results.blocks.crs)
     shown, waiting_notes = restore_notes(replace(shown, about=about), notes)
 

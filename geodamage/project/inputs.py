@@ -29,7 +29,10 @@ from geodamage.options import Options
 from geodamage.urls import file_name, is_remote
 from geodamage.vectors.reading import NAME_ATTRIBUTE, source_name
 
-LAYER_OPTIONS = ("roads", "admin", "blocks", "footprints", "reference", "sectors")
+LAYER_OPTIONS = (
+    *("roads", "admin", "blocks", "footprints", "reference"),
+    *("sectors", "population", "facilities"),
+)
 PLAIN_OPTIONS = (
     "model",
     "stride",
@@ -43,6 +46,9 @@ PLAIN_OPTIONS = (
     "footprint_shift",
     "label_column",
     "words",
+    "storeys",
+    "organisation",
+    "contact",
 )
 # These describe one file, and so are reused only with it.
 OF_A_LAYER = {"footprint_shift": "footprints", "label_column": "reference", "words": "reference"}
@@ -54,6 +60,8 @@ IN_THE_MAP = {
     "footprints": ("buildings", BUILDING_COLUMNS),
     "reference": ("reference", ["mapped", "agrees", "learned"]),
     "sectors": ("sectors", []),
+    "population": ("population", []),
+    "facilities": ("facilities", []),
 }
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -187,6 +195,9 @@ class LastMap:
             **settings,
             "event_date": about.event_date,
             "title": about.title,
+            "storeys": about.storeys,
+            "organisation": about.organisation,
+            "contact": about.contact,
             "base": about.base,
         }
         reused: dict[str, Any] = {}

@@ -11,12 +11,13 @@ import pandas as pd
 import shapely
 
 from geodamage.classes import NOT_ASSESSED
+from geodamage.damage.consequences import OUTSIDE_DISTRICTS
 from geodamage.damage.damage_map import DamageMap
 from geodamage.geometry import clip_to
 from geodamage.labels.worksites import THE_WORD_SECTOR, radio_ids, sector_names
 from geodamage.notes import note, short_list
 from geodamage.options import PACKS_FOLDER
-from geodamage.project.summary import OUTSIDE_DISTRICTS, Summary
+from geodamage.project.summary import Summary
 
 OUTSIDE_SECTORS = "Outside the sectors"
 MOST_PICTURES = 300  # in a pack, which keeps each of its files small enough to send by phone

@@ -28,6 +28,7 @@ from geodamage.classes import (
     STANDING,
     VANISHED,
 )
+from geodamage.damage.consequences import ALL, OUTSIDE_ALL
 from geodamage.damage.damage_map import About, DamageMap, Estimate
 from geodamage.damage.roads import final_access
 from geodamage.damage.routes import CLEARING_COLUMNS
@@ -41,8 +42,6 @@ from geodamage.validation.accuracy import accuracy
 from geodamage.validation.headline import Headline, headline
 from geodamage.vectors.blocks import positions
 from geodamage.vectors.roads import road_names
-
-OUTSIDE_DISTRICTS = "Outside the districts"
 
 BUILDING_STATES_SHOWN = (
     COLLAPSED,
@@ -73,10 +72,13 @@ class Summary:
     notes: dict[str, pd.DataFrame]  # the analyst's own columns, by layer and with its index
     unseen: gpd.GeoDataFrame
     changed_sites: gpd.GeoDataFrame  # the new ones, and those of the last issue that are gone
-    borders: gpd.GeoSeries  # of the user's districts
     sectors: gpd.GeoSeries  # by name
+    admin: gpd.GeoDataFrame  # the user's districts with their totals. Empty without any
+    facilities: gpd.GeoDataFrame | None
     totals: dict[str, float]
     districts: list[dict[str, Any]]  # their totals, and those of any blocks outside them
+    higher_units: list[dict[str, Any]]  # the totals at each level above the districts
+    whole_map: dict[str, Any]  # its row of layer `totals`
     states: dict[str, int]  # how many buildings are in each
     unseen_m2: dict[str, float]  # in the blocks, by cause, the largest first
     unreached: gpd.GeoDataFrame  # the sites that rubble cuts off
@@ -97,6 +99,11 @@ class Summary:
     def worst_parts(self) -> list["Part"]:
         """The squares with the most rubble."""
         return worst_parts(self.areas, self.sites)
+
+    @property
+    def borders(self) -> gpd.GeoSeries:
+        """The outlines of the user's districts."""
+        return self.admin.geometry
 
     @property
     def ruins(self) -> gpd.GeoDataFrame:
@@ -129,6 +136,7 @@ def summarise(damage_map: DamageMap) -> Summary:
     open_sites = sites[is_open(sites)]
     admin = damage_map.admin
     sectors = damage_map.sectors
+    above = damage_map.layers["totals"]
     totals = counts.sum().to_dict()
     totals |= {"mapped_km2": blocks.area.sum() / 1e6, "false_sites": false.sum()}
     return Summary(
@@ -142,10 +150,13 @@ def summarise(damage_map: DamageMap) -> Summary:
         notes=_notes(damage_map),
         unseen=unseen,
         changed_sites=_changed_sites(sites, damage_map.vanished_sites),
-        borders=admin.geometry if has_districts else admin.geometry[:0],
         sectors=admin.geometry[:0] if sectors is None else sectors.set_index("sector").geometry,
+        admin=admin if has_districts else admin[:0],
+        facilities=damage_map.facilities,
         totals=totals,
-        districts=records(admin) + _outside_districts(counts[blocks.unit.isna()]),
+        districts=records(admin) + records(above[above.level == OUTSIDE_ALL]),
+        higher_units=records(above[~above.level.isin([OUTSIDE_ALL, ALL])]),
+        whole_map=records(above[above.level == ALL])[0],
         states=_states(buildings),
         unseen_m2=_unseen_m2(unseen, blocks),
         unreached=sites[sites.reached.eq(False).fillna(False)],
@@ -204,14 +215,6 @@ def _worst(blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     slight_by_model = (gravity == 0) & blocks.verified.isna()
     listed = blocks.assign(gravity=gravity)[(gravity > 0) | slight_by_model]
     return listed.sort_values(["gravity", "damaged_m2"], ascending=False, kind="stable")
-
-
-def _outside_districts(counts: pd.DataFrame) -> list[dict[str, Any]]:
-    """Return the row without which the districts would not add up, if there is need of one."""
-    if counts.empty:
-        return []
-    row = counts.sum().to_dict() | {"unit": OUTSIDE_DISTRICTS, "unit_km2": None}
-    return [row if row["seen_blocks"] or row["collapses"] else row | {"collapses": None}]
 
 
 def _unseen_m2(unseen: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> dict[str, float]:

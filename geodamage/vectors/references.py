@@ -68,7 +68,7 @@ def read_grades(
     name = source_name(source)
     by_id = False
     if not isinstance(source, gpd.GeoDataFrame) and Path(source).suffix.lower() in SUFFIXES:
-        source = _read_rows(Path(source), region, blocks)
+        source = read_rows(Path(source), region, blocks)
         by_id = bool(find_column(source, BLOCK_ID))
     role = Role(option, (POLYGON, POINT), LAYER_NAMES, in_words=True)
     layer = read_layer(source, role, region)
@@ -89,7 +89,8 @@ def grades_of(
     return gpd.GeoDataFrame({"meaning": meaning, "whole": whole}, geometry=shapes)
 
 
-def _read_rows(path: Path, region: Region, blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+def read_rows(path: Path, region: Region, blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Read a spreadsheet, and refuse one that has no row on the image."""
     rows = read_spreadsheet(path, blocks, region.assume_crs)
     note_left_out(path.name, rows.geom_equals(shapely.Point(0, 0)), "for lying at 0, 0")
     if not rows.to_crs(region.crs).intersects(region.area).any():

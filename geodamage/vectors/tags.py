@@ -41,17 +41,14 @@ NO = ("no", "false", "0")
 JOINER = " / "  # between the names of streets that were merged into one line
 NO_NAME = ("unknown", "not applicable", "nan", "none", "null")
 NAME = "names?|names[._]primary"  # the last two are Overture's
+LEVEL_NAMES = (
+    "(adm(in)?|gaul)_?{level}_?(name|en|name_en)|name_{level}",
+    "adm(in)?_?{level}_?(na.*|(?!id)[a-z][a-z])",
+)
 # In the order tried: the finest level first, and English first within one.
 UNIT_NAMES = (
     NAME,
-    *(
-        pattern.format(level=level)
-        for level in range(5, 0, -1)
-        for pattern in (
-            "(adm(in)?|gaul)_?{level}_?(name|en|name_en)|name_{level}",
-            "adm(in)?_?{level}_?(na.*|(?!id)[a-z][a-z])",
-        )
-    ),
+    *(pattern.format(level=level) for level in range(5, 0, -1) for pattern in LEVEL_NAMES),
     "nam|ad|adi|nombre|nome?",
     "(?!.*(country|cntr|nation|0|file|alt)).*name.*|district|ward|village|commune",
     *("mahalle(_?adi?)?", "il[cç]e(_?adi?)?"),

@@ -19,6 +19,7 @@ from geodamage.options import (
     Dates,
     Export,
     Exports,
+    File,
     Folder,
     Forgotten,
     Images,
@@ -37,6 +38,7 @@ Day = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, date) els
 IN_A_FILE: dict[Any, Any] = {
     Images: Paths,
     Layer: Located,
+    File: Located,
     Folder: Located,
     NameOrFolder: ModelName,
     Count: PositiveInt,

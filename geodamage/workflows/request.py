@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from geodamage.damage.damage_map import Settings
+from geodamage.damage.debris import check_storeys
 from geodamage.damage.scenes import check_dates
 from geodamage.errors import InputError
 from geodamage.imagery.discovery import image_name
@@ -58,6 +59,7 @@ class Request(Options):
         if self.footprint_shift and not math.hypot(*self.footprint_shift) <= MARGIN_M:
             raise InputError(f"--footprint-shift: give metres, and {MARGIN_M:,} at most.")
         tile_url(self.basemap)
+        check_storeys(self.storeys)
         check_choices("forget", self.forget, Remembered)
         self.settings  # noqa: B018 (which checks them)
 

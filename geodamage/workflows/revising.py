@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import geopandas as gpd
 import shapely
 
 from geodamage.classes import WINDOW_M
 from geodamage.damage.damage_map import DamageMap
+from geodamage.damage.debris import check_storeys
 from geodamage.damage.routes import check_base
 from geodamage.damage.scenes import check_dates, dated, predate
 from geodamage.errors import InputError
@@ -16,11 +18,16 @@ from geodamage.labels.importing import Sources
 from geodamage.labels.reference import compare_with_reference, read_reference
 from geodamage.options import Dates, Export, Position, Revisable, check_choices, listed, tile_url
 from geodamage.project.folder import Project
+from geodamage.vectors.facilities import read_facilities
+from geodamage.vectors.population import read_population
 from geodamage.vectors.reading import Source, source_name
 from geodamage.vectors.region import Region
 from geodamage.vectors.sectors import read_sectors
 from geodamage.vectors.vocabulary import Vocabulary
+from geodamage.workflows.imprint import read_imprint
 from geodamage.workflows.publishing import publish
+
+READERS = {"sectors": read_sectors, "population": read_population, "facilities": read_facilities}
 
 
 def region_of(
@@ -49,6 +56,13 @@ def report(
     basemap: str | None = None,
     sectors: Source | None = None,
     base: Position = None,
+    population: Source | None = None,
+    facilities: Source | None = None,
+    storeys: float | None = None,
+    organisation: str | None = None,
+    contact: str | None = None,
+    logo: str | Path | None = None,
+    credits: Mapping[str, str] | None = None,
     forget: Sequence[Revisable] = (),
 ) -> DamageMap:
     """Rebuild every output with the analyst's corrections. Nothing is learned.
@@ -67,7 +81,14 @@ def report(
         basemap: The URL of map tiles to offer in the web map. "" takes it out.
         sectors: Areas that divide the work, in place of any that the folder has.
         base: The latitude and longitude at which routes start.
-        forget: "sectors" or "base" drops the folder's. Worksite ids stay.
+        population: A raster or polygons of residents.
+        facilities: Hospitals, schools and the like.
+        storeys: Of a usual building, for the debris, where footprints do not say.
+        organisation: Who publishes the map.
+        contact: Where its readers can ask.
+        logo: The organisation's, as a PNG or JPEG file.
+        credits: The credit and terms of each input, by its option's name.
+        forget: Names from "sectors" to "credits", to drop the folder's. Worksite ids stay.
 
     Example::
 
@@ -76,34 +97,44 @@ def report(
     """
     check_choices("export", export, Export)
     check_choices("forget", forget, Revisable)
+    check_storeys(storeys)
+    forgotten = listed(forget)
+    layers = {"sectors": sectors, "population": population, "facilities": facilities}
+    facts = {"base": base, "storeys": storeys, "organisation": organisation, "contact": contact}
     with Project.open(folder) as (project, results):
         about = results.about
         region = region_of(results, assume_crs, allow_ballpark)
         check_base(base, region, results.roads is not None)
-        kept_base = None if "base" in listed(forget) else about.base
         given = project.read_labels(labels, results, region, Vocabulary(label_column, words or {}))
         results = replace(
             results,
-            about=replace(about, title=title or about.title, base=base or kept_base),
+            about=replace(about, title=title or about.title, **_changed(facts, forgotten)),
             scenes=_redated(results, listed(acquired), credit),
         )
         memory = project.memory(about)
         tiles = memory.basemap if basemap is None else tile_url(basemap)
-        if "sectors" in listed(forget) or sectors is not None:
-            results = _with_sectors(results, sectors, region)
-            memory = memory.with_options({"sectors": sectors})
+        for name, source in _changed(layers, forgotten).items():
+            results = _with_layer(results, name, source, region)
+            memory = memory.with_options({name: source})
+        imprint = read_imprint(logo, credits or {}, results.about.inputs, about, forgotten)
+        results = replace(results, about=replace(results.about, **vars(imprint)))
         project.remember(about, replace(memory, basemap=tiles))
         return publish(project, results, project.imagery(results), given, export)
 
 
-def _with_sectors(results: DamageMap, source: Source | None, region: Region) -> DamageMap:
-    """Put other sectors, or none, in the place of a map's own."""
-    inputs = {option: name for option, name in results.about.inputs.items() if option != "sectors"}
-    sectors = None
+def _changed(options: Mapping[str, Any], forget: Sequence[str]) -> dict[str, Any]:
+    """Return the options that were given, and with None those that are to be forgotten."""
+    return {name: value for name, value in options.items() if value is not None or name in forget}
+
+
+def _with_layer(results: DamageMap, name: str, source: Source | None, region: Region) -> DamageMap:
+    """Put another layer, or none, in the place of a map's own."""
+    inputs = {option: file for option, file in results.about.inputs.items() if option != name}
+    layer: Any = None
     if source is not None:
-        inputs["sectors"] = source_name(source)
-        sectors = read_sectors(source, region)
-    return replace(results, about=replace(results.about, inputs=inputs), sectors=sectors)
+        inputs[name] = source_name(source)
+        layer = READERS[name](source, region)
+    return replace(results, about=replace(results.about, inputs=inputs), **{name: layer})
 
 
 def _redated(results: DamageMap, dates: Sequence[str], credit: str | None) -> gpd.GeoDataFrame:

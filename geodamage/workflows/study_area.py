@@ -27,16 +27,20 @@ from geodamage.migrations.geopackages import with_old_signatures
 from geodamage.notes import collect_notes
 from geodamage.options import listed
 from geodamage.project.inputs import LastMap, is_forgotten
+from geodamage.vectors.admin_levels import pcodes, told_apart
 from geodamage.vectors.areas import read_districts, read_footprints
 from geodamage.vectors.blocks import bounding_streets, named_blocks, noded, street_blocks
 from geodamage.vectors.crs import WGS84, within_bbox
+from geodamage.vectors.facilities import read_facilities
 from geodamage.vectors.layout import Layout
+from geodamage.vectors.population import read_population
 from geodamage.vectors.reading import NAME_ATTRIBUTE, Source, prefix_clashing_columns, read_layer
 from geodamage.vectors.region import BLOCKS, Region
 from geodamage.vectors.roads import centre_lines, read_roads, road_names, streets
 from geodamage.vectors.sectors import read_sectors
 from geodamage.vectors.tags import unit_names
 from geodamage.vectors.vocabulary import Vocabulary
+from geodamage.workflows.imprint import Imprint, read_imprint
 from geodamage.workflows.request import Request
 
 FARTHEST_SCENE_M = 500_000  # from a folder's map, whose metres are no longer true there
@@ -56,6 +60,9 @@ class Inputs:
     admin: gpd.GeoDataFrame | None
     footprints: gpd.GeoDataFrame | None
     sectors: gpd.GeoDataFrame | None
+    population: gpd.GeoDataFrame | None
+    facilities: gpd.GeoDataFrame | None
+    imprint: Imprint
     own_blocks: gpd.GeoDataFrame | None
     searched: shapely.Geometry  # the ground in which rubble is sought
     notes: list[str]  # on what was left out of them
@@ -93,6 +100,8 @@ def read_inputs(request: Request, last: LastMap | None = None) -> Inputs:
         admin = _read_if_given(read_districts, request.admin, region)
         footprints = _read_if_given(read_footprints, request.footprints, region)
         sectors = _read_if_given(read_sectors, request.sectors, region)
+        population = _read_if_given(read_population, request.population, region)
+        facilities = _read_if_given(read_facilities, request.facilities, region)
         blocks = _own_blocks(request, region)
     check_base(request.base, region, roads is not None)
     searched = _searched(region, admin, blocks)
@@ -111,10 +120,21 @@ def read_inputs(request: Request, last: LastMap | None = None) -> Inputs:
         admin=admin,
         footprints=footprints,
         sectors=sectors,
+        population=population,
+        facilities=facilities,
+        imprint=_imprint(request, last, before),
         own_blocks=blocks,
         searched=searched,
         notes=notes,
     )
+
+
+def _imprint(request: Request, last: LastMap | None, before: Imagery | None) -> Imprint:
+    names = request.names
+    if last and before and "before" in last.about.inputs:
+        names = {"before": last.about.inputs["before"]} | names
+    about = last.about if last else None
+    return read_imprint(request.logo, request.credits, names, about, request.forget)
 
 
 def _read_if_given(
@@ -313,7 +333,7 @@ def _units(
         admin = admin[~admin.normalize().to_wkb().duplicated()].reset_index(drop=True)
         names = unit_names(admin)
     units = prefix_clashing_columns(admin, [*totals.COLUMNS, "image", "notice"])
-    units.insert(0, "unit", names.astype("str"))
+    units.insert(0, "unit", told_apart(names.astype("str"), pcodes(admin)))
     return units.set_geometry(multipolygons(units.geometry.to_numpy()), crs=region.crs)
 
 

@@ -66,7 +66,10 @@
   {{ rule(palette.BUILDINGS.not_assessed.label, "ELSE", hatch()) }}
 {% elif layer == "reference" %}
   {{ rule(palette.DISAGREES.label, "NOT \"agrees\"", line(palette.DISAGREES.colour, 0.9, "dot", 1)) }}
-{% elif layer == "admin" %}
+{% elif layer == "facilities" %}
+  {{ rule("Facility at a site", "\"state\" = 'at_site'", dot(palette.SITES.confirmed)) }}
+  {{ rule("Other facility", "ELSE", dot(palette.Mark("#ffffff", "#000000", ""))) }}
+{% elif layer in ("admin", "totals") %}
   {{ rule("District", "TRUE", line("#ffffff", 1.1) + line("#000000", 0.5, "dash dot")) }}
 {% elif layer == "sectors" %}
   {{ rule(palette.SECTOR.label, "TRUE", line("#ffffff", 1.4) + line(palette.SECTOR.colour, 0.8)) }}
@@ -91,7 +94,7 @@
     </rules>
     <symbols>
       {% for _, _, symbol in rules %}
-      <symbol name="{{ loop.index0 }}" type="{{ 'line' if layer in ('roads', 'routes') else 'marker' if layer == 'reports' else 'fill' }}" alpha="1">{{ symbol }}</symbol>
+      <symbol name="{{ loop.index0 }}" type="{{ 'line' if layer in ('roads', 'routes') else 'marker' if layer in ('reports', 'facilities') else 'fill' }}" alpha="1">{{ symbol }}</symbol>
       {% endfor %}
     </symbols>
   </renderer-v2>
