@@ -1,10 +1,11 @@
 """From a cover raster to a map's layers: the one path of mapping, refitting and calibration.
 
-`measure` reads the raster, a partition at a time. `grade` then needs only the model's head.
+`measure` reads the raster, a partition at a time. `map` has the workers take its first step, for
+a batch of partitions each. `grade` then needs only the model's head.
 """
 
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -26,7 +27,6 @@ from geodamage.damage.street_ground import without_buildings
 from geodamage.damage.tiles import WINDOW, damage_rates, grade_tiles, measure_tiles, rubble_shares
 from geodamage.damage.unseen import find_unseen, unseen_pieces
 from geodamage.damage.vote import count_on_blocks, vote
-from geodamage.geometry import Shapes
 from geodamage.grid import cell_means, whole_windows
 from geodamage.inference.store import Inference
 from geodamage.models.card import Calibration
@@ -38,15 +38,15 @@ THUMBNAIL_CELLS = 4  # along each side of a thumbnail's pixel, which is then 16 
 
 
 class Findings(NamedTuple):
-    """A partition's part of each layer. Pieces that cross its border are still to be joined."""
+    """Some partitions' part of each layer. Pieces that cross a border are still to be joined."""
 
-    cover: CoverSquare
+    cover: list[CoverSquare]
     thumbnails: pd.DataFrame
     tiles: pd.DataFrame
     vectors: NDArray[np.float16]
     under_footprints: pd.DataFrame
     rubble: pd.DataFrame
-    heaps: Shapes
+    heaps: pd.DataFrame
     unseen: pd.DataFrame
 
 
@@ -94,10 +94,8 @@ class Assessment:
 
 def measure(inference: Inference, layout: Layout, calibration: Calibration) -> Measurements:
     """Find the sites, the state of each footprint, the unseen ground and the cover in each tile."""
-    findings = [
-        measure_partition(part, layout, calibration) for part in partitions(inference, layout)
-    ]
-    return join_findings(findings, layout)
+    findings = measure_partitions(partitions(inference, layout), layout, calibration)
+    return join_findings([findings], layout)
 
 
 def grade(measured: Measurements, model: Model, settings: Settings) -> Assessment:
@@ -117,7 +115,14 @@ def grade(measured: Measurements, model: Model, settings: Settings) -> Assessmen
     )
 
 
-def measure_partition(part: Partition, layout: Layout, calibration: Calibration) -> Findings:
+def measure_partitions(
+    parts: Iterable[Partition], layout: Layout, calibration: Calibration
+) -> Findings:
+    """Read some partitions, of which only a few are ever in memory."""
+    return _appended([_measure_partition(part, layout, calibration) for part in parts])
+
+
+def _measure_partition(part: Partition, layout: Layout, calibration: Calibration) -> Findings:
     """Read one partition. Nothing that is returned holds on to it."""
     cover = calibrate(part.cover, calibration)
     earlier = compare_with_earlier(cover, part.before, calibration)
@@ -125,44 +130,59 @@ def measure_partition(part: Partition, layout: Layout, calibration: Calibration)
     outlines = NO_FOOTPRINTS if layout.footprints is None else layout.footprints.geometry
     footprints = measure_footprints(outlines, part, with_lost)
     return Findings(
-        cover=_cover_square(part, with_lost),
+        cover=[_cover_square(part, with_lost)],
         thumbnails=_thumbnails(part),
         tiles=measure_tiles(part, cover, earlier, footprints.cells),
         vectors=part.tiles.vectors,
         under_footprints=footprints.under,
         rubble=rubble_pieces(part, cover, earlier, footprints.numbers, calibration),
-        heaps=heaps_on(layout.street_tree, part, cover),
+        heaps=pd.DataFrame({"geometry": heaps_on(layout.street_tree, part, cover)}),
         unseen=unseen_pieces(part, cover, layout.image),
     )
 
 
+def _appended(findings: Sequence[Findings]) -> Findings:
+    """Put findings one after another. As GeoDataFrames, their shapes travel far quicker."""
+
+    def layer(tables: Iterable[pd.DataFrame]) -> gpd.GeoDataFrame:
+        return gpd.GeoDataFrame(pd.concat(tables, ignore_index=True))
+
+    with_tiles = [found for found in findings if len(found.tiles)] or findings[:1]
+    return Findings(
+        cover=[square for found in findings for square in found.cover],
+        thumbnails=layer(found.thumbnails for found in findings),
+        tiles=layer(found.tiles for found in with_tiles),
+        vectors=np.concatenate([found.vectors for found in with_tiles]),
+        under_footprints=pd.concat(found.under_footprints for found in findings),
+        rubble=layer(found.rubble for found in findings),
+        heaps=layer(found.heaps for found in findings),
+        unseen=layer(found.unseen for found in findings),
+    )
+
+
 def join_findings(findings: Sequence[Findings], layout: Layout) -> Measurements:
-    """Make whole layers of what each partition shows."""
+    """Make whole layers of what all the partitions show, given in their order."""
+    found = _appended(findings)
     blocks = layout.blocks
-    sites = find_sites(pd.concat(found.rubble for found in findings), layout)
-    with_tiles = [found for found in findings if len(found.tiles)]
-    table = pd.concat([found.tiles for found in with_tiles], ignore_index=True)
-    tiles = gpd.GeoDataFrame(table, crs=blocks.crs)
+    sites = find_sites(found.rubble, layout)
+    tiles = found.tiles.set_crs(blocks.crs)
     buildings = None
     if layout.footprints is not None:
-        under = pd.concat(found.under_footprints for found in findings)
-        buildings = grade_buildings(layout.footprints, under, blocks)
-    ground = shapely.union_all([shapely.box(*found.cover.bounds) for found in findings])
-    heaps = np.concatenate([found.heaps for found in findings])
-    thumbnails = gpd.GeoDataFrame(pd.concat(found.thumbnails for found in findings), crs=blocks.crs)
+        buildings = grade_buildings(layout.footprints, found.under_footprints, blocks)
+    ground = shapely.union_all([shapely.box(*square.bounds) for square in found.cover])
     shapely.prepare(layout.area)
-    on_the_map = shapely.intersects(layout.area, thumbnails.geometry.to_numpy())
+    on_the_map = shapely.intersects(layout.area, found.thumbnails.geometry.to_numpy())
     return Measurements(
         blocks=blocks,
         counts=count_on_blocks(blocks, sites, buildings, without_buildings(layout, tiles)),
         tiles=tiles,
-        vectors=np.concatenate([found.vectors for found in with_tiles]),
+        vectors=found.vectors,
         collapses=sites,
         buildings=buildings,
-        unseen=find_unseen(pd.concat(found.unseen for found in findings), ground, layout),
-        heaps=gpd.GeoDataFrame(geometry=heaps, crs=blocks.crs),
-        cover=[found.cover for found in findings],
-        thumbnails=thumbnails[on_the_map].reset_index(drop=True),
+        unseen=find_unseen(found.unseen, ground, layout),
+        heaps=found.heaps.set_crs(blocks.crs),
+        cover=found.cover,
+        thumbnails=found.thumbnails[on_the_map].reset_index(drop=True).set_crs(blocks.crs),
     )
 
 

@@ -3,6 +3,7 @@
 The same network reads each image by itself, so season and sensor need not match.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from geodamage.grid import dilated, whole_windows
 from geodamage.inference.cover_raster import CoverMap
 from geodamage.models.card import Calibration
 from geodamage.models.head import Floats
+from geodamage.vectors.layout import Layout
 
 FIT_REACH_CELLS = 14  # around a window, for the ground that its offset is fitted to
 FEWEST_FITTED_CELLS = 40  # of roof. A lone house could be moved onto any neighbour
@@ -76,21 +78,26 @@ def own_cover(part: Partition, calibration: Calibration) -> tuple[shapely.Polygo
     return part.own_square, Cover._make(layer[own, own] for layer in cover)
 
 
-def rubble_on_roofs_m2(part: Partition, calibration: Calibration) -> tuple[float, float]:
+def rubble_on_roofs_m2(
+    parts: Iterable[Partition], layout: Layout, calibration: Calibration
+) -> Floats:
     """Return the area that went from roof to likely site, and the area that went the other way.
 
     Ruins do not turn into roofs, so more of the second means that the images were swapped.
     """
-    if part.before is None:
-        return 0, 0
-    now, then = (calibrate(cover_map, calibration) for cover_map in (part.cover, part.before))
 
-    def fallen_m2(first: Cover, second: Cover) -> float:
+    def fallen(first: Cover, second: Cover) -> NDArray[np.bool_]:
         roof = (first.standing >= ROOF_FROM) & ~dilated(first.in_site, 2 * LEAN_CELLS + 1)
         ruin = second.in_site & (collapse_chance(second.log_odds, calibration) >= LIKELY_FROM)
-        return float((roof & ruin & part.own).sum() * CELL_M**2)
+        return np.asarray(roof & ruin)
 
-    return fallen_m2(then, now), fallen_m2(now, then)
+    cells = np.zeros(2)
+    for part in parts:
+        if part.before:
+            now = calibrate(part.cover, calibration)
+            then = calibrate(part.before, calibration)
+            cells += fallen(then, now)[part.own].sum(), fallen(now, then)[part.own].sum()
+    return np.asarray(cells * CELL_M**2)
 
 
 def _laid_on(now: Cover, then: Cover, grid: CoverMap) -> tuple[Floats, Floats]:

@@ -1,8 +1,9 @@
 """Partitions: the pieces in which a map is assessed. Each needs only a margin of its neighbours."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import shapely
@@ -11,13 +12,15 @@ from numpy.typing import NDArray
 from geodamage.classes import CELL_M, WINDOW_CELLS
 from geodamage.inference.cover_raster import CoverMap
 from geodamage.inference.encoding import Tiles
-from geodamage.inference.store import Inference
-from geodamage.inference.windows import own_cells, plot_shares
+from geodamage.inference.store import CoverIndex, CoverStore, Inference, read_inference
+from geodamage.inference.windows import Corner, own_cells, plot_shares
 from geodamage.models.head import Floats
 from geodamage.vectors.layout import MARGIN_CELLS, Layout
 
 # An earlier image is fitted to the ground around each window, and so reaches further.
 MARGIN_CELLS_WITH_EARLIER = 3 * WINDOW_CELLS
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -67,3 +70,36 @@ def partitions(inference: Inference, layout: Layout) -> Iterator[Partition]:
             plots=plot_shares(streets, cover.west, cover.north, cover.size),
             tiles=replace(tiles, windows=tiles.windows + margin),
         )
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some neighbouring partitions, with all that a worker needs to read them."""
+
+    index: CoverIndex
+    load: Callable[[str], bytes]
+    has_earlier: bool
+    layout: Layout
+
+    def read(self, reader: Callable[[Iterator[Partition], Layout], T]) -> T:
+        """Return what a function makes of the partitions and their layout."""
+        inference = read_inference(self.index, self.load, self.has_earlier)
+        return reader(partitions(inference, self.layout), self.layout)
+
+
+def batch_of(
+    corners: Sequence[Corner], index: CoverIndex, store: CoverStore, layout: Layout, local: bool
+) -> Batch:
+    """Cut some partitions out of a map. Unless the worker is local, their files go with them."""
+    own = index.of_chunks(corners)
+    load = store.load if local else {path: store.load(path) for path in own.files}.__getitem__
+    return Batch(own, load, bool(index.before), layout.around(ground_read(corners, index.stride)))
+
+
+def ground_read(corners: Sequence[Corner], stride: int) -> shapely.Geometry:
+    """Return the ground that some partitions hold, with the widest margin."""
+    margin_m = MARGIN_CELLS_WITH_EARLIER * CELL_M
+    far_m = len(own_cells(stride)) * CELL_M + margin_m
+    west, north = np.transpose(corners)
+    squares = shapely.box(west - margin_m, north - far_m, west + far_m, north + margin_m)
+    return shapely.union_all(squares)

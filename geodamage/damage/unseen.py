@@ -70,7 +70,7 @@ def _causes(
 def find_unseen(pieces: pd.DataFrame, read: shapely.Geometry, layout: Layout) -> gpd.GeoDataFrame:
     """Join every chunk's pieces, and add the mapped ground beyond the squares that were read."""
     beyond = shapely.get_parts(layout.area - read)
-    pieces = pd.concat([pieces, pd.DataFrame({"geometry": beyond, "cause": OUTSIDE})])
+    pieces = pd.concat([pieces, gpd.GeoDataFrame({"geometry": beyond, "cause": OUTSIDE})])
     layers = []
     for cause in CAUSES:
         wholes, _ = join_touching(pieces.geometry[pieces.cause == cause].to_numpy())

@@ -3,14 +3,16 @@
 import asyncio
 import ctypes
 import logging
+import operator
 import os
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from itertools import islice
 from multiprocessing import resource_tracker
@@ -38,7 +40,9 @@ CONNECT_WAIT_S = 10
 WORKER_WAIT_S = 60
 # Up to so many chunks, threads lose less by taking turns at Python than processes do by starting.
 FEW_CHUNKS = 16
-LOCAL_SETTINGS = {
+# Stored files travel in their tasks. Scattered, as Dask advises, they would die with a worker.
+SETTINGS = {"distributed.admin.large-graph-warning-threshold": "1GB"}
+LOCAL_SETTINGS = SETTINGS | {
     # Sampling stacks for a dashboard that nobody opens costs a few per cent.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
@@ -51,8 +55,9 @@ LOCAL_SETTINGS = {
 SCHEDULER_GONE = "The Dask scheduler is gone. Start it, and run the same command to go on."
 
 T = TypeVar("T")
+R = TypeVar("R")
 TASKS_A_THREAD = 3  # so that no worker waits while the client is busy
-LONGEST_RUN = 4  # chunks in a task
+LONGEST_RUN = 4  # chunks that a task encodes
 SILENCE_S = 5  # without a result, after which the cluster is asked whether it has workers
 
 
@@ -62,6 +67,7 @@ class Cluster:
 
     started: Callable[[], Client]  # waits until it is ready for work
     threads: int  # that each worker's encoder may use
+    local: bool  # whether the workers are ours, and so can read our files
 
 
 def fitting_workers(device: Device = "cpu") -> int:
@@ -78,14 +84,14 @@ def connect(
     Those listen to this machine only.
     """
     if scheduler:
-        with _join(scheduler) as client:
-            yield Cluster(lambda: client, threads=1)
+        with dask.config.set(SETTINGS), _join(scheduler) as client:
+            yield Cluster(lambda: client, threads=1, local=False)
         return
     in_processes = workers is not None or chunks > FEW_CHUNKS
     workers = workers or max(1, min(fitting_workers(device), chunks))
     with ExitStack() as stack, ThreadPoolExecutor(1) as meanwhile:
         starting = meanwhile.submit(stack.enter_context, _start(workers, in_processes))
-        yield Cluster(starting.result, threads=max(1, CPU_COUNT // workers))
+        yield Cluster(starting.result, threads=max(1, CPU_COUNT // workers), local=True)
 
 
 def await_threads(client: Client) -> int:
@@ -210,51 +216,71 @@ def run_job(
     """Yield each chunk's outcome once its files are stored, or None if no scene reaches it."""
     client = cluster.started()
     name = f"geodamage-{uuid4().hex}"
+    paths = store.scene_files_by_place()
+
+    def task(run: list[Chunk]) -> Callable[[], list[Outcome | None]]:
+        stored = store.undamaged(path for chunk in run for path in paths[chunk.place])
+        return partial(work_on, name, run, stored)
+
     client.register_plugin(JobPlugin(job, cluster.threads), name)
     try:
-        for outcome in _outcomes(client, name, chunks, store):
-            for path, content in outcome.new_files.items() if outcome else ():
-                store.save(path, content)
-            yield outcome
+        for _, outcomes in _results(client, task, chunks, LONGEST_RUN):
+            for outcome in outcomes:
+                for path, content in outcome.new_files.items() if outcome else ():
+                    store.save(path, content)
+                yield outcome
+    finally:
+        with suppress(OSError):  # a scheduler that is gone has nothing to clear
+            client.unregister_worker_plugin(name)
+
+
+def map_runs(
+    cluster: Cluster, task: Callable[[list[T]], Callable[[], R]], items: Iterable[T], longest: int
+) -> list[R]:
+    """Have the workers go through some items, and return each run's result, in their order.
+
+    Args:
+        cluster: The workers.
+        task: Given a run of items, returns the function that a worker is to call.
+        items: With neighbours after one another.
+        longest: The most items in a run.
+    """
+    results = dict(_results(cluster.started(), task, iter(items), longest))
+    return [results[number] for number in sorted(results)]
+
+
+def _results(
+    client: Client, task: Callable[[list[T]], Callable[[], R]], items: Iterator[T], longest: int
+) -> Iterator[tuple[int, R]]:
+    """Yield each run's number and result as it arrives. Only a few are ever in the task graph."""
+    executor = client.get_executor(pure=False)
+    runs = enumerate(_runs(items, longest, tasks=TASKS_A_THREAD * await_threads(client)))
+    pending: dict[Future[R], int] = {}
+    try:
+        while True:
+            room = TASKS_A_THREAD * await_threads(client) - len(pending)
+            for number, run in islice(runs, max(room, 0)):
+                pending[executor.submit(operator.call, task(run))] = number
+            if not pending:
+                return
+            for future in wait(pending, SILENCE_S, FIRST_COMPLETED).done:
+                yield pending.pop(future), future.result()
     except KilledWorker as error:
         raise ClusterError(
             "Workers keep dying, most likely for lack of memory. Run again with fewer --workers."
         ) from error
     except (CancelledError, CommClosedError) as error:
         raise ClusterError(SCHEDULER_GONE) from error
-    finally:
-        with suppress(OSError):  # a scheduler that is gone has nothing to clear
-            client.unregister_worker_plugin(name)
 
 
-def _outcomes(
-    client: Client, plugin: str, chunks: Iterator[Chunk], store: CoverStore
-) -> Iterator[Outcome | None]:
-    """Yield each chunk's outcome as it arrives. Only a few are ever in the task graph."""
-    executor = client.get_executor(pure=False)
-    paths = store.scene_files_by_place()
-    runs = _runs(chunks, tasks=TASKS_A_THREAD * await_threads(client))
-    pending: set[Future[list[Outcome | None]]] = set()
-    while True:
-        room = TASKS_A_THREAD * await_threads(client) - len(pending)
-        for run in islice(runs, max(room, 0)):
-            stored = store.undamaged(path for chunk in run for path in paths[chunk.place])
-            pending.add(executor.submit(work_on, plugin, run, stored))
-        if not pending:
-            return
-        finished, pending = wait(pending, SILENCE_S, FIRST_COMPLETED)
-        for future in finished:
-            yield from future.result()
-
-
-def _runs(chunks: Iterator[T], tasks: int) -> Iterator[list[T]]:
+def _runs(items: Iterator[T], longest: int, tasks: int) -> Iterator[list[T]]:
     """Group neighbours, which share ground to decode. Runs shorten so that workers end together.
 
-    >>> [len(run) for run in _runs(iter(range(17)), tasks=2)]
+    >>> [len(run) for run in _runs(iter(range(17)), longest=4, tasks=2)]
     [4, 4, 4, 2, 1, 1, 1]
     """
     ahead: list[T] = []
-    while ahead := [*ahead, *islice(chunks, LONGEST_RUN * tasks - len(ahead))]:
+    while ahead := [*ahead, *islice(items, longest * tasks - len(ahead))]:
         length = max(1, len(ahead) // tasks)
         yield ahead[:length]
         del ahead[:length]

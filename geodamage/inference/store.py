@@ -12,7 +12,7 @@ can pass for an earlier one. HASH is of the file itself, which finds a damaged o
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from xxhash import xxh3_64
@@ -21,7 +21,7 @@ from geodamage.errors import OutputError
 from geodamage.files import atomic_write
 from geodamage.inference.cover_raster import CoverMap, CoverRaster, from_geotiff
 from geodamage.inference.encoding import Tiles
-from geodamage.inference.windows import Corner, corner_of, place_of
+from geodamage.inference.windows import Corner, corner_of, corners_around, place_of
 
 MAP_FOLDER = "map"
 
@@ -40,6 +40,22 @@ class CoverIndex:
     def files(self) -> set[str]:
         """All of them."""
         return {*self.cover.values(), *self.before.values(), *self.tiles.values(), *self.of_scenes}
+
+    @property
+    def corners(self) -> list[Corner]:
+        """Those of the chunks that it speaks for, down one column after another."""
+        return [corner_of(place) for place in sorted(self.tiles)]
+
+    def of_chunks(self, corners: Collection[Corner]) -> "CoverIndex":
+        """Return the index of some chunks, with the cover of their neighbours for the margins."""
+        near = {place_of(one) for corner in corners for one in corners_around(corner, self.stride)}
+        return replace(
+            self,
+            cover={place: self.cover[place] for place in near if place in self.cover},
+            before={place: self.before[place] for place in near if place in self.before},
+            tiles={place: self.tiles[place] for place in map(place_of, corners)},
+            of_scenes=[],
+        )
 
 
 @dataclass(frozen=True)
@@ -100,23 +116,33 @@ class CoverStore:
 
     def inference(self, index: CoverIndex) -> Inference:
         """Return a map's rasters and tiles, which are read only as they are needed."""
-
-        def raster(paths: Mapping[str, str]) -> CoverRaster:
-            def load(corner: Corner) -> CoverMap | None:
-                path = paths.get(place_of(corner))
-                return from_geotiff(self.load(path)) if path else None
-
-            return CoverRaster(load, index.stride)
-
-        def tiles(corner: Corner) -> Tiles:
-            return Tiles.from_bytes(self.load(index.tiles[place_of(corner)]))
-
-        corners = [corner_of(place) for place in sorted(index.cover)]
-        before = raster(index.before) if index.before else None
-        return Inference(corners, raster(index.cover), before, tiles)
+        return read_inference(index, self.load, has_earlier=bool(index.before))
 
     def _paths(self) -> list[str]:
         return [f"{path.parent.name}/{path.name}" for path in self.folder.glob("*/*")]
+
+
+def read_inference(index: CoverIndex, load: Callable[[str], bytes], has_earlier: bool) -> Inference:
+    """Return what an index lists.
+
+    Args:
+        index: Of a map, or of a part of one.
+        load: Returns a file, given its path in the store.
+        has_earlier: Whether the map has an earlier image, even if only in another part.
+    """
+
+    def raster(paths: Mapping[str, str]) -> CoverRaster:
+        def cover_map(corner: Corner) -> CoverMap | None:
+            path = paths.get(place_of(corner))
+            return from_geotiff(load(path)) if path else None
+
+        return CoverRaster(cover_map, index.stride)
+
+    def tiles(corner: Corner) -> Tiles:
+        return Tiles.from_bytes(load(index.tiles[place_of(corner)]))
+
+    before = raster(index.before) if has_earlier else None
+    return Inference(index.corners, raster(index.cover), before, tiles)
 
 
 def stored_path(prefix: str, content: bytes, suffix: str) -> str:

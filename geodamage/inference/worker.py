@@ -27,6 +27,7 @@ from geodamage.inference.cover_raster import CoverMap, as_geotiff, from_geotiff
 from geodamage.inference.encoding import Known, View, encode_chunk
 from geodamage.inference.store import MAP_FOLDER, stored_path
 from geodamage.inference.windows import Chunk
+from geodamage.memory import release_freed_memory
 from geodamage.models.folder import Model
 from geodamage.models.head import Floats
 from geodamage.models.runtime import Encoded, Encoder, gpu_encoder, onnx_encoder
@@ -77,6 +78,11 @@ class JobPlugin(WorkerPlugin):
         self.digests = [model.digest for model in self.job.models]
         self.lock = Lock()
         self.loaded: dict[int | None, Encoder] = {}
+
+    def teardown(self, worker: Any) -> None:
+        """Make room for the assessment, which comes next."""
+        self.loaded.clear()
+        release_freed_memory()
 
     def encoder(self, gpu: int | None) -> Encoder:
         """Return the encoder for a GPU, or with None for the processor."""

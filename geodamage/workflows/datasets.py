@@ -10,12 +10,12 @@ import pandas as pd
 
 from geodamage import __version__
 from geodamage.classes import GRADES, TILE_CLASSES
-from geodamage.damage.assessment import grade, measure
+from geodamage.damage.assessment import grade, join_findings
 from geodamage.errors import InputError, OutputError
 from geodamage.files import rename, scratch_folder, writing
 from geodamage.imagery.reader import Imagery
 from geodamage.inference.store import CoverStore
-from geodamage.models.folder import cover_of, load_model
+from geodamage.models.folder import load_model
 from geodamage.notes import Progress, silent
 from geodamage.options import DATASET_STRIDE
 from geodamage.outputs.charts import contact_sheet
@@ -29,7 +29,7 @@ from geodamage.vectors.blocks import named_blocks
 from geodamage.vectors.formats import check_path
 from geodamage.vectors.reading import Source, source_name
 from geodamage.vectors.vocabulary import Vocabulary
-from geodamage.workflows.network_pass import cluster_for, place_footprints, run_network
+from geodamage.workflows.network_pass import cluster_for, find_damage, place_footprints, run_network
 from geodamage.workflows.request import Request
 from geodamage.workflows.study_area import StudyArea, read_study_area
 
@@ -104,8 +104,9 @@ def _block_samples(
     # The default model's cover map says where the building area is.
     with cluster_for(town.layout.looked_at, town.request) as cluster:
         seen = run_network(town, model, cluster, store, progress)
-    layout = place_footprints(town, seen.inference, model)
-    measured = measure(seen.inference, layout, cover_of(model))
+        layout = place_footprints(town, seen, model)
+        findings = find_damage(seen, layout, model, cluster)
+    measured = join_findings(findings, layout)
     tiles = grade(measured, model, town.request.settings).tiles
     return choose_samples(tiles, blocks, seed), seen.imagery
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from uuid import uuid4
 
 from geodamage import __version__
-from geodamage.damage.assessment import Assessment, Measurements, grade, measure
+from geodamage.damage.assessment import Assessment, Measurements, grade, join_findings
 from geodamage.damage.damage_map import About, DamageMap
 from geodamage.damage.roads import road_network, road_segments
 from geodamage.damage.scenes import scene_table
@@ -17,7 +17,7 @@ from geodamage.imagery.scene import REMEMBERED, Scene
 from geodamage.labels.images import image_id_of
 from geodamage.labels.reference import compare_with_reference
 from geodamage.memory import release_freed_memory
-from geodamage.models.folder import Model, cover_of, load_damage_model
+from geodamage.models.folder import Model, load_damage_model
 from geodamage.notes import Progress, collect_notes, short_list, silent
 from geodamage.options import DEFAULT_MODEL, Images, tile_url
 from geodamage.project.folder import PICTURES, Project
@@ -28,6 +28,7 @@ from geodamage.workflows.network_pass import (
     NetworkPass,
     check_not_swapped,
     cluster_for,
+    find_damage,
     place_footprints,
     run_network,
 )
@@ -59,11 +60,14 @@ def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
             held.enter_context(project.lock())
             # The network gives a cover raster of the best view, and a vector for each tile.
             seen = run_network(area, model, cluster, project.cover_store, progress)
-        with collect_notes() as notes:
-            check_not_swapped(area, seen.inference, model)
-            layout = place_footprints(area, seen.inference, model)
-        # The calibration reads sites, buildings and damage rates from the raster.
-        measured = measure(seen.inference, layout, cover_of(model))
+            with collect_notes() as notes:
+                check_not_swapped(area, seen, model, cluster)
+                layout = place_footprints(area, seen, model)
+            # The calibration reads rubble, buildings and each tile's cover from the raster.
+            findings = find_damage(seen, layout, model, cluster)
+        # What crosses a partition's border is joined.
+        measured = join_findings(findings, layout)
+        del findings
         # The tiles get their classes, and vote on their blocks.
         assessment = grade(measured, model, request.settings)
 

@@ -1,28 +1,30 @@
-"""The costly step of `map` and `dataset`: running the network over a study area, on Dask."""
+"""The costly steps of `map` and `dataset`, on Dask: running the network, and reading its raster."""
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import shapely
 
 from geodamage.classes import PIXEL_M
+from geodamage.damage.assessment import Findings, measure_partitions
 from geodamage.damage.calibration import site_chances
 from geodamage.damage.lost_roofs import own_cover, rubble_on_roofs_m2
-from geodamage.damage.partitions import partitions
-from geodamage.damage.registration import on_their_roofs
+from geodamage.damage.partitions import Partition, batch_of, ground_read, partitions
+from geodamage.damage.registration import REACH_M, on_their_roofs
 from geodamage.damage.scenes import with_graded_ground
 from geodamage.errors import InputError
 from geodamage.imagery.pictures import Picture
 from geodamage.imagery.reader import Imagery
 from geodamage.imagery.views import in_doubtful_order, predates
-from geodamage.inference.cluster import Cluster, connect, run_job
-from geodamage.inference.store import CoverIndex, CoverStore, Inference
-from geodamage.inference.windows import chunk_corners, chunks
+from geodamage.inference.cluster import Cluster, connect, map_runs, run_job
+from geodamage.inference.store import CoverIndex, CoverStore
+from geodamage.inference.windows import Corner, chunk_corners, chunks
 from geodamage.inference.worker import Job, Outcome
 from geodamage.memory import release_freed_memory
 from geodamage.models.folder import Model, cover_of, with_cover
@@ -33,14 +35,17 @@ from geodamage.workflows.study_area import StudyArea
 
 LEAST_RISEN_M2 = 400  # one building's worth
 OVERVIEW_PIXELS = 14e6  # keeps the web map's pictures to a few megabytes, whatever the area
+LONGEST_BATCH = 12  # partitions. Each batch reads the chunks around it too
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class NetworkPass:
     """What the pass left in the store, and learned on the way."""
 
+    store: CoverStore
     index: CoverIndex
-    inference: Inference
     imagery: Imagery  # whose scenes now know which ground they graded
     pictures: list[Picture]
     reused_chunks: int
@@ -90,16 +95,37 @@ def run_network(
     return _gathered(sorted(outcomes, key=lambda outcome: outcome.place), area, store)
 
 
-def check_not_swapped(area: StudyArea, inference: Inference, model: Model) -> None:
+def find_damage(
+    seen: NetworkPass, layout: Layout, model: Model, cluster: Cluster
+) -> list[Findings]:
+    """Have the workers measure every partition, for `join_findings`."""
+    reader = partial(measure_partitions, calibration=cover_of(model))
+    return _on_workers(reader, seen, layout, cluster)
+
+
+def _on_workers(
+    reader: Callable[[Iterator[Partition], Layout], T],
+    seen: NetworkPass,
+    layout: Layout,
+    cluster: Cluster,
+) -> list[T]:
+    """Return what a function makes of each batch of partitions."""
+
+    def task(corners: list[Corner]) -> Callable[[], T]:
+        batch = batch_of(corners, seen.index, seen.store, layout, cluster.local)
+        return partial(batch.read, reader)
+
+    return map_runs(cluster, task, seen.index.corners, LONGEST_BATCH)
+
+
+def check_not_swapped(area: StudyArea, seen: NetworkPass, model: Model, cluster: Cluster) -> None:
     """Refuse a `--before` with the rubble that the image lacks, unless dates prove their order."""
     earlier = area.before.deliveries if area.before else ()
     named = [one for one in earlier if not predates(one, area.request.event_date)]
     if not (doubtful := in_doubtful_order(named, area.imagery.deliveries)):
         return
-    areas = [
-        rubble_on_roofs_m2(part, cover_of(model)) for part in partitions(inference, area.layout)
-    ]
-    fallen_m2, risen_m2 = np.sum(areas, axis=0)
+    reader = partial(rubble_on_roofs_m2, calibration=cover_of(model))
+    fallen_m2, risen_m2 = np.sum(_on_workers(reader, seen, area.layout, cluster), axis=0)
     if risen_m2 > max(LEAST_RISEN_M2, 2 * fallen_m2):
         then, now = (delivery.scenes[0].name for delivery in doubtful[0])
         raise InputError(
@@ -109,16 +135,26 @@ def check_not_swapped(area: StudyArea, inference: Inference, model: Model) -> No
         )
 
 
-def place_footprints(area: StudyArea, inference: Inference, model: Model) -> Layout:
+def place_footprints(area: StudyArea, seen: NetworkPass, model: Model) -> Layout:
     """Return the layout with any footprints moved onto their roofs."""
     layout = area.layout
     if layout.footprints is None:
         return layout
     request = area.request
+    inference = seen.store.inference(seen.index)
+    # Few are read: the fit ends with enough footprints, and open country has none.
+    has_any = partial(_has_footprints, layout, seen.index.stride)
+    inference = replace(inference, corners=list(filter(has_any, inference.corners)))
     covers = (own_cover(part, cover_of(model)) for part in partitions(inference, layout))
     name = request.names["footprints"]
     footprints = on_their_roofs(layout.footprints, name, request.footprint_shift, covers)
     return replace(layout, footprints=footprints)
+
+
+def _has_footprints(layout: Layout, stride: int, corner: Corner) -> bool:
+    assert layout.footprints is not None
+    ground = ground_read([corner], stride)
+    return len(layout.footprints.sindex.query(ground, "dwithin", distance=REACH_M)) > 0
 
 
 def _gathered(outcomes: Sequence[Outcome], area: StudyArea, store: CoverStore) -> NetworkPass:
@@ -134,8 +170,8 @@ def _gathered(outcomes: Sequence[Outcome], area: StudyArea, store: CoverStore) -
         for delivery, ground in outcome.graded.items():
             graded[delivery].append(ground)
     return NetworkPass(
+        store=store,
         index=index,
-        inference=store.inference(index),
         imagery=with_graded_ground(area.imagery, graded),
         pictures=sorted(item for outcome in outcomes for item in outcome.pictures),
         reused_chunks=sum(not outcome.encoded_windows for outcome in outcomes),
