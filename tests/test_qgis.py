@@ -83,18 +83,19 @@ def test_every_layer_is_styled_and_verified_is_a_drop_down(session):
         palette.REVIEW.label,
     ]
     assert found["site_legend"][:3] == [mark.label for mark in palette.SITES.values()]
-    assert found["building_legend"][:5] == [swatch.label for swatch in palette.BUILDINGS.values()]
+    assert found["building_legend"][:6] == [swatch.label for swatch in palette.BUILDINGS.values()]
     assert found["alias"] == "Damaged share of the buildings"
     assert [value for choice in found["choices"]["map"] for value in choice.values()][1:] == list(
         palette.CLASSES
     )
 
 
-def test_only_verified_and_review_can_be_edited(session):
+def test_only_verified_review_and_status_can_be_edited(session):
     _, found, _ = session
     editable = {name: set(fields) - {"fid"} for name, fields in found["editable"].items()}
     names = ["blocks", "buildings", "collapses", "roads"]
-    assert editable == {name: {"verified", "review"} for name in names}
+    expected = {name: {"verified", "review"} for name in names}
+    assert editable == expected | {"collapses": {"verified", "review", "status"}}
     assert found["about_is_read_only"]
 
 

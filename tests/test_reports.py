@@ -14,6 +14,7 @@ from pypdf import PdfReader
 
 from geodamage.labels.log import Log, as_reports
 from geodamage.labels.status import with_status
+from geodamage.workflows import report
 
 VICTIM = "Zeynep Karabulut"
 HEADER = "site_id,worksite_id,block_id,longitude,latitude,label,status,author,note"
@@ -179,6 +180,10 @@ def test_words_of_ones_own_and_a_file_for_another_map(folder):
     assert sites_of(folder).status.dropna().to_dict() == {second: "assigned"}
     give(folder, *lines, options=["--word", "temiz=cleared"])
     assert sites_of(folder).status[first] == "cleared"
+
+    late = report(folder, labels=pd.DataFrame({"site_id": [first], "note": ["Knocking heard"]}))
+    assert late.reports.outcome.iloc[-1] == "shown at a site that is cleared or false"
+    assert "after it was cleared" in sites_of(folder).review_reason[first]
 
     (folder.parent / "other.csv").write_text("site_id,label\nZ99Z99,intact")
     assert "no row names a site" in refusal(

@@ -21,16 +21,15 @@ from geodamage.labels.edits import someone_else
 from geodamage.labels.images import images_at
 from geodamage.labels.log import CORRECTION, SURVEY, Log, as_labels, as_reports, label_ids
 from geodamage.labels.reference import AS_A_WHOLE, check_not_houses, reference_blocks, sure_polygons
-from geodamage.labels.reports import SUBJECT_OF, read_reports
+from geodamage.labels.reports import SUBJECT_OF, Given, given_name, read_reports
 from geodamage.labels.subjects import BLOCK, BUILDING, ROAD, SITE
 from geodamage.notes import note
-from geodamage.vectors.reading import Source, find_column, source_name
+from geodamage.vectors.reading import find_column
 from geodamage.vectors.references import authors_and_times, one_line
 from geodamage.vectors.region import Region
 from geodamage.vectors.spreadsheets import SUFFIXES, read_table
 from geodamage.vectors.vocabulary import BUILDING_STATES, POSSIBLY_DAMAGED, Vocabulary
 
-Given: TypeAlias = Source | pd.DataFrame  # a plain table can hold answers
 Sources: TypeAlias = Given | Sequence[Given] | None
 
 QUESTION_ID = "question[ _]?id"
@@ -57,7 +56,7 @@ def import_labels(
     nothing = Log.empty(region.crs)
     if (table := answer_table(source)) is not None:
         return replace(nothing, labels=_answers(source, table, known.questions))
-    name = source_name(source)
+    name = given_name(source)
     rows = read_reports(source, results, register, region, vocabulary)
     rows = _as_first_given(rows, known.reports)
     grades = rows[rows.graded]
@@ -86,7 +85,7 @@ def import_labels(
 
 def _answers(source: Given, table: pd.DataFrame, questions: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """Return a label for each row of a table of answers."""
-    name = _name(source)
+    name = given_name(source)
     rows = read_answers(name, table, questions)
     rows = rows.assign(
         **_dates(name, rows), author=rows.author.fillna(_nameless(source)), source=name
@@ -176,13 +175,11 @@ def _totals(classes: gpd.GeoDataFrame, rows: gpd.GeoDataFrame) -> gpd.GeoDataFra
     )
 
 
-def _name(source: Given) -> str:
-    return "DataFrame" if type(source) is pd.DataFrame else source_name(source)
-
-
 def _nameless(source: Given) -> str:
     """Return the author of the rows that name none."""
-    return _name(source) if isinstance(source, pd.DataFrame) else someone_else(Path(source)).name
+    return (
+        given_name(source) if isinstance(source, pd.DataFrame) else someone_else(Path(source)).name
+    )
 
 
 def _dates(name: str, rows: pd.DataFrame) -> dict[str, pd.Series]:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from geodamage.classes import CONFIRMED, FALSE
 from geodamage.damage.damage_map import DamageMap
+from geodamage.damage.site_list import is_open
 from geodamage.labels.log import REOPENED, TYPED
 from geodamage.labels.reference import AS_A_WHOLE
 from geodamage.labels.reports import SUBJECT_OF, middles, nearest_feature
@@ -41,6 +42,9 @@ def report_layer(reports: gpd.GeoDataFrame, shown: DamageMap) -> gpd.GeoDataFram
 
     outcome = _of_labels(reports, shown) + "; " + _of_statuses(reports, shown.collapses)
     outcome = outcome.str.strip("; ").replace("", "shown only")
+    closed = shown.collapses.site_id[~is_open(shown.collapses)]
+    unheeded = reports.now_site_id.isin(closed) & reports.meaning.isna() & reports.status.isna()
+    outcome = outcome.mask(unheeded, "shown at a site that is cleared or false")
     outcome = outcome.mask(reports.unknown, outcome + ", with a word that is not known")
     outcome = outcome.mask(place.latitude.isna(), "listed only, with no known id or position")
     ours = reports.assign(source_row=reports.row, outcome=outcome, **place, geometry=points)

@@ -6,6 +6,7 @@ No row is dropped for its place or its words, as it may tell of someone who is t
 import json
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import geopandas as gpd
 import pandas as pd
@@ -68,11 +69,12 @@ WORK_WORDS = (*STATUSES, REOPENED)
 FIELD_WORDS = {fold(word): word for word in (*SUBJECT_OF, *WORK_WORDS)} | {
     "blocked": RUBBLE_ON_ROAD
 }
+Given: TypeAlias = Source | pd.DataFrame
 OF_A_SITE = {DESTROYED: CONFIRMED, INTACT: FALSE, NO_BUILDINGS: FALSE}
 
 
 def read_reports(
-    source: Source,
+    source: Given,
     results: DamageMap,
     register: gpd.GeoDataFrame,
     region: Region,
@@ -84,13 +86,13 @@ def read_reports(
     block class or a survey's grade, and is `whole` if that is of its own area.
 
     Args:
-        source: A spreadsheet, a vector file or a GeoDataFrame.
+        source: A spreadsheet, a vector file, or a table with or without shapes.
         results: The map that it is for.
         register: Every site that the map has ever shown.
         region: Where the map is.
         vocabulary: How to read the source's words.
     """
-    name = source_name(source)
+    name = given_name(source)
     near = replace(region, area=region.area.envelope.buffer(NEAR_M))
     table, rows = _read_table_and_places(source, near)
     field_words, vocabulary = _split_vocabulary(vocabulary)
@@ -120,9 +122,17 @@ def read_reports(
     return rows.assign(report_id=_report_ids(rows))
 
 
-def _read_table_and_places(source: Source, near: Region) -> tuple[pd.DataFrame, gpd.GeoDataFrame]:
+def given_name(source: Given) -> str:
+    """Name a file without its folders, or a table."""
+    return "DataFrame" if type(source) is pd.DataFrame else source_name(source)
+
+
+def _read_table_and_places(source: Given, near: Region) -> tuple[pd.DataFrame, gpd.GeoDataFrame]:
     """Return the rows' own columns, and their shapes with a point's `longitude` and `latitude`."""
-    if isinstance(source, gpd.GeoDataFrame) or Path(source).suffix.lower() not in SUFFIXES:
+    is_table = isinstance(source, pd.DataFrame)
+    if isinstance(source, gpd.GeoDataFrame) or not (
+        is_table or Path(source).suffix.lower() in SUFFIXES
+    ):
         role = Role("--labels", (POLYGON, POINT), LAYER_NAMES, whole=True, in_words=True)
         layer = read_layer(source, role, near)
         # A point far off, or with its coordinates swapped, may have no place in the region's CRS.
@@ -131,6 +141,20 @@ def _read_table_and_places(source: Source, near: Region) -> tuple[pd.DataFrame, 
         table = pd.DataFrame(layer.drop(columns="geometry"))
         return table.set_axis(table.index + 1), places.set_axis(table.index + 1)
 
+    path = Path(given_name(source))
+    table = _as_text(source)
+    shapes = _own_shapes(path, table, near.assume_crs)
+    if len(shapes):
+        near.check_datum(path.name, shapes.crs)
+    places = point_positions(shapes, near).set_axis(shapes.index)
+    valid = shapely.make_valid(placed(shapes, near))
+    return table, gpd.GeoDataFrame(places, geometry=valid, crs=near.crs).reindex(table.index)
+
+
+def _as_text(source: Given) -> pd.DataFrame:
+    """Return the cells of a spreadsheet or a plain table, by the numbers of their rows."""
+    if isinstance(source, pd.DataFrame):
+        return source.rename(columns=str).astype("str").set_axis(range(1, len(source) + 1))
     path = Path(source)
     table = read_table(path, "|".join([SITE_ID, WORKSITE_ID, BLOCK_ID, *NORTH]))
     if table is None and (table := read_table(path, PLACE)) is None:
@@ -138,12 +162,9 @@ def _read_table_and_places(source: Source, near: Region) -> tuple[pd.DataFrame, 
             f"{path.name}: no header found. Name a column site_id, worksite_id or block_id, or "
             "two longitude and latitude."
         )
-    shapes = _own_shapes(path, table, near.assume_crs)
-    if len(shapes):
-        near.check_datum(path.name, shapes.crs)
-    places = point_positions(shapes, near).set_axis(shapes.index)
-    valid = shapely.make_valid(placed(shapes, near))
-    return table, gpd.GeoDataFrame(places, geometry=valid, crs=near.crs).reindex(table.index)
+    if table.empty:
+        raise InputError(f"{path.name}: has no rows under its header. Fill some in.")
+    return table
 
 
 def _own_shapes(path: Path, table: pd.DataFrame, assume_crs: str | None) -> gpd.GeoSeries:
@@ -181,8 +202,16 @@ def _words_and_status(
     try:
         words = _typed_words(name, table, field_words, vocabulary).reindex(table.index)
     except NoLabelsError:
-        if vocabulary.column or not (status.notna() | is_label).any():
+        says_something = (status.notna() | is_label).any()
+        of_sites = find_column(table, SITE_ID, WORKSITE_ID) and not find_column(table, MODELS_FIELD)
+        if vocabulary.column or not (says_something or of_sites):
             raise
+        if not says_something:
+            note(
+                name,
+                "no label or status was found, so its rows are only shown. If a column holds "
+                "them, give --label-column.",
+            )
         words = pd.Series(index=table.index, dtype="str")
 
     in_label = _meant(words, field_words)

@@ -17,6 +17,7 @@ from geodamage.labels.subjects import BLOCK, OUTLINE, ROAD, SITE, STATUS_BEFORE
 from geodamage.vectors.vocabulary import DESTROYED, INTACT, fold
 
 GROWN = "it has grown since it was cleared"
+REPORTED_SINCE = "a field report came after it was cleared"
 QUESTIONED = "a field report puts it in doubt"
 
 
@@ -47,9 +48,16 @@ def with_status(sites: gpd.GeoDataFrame, log: Log) -> gpd.GeoDataFrame:
     grown = (last.status == CLEARED) & (sites.area > GROWTH * last.site_m2)
     status = last.status.mask(grown | (last.status == REOPENED))
     sites = sites.assign(**{STATUS: status, STATUS_BEFORE: status})
-    sites = with_review_reason(sites, grown.map({True: GROWN, False: ""}))
-    questioned = _questioned(sites, reports, log.labels)
-    return with_review_reason(sites, questioned.map({True: QUESTIONED, False: ""}))
+
+    news = reports[reports.status.isna()].groupby("now_site_id").time.max()
+    reasons = {
+        GROWN: grown,
+        REPORTED_SINCE: (status == CLEARED) & (news.reindex(sites.site_id).array > last.time),
+        QUESTIONED: _questioned(sites, reports, log.labels),
+    }
+    for reason, applies in reasons.items():
+        sites = with_review_reason(sites, applies.map({True: reason, False: ""}))
+    return sites
 
 
 def questions_a_site(reports: pd.DataFrame) -> pd.Series:

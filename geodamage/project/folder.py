@@ -41,8 +41,9 @@ from geodamage.imagery.opening import as_imagery, open_scenes
 from geodamage.imagery.pictures import save_pictures
 from geodamage.imagery.reader import Imagery
 from geodamage.inference.store import CoverStore
-from geodamage.labels.importing import Given, Sources, import_labels
+from geodamage.labels.importing import Sources, import_labels
 from geodamage.labels.log import Log
+from geodamage.labels.reports import Given
 from geodamage.labels.site_ids import no_sites
 from geodamage.migrations.geopackages import with_old_signatures
 from geodamage.migrations.work_files import old_memory, old_pictures, upgrade_run
