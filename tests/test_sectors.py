@@ -7,7 +7,18 @@ import geopandas as gpd
 import pandas as pd
 import pytest
 import shapely
-from helpers import BUILDINGS, ORTHO, TOWN, edit, layer, read_image, refusal, run, write_image
+from helpers import (
+    BUILDINGS,
+    ORTHO,
+    TOWN,
+    edit,
+    files_holding,
+    layer,
+    read_image,
+    refusal,
+    run,
+    write_image,
+)
 from hypothesis import example, given
 from hypothesis import strategies as st
 from pypdf import PdfReader
@@ -129,7 +140,7 @@ def test_each_open_site_is_in_one_pack_and_outdated_packs_go(folder, visit):
         assert routed and gpd.read_file(gpx, layer="tracks").name.tolist() == routed
 
         text, pictures = sheet(folder, name)
-        assert sector in text and false not in text and "name people" not in text
+        assert sector in text and false not in text and "name victims" not in text
         assert pictures == 1 + len(listed) and "with no rubble seen" in text
         assert all(
             f"{one.latitude:.5f}, {one.longitude:.5f}" in text for one in listed.itertuples()
@@ -148,15 +159,51 @@ def test_each_open_site_is_in_one_pack_and_outdated_packs_go(folder, visit):
     assert "Worksite A-2," in page.inner_text(".leaflet-popup h2")
 
 
-def test_a_crowded_pack_lists_every_site_and_says_which_lack_a_picture(folder, monkeypatch, caplog):
+def test_a_pack_has_its_own_reports_and_notes_and_no_cleared_site(folder, visit):
+    run("report", folder, "--sectors", strips(folder, ["A", "B"]))
+    cleared = sites(folder).set_index("worksite_id").loc["A-2"]
+    edit(folder, "ALTER TABLE collapses ADD COLUMN hazard TEXT")
+    edit(folder, "UPDATE collapses SET hazard = 'gas leak' WHERE worksite_id = 'B-1'")
+    (radio := folder.parent / "radio.csv").write_text(
+        "worksite_id,longitude,latitude,label,status,note\n"
+        f"A-1,,,confirmed,searching,Zeynep {SCRIPT}\n"
+        "A-2,,,,cleared,nobody inside\n"
+        f",{cleared.longitude},{cleared.latitude},damaged,,knocking heard\n"
+        f",{cleared.longitude},{cleared.latitude + 0.1},damaged,,far village\n"
+    )
+    run("report", folder, "--labels", radio, "--export", "packs")
+    a, b, outside = (sheet(folder, name)[0] for name in ("A", "B", OUTSIDE))
+    page = visit(folder / "sectors/A/A.html").inner_text("body")
+    for text in (a, page):
+        assert f"Zeynep {SCRIPT}" in text and "knocking heard" in text and "name victims" in text
+        assert "confirmed, searching" in text and not re.search(r"A-2\b|nobody inside", text)
+    assert "far village" in outside and "gas leak" in b and "name victims" not in b
+    assert sorted(files_holding(folder / "sectors", "Zeynep")) == ["A.html"]
+    assert "A-2" not in set(waypoints(folder, "A").name)
+    assert "gas leak" in waypoints(folder, "B").set_index("name").desc["B-1"]
+
+
+def test_a_site_on_a_border_stays_with_its_team():
+    halves = [shapely.box(x, 0, x + 100, 100) for x in (0, 100)]
+    sectors = gpd.GeoDataFrame({"sector": ["A", "B"]}, geometry=halves)
+    register = pd.DataFrame({"site_id": ["S"], "worksite_id": ["A-1"]})
+    for x, expected in {103: "A", 120: "B"}.items():
+        site = gpd.GeoDataFrame({"site_id": ["S"]}, geometry=[shapely.Point(x, 50).buffer(9)])
+        assert with_worksites(site.assign(rank=1), sectors, register).sector[0] == expected
+
+
+def test_a_crowded_pack_says_what_it_leaves_out(folder, monkeypatch, caplog):
     monkeypatch.setattr("geodamage.project.packs.MOST_PICTURES", 3)
+    monkeypatch.setattr("geodamage.project.packs.MOST_SITES", 10)
     monkeypatch.setattr("geodamage.outputs.packs.pictures.MOST_LEGIBLE_IDS", 3)
     monkeypatch.setattr("geodamage.outputs.packs.pictures.MOST_DETAILS", 1)
     run("report", folder, "--sectors", strips(folder, ["A"]), "--export", "packs")
     text, pictures = sheet(folder, "A")
-    assert pictures == 2 + 3 and all(site_id in text for site_id in sites(folder).index)
-    assert f"The last {len(sites(folder)) - 3} are listed without a picture" in text
-    assert "draw smaller --sectors" in caplog.text
+    ids = sites(folder).sort_values("rank").index
+    assert pictures == 2 + 3 and [one for one in ids if one in text] == list(ids[:10])
+    assert "The last 7 are listed without a picture" in text
+    assert f"Another {len(ids) - 10} open sites did not fit" in text
+    assert f"{len(ids) - 10} open sites are in no pack" in caplog.text
 
 
 def test_sectors_of_another_place_change_nothing(folder):

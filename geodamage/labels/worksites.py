@@ -24,6 +24,8 @@ def with_worksites(
     names = sector_names(sites, sectors)
     known = register.set_index("site_id").worksite_id.dropna()
     ids = sites.site_id.map(known.to_dict()).astype("str")
+    if sectors is not None:
+        names = _home_sectors(sites.geometry, ids, sectors).fillna(names)
     new = sites[ids.isna() & names.notna() & sites["rank"].notna()].sort_values("rank")
     if len(new):
         ids = ids.fillna(_next_ids(names[new.index], known))
@@ -44,6 +46,18 @@ def sector_names(features: gpd.GeoDataFrame, sectors: gpd.GeoDataFrame | None) -
         return pd.Series(index=features.index, dtype="str")
     rows = containing_polygon(features.geometry.to_numpy(), sectors.geometry.to_numpy())
     return pd.Series(sectors.sector.array.take(rows, allow_fill=True), features.index, "str")
+
+
+def _home_sectors(sites: gpd.GeoSeries, ids: pd.Series, sectors: gpd.GeoDataFrame) -> pd.Series:
+    """Keep a site that lies across a border in the sector of its id.
+
+    Its position moves a little with each scene, which must not take it from the team at work there.
+    """
+    sector, site = sites.sindex.query(sectors.boundary, "intersects")
+    crossed = sectors.sector.iloc[sector].set_axis(sites.index[site])
+    prefixes = ids.iloc[site].str.replace(r"-\d+$", "", regex=True)
+    homes = crossed[crossed.map(id_prefix).astype("str") == prefixes]
+    return homes[~homes.index.duplicated(keep=False)].reindex(sites.index)
 
 
 def _next_ids(sectors: pd.Series, used: pd.Series) -> pd.Series:

@@ -14,13 +14,16 @@ from geodamage.classes import NOT_ASSESSED
 from geodamage.damage.consequences import OUTSIDE_DISTRICTS
 from geodamage.damage.damage_map import DamageMap
 from geodamage.geometry import clip_to
+from geodamage.labels.subjects import SITE
 from geodamage.labels.worksites import THE_WORD_SECTOR, radio_ids, sector_names
 from geodamage.notes import note, short_list
 from geodamage.options import PACKS_FOLDER
 from geodamage.project.summary import Summary
 
 OUTSIDE_SECTORS = "Outside the sectors"
-MOST_PICTURES = 300  # in a pack, which keeps each of its files small enough to send by phone
+# Of the sites in a pack, so that each of its files is small enough to send by phone.
+MOST_PICTURES = 300
+MOST_SITES = 2000
 LONGEST_FOLDER = 40  # letters. Windows allows 260 in a whole path, and a pack's has its name twice
 WINDOWS_DEVICES = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.I)
 
@@ -34,6 +37,8 @@ class Pack:
     folder: str  # the name, made safe for a file
     outline: shapely.Geometry | None  # of its sector. The pack for all the rest has none
     sites: gpd.GeoDataFrame  # the open ones, by rank
+    notes: pd.DataFrame  # the analyst's own columns of those
+    left_out: int  # open sites beyond MOST_SITES
     routes: gpd.GeoDataFrame  # to the pictured sites
     reports: gpd.GeoDataFrame  # these can name people
     gone: gpd.GeoDataFrame  # sites that a team may have on an earlier pack, and nobody has cleared
@@ -69,18 +74,19 @@ def team_packs(shown: DamageMap, summary: Summary) -> list[Pack]:
     on_the_map = outlines.iloc[summary.blocks.sindex.query(outlines, "intersects")[0]].index
     wanted = {*on_the_map, *site_pack, *gone_pack, *report_pack}
     names = [name for name in [*outlines.index, outside] if name in wanted]
+    notes = summary.notes.get(SITE.layer, pd.DataFrame())
     packs = []
     for name, folder in zip(names, folder_names(names), strict=True):
         sites = summary.sites[site_pack == name]
         outline = outlines.get(name)
         pack = Pack(
             name=name,
-            title=f"Sector {name}"
-            if has_sectors and not THE_WORD_SECTOR.search(name) and outline
-            else name,
+            title=_sector_title(name) if has_sectors and name != outside else name,
             folder=folder,
             outline=outline,
-            sites=sites,
+            sites=sites[:MOST_SITES],
+            notes=notes.reindex(sites.index[:MOST_SITES]),
+            left_out=len(sites[MOST_SITES:]),
             routes=summary.routes[summary.routes.site_id.isin(sites.site_id[:MOST_PICTURES])],
             reports=reports[report_pack == name],
             gone=gone[gone_pack == name],
@@ -90,6 +96,10 @@ def team_packs(shown: DamageMap, summary: Summary) -> list[Pack]:
         packs.append(pack)
     _note_shortfalls(packs, [name for name in outlines.index if name not in wanted])
     return packs
+
+
+def _sector_title(name: str) -> str:
+    return name if THE_WORD_SECTOR.search(name) else f"Sector {name}"
 
 
 def _districts(shown: DamageMap) -> gpd.GeoDataFrame:
@@ -109,11 +119,16 @@ def _gone_sites(shown: DamageMap) -> gpd.GeoDataFrame:
 
 
 def _open_reports(shown: DamageMap, summary: Summary) -> gpd.GeoDataFrame:
-    """Return the field reports, but for those of sites that need no team."""
+    """Return the field reports that have a place, but for those about sites that need no team.
+
+    One that only lies on such a site stays: it may tell of someone who is trapped.
+    """
     reports = summary.reports
     if reports is None:
-        return shown.collapses[["geometry"]][:0].assign(now_site_id=pd.Series(dtype="str"))
-    return reports[reports.now_site_id.isna() | reports.now_site_id.isin(summary.sites.site_id)]
+        return shown.collapses[:0].assign(now_site_id=pd.Series(dtype="str"))
+    closed = reports.now_site_id.notna() & ~reports.now_site_id.isin(summary.sites.site_id)
+    about_closed = closed & (reports.subject == SITE.name)
+    return reports[~about_closed & reports.geometry.notna()]
 
 
 def _unseen_share(outline: shapely.Geometry, blocks: gpd.GeoDataFrame) -> float:
@@ -132,6 +147,12 @@ def _note_shortfalls(packs: list[Pack], off_the_map: list[str]) -> None:
             PACKS_FOLDER,
             f"only the first {MOST_PICTURES} sites have a picture and a route in "
             f"{short_list(large)}. To give every site its own, draw smaller --sectors.",
+        )
+    if left_out := sum(pack.left_out for pack in packs):
+        note(
+            PACKS_FOLDER,
+            f"{left_out:,} open sites are in no pack, as one holds only its first {MOST_SITES:,}. "
+            "Draw smaller --sectors.",
         )
 
 

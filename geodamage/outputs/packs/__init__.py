@@ -49,5 +49,5 @@ def _files(
         "pdf": pack_pdf(words, maps, photos),
         "html": page.encode(),
         # Field reports stay out, as a handset could not say that they can name people.
-        "gpx": field_gpx(summary.about, pack.title, pack.sites, pack.routes),
+        "gpx": field_gpx(summary.about, pack.title, pack.sites, pack.routes, pack.notes.columns),
     }

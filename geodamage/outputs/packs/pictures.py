@@ -40,6 +40,7 @@ MOST_DETAILS = 4
 MOST_LEGIBLE_IDS = 80  # on one map
 DETAIL_SHARE = 0.55  # of the whole map's width, so that four details can cover it
 MARGIN_M = 15  # of ground around a sector
+FARTHEST_REPORT_M = 1000  # from the blocks. One further off is listed, but shrinks no map
 DOTS_AN_INCH = 200
 MAP_QUALITY = 60
 SITE_QUALITY = 55
@@ -66,10 +67,12 @@ def pack_maps(pack: Pack, summary: Summary, pictures: Sequence[Picture]) -> list
 
 def _bounds(pack: Pack, summary: Summary, pictures: Sequence[Picture]) -> Bounds:
     """Take in all the work, but not the part of a sector that lies far off the image."""
-    work = pd.concat([layer[["geometry"]] for layer in (pack.sites, pack.reports, pack.gone)])
+    mapped = shapely.box(*summary.blocks.total_bounds)
+    near = pack.reports[pack.reports.dwithin(mapped, FARTHEST_REPORT_M)]
+    work = pd.concat([layer[["geometry"]] for layer in (pack.sites, near, pack.gone)])
     bounds = shapely.total_bounds([pack.outline, *work.geometry])
-    if np.isnan(bounds).any():  # it holds only reports that have no position
-        bounds = summary.blocks.total_bounds
+    if np.isnan(bounds).any():  # it holds only reports from far away
+        bounds = np.array(mapped.bounds)
     margins = np.array([-1, -1, 1, 1]) * MARGIN_M
     return tuple(trimmed(tuple(bounds + margins), pictures, work) + margins)
 
@@ -78,12 +81,15 @@ def _draw_map(sheet: Sheet, pack: Pack, summary: Summary, pictures: Sequence[Pic
     page = Page(MAP_SIZE)
     draw_ground(page, sheet, summary, pictures)
     symbols.routes(page, sheet.showing(pack.routes).geometry)
-    reports = sheet.showing(pack.reports[["geometry"]].reset_index(drop=True))
-    sites = draw_names(page, sheet, replace(summary, sites=pack.sites))
-    for row, spot in reports.geometry.items():
+    reports = pack.reports.reset_index(drop=True)
+    apart = sheet.showing(reports[~reports.now_site_id.isin(pack.sites.site_id)])
+    apart = apart.geometry[-MOST_LEGIBLE_IDS:]
+    marks = shapely.buffer(apart.to_numpy(), symbols.REPORT_RADIUS, quad_segs=1)
+    sites = draw_names(page, sheet, replace(summary, sites=pack.sites), taken=marks)
+    for row, spot in apart.items():
         symbols.report(page, spot, str(row + 1))
     draw_scale_bar(page, sheet, FRAME[0], FRAME[1] - 5.5)
-    draw_north_arrow(page, sheet, summary.blocks.crs, FRAME[2] - 5, FRAME[1] - 4)
+    draw_north_arrow(page, sheet, summary.blocks.crs, FRAME[2] - 5, FRAME[1] - 6.5)
     _draw_legend(page, sheet, pack, summary)
 
     jpeg = io.BytesIO()
@@ -99,7 +105,11 @@ def _draw_legend(page: Page, sheet: Sheet, pack: Pack, summary: Summary) -> None
     if len(pack.routes):
         rows.append(LegendRow(lambda lines: symbols.routes(page, lines), "line", "Route"))
     if len(pack.reports):
-        rows.append(LegendRow(lambda at: symbols.report(page, at[0], "1"), "dot", "Field report"))
+        rows.append(
+            LegendRow(
+                lambda at: symbols.report(page, at[0], "1"), "dot", "Field report at no open site"
+            )
+        )
     a_column = -(-len(rows) // LEGEND_COLUMNS)
     for index, row in enumerate(rows):
         column, line = divmod(index, a_column)

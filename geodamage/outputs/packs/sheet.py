@@ -12,7 +12,7 @@ from geodamage.outputs.wall_map.page import other_fonts, own_font, printable
 
 # In millimetres.
 MARGIN = 10
-FOOT = 16
+FOOT = 18
 CARD_LINE = 2.9
 PHOTO = 40
 CARD = (95, 42.5)
@@ -40,7 +40,7 @@ class _Sheet(FPDF):
         self.set_y(3 - FOOT)
         self.set_font("own", size=6.5)
         place = f"{self.words.title} · page {self.page_no()} · {self.words.subtitle}"
-        for text in (place, self.words.personal or self.words.notice):
+        for text in filter(None, [place, self.words.notice, self.words.personal]):
             self.cell(0, 3, self.lines(text, self.epw)[0], new_x="LMARGIN", new_y="NEXT")
 
     def lines(self, text: str, width: float) -> list[str]:

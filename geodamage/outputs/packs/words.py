@@ -1,21 +1,24 @@
 """All that a pack says, so that its sheet and its page cannot differ."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+import pandas as pd
+
 from geodamage.classes import MERGED, NO_LONGER_SEEN, NOT_MAPPED, VANISHED, WITHDRAWN
+from geodamage.damage.damage_map import PRIVATE
 from geodamage.damage.routes import REACH_RULE
 from geodamage.damage.site_list import RANK_RULE
 from geodamage.damage.totals import SITE_KINDS
+from geodamage.labels.report_layer import REPORT_COLUMNS
 from geodamage.outputs.rendering import area, counted, number, percent, position
 from geodamage.outputs.sentences import way_there
 from geodamage.outputs.wall_map.margins import FOOTNOTE
 from geodamage.project.packs import Pack
 from geodamage.project.summary import Summary, records
 
-PERSONAL = (
-    "This pack holds field reports, which can name people. Give it only to those who need it."
-)
 HOW_TO_REPORT = (
     "Report back by a site's id, with confirmed or false, and assigned, searching or cleared. For "
     "anything else, give its position. Positions are latitude and longitude in WGS 84."
@@ -64,16 +67,22 @@ def pack_words(pack: Pack, summary: Summary) -> PackWords:
     """Put a pack into words."""
     about = summary.about
     made = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
-    reports = [_report(row, index + 1, pack) for index, row in enumerate(records(pack.reports))]
-    numbers: dict[str, list[str]] = {}
+    radio_ids = dict(zip(pack.sites.site_id, pack.sites.radio_id, strict=True))
+    rows = enumerate(records(pack.reports), 1)
+    reports = [_report(f"R{count}", row, radio_ids) for count, row in rows]
+    reports_of: dict[str, list[str]] = defaultdict(list)
     for report in reports:
-        numbers.setdefault(report.site_id, []).append(report.name)
-    sites = [_site(site, numbers.get(site["site_id"], [])) for site in records(pack.sites)]
+        reports_of[report.site_id].append(report.name)
+    notes = pack.notes.to_dict("index")
+    sites = [
+        _site(site, reports_of[site["site_id"]], _cells(notes[row]))
+        for row, site in zip(pack.sites.index, records(pack.sites), strict=True)
+    ]
     return PackWords(
         title=pack.title,
         subtitle=f"Made {made} · {about.provenance} · {about.heading}",
         notice=about.notice,
-        personal=PERSONAL if reports else "",
+        personal=PRIVATE if reports else "",
         summary=_summary(pack),
         reports=reports,
         gone=list(map(_gone, records(pack.gone))),
@@ -99,23 +108,26 @@ def _summary(pack: Pack) -> list[str]:
     sentences = [
         f"{counted(len(sites), 'open site')}: {kinds}." if kinds else "No open site is known here.",
         cut_off and f"No clear road reaches {number(cut_off)} of them.",
-        pack.cleared and f"Cleared, and so left out: {number(pack.cleared)}.",
+        pack.cleared and f"Teams have cleared {number(pack.cleared)} more.",
         unpictured and f"The last {number(unpictured)} are listed without a picture.",
+        pack.left_out
+        and f"Another {counted(pack.left_out, 'open site')} did not fit: ask for smaller sectors.",
         pack.unseen_share
-        and f"{percent(pack.unseen_share)} of its ground was not seen or not mapped, and the "
+        and f"Of its ground, {percent(pack.unseen_share)} was not seen or not mapped, and the "
         "collapses there are unknown.",
         "A building that is not marked may have collapsed too.",
     ]
     return [sentence for sentence in sentences if isinstance(sentence, str)]
 
 
-def _site(site: dict[str, Any], reports: list[str]) -> Entry:
+def _site(site: dict[str, Any], reports: list[str], notes: str) -> Entry:
     buildings = site["buildings"] and counted(site["buildings"], "collapsed building")
     lines = [
         f"Field reports: {', '.join(reports)}." if reports else "",
         _joined(area(site["area_m2"]), buildings, site["street"] and f"near {site['street']}")
         + ".",
         way_there(site) or "No route is known.",
+        notes,
         site["review_reason"] and f"To check: {site['review_reason']}.",
         site["worksite_id"] and f"Site {site['site_id']}.",
     ]
@@ -129,9 +141,16 @@ def _gone(site: dict[str, Any]) -> Entry:
     return Entry(site["radio_id"], "", _position(site), [fate])
 
 
-def _report(row: dict[str, Any], its_number: int, pack: Pack) -> Entry:
-    facts = [f"{name}: {value}" for name, value in row.items() if value is not None]
-    return Entry(f"R{its_number}", "", "", ["; ".join(facts)], row["now_site_id"] or "")
+def _report(name: str, row: dict[str, Any], radio_ids: Mapping[str, str]) -> Entry:
+    site_id = row["now_site_id"] or ""
+    kind = f"at {radio_ids[site_id]}" if site_id in radio_ids else "at no open site"
+    own = {column: cell for column, cell in row.items() if column not in REPORT_COLUMNS}
+    return Entry(name, kind, _position(row), [_cells(own)], site_id)
+
+
+def _cells(row: Mapping[str, Any]) -> str:
+    """Write out the filled cells of the user's own columns."""
+    return "; ".join(f"{column}: {cell}" for column, cell in row.items() if pd.notna(cell))
 
 
 def _position(place: dict[str, Any]) -> str:

@@ -1,5 +1,7 @@
 """The wall map's sites and names. No name covers another, and what finds no room is left out."""
 
+from collections.abc import Iterable
+
 import geopandas as gpd
 import numpy as np
 import pandas as pd
@@ -26,7 +28,7 @@ ANGLES = np.radians(np.tile([0, 180, 90, 270, 30, 150, 330, 210, 60, 120, 300, 2
 class Room:
     """What is still free in the frame."""
 
-    def __init__(self, frame: Bounds, taken: Shapes) -> None:
+    def __init__(self, frame: Bounds, taken: Iterable[shapely.Geometry]) -> None:
         self.frame = frame
         self.taken = list(taken)
 
@@ -40,11 +42,16 @@ class Room:
         return int(free.argmax())
 
 
-def draw_names(page: Page, sheet: Sheet, summary: Summary) -> pd.DataFrame:
-    """Draw the dots, ids and street names. Returns the sheet's sites, and which are `named`."""
+def draw_names(
+    page: Page, sheet: Sheet, summary: Summary, taken: Iterable[shapely.Geometry] = ()
+) -> pd.DataFrame:
+    """Draw the dots, ids and street names. Returns the sheet's sites, and which are `named`.
+
+    No name is written on the shapes that are `taken`.
+    """
     sites = sheet.showing(summary.sites.set_geometry(summary.sites.representative_point()))
     first = sites[: MOST_IDS if sheet.legible else MOST_IDS_FROM_AFAR]
-    room = Room(sheet.frame, first.buffer(symbols.DOT, quad_segs=2).to_numpy())
+    room = Room(sheet.frame, [*taken, *first.buffer(symbols.DOT, quad_segs=2)])
     for kind, own in sites[::-1].groupby("final", sort=False):
         symbols.dots(page, own.geometry, kind, symbols.DOT if sheet.legible else symbols.DOT / 3)
     for detail in sheet.details:

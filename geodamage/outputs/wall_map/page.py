@@ -70,9 +70,10 @@ def other_fonts(texts: Iterable[str]) -> list[str]:
 def note_missing_letters(name: str, texts: Iterable[str]) -> None:
     """Say if a file will lack some letters."""
     if unwritten := next((text for text in texts if not families_for(text)), None):
+        letters = "".join(letter for letter in unwritten if _lacking(letter))[:20]
         note(
             name,
-            f"no font on this machine has the letters of {unwritten!r}. Install one, such as its "
+            f"no font on this machine has the letters of {letters!r}. Install one, such as its "
             "script's Noto Sans, and run report.",
         )
 

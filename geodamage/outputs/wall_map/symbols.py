@@ -17,6 +17,7 @@ from geodamage.outputs.wall_map.page import Page, width_of
 
 DAMAGED = (SEVERE, MODERATE, HOLDS_COLLAPSE)  # outlined, as yellow is lost in grey
 DOT = 0.9  # the radius of a site's
+REPORT_RADIUS = 2.6
 ID_SIZE = 5.5
 LABEL_HEIGHT = 2.4
 
@@ -63,9 +64,10 @@ def routes(page: Page, lines: Shapes) -> None:
 
 def report(page: Page, spot: shapely.Point, number: str) -> None:
     """Mark a field report by a numbered diamond."""
-    page.fill([spot.buffer(2.9, quad_segs=1)], "white")
-    page.fill([spot.buffer(2.5, quad_segs=1)], "black")
-    page.write(spot.x, spot.y - 0.1, number, 5, ha="center", weight="bold", color="white")
+    diamond = [spot.buffer(REPORT_RADIUS, quad_segs=1)]
+    page.fill(diamond, palette.REPORT.fill)
+    page.stroke(diamond, palette.REPORT.edge, 0.3)
+    page.write(spot.x, spot.y - 0.1, number, 5, ha="center", weight="bold")
 
 
 def dots(page: Page, spots: Shapes, kind: str, radius: float = DOT) -> None:
