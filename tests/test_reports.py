@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from pypdf import PdfReader
 
 from geodamage.labels.log import Log, as_reports
+from geodamage.labels.site_ids import no_sites
 from geodamage.labels.status import with_status
 from geodamage.workflows import report
 
@@ -207,8 +208,22 @@ def test_the_latest_status_stands_unless_a_cleared_site_has_grown(words, grown, 
     sites = rows[:1].assign(
         site_id="A", drawn=False, verified=None, review_reason=pd.Series(dtype="str")
     )
-    (site,) = with_status(sites.set_geometry(sites.buffer(2 * grown)), log).itertuples()
+    (site,) = with_status(
+        sites.set_geometry(sites.buffer(2 * grown)), log, no_sites(32634)
+    ).itertuples()
 
     reopened = grown and words[-1] == "cleared"
     assert len(log.reports) == len(words) and site.review == reopened
     assert pd.isna(site.status) if reopened or words[-1] == "open" else site.status == words[-1]
+
+
+@pytest.mark.parametrize(("also_cleared", "west", "stays"), [(0, 40, 0), (1, 40, 1), (0, 30, 1)])
+def test_a_cleared_site_that_takes_in_an_unsearched_one_is_open_again(also_cleared, west, stays):
+    former = {"A": shapely.box(0, 0, 40, 40), "B": shapely.box(west, 0, west + 6, 40)}
+    register = gpd.GeoDataFrame({"site_id": [*former]}, geometry=[*former.values()], crs=32634)
+    rows = register[: 1 + also_cleared]
+    rows = rows.assign(report_id=rows.site_id, status="cleared", site_m2=rows.area)
+    log = Log.empty(32634).with_reports(as_reports(rows.assign(time=pd.Timestamp(0))))
+    whole = register[:1].set_geometry([shapely.box(0, 0, 46, 40)], crs=32634)
+    whole = whole.assign(drawn=False, verified=None, review_reason=pd.Series(dtype="str"))
+    assert (with_status(whole, log, register).status == "cleared").tolist() == [bool(stays)]

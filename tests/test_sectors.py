@@ -159,7 +159,8 @@ def test_each_open_site_is_in_one_pack_and_outdated_packs_go(folder, visit):
     assert "Worksite A-2," in page.inner_text(".leaflet-popup h2")
 
 
-def test_a_pack_has_its_own_reports_and_notes_and_no_cleared_site(folder, visit):
+def test_a_pack_has_its_own_reports_and_notes_and_no_cleared_site(folder, visit, monkeypatch):
+    monkeypatch.setattr("geodamage.outputs.wall_map.page._installed", list)
     run("report", folder, "--sectors", strips(folder, ["A", "B"]))
     cleared = sites(folder).set_index("worksite_id").loc["A-2"]
     edit(folder, "ALTER TABLE collapses ADD COLUMN hazard TEXT")
@@ -169,7 +170,8 @@ def test_a_pack_has_its_own_reports_and_notes_and_no_cleared_site(folder, visit)
         f"A-1,,,confirmed,searching,Zeynep {SCRIPT}\n"
         "A-2,,,,cleared,nobody inside\n"
         f",{cleared.longitude},{cleared.latitude},damaged,,knocking heard\n"
-        f",{cleared.longitude},{cleared.latitude + 0.1},damaged,,far village\n"
+        f",{cleared.longitude},{cleared.latitude + 0.1},damaged,,far village 輪\n",
+        encoding="utf-8",
     )
     run("report", folder, "--labels", radio, "--export", "packs")
     a, b, outside = (sheet(folder, name)[0] for name in ("A", "B", OUTSIDE))
@@ -177,7 +179,7 @@ def test_a_pack_has_its_own_reports_and_notes_and_no_cleared_site(folder, visit)
     for text in (a, page):
         assert f"Zeynep {SCRIPT}" in text and "knocking heard" in text and "name victims" in text
         assert "confirmed, searching" in text and not re.search(r"A-2\b|nobody inside", text)
-    assert "far village" in outside and "gas leak" in b and "name victims" not in b
+    assert "far village □" in outside and "gas leak" in b and "name victims" not in b
     assert sorted(files_holding(folder / "sectors", "Zeynep")) == ["A.html"]
     assert "A-2" not in set(waypoints(folder, "A").name)
     assert "gas leak" in waypoints(folder, "B").set_index("name").desc["B-1"]

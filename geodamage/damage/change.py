@@ -93,7 +93,7 @@ def vanished_sites(
         shown: Today's map.
         last: The issue before it, if there is one.
     """
-    successors = _nearest_ids(gone, shown.collapses)
+    successors = _successors(gone, shown.collapses)
     in_sight = _in_sight(gone, shown)
     fates = {
         MERGED: successors.notna(),
@@ -150,6 +150,16 @@ def _nearest_ids(sites: gpd.GeoDataFrame, others: gpd.GeoDataFrame) -> pd.Series
     """Match sites by place. One that splits or joins another is neither new nor gone."""
     site, other = others.sindex.nearest(sites.geometry, False, max_distance=SAME_SITE_M)
     return others.site_id.iloc[other].set_axis(sites.index[site]).reindex(sites.index)
+
+
+def _successors(gone: gpd.GeoDataFrame, sites: gpd.GeoDataFrame) -> pd.Series:
+    """Name the site that covers most of each former one, which may touch several."""
+    former, site = sites.sindex.query(gone.geometry, "intersects")
+    shared = shapely.intersection(gone.geometry.to_numpy()[former], sites.geometry.to_numpy()[site])
+    order = shapely.area(shared).argsort(kind="stable")
+    ids = sites.site_id.iloc[site[order]].set_axis(gone.index[former[order]])
+    covering = ids[~ids.index.duplicated(keep="last")].reindex(gone.index)
+    return covering.fillna(_nearest_ids(gone, sites))
 
 
 def _in_sight(sites: gpd.GeoDataFrame, shown: DamageMap) -> pd.Series:

@@ -58,7 +58,7 @@ def corrected(
     layers, fates = _corrected_features(results, blocks, with_found)
     sites = _without_redrawn(layers[SITE.layer])
     sites = sites.assign(site_id=lasting_ids(sites, register))
-    sites = with_status(sites, with_found)
+    sites = with_status(sites, with_found, register)
     if BUILDING.layer in layers:
         layers[BUILDING.layer] = with_site_ids(layers[BUILDING.layer], sites)
     counted = with_building_counts(sites, _countable(layers.get(BUILDING.layer), results))

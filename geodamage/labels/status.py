@@ -4,11 +4,14 @@ Of labels the worst stands. Of statuses the latest does, whoever gave it.
 """
 
 import geopandas as gpd
+import numpy as np
 import pandas as pd
+import shapely
 
 from geodamage.classes import CLEARED, CONFIRMED, FALSE
 from geodamage.damage.change import SAME_SITE_M
 from geodamage.damage.damage_map import About
+from geodamage.damage.road_graph import Flags
 from geodamage.labels.edits import Editor, earliest_time, signatures
 from geodamage.labels.log import REOPENED, SITE_REACH_M, TYPED, Log, as_reports, digest, outline_ids
 from geodamage.labels.reports import STATUS, WORK_WORDS, nearest_feature
@@ -34,7 +37,7 @@ def reported_sites(reports: gpd.GeoDataFrame, sites: gpd.GeoDataFrame) -> pd.Ser
     return own.fillna(successors).fillna(nearest_feature(loose, by_id, SITE_REACH_M))
 
 
-def with_status(sites: gpd.GeoDataFrame, log: Log) -> gpd.GeoDataFrame:
+def with_status(sites: gpd.GeoDataFrame, log: Log, register: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """Give each site its latest `status`, and flag those that reports call into question."""
     reports = log.reports.assign(now_site_id=reported_sites(log.reports, sites))
     said = reports[reports.status.notna() & reports.now_site_id.notna()]
@@ -45,7 +48,11 @@ def with_status(sites: gpd.GeoDataFrame, log: Log) -> gpd.GeoDataFrame:
 
     last = said.sort_values("time", kind="stable").drop_duplicates("now_site_id", keep="last")
     last = last.set_index("now_site_id").reindex(sites.site_id).set_axis(sites.index)
-    grown = (last.status == CLEARED) & (sites.area > GROWTH * last.site_m2)
+    done = [*sites.site_id, *reports.site_id[reports.status == CLEARED]]
+    unsearched = register.geometry[~register.site_id.astype(object).isin(done)]
+    cleared = last.status == CLEARED
+    took_in = _took_in(sites.geometry[cleared], last.geometry[cleared], unsearched)
+    grown = cleared & ((sites.area > GROWTH * last.site_m2) | sites.index.isin(took_in))
     status = last.status.mask(grown | (last.status == REOPENED))
     sites = sites.assign(**{STATUS: status, STATUS_BEFORE: status})
 
@@ -58,6 +65,19 @@ def with_status(sites: gpd.GeoDataFrame, log: Log) -> gpd.GeoDataFrame:
     for reason, applies in reasons.items():
         sites = with_review_reason(sites, applies.map({True: reason, False: ""}))
     return sites
+
+
+def _took_in(now: gpd.GeoSeries, then: gpd.GeoSeries, former: gpd.GeoSeries) -> pd.Index:
+    """Find the sites that hold most of a former one now, and did not when they were cleared."""
+    site, other = former.sindex.query(now, "intersects")
+    others = former.to_numpy()[other]
+
+    def holds(outlines: gpd.GeoSeries) -> Flags:
+        shared = shapely.intersection(outlines.to_numpy()[site], others)
+        return np.asarray(shapely.area(shared) > shapely.area(others) / 2)
+
+    has_outline = then.area.to_numpy()[site] > 0  # a report by position may have only that
+    return now.index[site[has_outline & holds(now) & ~holds(then)]]
 
 
 def questions_a_site(reports: pd.DataFrame) -> pd.Series:

@@ -13,6 +13,7 @@ import shapely
 from geodamage.classes import NOT_ASSESSED
 from geodamage.damage.consequences import OUTSIDE_DISTRICTS
 from geodamage.damage.damage_map import DamageMap
+from geodamage.damage.site_list import is_open
 from geodamage.geometry import clip_to
 from geodamage.labels.subjects import SITE
 from geodamage.labels.worksites import THE_WORD_SECTOR, radio_ids, sector_names
@@ -41,7 +42,9 @@ class Pack:
     left_out: int  # open sites beyond MOST_SITES
     routes: gpd.GeoDataFrame  # to the pictured sites
     reports: gpd.GeoDataFrame  # these can name people
-    gone: gpd.GeoDataFrame  # sites that a team may have on an earlier pack, and nobody has cleared
+    gone: (
+        gpd.GeoDataFrame
+    )  # sites that a team may have on an earlier pack, and that are shown no more
     cleared: int
     unseen_share: float  # of its sector
 
@@ -115,7 +118,13 @@ def _gone_sites(shown: DamageMap) -> gpd.GeoDataFrame:
         return shown.collapses[:0]
     gone = gone[gone.since_last_issue | gone.last_issue.eq(shown.about.issue).fillna(False)]
     now = radio_ids(shown.collapses).set_axis(shown.collapses.site_id)
-    return gone.assign(radio_id=radio_ids(gone), now_radio_id=gone.now_site_id.map(now))
+    open_ids = shown.collapses.site_id[is_open(shown.collapses)]
+    gone = gone.assign(
+        radio_id=radio_ids(gone),
+        now_radio_id=gone.now_site_id.map(now),
+        now_open=gone.now_site_id.isin(open_ids),
+    )
+    return gone.sort_values("radio_id", key=lambda ids: ids.str.rjust(99))  # A-9 before A-10
 
 
 def _open_reports(shown: DamageMap, summary: Summary) -> gpd.GeoDataFrame:

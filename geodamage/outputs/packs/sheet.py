@@ -1,7 +1,6 @@
 """A pack's PDF, on A4. fpdf2 embeds a JPEG as it is, where Matplotlib would store every pixel."""
 
 import io
-import logging
 from collections.abc import Mapping, Sequence
 
 from fpdf import FPDF
@@ -31,10 +30,16 @@ class _Sheet(FPDF):
         self.alias_nb_pages("")  # or {nb} in a user's text is replaced
         self.add_font("own", "", own_font("normal"))
         self.add_font("own", "B", own_font("bold"))
-        others = other_fonts(words.texts())
+        fonts = other_fonts(words.texts())
+        # fpdf2 would leave these out, and nobody could tell that words were missing.
+        self.boxes = {letter: "□" for letter, path in fonts.items() if path is None}
+        others = sorted(set(filter(None, fonts.values())))
         for index, path in enumerate(others):
             self.add_font(f"other{index}", "", path)
         self.set_fallback_fonts([f"other{index}" for index in range(len(others))], False)
+
+    def normalize_text(self, text: str) -> str:
+        return printable(text).translate(self.boxes)
 
     def footer(self) -> None:
         self.set_y(3 - FOOT)
@@ -45,13 +50,13 @@ class _Sheet(FPDF):
 
     def lines(self, text: str, width: float) -> list[str]:
         """Break a text to fit a width."""
-        broken = self.multi_cell(width, 0, printable(text), dry_run=True, output="LINES")
+        broken = self.multi_cell(width, 0, text, dry_run=True, output="LINES")
         assert isinstance(broken, list)
         return broken
 
     def paragraph(self, text: str, size: float = 8, style: str = "") -> None:
         self.set_font("own", style, size)
-        self.multi_cell(0, size * 0.45, printable(text), align="L", new_x="LMARGIN", new_y="NEXT")
+        self.multi_cell(0, size * 0.45, text, align="L", new_x="LMARGIN", new_y="NEXT")
         self.ln(0.8)
 
     def heading(self, text: str, room: float = 20) -> None:
@@ -63,7 +68,6 @@ class _Sheet(FPDF):
 
 def pack_pdf(words: PackWords, maps: Sequence[PackMap], photos: Mapping[str, bytes]) -> bytes:
     """Return the maps, then what a team must read first, and then a card for each site."""
-    logging.getLogger("fpdf").setLevel(logging.ERROR)  # missing letters are noted once for all
     sheet = _Sheet(words)
     for number, drawn in enumerate(maps, 1):
         sheet.add_page()
@@ -79,7 +83,7 @@ def pack_pdf(words: PackWords, maps: Sequence[PackMap], photos: Mapping[str, byt
     sheet.add_page()
     sheet.paragraph(" ".join(words.rules), 7)
     _write_list(sheet, "Field reports", words.reports)
-    _write_list(sheet, "No longer listed, and not cleared here", words.gone)
+    _write_list(sheet, "Sites that merged or no longer show", words.gone)
     _draw_cards(sheet, words.pictured, photos)
     _write_list(sheet, "More open sites", words.listed)
     return bytes(sheet.output())

@@ -136,8 +136,11 @@ def _site(site: dict[str, Any], reports: list[str], notes: str) -> Entry:
 
 
 def _gone(site: dict[str, Any]) -> Entry:
-    merged = site["change"] == MERGED
-    fate = f"It is now part of {site['now_radio_id']}." if merged else FATES[site["change"]]
+    if site["change"] == MERGED:
+        closed = "" if site["now_open"] else " That is closed: ask if this part was searched."
+        fate = f"It is now part of {site['now_radio_id']}.{closed}"
+    else:
+        fate = FATES[site["change"]]
     return Entry(site["radio_id"], "", _position(site), [fate])
 
 

@@ -61,10 +61,9 @@ def own_font(weight: str) -> str:
     return str(findfont(FontProperties(family=FONT, weight=weight)))
 
 
-def other_fonts(texts: Iterable[str]) -> list[str]:
-    """Return the machine's font files that have the letters which our own font lacks."""
-    paths = (_font_with(frozenset([letter])) for letter in sorted(_lacking("".join(texts))))
-    return list(dict.fromkeys(filter(None, paths)))
+def other_fonts(texts: Iterable[str]) -> dict[int, str | None]:
+    """Return a font file of the machine's, if it has one, for each letter that our own lacks."""
+    return {letter: _font_with(frozenset([letter])) for letter in _lacking("".join(texts))}
 
 
 def note_missing_letters(name: str, texts: Iterable[str]) -> None:
