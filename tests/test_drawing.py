@@ -13,7 +13,9 @@ from PIL import Image, ImageColor
 
 from geodamage.outputs import palette
 
-STATES = [state for state in palette.BUILDINGS if state != "standing"]  # which no model says
+STATES = [
+    state for state in palette.BUILDINGS if state not in ("damaged", "standing")
+]  # which no model says
 
 
 @pytest.fixture

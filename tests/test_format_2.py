@@ -47,8 +47,10 @@ def assert_all_is_there(folder):
     assert about(folder)["format"] == 3 and list(verified(folder).values()) == ["severe"]
     buildings = layer(folder, "buildings")
     assert buildings.dropna(subset="input_reason").verified.tolist() == ["standing"]
-    assert "standing" not in set(buildings.state) and "no_collapse_seen" in set(buildings.state)
-    assert buildings.reason.notna().equals(buildings.state == "not_assessed")
+    assert "standing" not in set(buildings.model_state) and "no_collapse_seen" in set(
+        buildings.model_state
+    )
+    assert buildings.reason.notna().equals(buildings.model_state == "not_assessed")
     assert len(layer(folder, "labels")) == 3
 
 

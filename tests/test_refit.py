@@ -149,7 +149,7 @@ def test_a_few_graded_buildings_move_sites_rates_buildings_and_classes(map_town,
     def found():
         blocks, buildings = layer(folder), layer(folder, "buildings")
         sites_m2, severe_m2 = layer(folder, "collapses").query("~drawn").area, blocks.votes_severe
-        columns = sites_m2, blocks.damaged_m2, buildings.state == "collapsed", severe_m2
+        columns = sites_m2, blocks.damaged_m2, buildings.model_state == "collapsed", severe_m2
         return np.array([column.sum() for column in columns])
 
     card = (model := load_model()).card
