@@ -114,7 +114,7 @@ def test_names_reach_only_the_files_that_say_so(day):
     folder = day[0]
     pages = list(folder.glob("sectors/*/*.html"))
     holding = [page for page in pages if VICTIM in page.read_text("utf-8")]
-    assert holding and all("can name people" in page.read_text("utf-8") for page in holding)
+    assert holding and all("can name victims" in page.read_text("utf-8") for page in holding)
     allowed = ["damage.gpkg", "map.html", *(page.name for page in holding)]
     assert sorted(files_holding(folder, VICTIM)) == sorted(allowed)
     assert "Zeynep" not in PdfReader(folder / "wall_map.pdf").pages[0].extract_text()
