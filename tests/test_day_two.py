@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -203,6 +204,8 @@ def test_every_id_ever_given_can_be_looked_up(map_again, folder, corner, tmp_pat
 def test_a_former_site_beside_a_present_one_names_it(sample):
     results = Project(sample).results()
     present = results.collapses[:1]
-    former = present.assign(site_id="OLD", issue=1)
+    former = present.assign(site_id="OLD", worksite_id="A-1", issue=1)
+    grazing = present.assign(site_id="EDGE", geometry=present.boundary.buffer(0.1))
+    results = replace(results, collapses=pd.concat([grazing, present, grazing], ignore_index=True))
     fate = vanished_sites(former, pd.Series([True]), results, None).iloc[0]
     assert (fate.change, fate.now_site_id) == ("merged", present.site_id.item())
