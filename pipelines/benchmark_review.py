@@ -13,22 +13,19 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
-from geodamage.classes import COLLAPSED, PIXEL_M, POSSIBLY_COLLAPSED, POSSIBLY_COLLAPSED_FROM
-from geodamage.classes import grade as class_of
-from geodamage.damage.assessment import grade, measure
-from geodamage.damage.calibration import LOWEST_SHIFT
-from geodamage.damage.damage_map import FEWEST_ANSWERS, Settings
-from geodamage.imagery.opening import open_imagery
-from geodamage.imagery.reader import read_pixels
+from geodamage.classes import (
+    COLLAPSED,
+    LIKELY,
+    POSSIBLE,
+    POSSIBLY_COLLAPSED,
+    POSSIBLY_COLLAPSED_FROM,
+)
+from geodamage.damage.damage_map import FEWEST_ANSWERS
 from geodamage.labels.answers import as_answers
 from geodamage.labels.log import Log
 from geodamage.limits import SAMPLE_SIZE
-from geodamage.models.card import MEAN, STD
 from geodamage.project.folder import Project
 from geodamage.validation.accuracy import figures
 from geodamage.validation.sampling import (
@@ -37,6 +34,7 @@ from geodamage.validation.sampling import (
     footprint_frame,
     sample_questions,
     seen_ground,
+    site_questions,
     square_frame,
     stratify,
 )
@@ -53,8 +51,8 @@ DISTRICTS = (0.3, 0.3, 0.25, 0.15)
 RECALL = 0.5  # of the made-up city's map
 REFIT_ANSWERS = 40
 REFIT_DRAWS = 20
-CHIP_M = 20
-CHIP_PX = 112
+FALSE_SITES = 20
+SITE_DRAWS = 4
 
 
 def mapped(folder, image, **layers):
@@ -128,7 +126,6 @@ def city_figures(share, false_alarms=0.005, answers=ANSWERS, wrong=(0, 0), twice
     scores = {
         "holds": found.truth.between(found.low, found.high),
         "bias": found["count"] / found.truth - 1,
-        "zero": found["count"].round() == 0,
     }
     by_part = pd.DataFrame(scores).groupby(found.part).mean()
     city = found[found.part == 0]
@@ -138,6 +135,7 @@ def city_figures(share, false_alarms=0.005, answers=ANSWERS, wrong=(0, 0), twice
         "marked": marked.sum(),
         "of them true": (marked & collapsed).sum(),
         **by_part.loc[0],
+        "zeros": (city["count"].round() == 0).sum(),
         "error of bias": city["count"].sem() / truths[0],
         **city[["count", "low", "high"]].median(),
         "districts": len(districts),
@@ -227,28 +225,8 @@ def count_table(data, runs):
     return pd.DataFrame(rows).T
 
 
-def peer_embeddings(image, buildings):
-    """Return DINOv2-small's class token and mean patch token for a chip around each building."""
-    import torch
-    from transformers import AutoModel
-
-    bounds = buildings.total_bounds.round() + np.array([-1, -1, 1, 1]) * CHIP_M
-    rgb = (read_pixels(open_imagery([image]), tuple(bounds)).rgb / 255 - MEAN) / STD
-    centres = buildings.centroid
-    side = round(CHIP_M / PIXEL_M)
-    corners = (np.c_[bounds[3] - centres.y, centres.x - bounds[0]] / PIXEL_M - side / 2).astype(int)
-    chips = torch.tensor(np.array([rgb[row:, column:][:side, :side] for row, column in corners]))
-    chips = torch.nn.functional.interpolate(
-        chips.float().permute(0, 3, 1, 2), CHIP_PX, mode="bicubic"
-    )
-    backbone = AutoModel.from_pretrained("facebook/dinov2-small").eval()
-    with torch.inference_mode():
-        tokens = torch.cat([backbone(batch).last_hidden_state for batch in chips.split(32)])
-    return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1).numpy()
-
-
-def refit_figures(results, kept, town, embeddings):
-    """Score the other buildings, and every cell, with no answers, with refit, and by the peer."""
+def refit_figures(results, kept, town):
+    """Score the footprints that were not asked about, and every cell, before and after refit."""
     buildings = results.buildings
     crs = results.blocks.crs
     graded = gpd.read_file(town / "reference_buildings.gpkg").to_crs(crs)
@@ -258,40 +236,43 @@ def refit_figures(results, kept, town, embeddings):
     cell_ids = results.blocks.sindex.query(cells.to_crs(crs).centroid, "within")[1]
     cell_ids = results.blocks.block_id.array[cell_ids]
 
-    def scores(hit, classes, others):
-        kappa = figures(cells.damage, classes.reindex(cell_ids).fillna("not_assessed"))
-        return f1_score(truth[others] == "destroyed", hit[others]), kappa["weighted_kappa"]
-
-    def of_map(damage_map, others):
-        hit = damage_map.buildings.state.isin([COLLAPSED, POSSIBLY_COLLAPSED]).to_numpy()
-        return scores(hit, damage_map.blocks.set_index("block_id").damage, others)
+    def scores(damage_map, others):
+        fell = truth[others] == "destroyed"
+        state = damage_map.buildings.state[others]
+        hit = state.isin([COLLAPSED, POSSIBLY_COLLAPSED])
+        classes = damage_map.blocks.set_index("block_id").damage[cell_ids]
+        return {
+            "F1": f1_score(fell, hit),
+            "recall": hit[fell].mean(),
+            "F1 of collapsed": f1_score(fell, state == COLLAPSED),
+            "kappa": figures(cells.damage, classes)["weighted_kappa"],
+        }
 
     rows = []
     for seed in range(REFIT_DRAWS):
         drawn = draw_sample(footprint_frame(buildings), seed)[:REFIT_ANSWERS]
         questions = sample_questions(drawn, results)
-        said = counts_in(questions, centres[graded.truth == "destroyed"])
-        answers = questions[["question_id"]].assign(collapsed=said, author="simulated")
-        log = Log.empty(crs).with_labels(as_answers(answers, questions))
-        refitted = regrade(results, log, *kept)
-        peer = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced"))
-        hit = peer.fit(embeddings[drawn.index], said > 0).predict(embeddings)
-        by_share = pd.Series(hit).groupby(buildings.block_id).mean().map(class_of)
+        said = truth[drawn.index] == "destroyed"
+        refitted = regrade(results, answered(questions, said), *kept)
         # As the buildings that are only damaged count neither way, they are not scored.
         others = ~buildings.index.isin(drawn.index) & (truth != "damaged")
-        maps = of_map(results, others), of_map(refitted.damage_map, others)
-        rows.append([*maps[0], *maps[1], *scores(hit, by_share, others), refitted.learned])
-    names = [f"{score} {way}" for way in ("none", "refit", "peer") for score in ("F1", "kappa")]
-    return pd.DataFrame(rows, columns=[*names, "learned"]).mean()
+        rows.append(
+            compared(scores(results, others), scores(refitted.damage_map, others), refitted)
+        )
+    found = pd.DataFrame(rows)
+    gains = found["F1 after"] - found["F1 before"]
+    return {**found.mean(), "least gain": gains.min(), "error of gain": gains.sem()}
 
 
-def misset(results, model, stored):
-    """Return a map, and what its run keeps, by the same model made as timid as it can be."""
-    learned = [LOWEST_SHIFT] + [0] * model.card.settings["cell_features"]
-    stored = stored._replace(calibration=replace(stored.calibration, learned=learned))
-    model = replace(model, card=replace(model.card, cover=stored.calibration))
-    measured = measure(*stored)
-    return replace(results, **vars(grade(measured, model, Settings()))), (model, measured, stored)
+def answered(questions, collapsed):
+    answers = questions[["question_id"]].assign(collapsed=collapsed * 1, author="simulated")
+    return Log.empty(questions.crs).with_labels(as_answers(answers, questions))
+
+
+def compared(before, after, refitted):
+    sides = {"before": before, "after": after}
+    pairs = {f"{name} {when}": side[name] for name in before for when, side in sides.items()}
+    return pairs | {"learned": refitted.learned}
 
 
 def refit_table(data, runs):
@@ -299,17 +280,53 @@ def refit_table(data, runs):
     rows = {}
     layers = {"blocks": town / "cells.gpkg", "footprints": town / "footprints.gpkg"}
     for scene in ("ortho", "hazy"):
-        image = town / f"{scene}.tif"
-        saved = runs / f"peer-{scene}.npy"
-        output, results = mapped(runs / f"amatrice-cells-{scene}", image, **layers)
-        if not saved.exists():
-            np.save(saved, peer_embeddings(image, results.buildings))
-        model, _, stored = kept = kept_for_refit(output, results)
-        rows[scene] = refit_figures(results, kept, town, np.load(saved))
-        if scene == "ortho":
-            timid, its_run = misset(results, model, stored)
-            rows["misset"] = refit_figures(timid, its_run, town, np.load(saved))
-    return pd.DataFrame(rows).T
+        output, results = mapped(runs / f"amatrice-cells-{scene}", town / f"{scene}.tif", **layers)
+        rows[scene] = refit_figures(results, kept_for_refit(output, results), town)
+    return pd.DataFrame(rows)
+
+
+def site_figures(town_map, ruins, doubtful):
+    """Mark some false sites and nothing else, and see what becomes of the other sites.
+
+    A site is true if it lies on a ruin, and false if it is far from any, and from any damage.
+    """
+    output, results = town_map
+    kept = kept_for_refit(output, results)
+    sites = results.collapses
+    true = sites[sites.dwithin(ruins.to_crs(sites.crs).union_all(), 3)]
+    false = sites[~sites.dwithin(pd.concat([ruins, doubtful]).to_crs(sites.crs).union_all(), 15)]
+
+    def scores(damage_map, others):
+        shown = damage_map.collapses.union_all()
+        return {
+            "false shown": others.intersects(shown).sum(),
+            "true shown": true.intersects(shown).sum(),
+            "likely hidden": (~sites[sites.certainty == LIKELY].intersects(shown)).sum(),
+        }
+
+    rows = []
+    for seed in range(SITE_DRAWS):
+        marked = false.sample(FALSE_SITES, random_state=seed)
+        asked = replace(results, collapses=marked.assign(certainty=POSSIBLE, verified=None, rank=1))
+        refitted = regrade(results, answered(site_questions(asked), False), *kept)
+        others = false.drop(marked.index)
+        rows.append(
+            compared(scores(results, others), scores(refitted.damage_map, others), refitted)
+        )
+    return pd.DataFrame(rows).mean()
+
+
+def sites_table(data, runs):
+    town = data / "towns/kahramanmaras"
+    points = gpd.read_file(town / "reference_points.shp")
+    ruins = gpd.read_file(town / "destroyed.gpkg").to_crs(points.crs).geometry
+    found = mapped(runs / f"{town.name}-whole", town / "ortho.tif")
+    rows = {town.name: site_figures(found, ruins, points.geometry)}
+    town = data / "towns/san_felipe"
+    points = gpd.read_file(town / "reference_points.geojson").geometry
+    found = mapped(runs / town.name, town / "ortho.tif")
+    rows[town.name] = site_figures(found, points[:0], points)
+    return pd.DataFrame(rows)
 
 
 def blocks_table(data, runs):
@@ -327,6 +344,7 @@ if __name__ == "__main__":
         "city": city_table,
         "count": count_table,
         "refit": refit_table,
+        "sites": sites_table,
         "blocks": blocks_table,
     }
     parser = argparse.ArgumentParser(description=__doc__)

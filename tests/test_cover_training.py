@@ -73,6 +73,7 @@ def test_footprints_teach_a_model_that_maps(
     options = "--init", first, "--recipe", tmp_path / "fast.toml", "--epochs", 2
     said = run("train", roofs, dataset, *options, "-o", folder)
     assert "The new cover map is kept" in said and "before training" in said
+    assert "Sites, buildings and damage rates will change" in said
     found = json.loads((folder / "metrics.json").read_text())["cover"]
     assert found["after"]["rubble_found"] > found["before"]["rubble_found"] + 0.1
     assert "Labelled rubble found" in (folder / "report.html").read_text("utf-8")
@@ -107,6 +108,7 @@ def test_a_worse_cover_map_is_not_kept(ruins, tmp_path, monkeypatch):
     options = "--init", tmp_path / "first", "--recipe", tmp_path / "fast.toml", "--epochs", 1
     said = run("train", dataset, *options, "-o", tmp_path / "model")
     assert "The old cover map is kept" in said and "No block classes" in said
+    assert "Sites, buildings and damage rates will not change" in said
     assert "old cover map is kept" in (tmp_path / "model/report.html").read_text("utf-8")
     model = load_model(tmp_path / "model")
     assert (model.onnx, model.card.cover) == (first.onnx, first.card.cover)

@@ -105,7 +105,7 @@ def city(monkeypatch):
 @pytest.mark.parametrize("share", [0.002, 0.01, 0.3])
 def test_a_large_city_is_counted_however_few_have_collapsed(city, share):
     found = city(share)
-    assert found["of them true"] >= 50 and found["zero"] == 0
+    assert found["of them true"] >= 50 and found["zeros"] == 0
     assert min(found["holds"], found["least holds"]) >= 0.93
     assert abs(found["bias"]) < 3 * found["error of bias"]
 

@@ -8,13 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import rasterio
-from helpers import BUILDINGS, TOWN, about, database, layer, refusal, run, verify
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.special import expit, logit
+from helpers import BUILDINGS, TOWN, about, database, edit, layer, refusal, run, verify
+from scipy.special import logit
 
-from geodamage.classes import COLLAPSED_FROM, POSSIBLY_COLLAPSED_FROM
-from geodamage.damage.calibration import LOWEST_SHIFT
+from geodamage.classes import POSSIBLY_COLLAPSED_FROM
+from geodamage.damage.calibration import lowest_shift
 from geodamage.labels.subjects import BLOCK
 from geodamage.models.folder import load_model, save_model
 from geodamage.validation.refit import Scores
@@ -116,7 +114,8 @@ def test_mild_labels_hide_no_ruined_block_here_or_later(map_town, folder, clean,
     # Cross-validation would reject this update, so the guard behind it is reached by force.
     monkeypatch.setattr(Scores, "betters", lambda self, other: True)
     graded = clean[clean.damage.isin(["slight", "moderate", "severe"])]
-    verify(folder, pd.Series("slight", graded.index).mask(graded.damage_rate > 0.95, "moderate"))
+    worst = graded.index.isin(graded.damage_rate.nlargest(2).index)
+    verify(folder, pd.Series("slight", graded.index).mask(worst, "moderate"))
     run("refit", folder)
     blocks, found = layer(folder), json.loads((folder / "refit.json").read_text())
     assert found["learned"]
@@ -124,13 +123,6 @@ def test_mild_labels_hide_no_ruined_block_here_or_later(map_town, folder, clean,
     for one in blocks, layer(map_town(*TOWN, "--model", folder / "model", name="next")):
         assert "slight" not in set(one.damage[graded.index[graded.damage_rate > 0.7]])
         assert "slight" not in set(one.damage[one.damage_rate >= 0.5])
-
-
-@given(st.lists(st.floats(0, 1), min_size=1, max_size=9))
-def test_no_update_makes_a_collapsed_footprint_stand(cells):
-    lowered = expit(logit(cells) + LOWEST_SHIFT)
-    if np.mean(cells) >= COLLAPSED_FROM:
-        assert lowered.mean().round(3) >= POSSIBLY_COLLAPSED_FROM
 
 
 def test_a_refit_that_learns_nothing_leaves_every_result(map_town):
@@ -153,14 +145,18 @@ def test_a_few_graded_buildings_move_sites_rates_buildings_and_classes(map_town,
         return np.array([column.sum() for column in columns])
 
     card = (model := load_model()).card
-    timid = [LOWEST_SHIFT, *[0] * card.settings["cell_features"]]
+    timid = [10 * lowest_shift(card.cover), *[0] * card.settings["cell_features"]]
     card = replace(card, cover=replace(card.cover, learned=timid))
     save_model(replace(model, card=card), tmp_path / "timid")
     likely = layer(folder, "collapses").query("certainty == 'likely'")
+    fallen = layer(map_town(*TOWN, "--footprints", BUILDINGS), "buildings").state == "collapsed"
     map_town(*TOWN, "--footprints", BUILDINGS, "--model", tmp_path / "timid")
+    assert set(layer(folder, "buildings").state[fallen]) == {"collapsed", "possibly_collapsed"}
     # No labels can make a model more timid than this, and it still shows the likely sites.
-    assert likely.intersects(layer(folder, "collapses").union_all()).mean() > 0.9
-    strict = replace(card, cover=replace(card.cover, rubble_from=0.8))  # too high for any ground
+    assert likely.intersects(layer(folder, "collapses").union_all()).all()
+    lowered = [logit(POSSIBLY_COLLAPSED_FROM), *timid[1:]]
+    too_high = replace(card.cover, rubble_from=0.8, learned=lowered)  # for any ground
+    strict = replace(card, cover=too_high)
     save_model(replace(model, card=strict), tmp_path / "strict")
     map_town(*TOWN, "--footprints", BUILDINGS, "--model", tmp_path / "strict")
     houses, before = gpd.read_file(BUILDINGS), found()
@@ -186,8 +182,13 @@ def test_no_gain_in_likelihood_excuses_a_score_that_fell():
         assert not Scores(blocks | {name: 0.4}, 0.9, -10).betters(before)
 
 
-def test_fewer_false_alarms_excuse_no_rise_in_missed_collapses():
-    before = Scores(None, 0.33, -30, example_f2=0.56)
-    assert not Scores(None, 0.5, -10, example_f2=0.5).betters(before)
-    assert Scores(None, 0.4, -29.9, example_f2=0.6).betters(before)
-    assert not Scores(None, 0.4, -31, example_f2=0.6).betters(before)
+def test_false_sites_alone_lower_the_others_and_hide_no_likely_one(folder):
+    sites = layer(folder, "collapses").sort_values("p_collapsed")
+    for site_id in sites.site_id[:16:2]:
+        edit(folder, "UPDATE collapses SET verified = 'false' WHERE site_id = ?", site_id)
+    assert "The model has learned" in run("refit", folder)
+    after = layer(folder, "collapses")
+    before, now = (one.set_index("site_id").p_collapsed for one in (sites, after))
+    lowered = before - now.reindex(before.index, fill_value=0)
+    assert lowered.iloc[1:16:2].mean() > 2 * lowered.iloc[16:].mean() and lowered.mean() > 0
+    assert sites[sites.certainty == "likely"].intersects(after.union_all()).all()

@@ -160,3 +160,23 @@ def test_a_model_without_a_cover_map_borrows_the_defaults(map_town, clean, tmp_p
     blocks = layer(map_town(*TOWN, "--model", tmp_path / "mild"))
     assert blocks.damaged_m2.equals(clean.damaged_m2)
     assert set(blocks.damage[blocks.damage_rate > 0.7]) == {"severe"}
+
+
+def test_test_images_of_one_class_give_no_accuracy(chips, tmp_path):
+    for split, names in {"train": ["<b>kırmızı", "$blue$"], "test": ["$blue$"]}.items():
+        for name in names:
+            shutil.copytree(chips / name, tmp_path / "set" / split / name)
+    said = run(
+        "train",
+        tmp_path / "set",
+        "--init",
+        ROOT / "tests/model",
+        "--epochs",
+        1,
+        "-o",
+        tmp_path / "m",
+    )
+    page = (tmp_path / "m/report.html").read_text("utf-8")
+    for text in (said, page):
+        assert "all 14 test images are $blue$" in text and "cannot make a map" in text
+        assert "kappa" not in text.lower()

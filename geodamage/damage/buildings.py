@@ -28,7 +28,7 @@ from geodamage.vectors.reading import prefix_clashing_columns
 
 BUILDING_COLUMNS = ["block_id", "state", "reason", "p_collapsed", "rubble_share"]
 LEAST_ROOF = 0.5  # the share that must be built on, to say that no collapse was seen
-AREAS = ["seen", "built", "rubble", "rejected", "collapsed"]
+AREAS = ["seen", "built", "rubble", "rejected", "collapsed", "learned"]
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,7 @@ def measure_footprints(footprints: gpd.GeoSeries, part: Partition, cover: Cover)
         cover.rubble,
         cover.rejected,
         cover.chance * cover.seen,
+        cover.learned * cover.seen,
     )
     own = (np.stack(layers) * part.own).reshape(len(AREAS), -1)
     under = pd.DataFrame(shares @ own.T * CELL_M**2, near.index[inside], AREAS, float)
@@ -77,6 +78,11 @@ def measure_footprints(footprints: gpd.GeoSeries, part: Partition, cover: Cover)
     numbers = np.zeros(cells.shape, int)
     numbers.flat[each.col[most]] = each.row[most] + 1
     return Footprints(ndimage.shift(cells, (down, across), order=0), numbers, under, offset_m)
+
+
+def guarded(chances: pd.Series, unlearned: pd.Series) -> pd.Series:
+    """Let learning take a collapsed footprint down to possibly collapsed, and no further."""
+    return chances.mask(unlearned >= COLLAPSED_FROM, chances.clip(lower=POSSIBLY_COLLAPSED_FROM))
 
 
 def grade_buildings(
@@ -92,7 +98,10 @@ def grade_buildings(
     areas = under.groupby(level=0).sum().reindex(footprints.index, fill_value=0)
     least_m2 = footprints.area / 2
     mostly_seen = areas.seen >= least_m2
-    chance = (areas.collapsed / np.maximum(areas.seen, least_m2)).round(3).where(areas.seen > 0)
+    judged_m2 = np.maximum(areas.seen, least_m2).where(areas.seen > 0)
+    chance = (areas.collapsed / judged_m2).round(3)
+    unlearned = ((areas.collapsed - areas.learned) / judged_m2).round(3)
+    chance = guarded(chance, unlearned)
     built = (areas.built / areas.seen).where(mostly_seen)
     roofed = built - areas.rejected / areas.seen
     state = np.select(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.special import expit, logit
 
-from geodamage.classes import BUILDING, CELL_M, POSSIBLE_FROM, POSSIBLY_COLLAPSED_FROM, RUBBLE
+from geodamage.classes import BUILDING, CELL_M, LIKELY_FROM, POSSIBLE_FROM, RUBBLE
 from geodamage.grid import dilated
 from geodamage.inference.cover_raster import CoverMap, built_chance
 from geodamage.models.card import Calibration
@@ -26,8 +26,6 @@ SITE_REACH_CELLS = 6  # from a cell that is sure enough, to the rim of its site
 EDGE_CELLS = 2  # a cut through a roof or a tree can look like rubble this far into an image
 NO_CHANCE = 1e-4  # keeps logarithms finite
 MOST_OUTSIDE_SITES = 0.49  # of a cell that is rubble. So only a site can turn a block red
-# Labels can lower a cell's log-odds no further: a collapsed building stays possibly collapsed.
-LOWEST_SHIFT = float(logit(POSSIBLY_COLLAPSED_FROM))
 
 
 class Cover(NamedTuple):
@@ -39,6 +37,7 @@ class Cover(NamedTuple):
     rejected: Floats  # the network sees plain rubble, but it is in no site
     log_odds: Floats  # that what is built in the cell is rubble
     in_site: NDArray[np.bool_]
+    learned: Floats  # what `refit` added to the chance
 
     @property
     def chance(self) -> Floats:
@@ -51,15 +50,25 @@ def calibrate(cover_map: CoverMap, calibration: Calibration) -> Cover:
     probabilities = cover_map.probabilities
     seen = cover_map.seen
     log_odds = rubble_log_odds(rubble_evidence(probabilities, seen), calibration)
+    in_site = site_cells(log_odds, seen, cover_map.valid, calibration)
+    chance = unlearned = _chance(log_odds, in_site)
     if calibration.learned and probabilities.any():
         shift, *weights = np.array(calibration.learned, np.float32)
-        log_odds += np.maximum(shift + np.tensordot(weights, cover_map.features, 1), LOWEST_SHIFT)
-    in_site = site_cells(log_odds, seen, cover_map.valid, calibration)
+        shifts = shift + np.tensordot(weights, cover_map.features, 1)
+        likely = in_site & (collapse_chance(log_odds, calibration) >= LIKELY_FROM)
+        log_odds += np.maximum(shifts, lowest_shift(calibration))
+        in_site = likely | site_cells(log_odds, seen, cover_map.valid, calibration)
+        chance = _chance(log_odds, in_site)
 
     built = cover_map.built
-    rubble = built * _chance(log_odds, in_site)
+    rubble = built * chance
     rejected = built * (probabilities[RUBBLE] > probabilities[BUILDING]) * ~in_site
-    return Cover(seen, built - rubble, rubble, rejected, log_odds, in_site)
+    return Cover(seen, built - rubble, rubble, rejected, log_odds, in_site, chance - unlearned)
+
+
+def lowest_shift(calibration: Calibration) -> float:
+    """Return how far labels can lower a cell's log-odds: from a likely site to a possible one."""
+    return float(logit(POSSIBLE_FROM) - logit(LIKELY_FROM)) / calibration.site_slope
 
 
 def site_chances(cover_map: CoverMap, calibration: Calibration) -> Floats:

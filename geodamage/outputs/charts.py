@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from geodamage.classes import BACKGROUND
-from geodamage.outputs import palette
+from geodamage.outputs import palette, training_words
 from geodamage.outputs.rendering import render
-from geodamage.outputs.sentences import COVER_FIGURES
 
 Array = NDArray[Any]
 plain_text = rc_context({"text.parse_math": False})  # a class may be named $x$
@@ -32,7 +31,7 @@ def _png(figure: Figure) -> bytes:
 
 def training_report(name: str, found: Mapping[str, Any], chart: bytes | None) -> str:
     """Return the page of a model's figures. The chart is of its classes, if they were trained."""
-    return render("training.html", name=name, found=found, chart=chart, cover_figures=COVER_FIGURES)
+    return render("training.html", name=name, found=found, chart=chart, words=training_words)
 
 
 @plain_text

@@ -21,13 +21,6 @@ from geodamage.outputs import checking, palette
 from geodamage.outputs.rendering import area, counted, number, percent, position
 from geodamage.project.summary import Area, Part, Summary, records
 
-COVER_FIGURES = {
-    "rubble_found": "Labelled rubble found",
-    "false_rubble": "Standing taken for rubble",
-    "rubble_kept": "Unlabelled rubble kept",
-    "cloud_unseen": "Drawn cloud left unseen",
-    "loss": "Loss",
-}
 DAMAGED = {
     SEVERE: "severely damaged",
     MODERATE: "moderately damaged",

@@ -18,7 +18,7 @@ from geodamage.notes import short_list
 from geodamage.outputs import accuracy_words, palette, sentences
 from geodamage.outputs.checking import unfinished
 from geodamage.outputs.rendering import counted, number, percent
-from geodamage.outputs.sentences import COVER_FIGURES
+from geodamage.outputs.training_words import COVER_FIGURES, effect, untested
 from geodamage.project.summary import records, summarise
 
 MOST_DISTRICTS = 10
@@ -193,6 +193,7 @@ def show_training(found: Mapping[str, Any], folder: Path) -> None:
         _show_classes(found)
     else:
         say("No block classes were trained on, as that takes slight and severe samples.")
+    say(effect(found))
     say(f"The model and report.html are in {folder}.")
 
 
@@ -207,6 +208,11 @@ def _show_cover(cover: Mapping[str, Any]) -> None:
 
 
 def _show_classes(found: Mapping[str, Any]) -> None:
+    if found["rates_denied"]:
+        say("Many samples labelled slight look like rubble, so rates will not raise its classes.")
+    if why := untested(found):
+        say(why)
+        return
     columns = (found[name] for name in ("classes", "precision", "recall", "f1", "support"))
     rows = [
         (name, *(number(value, 2) for value in scores), count)
@@ -221,5 +227,3 @@ def _show_classes(found: Mapping[str, Any]) -> None:
         f"accuracy {percent(found['accuracy'])}{before}, kappa {number(found['kappa'], 2)}, ECE "
         f"{number(found['ece'], 3)}."
     )
-    if found["rates_denied"]:
-        say("Many samples labelled slight look like rubble, so rates will not raise its classes.")

@@ -1,8 +1,8 @@
 """Learning at the level of cells: an update moves each cell's log-odds of rubble.
 
 It moves them by one amount for the scene, and by one that depends on the cell's features. Sites,
-buildings and rates all follow, as they are read from those cells. Priors hold the update near
-zero, so few labels move it little.
+buildings and rates all follow, as they are read from those cells. The prior is the model's own
+calibration, so few labels move it little.
 """
 
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from scipy.special import expit, logit
 
 from geodamage.classes import CELL_M, GRADES, MODERATE_FROM, SEVERE_ABOVE, SLIGHT
 from geodamage.damage.buildings import measure_footprints
-from geodamage.damage.calibration import LOWEST_SHIFT, calibrate
+from geodamage.damage.calibration import NO_CHANCE, calibrate, lowest_shift
 from geodamage.damage.lost_roofs import compare_with_earlier, with_lost_roofs
 from geodamage.damage.partitions import Partition, partitions
 from geodamage.geometry import Shapes
@@ -30,8 +30,9 @@ from geodamage.validation.head_update import SLIP, Numbers, two_sided
 from geodamage.vectors.layout import Layout
 
 # Standard deviations, in logits.
-SHIFT_PRIOR = 1.0
-FEATURE_PRIOR = 0.2
+SHIFT_PRIOR = 0.3
+FEATURE_PRIOR = 0.1
+FIRST_SHIFTS = np.array([0, -1, 1, -2, 2])  # from the best of which the fit starts
 CUTS = np.array([-np.inf, logit(MODERATE_FROM), logit(SEVERE_ABOVE), np.inf])  # between grades
 
 
@@ -54,20 +55,32 @@ class Cells:
     lost: Numbers  # the roof that an earlier image proves gone, which no update takes away
     terms: Numbers  # (cells, 1 + features): 1, and the features less their `centre`
     centre: Numbers  # of the features of all that is built in the scene
-    examples: sparse.csr_array  # (examples, cells): the part of its seen ground that each is
+    # (examples, cells): the part of a footprint's seen ground that each is. A site or a square is
+    # judged as sites are, by its peak alone.
+    examples: sparse.csr_array
+    by_peak: NDArray[np.bool_]
     tiles: sparse.csr_array  # (tiles, cells): the square metres of each
     calibration: Calibration
 
     def after(self, cell_update: Numbers) -> Numbers:
         """Return each cell's chance of rubble, as an update would have it."""
-        shifts = np.maximum(self.known + self.terms @ cell_update, LOWEST_SHIFT)
+        shifts = np.maximum(self.known + self.terms @ cell_update, lowest_shift(self.calibration))
         return np.asarray(expit(self.log_odds + shifts))
 
-    def chances(self, cell_update: Numbers) -> Numbers:
-        """Return each example's chance of a collapse."""
-        return np.asarray(
-            self.examples @ (np.maximum(self.after(cell_update), self.lost) * self.seen)
-        )
+    def shares(self, rubble: Numbers) -> Numbers:
+        """Return each example's share of rubble, given each cell's."""
+        shares = self.examples @ (np.maximum(rubble, self.lost) * self.seen)
+        return np.asarray(shares.clip(NO_CHANCE, 1 - NO_CHANCE))
+
+    @property
+    def slopes(self) -> Numbers:
+        """How fast the log-odds of each example's collapse grow with those of its rubble."""
+        return np.where(self.by_peak, self.calibration.site_slope, self.calibration.class_slope)
+
+    def chances(self, shares: Numbers) -> Numbers:
+        """Return each example's chance of a collapse, given its share of rubble."""
+        bias = self.by_peak * self.calibration.site_bias
+        return np.asarray(expit(self.slopes * logit(shares) + bias))
 
     def rubble_shares(self, cell_update: Numbers) -> Numbers:
         """Return the share of what is built in each tile that is rubble."""
@@ -113,6 +126,8 @@ def gather_cells(stored: KeptCover, examples: gpd.GeoDataFrame, tiles: Shapes) -
     of_tiles = under_m2[len(examples) :]
     seen_m2 = np.maximum(of_examples @ seen, examples.area.to_numpy() / 2)
     terms = np.concatenate(features, axis=1, dtype=float).T
+    by_peak = ~examples.footprint.to_numpy(bool)
+    parts = sparse.csr_array(of_examples / seen_m2[:, None])
     return Cells(
         seen=seen,
         built=built,
@@ -121,10 +136,23 @@ def gather_cells(stored: KeptCover, examples: gpd.GeoDataFrame, tiles: Shapes) -
         lost=lost,
         terms=terms - np.r_[0, centre],
         centre=centre,
-        examples=sparse.csr_array(of_examples / seen_m2[:, None]),
+        examples=_on_peaks(parts, by_peak, np.maximum(expit(log_odds), lost) * seen),
+        by_peak=by_peak,
         tiles=sparse.csr_array(of_tiles * plots),
         calibration=stored.calibration,
     )
+
+
+def _on_peaks(
+    parts: sparse.csr_array, rows: NDArray[np.bool_], rubble: Numbers
+) -> sparse.csr_array:
+    """Move the whole weight of some rows to their cell with most rubble."""
+    if not parts.nnz:
+        return parts
+    peaks = (parts * rubble).argmax(axis=1)  # by its share, a cell that is only grazed is no peak
+    each = parts.tocoo()
+    columns = np.where(rows[each.row] & (rubble[each.col] > 0), peaks[each.row], each.col)
+    return sparse.csr_array((each.data, (each.row, columns)), parts.shape)
 
 
 def shares_in_partition(shapes: Shapes, part: Partition) -> sparse.csr_array:
@@ -152,9 +180,7 @@ def fit_cell_update(
     `collapsed` is by the example's number, `grades` by block id, and `block_ids` are the tiles'.
     """
     spreads = np.r_[SHIFT_PRIOR, np.full(len(cells.centre), FEATURE_PRIOR)]
-    collapsed = collapsed if two_sided(collapsed) else collapsed[:0]
     grades = grades if two_sided(grades != SLIGHT) else grades[:0]
-    examples = cells.examples[collapsed.index.to_numpy(int)]
     block = grades.index.get_indexer(block_ids)
     (tile,) = np.nonzero(block >= 0)
     joining = sparse.csr_array((np.ones(len(tile)), (block[tile], tile)), (len(grades), len(block)))
@@ -164,24 +190,29 @@ def fit_cell_update(
     def cost(scaled: Numbers) -> tuple[float, Numbers]:
         cell_update = scaled * spreads
         rubble = cells.after(cell_update)
-        of_examples, example_pull = _examples_fit(cells, rubble, examples, collapsed.to_numpy(bool))
+        of_examples, example_pull = _examples_fit(cells, rubble, collapsed)
         of_blocks, block_pull = _blocks_fit(cells, rubble, blocks, truth)
-        free = cells.known + cells.terms @ cell_update >= LOWEST_SHIFT
+        free = cells.known + cells.terms @ cell_update >= lowest_shift(cells.calibration)
         slope = ((example_pull + block_pull) * rubble * (1 - rubble) * free) @ cells.terms
         return float(scaled @ scaled) / 2 - of_examples - of_blocks, scaled - slope * spreads
 
-    fitted = scipy.optimize.minimize(cost, np.zeros_like(spreads), jac=True, method="L-BFGS-B")
+    # Where the model is far off, labels pass for slips, and nothing would lead away from zero.
+    starts = np.outer(FIRST_SHIFTS / SHIFT_PRIOR, np.eye(len(spreads))[0])
+    start = min(starts, key=lambda scaled: cost(scaled)[0])
+    fitted = scipy.optimize.minimize(cost, start, jac=True, method="L-BFGS-B")
     return np.asarray(fitted.x * spreads)
 
 
-def _examples_fit(
-    cells: Cells, rubble: Numbers, examples: sparse.csr_array, collapsed: NDArray[np.bool_]
-) -> tuple[float, Numbers]:
+def _examples_fit(cells: Cells, rubble: Numbers, collapsed: pd.Series) -> tuple[float, Numbers]:
     """Return the examples' log-likelihood, and how it grows with each cell's chance."""
-    chances = examples @ (np.maximum(rubble, cells.lost) * cells.seen)
-    likelihoods = example_likelihoods(chances, collapsed)
-    by_chance = (1 - SLIP) * np.where(collapsed, 1, -1) / likelihoods
-    by_cell = (examples.T @ by_chance) * cells.seen * (rubble > cells.lost)
+    rows = collapsed.index.to_numpy(int)
+    said = collapsed.to_numpy(bool)
+    shares = cells.shares(rubble)
+    chances = cells.chances(shares)
+    growth = cells.slopes * chances * (1 - chances) / (shares * (1 - shares))
+    likelihoods = example_likelihoods(chances[rows], said)
+    by_share = (1 - SLIP) * np.where(said, 1, -1) / likelihoods * growth[rows]
+    by_cell = (cells.examples[rows].T @ by_share) * cells.seen * (rubble > cells.lost)
     return float(np.log(likelihoods).sum()), by_cell
 
 
@@ -192,11 +223,12 @@ def _blocks_fit(
     damaged_m2 = blocks @ (cells.built * rubble + cells.lost) + 1
     standing_m2 = blocks @ (cells.built * (1 - rubble)) + 1
     log_odds = np.log(damaged_m2 / standing_m2)
-    reached = expit(log_odds - CUTS[truth])
-    passed = expit(log_odds - CUTS[truth + 1])
+    slope = cells.calibration.class_slope
+    reached = expit(slope * (log_odds - CUTS[truth]))
+    passed = expit(slope * (log_odds - CUTS[truth + 1]))
     likelihoods = (1 - SLIP) * (reached - passed) + SLIP / len(GRADES)
     by_log_odds = (1 - SLIP) * (reached * (1 - reached) - passed * (1 - passed)) / likelihoods
-    by_rubble = by_log_odds * (1 / damaged_m2 + 1 / standing_m2)
+    by_rubble = slope * by_log_odds * (1 / damaged_m2 + 1 / standing_m2)
     return float(np.log(likelihoods).sum()), (blocks.T @ by_rubble) * cells.built
 
 

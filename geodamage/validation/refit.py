@@ -8,8 +8,18 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 
-from geodamage.classes import COLLAPSED, CONFIRMED, FALSE, GRADES, POSSIBLY_COLLAPSED_FROM, STANDING
+from geodamage.classes import (
+    COLLAPSED,
+    CONFIRMED,
+    FALSE,
+    GRADES,
+    LIKELY,
+    POSSIBLE_FROM,
+    POSSIBLY_COLLAPSED_FROM,
+    STANDING,
+)
 from geodamage.damage.assessment import Assessment, Measurements, grade, measure
+from geodamage.damage.buildings import guarded
 from geodamage.damage.damage_map import About, DamageMap, Settings
 from geodamage.geometry import containing_polygon
 from geodamage.labels.log import Log, last_words, outline_ids
@@ -28,11 +38,13 @@ from geodamage.validation.cell_update import (
     updated_calibration,
 )
 from geodamage.validation.head_update import (
+    FEWEST_LABELS,
     Evidence,
     Numbers,
     fit_head_update,
     head_update_for_shift,
     scene_evidence,
+    two_sided,
     updated_head,
     worth_labelling,
 )
@@ -109,12 +121,20 @@ class LabelledScene:
     grades: pd.Series  # by block id
     collapsed: pd.Series  # by the example's number
     blocks_of_examples: pd.Series
-    cells: Cells | None  # under the examples, and the tiles of `labelled`
+    presumed: pd.Series  # likely sites that nobody has labelled, as more examples
+    cells: Cells | None  # under all of those, and the tiles of `labelled`
 
     def cell_update(self, collapsed: pd.Series, grades: pd.Series) -> Numbers | None:
-        """Return the update that some of the labels give the cells, if those can learn."""
+        """Return the update that some of the labels give the cells, if those can learn.
+
+        People often mark only what is false. That would lower every site alike, so the likely
+        sites that they left stand in for the other side.
+        """
         if self.cells is None:
             return None
+        if not two_sided(collapsed):
+            enough = (~collapsed).sum() >= FEWEST_LABELS
+            collapsed = pd.concat([collapsed, self.presumed]) if enough else collapsed[:0]
         return fit_cell_update(self.cells, collapsed, grades, self.labelled.tiles.block_id)
 
     def head(self, cell_update: Numbers | None, grades: pd.Series) -> Model:
@@ -133,12 +153,12 @@ class LabelledScene:
         graded = grade(measured.of_blocks(block_ids), model, self.settings)
         return graded.blocks.set_index("block_id").damage
 
-    def chances(self, cell_update: Numbers | None) -> pd.Series:
-        """Return each example's chance of a collapse."""
+    def shares(self, cell_update: Numbers | None) -> pd.Series:
+        """Return the share of rubble in each example, seen or not."""
         if self.cells is None:
             return pd.Series(dtype=float)
         cell_update = np.zeros(self.cells.terms.shape[1]) if cell_update is None else cell_update
-        return pd.Series(self.cells.chances(cell_update))[self.collapsed.index]
+        return pd.Series(self.cells.shares(self.cells.after(cell_update)))
 
 
 def labelled_scene(
@@ -157,15 +177,34 @@ def labelled_scene(
     labelled = measured.of_blocks(grades.index)
     cells = None
     seen = examples[:0]
+    presumed = _presumed_ruins(assessment.collapses, examples)
     if stored:
-        cells = gather_cells(stored, examples, labelled.tiles.geometry.to_numpy())
-        seen = examples[cells.examples @ cells.seen >= ENOUGH_SEEN]
+        tiles = labelled.tiles.geometry.to_numpy()
+        cells = gather_cells(stored, pd.concat([examples, presumed]), tiles)
+        seen = examples[(cells.examples @ cells.seen)[: len(examples)] >= ENOUGH_SEEN]
     block = containing_polygon(seen.geometry.to_numpy(), blocks.geometry.to_numpy())
     its_block = pd.Series(blocks.block_id.array.take(block, allow_fill=True), seen.index)
     evidence = scene_evidence(assessment.tiles, measured.vectors.astype(np.float32), model)
     return LabelledScene(
-        model, settings, evidence, labelled, grades, seen.collapsed, its_block, cells
+        model,
+        settings,
+        evidence,
+        labelled,
+        grades,
+        seen.collapsed,
+        its_block,
+        presumed.collapsed,
+        cells,
     )
+
+
+def _presumed_ruins(sites: gpd.GeoDataFrame, examples: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Return unlabelled likely sites as examples, at most as many as those, and numbered on."""
+    labelled = sites.index[sites.sindex.query(examples.geometry, "intersects")[1]]
+    likely = sites.loc[(sites.certainty == LIKELY) & ~sites.index.isin(labelled), ["geometry"]]
+    chosen = likely.sample(min(len(likely), len(examples)), random_state=0)
+    numbers = len(examples) + np.arange(len(chosen))
+    return chosen.set_axis(numbers).assign(collapsed=True, footprint=False)
 
 
 @dataclass(frozen=True)
@@ -175,25 +214,23 @@ class Scores:
     blocks: dict[str, Any] | None
     example_f1: float | None
     log_likelihood: float
-    example_f2: float = 0  # weighs a missed collapse as four false alarms
 
     def betters(self, other: "Scores") -> bool:
-        """Say whether no score fell, and the gain is clear or lies in missing fewer collapses."""
+        """Say whether no score fell, and the labels are clearly likelier."""
         fell = any(ours < theirs for ours, theirs in zip(self._all, other._all, strict=True))
-        needed = 0 if self.example_f2 > other.example_f2 else LEAST_GAIN
-        return not fell and self.log_likelihood > other.log_likelihood + needed
+        return not fell and self.log_likelihood > other.log_likelihood + LEAST_GAIN
 
     @property
     def _all(self) -> list[float]:
         of_blocks = [(self.blocks or {}).get(name) for name in BLOCK_SCORES]
-        return [score or 0 for score in (self.example_f1, self.example_f2, *of_blocks)]
+        return [score or 0 for score in (self.example_f1, *of_blocks)]
 
 
 def scores_as_mapped(scene: LabelledScene) -> Scores:
     """Score the model as it is."""
     block_ids = scene.grades.index
     classes = [scene.classes(None, scene.model, block_ids)] if len(block_ids) else []
-    return _scores(scene, classes, scene.chances(None))
+    return _scores(scene, classes, scene.shares(None))
 
 
 def cross_validate(scene: LabelledScene, with_cells: bool) -> Scores:
@@ -204,15 +241,15 @@ def cross_validate(scene: LabelledScene, with_cells: bool) -> Scores:
     # A block's class can have been counted from its examples, so they are left out with it.
     example_folds = scene.blocks_of_examples.map(block_folds).fillna(_folds(collapsed))
     classes = []
-    chances = scene.chances(None)
+    shares = scene.shares(None)
     for fold in sorted({*block_folds, *example_folds}):
         held = example_folds == fold
         shown = grades[block_folds != fold]
         cell_update = scene.cell_update(collapsed[~held], shown) if with_cells else None
-        chances = chances.mask(held, scene.chances(cell_update))
+        shares.update(scene.shares(cell_update)[held.index[held]])
         if len(held_blocks := grades.index[block_folds == fold]):
             classes.append(scene.classes(cell_update, scene.head(cell_update, shown), held_blocks))
-    return _scores(scene, classes, chances)
+    return _scores(scene, classes, shares)
 
 
 def _folds(labels: pd.Series) -> pd.Series:
@@ -221,8 +258,8 @@ def _folds(labels: pd.Series) -> pd.Series:
     return pd.Series(np.arange(len(labels)) % FOLDS, in_order.index)[labels.index]
 
 
-def _scores(scene: LabelledScene, classes: list[pd.Series], chances: pd.Series) -> Scores:
-    of_blocks = f1 = f2 = None
+def _scores(scene: LabelledScene, classes: list[pd.Series], shares: pd.Series) -> Scores:
+    of_blocks = f1 = None
     likelihoods: list[float] = []
     if classes:
         grades = scene.grades
@@ -230,12 +267,15 @@ def _scores(scene: LabelledScene, classes: list[pd.Series], chances: pd.Series) 
         likelihoods.extend(LABEL_CHANCES[_classes_apart(said, grades)])
         fresh = grades.drop(scene.model.card.learned_blocks, errors="ignore")
         of_blocks = figures(fresh, said[fresh.index]) if len(fresh) else None
-    if scene.cells is not None and len(chances):
+    if scene.cells is not None and len(scene.collapsed):
+        rows = scene.collapsed.index.to_numpy(int)
         collapsed = scene.collapsed.to_numpy(bool)
-        likelihoods.extend(example_likelihoods(chances.to_numpy(), collapsed))
-        marked = chances.to_numpy() >= POSSIBLY_COLLAPSED_FROM
-        f1, f2 = (_f_score(marked, collapsed, beta) for beta in (1, 2))
-    return Scores(of_blocks, f1, float(np.log(likelihoods).sum()), f2 or 0)
+        chances = scene.cells.chances(shares.to_numpy())
+        likelihoods.extend(example_likelihoods(chances[rows], collapsed))
+        as_footprints = guarded(shares, scene.shares(None)) >= POSSIBLY_COLLAPSED_FROM
+        marked = np.where(scene.cells.by_peak, chances >= POSSIBLE_FROM, as_footprints)
+        f1 = _f1(marked[rows], collapsed)
+    return Scores(of_blocks, f1, float(np.log(likelihoods).sum()))
 
 
 def _classes_apart(said: pd.Series, grades: pd.Series) -> np.ndarray:
@@ -245,9 +285,10 @@ def _classes_apart(said: pd.Series, grades: pd.Series) -> np.ndarray:
     return np.asarray(apart.fillna(len(GRADES) - 1), int)
 
 
-def _f_score(marked: np.ndarray, collapsed: np.ndarray, beta: int) -> float | None:
-    either = marked.sum() + beta**2 * collapsed.sum()
-    return round(float((1 + beta**2) * (marked & collapsed).sum() / either), 4) if either else None
+def _f1(marked: np.ndarray, collapsed: np.ndarray) -> float | None:
+    """There is none without a collapse to find."""
+    either = marked.sum() + collapsed.sum()
+    return round(float(2 * (marked & collapsed).sum() / either), 4) if collapsed.any() else None
 
 
 @dataclass(frozen=True)

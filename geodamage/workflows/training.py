@@ -66,8 +66,20 @@ def train(job: Training, progress: Progress = silent) -> dict[str, Any]:
             trained = _train_cover_and_classes(job, first, progress)
         else:
             trained = train_classes(job, read_splits(job), first, first, progress)
+        trained = replace(trained, figures=trained.figures | {"sites_from": _sites_from(trained)})
         _save(trained, folder)
     return trained.figures
+
+
+def _sites_from(trained: Trained) -> str | None:
+    """Name the cover map that the model will read sites from, if it can map at all."""
+    card = trained.model.card
+    if not set(GRADES) <= set(card.classes):
+        return None
+    if card.cover is None:
+        return "default"
+    taught = "cover" in trained.figures and not trained.figures["cover"]["refused"]
+    return "new" if taught else "start"
 
 
 def _train_cover_and_classes(job: Training, first: Model, progress: Progress) -> Trained:
