@@ -184,6 +184,10 @@ def test_a_pack_has_its_own_reports_and_notes_and_no_cleared_site(folder, visit,
     assert "A-2" not in set(waypoints(folder, "A").name)
     assert "gas leak" in waypoints(folder, "B").set_index("name").desc["B-1"]
 
+    radio.write_text("worksite_id,label,note\nA-2,confirmed,a voice after all\n")
+    run("report", folder, "--labels", radio)
+    assert "a voice after all" in sheet(folder, "A")[0]
+
 
 def test_a_site_on_a_border_stays_with_its_team():
     halves = [shapely.box(x, 0, x + 100, 100) for x in (0, 100)]

@@ -130,13 +130,15 @@ def _gone_sites(shown: DamageMap) -> gpd.GeoDataFrame:
 def _open_reports(shown: DamageMap, summary: Summary) -> gpd.GeoDataFrame:
     """Return the field reports that have a place, but for those about sites that need no team.
 
-    One that only lies on such a site stays: it may tell of someone who is trapped.
+    One that only lies on such a site stays, as it may tell of someone who is trapped. So do those
+    of a site that later news has flagged.
     """
     reports = summary.reports
     if reports is None:
         return shown.collapses[:0].assign(now_site_id=pd.Series(dtype="str"))
     closed = reports.now_site_id.notna() & ~reports.now_site_id.isin(summary.sites.site_id)
-    about_closed = closed & (reports.subject == SITE.name)
+    flagged = reports.now_site_id.isin(shown.collapses.site_id[shown.collapses.review])
+    about_closed = closed & ~flagged & (reports.subject == SITE.name)
     return reports[~about_closed & reports.geometry.notna()]
 
 
