@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import pypdfium2
+import pytest
 import shapely
-from helpers import run, verify
+from helpers import about, layer, run, verify
 from PIL import Image
 
 from geodamage.project.folder import Project
@@ -84,3 +86,102 @@ def stretch(folder, clean):
 
     verify(folder, {clean.damaged_m2.idxmax(): "slight"})
     set_results(folder, stretched)
+
+
+def numbers_in(text):
+    return [float(found.replace(",", "")) for found in re.findall(r"\d(?:[\d,.]*\d)?", text)]
+
+
+def check_first_page(page, folder):
+    """Check each number on a briefing's first page against summary.csv and the layers."""
+    table = pd.read_csv(folder / "summary.csv")
+    whole = table.filter(like="whole_map_").iloc[0].rename(lambda name: name[len("whole_map_") :])
+    _check_against_layers(whole, folder)
+    admin = layer(folder, "admin")
+    districts = table[table.level == "district"].set_index("unit")
+    for name in whole.index:
+        assert list(admin[name]) == pytest.approx(list(districts[name]))
+        assert layer(folder, "totals")[name].iloc[-1] == pytest.approx(whole[name])
+        assert districts[name].sum() == pytest.approx(whole[name], rel=0.01)
+
+    rows = page.locator("#consequences tbody tr").all()
+    for row in rows:
+        name, *cells = row.locator("td").all_inner_texts()
+        own = whole if row is rows[-1] else districts.loc[name]
+        assert [numbers_in(cell) for cell in cells] == _cells_of(own)
+
+    unseen, count, *_ = _cells_of(whole)
+    how_bad, where, not_seen, trust = page.locator("#lead dd").all_inner_texts()
+    blocks = [whole.blocks - whole.not_assessed, whole.severe, whole.moderate]
+    if "buildings" in whole:  # the ground that the footprints span is the headline's own figure
+        judged = whole.buildings - whole.unseen_buildings
+        how_bad, found = re.subn(rf"{judged:,.0f} footprints .* seen\.", "", how_bad)
+        assert found
+    assert sorted(numbers_in(how_bad)) == sorted([count[0], *filter(None, blocks)])
+    assert numbers_in(where)[0] == unseen[1]
+    site_id, *spot = re.search(r"site (\w+)\W+at (\S+), (\S+)\)", where).groups()
+    site = layer(folder, "collapses").set_index("site_id").loc[site_id]
+    assert list(map(float, spot)) == pytest.approx([site.latitude, site.longitude], abs=1e-5)
+    assert numbers_in(not_seen)[0] == unseen[0]
+    causes = re.findall(r"\((\S+) (k?)m²", not_seen)
+    km2 = sum(numbers_in(size)[0] / (1 if kilo else 1e6) for size, kilo in causes)
+    assert km2 == pytest.approx(whole.unseen_km2, rel=0.02)
+    assert numbers_in(trust) == (
+        [whole.verified_blocks, whole.blocks] if whole.verified_blocks else []
+    )
+
+    noted = [
+        whole.get("unseen_buildings"),
+        whole.get("people_not_assessed"),
+        whole.get("blocks_without_population") or None,
+        round(whole.road_km_not_assessed, 1) if "road_km" in whole else None,
+        *([20, whole.facilities_not_assessed or None] if "facilities" in whole else []),
+        *([about(folder)["usual_storeys"], 0.5, 1.1] if "debris_t_low" in whole else []),
+    ]
+    assert numbers_in(page.inner_text("#assumptions")) == [n for n in noted if n is not None]
+
+
+def _cells_of(row):
+    share = 100 * row.unseen_km2 / row.imaged_km2
+    cells = [[1 if 0 < share < 1 else round(share), round(row.imaged_km2, 2)]]
+    if "buildings" in row:
+        cells.append([row.collapsed_buildings, row.buildings])
+    else:
+        cells.append([row.likely_sites + row.confirmed_sites])
+    pairs = [
+        ("people_in_damaged_blocks", "people"),
+        ("road_km_rubble", "road_km"),
+        ("facilities_at_sites", "facilities"),
+        ("debris_t_low", "debris_t_high"),
+    ]
+    return cells + [[round(float(row[n]), 1) for n in pair] for pair in pairs if pair[0] in row]
+
+
+def _check_against_layers(whole, folder):
+    """Work out the whole map's figures anew, as an analyst would in QGIS."""
+    blocks, unseen = layer(folder), layer(folder, "unseen")
+    sites = layer(folder, "collapses").query("verified != 'false'")
+    final = blocks.verified.fillna(blocks.damage)
+    hidden = unseen.dissolve(unseen.cause == "outside the image").clip(blocks).area / 1e6
+    expected = {name: (final == name).sum() for name in ("severe", "moderate", "not_assessed")}
+    expected["likely_sites"] = (sites.verified.fillna(sites.certainty) == "likely").sum()
+    expected["imaged_km2"] = blocks.area.sum() / 1e6 - hidden.get(True, 0)
+    expected["unseen_km2"] = hidden.get(False, 0)
+    if "buildings" in whole:
+        houses = layer(folder, "buildings")
+        expected["collapsed_buildings"] = (
+            houses.verified.fillna(houses.state) == "collapsed"
+        ).sum()
+    if "people" in whole:
+        damaged = final.isin(["severe", "moderate"])
+        expected["people_in_damaged_blocks"] = round(blocks.people[damaged].sum())
+    if "road_km" in whole:
+        roads = layer(folder, "roads")
+        shut = roads.verified.fillna(roads.access) == "rubble"
+        expected["road_km_rubble"] = round(roads.length_m[shut].sum() / 1000, 3)
+    if "facilities" in whole:
+        near = layer(folder, "facilities").dwithin(sites.union_all(), 20)
+        expected["facilities_at_sites"] = near.sum()
+    if "debris_t_low" in whole:
+        expected["debris_t_high"] = 1.1 * blocks.collapsed_floor_m2.sum()
+    assert dict(whole[list(expected)]) == pytest.approx(expected, rel=0.005, abs=1e-5)

@@ -37,9 +37,10 @@ def test_the_first_screen_of_a_phone_answers_the_first_questions(visit, sample, 
     topics, answers = (page.locator(f"#lead {tag}").all_inner_texts() for tag in ("dt", "dd"))
     lead = dict(zip(topics, answers, strict=True))
     assert "Old Town" in lead["Where"] and "Hillside" in lead["Where"]
-    assert f"{len(sites)} collapse sites" in lead["How bad"]
+    assert list(lead) == ["How bad", "Where", "Not seen", "Trust"]
+    assert f"a likely collapse at {(sites.certainty == 'likely').sum()} sites" in lead["How bad"]
     assert f"{(clean.damage == 'severe').sum()} severely damaged" in lead["How bad"]
-    assert any(site_id in lead["Worst"] for site_id in sites.site_id)
+    assert any(site_id in lead["Where"] for site_id in sites.site_id)
     assert "of the mapped ground was not seen" in lead["Not seen"]
     assert (
         "Unchecked on this town" in lead["Trust"] and "calls severe, the map found" in lead["Trust"]
@@ -53,8 +54,11 @@ def test_the_first_screen_of_a_phone_answers_the_first_questions(visit, sample, 
     assert not re.search(r"%.of.it\b|close vote|\b1 \w+s are|\b0 (are )?severely", text)
     slight = clean[clean.damage == "slight"]
     damaged = (slight.collapses > 0) | (slight.damage_rate >= 0.25)
-    assert f"a collapse or much damage\n{damaged.sum()}\n" in text
-    assert f"no collapse seen\n{(~damaged).sum()}\n" in text
+    whole_map = page.locator("#districts .total")
+    for heading, count in {"with damage": damaged.sum(), "none seen": (~damaged).sum()}.items():
+        cell = whole_map.locator(f"[data-heading='Slight, {heading}']")
+        assert cell.inner_text() == str(count)
+        assert heading in cell.evaluate("cell => getComputedStyle(cell, '::before').content")
 
 
 def test_rubble_on_roads_is_drawn_and_the_sites_behind_it_are_listed(visit, folder):
@@ -135,6 +139,6 @@ def test_district_rows_add_up_and_a_corrected_block_is_not_the_worst(visit, long
     assert "severe" in page.inner_text("#worst tbody tr >> nth=0")
 
     first, second = pd.read_csv(long_town / "summary.csv")[:2].itertuples()
-    assert first.people == 80_000 and first.results_cover.startswith("Only 0.")
+    assert first.input_people == 80_000 and first.results_cover.startswith("Only 0.")
     assert "population" in first.results_cover and "unknown" in second.results_cover
     assert first.holds_collapse + first.no_collapse_seen == first.slight

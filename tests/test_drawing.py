@@ -118,7 +118,9 @@ def test_the_web_map_tells_them_apart(visit, folder, said, clean, quiet):
     assert "Collapse sites\tunknown" in look_at(unseen)[1]
 
     page = visit(folder / "report.html")
-    assert [page.locator(f".{kind}-sites circle").count() for kind in palette.SITES] == [0, 1, 1]
+    marks = [page.locator(f".sheet .{kind}-sites > *") for kind in palette.SITES]
+    shapes = [mark.evaluate_all("all => all.map(one => one.tagName)") for mark in marks]
+    assert shapes == [[], ["polygon"], ["circle"]]  # so that they differ in grey
     assert page.locator(".sheet .unseen").bounding_box()["width"] > 10
 
 

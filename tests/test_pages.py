@@ -43,6 +43,8 @@ def town(scheduler, tmp_path_factory):
     extras = [
         "--before",
         folder / "before.tif",
+        "--before-acquired",
+        "2022-06-01",
         "--acquired",
         "8 February 2023",
         "--credit",

@@ -4,6 +4,7 @@ import geopandas as gpd
 import pytest
 from helpers import classes_at, layer, refusal, run
 from imagery_forms import CLOSE, coarser
+from pages import check_first_page, page_texts
 
 from geodamage.imagery.opening import open_imagery
 from geodamage.imagery.reader import read_pixels
@@ -170,3 +171,13 @@ def test_publishers_roads(real_data):
     assert (len(copernicus), len(centre_lines(copernicus))) == (499, 490)  # less nine railways
     osm = read_roads(real_data / "formats/roads/small_town.osm.pbf", site_around(26.95, 60.53))
     assert osm.highway.notna().all() and 50 < len(centre_lines(osm)) < len(osm)
+
+
+def test_a_citys_first_page_is_one_page_and_agrees_with_its_layers(real_data, map_town, visit):
+    town = real_data / "towns/kahramanmaras"
+    layers = "--roads", town / "roads.shp", "--admin", town / "admin.geojson"
+    folder = map_town(town / "ortho.tif", *layers, "--storeys", 6)
+    page = visit(folder / "report.html")
+    check_first_page(page, folder)
+    assert "Under 1% of the mapped ground" in page.inner_text("#lead")
+    assert "no endorsement" in page_texts(page.pdf(prefer_css_page_size=True))[0]

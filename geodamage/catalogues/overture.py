@@ -22,7 +22,6 @@ from geodamage.errors import InputError, ServerError
 from geodamage.geometry import Bounds
 from geodamage.vectors.crs import WGS84
 
-CREDIT = "© OpenStreetMap contributors, Overture Maps Foundation, ODbL"
 # The theme and type that hold each layer.
 TYPES = {
     "roads": ("transportation", "segment"),

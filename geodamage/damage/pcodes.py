@@ -37,14 +37,14 @@ def with_pcodes(shown: DamageMap) -> DamageMap:
 
 
 def _home_blocks(layer: gpd.GeoDataFrame, shown: DamageMap) -> pd.Series:
-    """Return each row's block: that of its site, or its own, or else the nearest."""
+    """Return each row's block: its own, or that of its site, or else the nearest."""
     blocks = shown.blocks
     sites = shown.collapses
     known = layer.reindex(columns=["site_id", "block_id"]).astype(object)
     if "now_site_id" in layer:  # a report, or a former site, counts with the site that it now is
         known["site_id"] = layer.now_site_id.astype(object)
-    home = known.site_id.map(home_blocks(sites, blocks).set_axis(sites.site_id)).astype(object)
-    home = home.fillna(known.block_id.where(known.block_id.isin(blocks.block_id)))
+    home = known.block_id.where(known.block_id.isin(blocks.block_id))
+    home = home.fillna(known.site_id.map(home_blocks(sites, blocks).set_axis(sites.site_id)))
     others = layer[home.isna()]
     near, _ = blocks.sindex.query(others.geometry, "dwithin", distance=FARTHEST_M)
     return home.fillna(nearest_blocks(others.iloc[np.unique(near)], blocks))

@@ -1,4 +1,4 @@
-"""`report.html`: a briefing for a rescue coordinator, laid out for A4."""
+"""`report.html`: a briefing on A4. Its first page is for an appeal, and the rest for teams."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from geodamage.classes import GRADES, NEW, NEWLY_SEEN, NOT_ASSESSED, WORSE
 from geodamage.damage.routes import CLEARING_RULE, REACH_RULE
 from geodamage.damage.site_list import RANK_RULE
 from geodamage.imagery.pictures import Picture
-from geodamage.outputs import accuracy_words, sentences
+from geodamage.outputs import accuracy_words, consequences_table, locator, sentences
 from geodamage.outputs.briefing_maps import LABEL_RADIUS_MM, Frame, area_sheet
 from geodamage.outputs.rendering import render
 from geodamage.project.close_ups import NUMBERED
@@ -20,6 +20,8 @@ SECTION_ROWS = 8
 SITE_ROWS = 24
 BLOCK_ROWS = 10
 CARD_MM = 43
+FIRST_DISTRICTS = 4  # on the first page
+LOCATOR = Frame.square((-500, -500, 500, 500), 30)
 
 
 def briefing(
@@ -30,6 +32,7 @@ def briefing(
     sites = summary.sites
     areas = summary.areas
     parts = summary.worst_parts
+    countries = locator.countries_around(*summary.middle, half_side=LOCATOR.width / 2)
     unseen = blocks[blocks.final == NOT_ASSESSED]
     worse = blocks.change.isin([WORSE, NEWLY_SEEN]) & blocks.final.isin(GRADES[1:])
     return render(
@@ -37,7 +40,14 @@ def briefing(
         about=summary.about,
         summary=summary,
         says=sentences.of_map(summary),
-        where=sentences.where(summary, areas),
+        place_names=sentences.place(summary),
+        how_bad=sentences.how_bad(summary),
+        where=sentences.where(summary),
+        sources=f"{sentences.sources(summary.about)} {locator.CREDIT}.",
+        table=consequences_table,
+        columns=consequences_table.columns(summary),
+        first_rows=consequences_table.short_rows(summary, FIRST_DISTRICTS),
+        locator=LOCATOR.path(countries),
         worst_parts={part.letter: sentences.worst_part(part) for part in parts},
         accuracy_words=accuracy_words,
         rank_rule=RANK_RULE,

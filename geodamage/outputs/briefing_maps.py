@@ -7,19 +7,20 @@ from typing import Any, NamedTuple
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import shapely
 from numpy.typing import NDArray
 from PIL import ImageOps
 from pyproj import Proj
 
-from geodamage.classes import GRADES
+from geodamage.classes import GRADES, NOT_ASSESSED, RUBBLE_ON_ROAD
 from geodamage.geometry import Bounds, Shapes, boundary_lines
 from geodamage.imagery.pictures import Picture, picture_mosaic, taken
 from geodamage.project.close_ups import NUMBERED
-from geodamage.project.summary import Area, Part, Summary
+from geodamage.project.summary import Area, Part, Summary, trimmed
 
 # In millimetres on A4.
-LARGEST_MM = (182, 122)
+LARGEST_MM = (128, 96), (182, 66)  # with the legend beside the map, or under it
 SMALLEST_MM = (70, 60)
 INSET_MM = 88
 LABEL_RADIUS_MM = 2.4
@@ -27,7 +28,7 @@ MARGIN_MM = 3
 PIXEL_MM = 0.13
 DETAIL_MM = 0.05  # by which a drawn outline may stray
 # A site's dot is the smaller of these in radius.
-DOT_MM = 0.7
+DOT_MM = 0.6
 DOT_M = 25
 FAR_M_PER_MM = 22  # beyond which streets run together, and a dot hides its block
 DARKEST = 120  # of the picture under the colours, which must still differ in grey
@@ -109,7 +110,10 @@ def area_sheet(
     pictures: Sequence[Picture],
 ) -> dict[str, Any]:
     """Return the map of an area, with insets of its worst parts if it is too large to show them."""
-    frame = Frame.around(area.bounds, LARGEST_MM)
+    graded = area.blocks[area.blocks.final != NOT_ASSESSED]
+    work = pd.concat([summary.sites[["geometry"]], graded[["geometry"]]])
+    bounds = trimmed(area.bounds, pictures, work)
+    frame = min((Frame.around(bounds, room) for room in LARGEST_MM), key=lambda frame: frame.mm)
     own = [part for part in parts if frame.far and part.area is area]
     insets = [
         _sheet(Frame.square(part.bounds, INSET_MM), [], summary, pictures) | {"part": part}
@@ -140,7 +144,7 @@ def _sheet(
         "shades": frame.paths(blocks, "shade"),
         "unseen": frame.path(frame.holding(summary.unseen).geometry),
         "ruins": frame.paths(summary.ruins),
-        "roads": {} if frame.far else frame.paths(summary.roads),
+        "rubble_on_roads": "" if frame.far else frame.paths(summary.roads).get(RUBBLE_ON_ROAD, ""),
         "borders": frame.path(summary.borders.clip_by_rect(*beyond)),
         "sites": {kind: frame.placed(_spots(own)) for kind, own in dotted.groupby("final")},
         "dot_mm": min(DOT_MM, DOT_M / frame.mm),

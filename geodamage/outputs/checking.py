@@ -21,9 +21,10 @@ def count(headline: Headline) -> str:
         if not headline.count:  # a sample that finds none does not show that there are none
             found = "the sample held no collapsed building, but the town may"
         return f"Checked: {found} (95% interval {low} to {high})."
+    status = "With an analyst's corrections," if headline.corrected else "Unchecked:"
     if headline.unit == SITES:
-        return f"Unchecked: the map shows a likely collapse at {counted(headline.count, 'site')}."
-    return f"Unchecked: the map shows {counted(headline.count, 'building')} as collapsed."
+        return f"{status} the map shows a likely collapse at {counted(headline.count, 'site')}."
+    return f"{status} the map shows {counted(headline.count, 'building')} as collapsed."
 
 
 def scope(headline: Headline) -> str:

@@ -1,6 +1,6 @@
 """What the terminal and both pages say of a map, in the same words. "" where there is nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from geodamage.classes import (
@@ -10,17 +10,21 @@ from geodamage.classes import (
     NEW,
     NO_LONGER_SEEN,
     NOT_ASSESSED,
+    OUTSIDE,
+    POSSIBLE,
     RUBBLE_ON_ROAD,
     SEVERE,
     VANISHED,
 )
+from geodamage.damage.damage_map import About
 from geodamage.damage.routes import BASE
 from geodamage.damage.totals import SITE_KINDS
 from geodamage.notes import short_list
 from geodamage.outputs import checking, palette
 from geodamage.outputs.rendering import area, counted, number, percent, position
-from geodamage.project.summary import Area, Part, Summary, records
+from geodamage.project.summary import Part, Summary, records
 
+INPUTS = {"admin": "Districts", "before": "Earlier image"}  # the others go by their options
 DAMAGED = {
     SEVERE: "severely damaged",
     MODERATE: "moderately damaged",
@@ -96,16 +100,24 @@ def way_there(site: Mapping[str, Any]) -> str:
 
 
 def unseen(summary: Summary) -> str:
-    """Say how much ground was not seen, and why."""
-    if not summary.unseen_m2:
+    """Say how much of the ground within the imagery was not seen, and why."""
+    causes = {cause: m2 for cause, m2 in summary.unseen_m2.items() if cause != OUTSIDE}
+    whole = summary.whole_map
+    if not (causes and whole["imaged_km2"]):
         return ""
-    unseen_m2 = sum(summary.unseen_m2.values())
-    share = percent(round(unseen_m2 / 1e6 / summary.totals["mapped_km2"], 6))
-    causes = [f"{cause} ({area(m2)})" for cause, m2 in summary.unseen_m2.items()]
+    share = percent(min(round(whole["unseen_km2"] / whole["imaged_km2"], 6), 1))
+    listed = ", ".join(f"{cause} ({area(m2)})" for cause, m2 in causes.items())
     return (
-        f"{share.capitalize()} of the mapped ground was not seen: {', '.join(causes)}. "
+        f"{share.capitalize()} of the mapped ground was not seen: {listed}. "
         "The collapses there are unknown."
     )
+
+
+def beyond(summary: Summary) -> str:
+    """Say how far the blocks run past the imagery. That is no fault of the view."""
+    if not (beyond_m2 := summary.unseen_m2.get(OUTSIDE)):
+        return ""
+    return f"Blocks also reach outside the image ({area(beyond_m2)}), where nothing is known."
 
 
 def scenes(summary: Summary) -> str:
@@ -147,16 +159,55 @@ def changes(summary: Summary) -> str:
     return text
 
 
-def where(summary: Summary, areas: Sequence[Area]) -> str:
-    """Say what ground the map is of."""
-    blocks = summary.blocks
-    text = area(summary.totals["mapped_km2"] * 1e6)
-    if blocks.district.notna().any():
-        text += f" of {short_list(blocks.district.value_counts().index.tolist())}"
-    if len(areas) > 1:
-        text += f" in {len(areas)} separate areas, the most damaged"
-    middle = position(*areas[0].blocks[["latitude", "longitude"]].quantile(interpolation="lower"))
-    return f"{text}, around {middle}. The ground beyond was not graded."
+def how_bad(summary: Summary) -> list[str]:
+    """Give the one count and the damaged blocks. The first of the sentences is the headline.
+
+    Where no block is severe that comes first, or a nearly intact town would read as a ruined one.
+    """
+    totals = summary.totals
+    headline = summary.headline
+    count = checking.count(headline)
+    # The ground that "Where" names is the count's own, unless it has footprints or a sample.
+    scope = checking.scope(headline) if headline.checked or headline.footprints else ""
+    if not (assessed := totals["blocks"] - totals[NOT_ASSESSED]):
+        return list(filter(None, ["No block could be assessed.", count, scope]))
+    of_all = f"{counted(assessed, 'block')} assessed"
+    moderate = f"{number(totals[MODERATE]) if totals[MODERATE] else 'none'} moderately"
+    if totals[SEVERE]:
+        blocks = f"Of {of_all}: {number(totals[SEVERE])} severely damaged, {moderate}."
+        return list(filter(None, [count, scope, blocks]))
+    blocks = f"No block is severely damaged, and {moderate}, of {of_all}."
+    return list(filter(None, [blocks, count, scope]))
+
+
+def place(summary: Summary) -> str:
+    """Name the districts that the map is of."""
+    return short_list(summary.blocks.district.value_counts().index.tolist())
+
+
+def where(summary: Summary) -> str:
+    """Say what ground the map is of, and where on it most rubble lies."""
+    text = area(summary.whole_map["imaged_km2"] * 1e6)
+    if districts := place(summary):
+        text += f" {'in and around' if summary.blocks.district.isna().any() else 'of'} {districts}"
+    if len(summary.areas) > 1:
+        text += f" in {len(summary.areas)} separate areas, the most damaged"
+    text += f", around {position(*summary.middle)}."
+    if summary.worst_parts and (summary.sites.final != POSSIBLE).any():
+        text += f" Most rubble lies around {worst_part(summary.worst_parts[0])}."
+    return text
+
+
+def sources(about: About) -> str:
+    """Give the credit and terms of every input, and name those that were given none."""
+    credits = about.credits | ({"image": about.credit} if about.credit else {})
+    found = [
+        f"{INPUTS.get(option, option.capitalize())}: "
+        + (credits.get(option) or f"{file}, credit and terms not given").rstrip(".")
+        for option, file in sorted(about.inputs.items(), key=lambda item: item[0] != "image")
+    ]
+    model = f"Model: {about.model}, geodamage {about.geodamage}."
+    return " ".join(filter(None, [". ".join([*found, model]), about.model_terms]))
 
 
 def worst_part(part: Part) -> str:
@@ -170,6 +221,6 @@ def worst_part(part: Part) -> str:
 
 def of_map(summary: Summary) -> dict[str, str]:
     """Return them all, by topic."""
-    topics = sites, blocks, buildings, roads, unseen, scenes, changes
+    topics = sites, blocks, buildings, roads, unseen, beyond, scenes, changes
     lead = checking.of_map(summary.headline, summary.estimate)
     return lead | {topic.__name__: topic(summary) for topic in topics}

@@ -89,6 +89,7 @@ def web_map(
         about=summary.about,
         summary=summary,
         says=sentences.of_map(summary),
+        sources=sentences.sources(summary.about),
         accuracy_words=accuracy_words,
         rank_rule=RANK_RULE,
         private=PRIVATE,

@@ -35,6 +35,7 @@ from geodamage.damage.routes import CLEARING_COLUMNS
 from geodamage.damage.site_list import is_open
 from geodamage.damage.totals import block_counts, final_class, final_state, shade, site_kind
 from geodamage.geometry import Bounds, clip_to, connected
+from geodamage.imagery.pictures import Picture
 from geodamage.labels.rule import without_authors
 from geodamage.labels.worksites import radio_ids
 from geodamage.notes import short_list
@@ -99,6 +100,13 @@ class Summary:
     def worst_parts(self) -> list["Part"]:
         """The squares with the most rubble."""
         return worst_parts(self.areas, self.sites)
+
+    @property
+    def middle(self) -> tuple[float, float]:
+        """The latitude and longitude of the most damaged area."""
+        places = self.areas[0].blocks[["latitude", "longitude"]]
+        latitude, longitude = places.quantile(interpolation="lower")
+        return latitude, longitude
 
     @property
     def borders(self) -> gpd.GeoSeries:
@@ -279,6 +287,16 @@ def separate_areas(summary: Summary) -> list[Area]:
         names = own.image.value_counts().index.tolist() or ["no image"]
         areas.append(Area(short_list(names), bounds, own))
     return sorted(areas, key=lambda area: -area.blocks.damaged_m2.sum())
+
+
+def trimmed(bounds: Bounds, pictures: Sequence[Picture], work: gpd.GeoDataFrame) -> Bounds:
+    """Leave off the blocks that run far past the image, for which the rest would be drawn small."""
+    if not pictures:
+        return bounds
+    spots = work.representative_point().buffer(20)
+    shown = np.concatenate([[shapely.box(*item.bounds) for item in pictures], spots])
+    inside = shapely.intersection(shown, shapely.box(*bounds))
+    return tuple(shapely.total_bounds(inside)) if shapely.area(inside).any() else bounds
 
 
 def _groups(blocks: gpd.GeoDataFrame, gap_m: float) -> pd.Series:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import geopandas as gpd
 import numpy as np
 
-from geodamage.classes import COLLAPSED, FALSE, NOT_ASSESSED, POSSIBLE
+from geodamage.classes import BLOCK_CLASSES, COLLAPSED, FALSE, NOT_ASSESSED, POSSIBLE
 from geodamage.damage.damage_map import DamageMap, Estimate
 from geodamage.damage.totals import final_state, site_kind
 from geodamage.validation.sampling import footprint_frame, seen_m2
@@ -29,6 +29,7 @@ class Headline:
     seen_km2: float
     footprints: int | None  # among which alone it counts. None if it counts on all seen ground
     span_km2: float  # the part of the seen ground that it stands for
+    corrected: bool = False  # whether an analyst has verified any block
 
     @property
     def checked(self) -> bool:
@@ -38,7 +39,7 @@ class Headline:
     @property
     def status(self) -> str:
         """The word to print beside the count."""
-        return "checked" if self.checked else "unchecked"
+        return "checked" if self.checked else "corrected" if self.corrected else "unchecked"
 
 
 def headline(shown: DamageMap) -> Headline:
@@ -46,17 +47,18 @@ def headline(shown: DamageMap) -> Headline:
     if shown.estimate:
         return checked_headline(shown.estimate)
     seen_km2 = round(seen_m2(shown) / 1e6, 4)
+    corrected = bool(shown.blocks.verified.isin(BLOCK_CLASSES).any())
     # Without footprints, the few buildings that people drew are no count of the town's.
     if shown.buildings is not None and not shown.buildings.drawn.all():
         seen = shown.buildings[final_state(shown.buildings) != NOT_ASSESSED]
         if len(seen):
             collapsed = int((final_state(seen) == COLLAPSED).sum())
             span = span_km2(seen, seen_km2)
-            return Headline(collapsed, BUILDINGS, None, seen_km2, len(seen), span)
+            return Headline(collapsed, BUILDINGS, None, seen_km2, len(seen), span, corrected)
     sites = shown.collapses[shown.collapses.verified != FALSE]
     known = len(sites) or (shown.blocks.damage != NOT_ASSESSED).any()
     count = int((site_kind(sites) != POSSIBLE).sum()) if known else None
-    return Headline(count, SITES, None, seen_km2, None, seen_km2)
+    return Headline(count, SITES, None, seen_km2, None, seen_km2, corrected)
 
 
 def checked_headline(estimate: Estimate) -> Headline:

@@ -4,7 +4,7 @@ import geopandas as gpd
 import pandas as pd
 
 from geodamage.vectors.reading import find_column
-from geodamage.vectors.tags import LEVEL_NAMES, plain_names
+from geodamage.vectors.tags import LEVEL_NAMES, plain_names, unit_names
 
 LEVELS = range(6)  # from the country down
 LEVEL_CODE = "adm(in)?_?{level}_?p_?co(de?)?"  # a shapefile cuts admin2Pcode short
@@ -20,6 +20,14 @@ def pcodes(districts: pd.DataFrame) -> pd.Series:
     """
     finest = [LEVEL_CODE.format(level=level) for level in _levels(districts)[-1:]]
     return _codes(districts, find_column(districts, *finest, PLAIN_CODE))
+
+
+def district_names(districts: gpd.GeoDataFrame) -> pd.Series:
+    """Return a distinct name for each district. One that has a code never takes its province's."""
+    codes = pcodes(districts)
+    higher = [column for level in _levels(districts)[:-1] for column in _columns(districts, level)]
+    own = districts.drop(columns=higher) if codes.notna().any() else districts
+    return told_apart(unit_names(own).astype("str"), codes)
 
 
 def told_apart(names: pd.Series, codes: pd.Series) -> pd.Series:

@@ -35,6 +35,8 @@ KINDS = (
     f"admin_level|landuse|natural|leisure|amenity|man_made|place|tourism|military|{DESTROYED_KEY}"
 )
 OSM_ID = "osm_?id|osm_way_id|@id"
+OSM_CREDIT = "© OpenStreetMap contributors, ODbL"
+OVERTURE_CREDIT = "© OpenStreetMap contributors, Overture Maps Foundation, ODbL"
 ALL_TAGS = ("other_tags", "all_tags", "tags")  # GDAL's hstore, or JSON
 NO = ("no", "false", "0")
 

@@ -37,6 +37,7 @@ from geodamage.options import Fetchable, check_choices, listed
 from geodamage.outputs.rendering import counted
 from geodamage.vectors.crs import WGS84
 from geodamage.vectors.region import MARGIN_M
+from geodamage.vectors.tags import OVERTURE_CREDIT
 
 SCRATCH = ".downloads"
 LOCK = "lock"
@@ -221,7 +222,7 @@ class _Fetch:
             found.to_file(content, driver="GPKG", layer=layer, index=False, VERSION="1.2")
             with atomic_write(path) as partial:
                 partial.write_bytes(content.getvalue())
-            note(path.name, f"{counted(len(found), 'feature')}. {overture_maps.CREDIT}.")
+            note(path.name, f"{counted(len(found), 'feature')}. {OVERTURE_CREDIT}.")
             record.layers.append(FetchedLayer(file=path.name, layer=layer, bounds=self.area.bounds))
             record.save(self.folder)
             self.added.append(path)
@@ -235,7 +236,7 @@ class _Fetch:
             return None
         layers = {layer: self._layer_file(layer, record) for layer in overture_maps.TYPES}
         credits = [scene.credit for scene in after + before]
-        credits += [overture_maps.CREDIT] * any(layers.values())
+        credits += [OVERTURE_CREDIT] * any(layers.values())
         moment = self.event.moment
         table: dict[str, Any] = {
             "images": [scene.file for scene in after],

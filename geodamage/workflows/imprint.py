@@ -4,9 +4,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pandas as pd
+
 from geodamage.damage.damage_map import About
 from geodamage.errors import InputError
 from geodamage.imagery.logo import read_logo
+from geodamage.vectors.reading import find_column
+from geodamage.vectors.tags import OSM_CREDIT, OSM_ID, OVERTURE_CREDIT, tag
+
+OVERTURE_ID = "[0-9a-f-]{32,36}"
 
 
 @dataclass(frozen=True)
@@ -15,6 +21,21 @@ class Imprint:
 
     logo: str | None = None
     credits: dict[str, str] = field(default_factory=dict)
+
+
+def open_data_credits(layers: Mapping[str, pd.DataFrame | None]) -> dict[str, str]:
+    """Credit the layers whose columns show them to be OpenStreetMap's or Overture's."""
+    credits = {}
+    for name, layer in layers.items():
+        if layer is not None and find_column(layer, OSM_ID):
+            credits[name] = OSM_CREDIT
+        elif (
+            layer is not None
+            and "version" in layer
+            and tag(layer, "id").str.fullmatch(OVERTURE_ID).all()
+        ):
+            credits[name] = OVERTURE_CREDIT
+    return credits
 
 
 def read_imprint(

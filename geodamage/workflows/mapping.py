@@ -24,6 +24,7 @@ from geodamage.project.folder import PICTURES, Project
 from geodamage.project.inputs import Memory, scene_files, storable_options
 from geodamage.validation.learned_ground import with_learned_blocks
 from geodamage.vectors.layout import Layout
+from geodamage.workflows.imprint import open_data_credits
 from geodamage.workflows.network_pass import (
     NetworkPass,
     check_not_swapped,
@@ -90,6 +91,7 @@ def _about(
     names = request.names | {"image": _image_names(request.images, used)}
     if area.before and (earlier := _image_names(request.before, area.before.scenes)):
         names["before"] = earlier
+    layers = {name: getattr(area, name) for name in ("roads", "admin", "footprints", "facilities")}
     return About(
         geodamage=__version__,
         run=uuid4().hex[:12],
@@ -109,7 +111,8 @@ def _about(
         title=request.title,
         organisation=request.organisation,
         contact=request.contact,
-        **vars(area.imprint),
+        logo=area.imprint.logo,
+        credits=open_data_credits(layers) | area.imprint.credits,
         model_terms=model.card.training.get("terms"),
         storeys=request.storeys,
         base=request.base,

@@ -27,7 +27,7 @@ from geodamage.migrations.geopackages import with_old_signatures
 from geodamage.notes import collect_notes
 from geodamage.options import listed
 from geodamage.project.inputs import LastMap, is_forgotten
-from geodamage.vectors.admin_levels import pcodes, told_apart
+from geodamage.vectors.admin_levels import district_names
 from geodamage.vectors.areas import read_districts, read_footprints
 from geodamage.vectors.blocks import bounding_streets, named_blocks, noded, street_blocks
 from geodamage.vectors.crs import WGS84, within_bbox
@@ -38,7 +38,6 @@ from geodamage.vectors.reading import NAME_ATTRIBUTE, Source, prefix_clashing_co
 from geodamage.vectors.region import BLOCKS, Region
 from geodamage.vectors.roads import centre_lines, read_roads, road_names, streets
 from geodamage.vectors.sectors import read_sectors
-from geodamage.vectors.tags import unit_names
 from geodamage.vectors.vocabulary import Vocabulary
 from geodamage.workflows.imprint import Imprint, read_imprint
 from geodamage.workflows.request import Request
@@ -331,9 +330,9 @@ def _units(
         touched = np.unique(blocks.sindex.query(admin.geometry, "intersects")[0])
         admin = admin.iloc[touched]
         admin = admin[~admin.normalize().to_wkb().duplicated()].reset_index(drop=True)
-        names = unit_names(admin)
+        names = district_names(admin)
     units = prefix_clashing_columns(admin, [*totals.COLUMNS, "image", "notice"])
-    units.insert(0, "unit", told_apart(names.astype("str"), pcodes(admin)))
+    units.insert(0, "unit", names.astype("str"))
     return units.set_geometry(multipolygons(units.geometry.to_numpy()), crs=region.crs)
 
 

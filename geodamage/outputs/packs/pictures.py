@@ -26,10 +26,10 @@ from geodamage.outputs.wall_map.margins import (
     legend_rows,
 )
 from geodamage.outputs.wall_map.page import Page, drawing
-from geodamage.outputs.wall_map.sheets import DETAIL, Sheet, sheet_around, trimmed, with_details
+from geodamage.outputs.wall_map.sheets import DETAIL, Sheet, sheet_around, with_details
 from geodamage.project.close_ups import PACK_PIXELS, square_view
 from geodamage.project.packs import Pack
-from geodamage.project.summary import Summary
+from geodamage.project.summary import Summary, trimmed
 
 # In millimetres on A4.
 MAP_SIZE = (190, 222)

@@ -7,6 +7,8 @@ from matplotlib.backends.backend_pdf import PdfPages
 
 from geodamage.imagery.pictures import Picture
 from geodamage.options import WALL_MAP
+from geodamage.outputs import consequences_table, sentences
+from geodamage.outputs.wall_map.georeference import georeferenced
 from geodamage.outputs.wall_map.ground import draw_ground
 from geodamage.outputs.wall_map.lettering import draw_names
 from geodamage.outputs.wall_map.margins import draw_margins
@@ -20,6 +22,9 @@ def wall_map(summary: Summary, pictures: Sequence[Picture]) -> bytes:
     about = summary.about
     sheets = sheets_of(summary, pictures)
     texts = [about.heading, about.provenance, *summary.roads.street.dropna().unique()]
+    texts += [about.organisation or "", about.contact or "", sentences.sources(about)]
+    texts += [row["unit"] for row in summary.districts]
+    texts += [facility["label"] for facility in consequences_table.facilities_at_sites(summary)]
     note_missing_letters(WALL_MAP, texts)
     facts = {"Title": about.heading, "Subject": about.provenance, "Creator": "geodamage"}
     with drawing(embedding(texts)), PdfPages(file := io.BytesIO(), metadata=facts) as pdf:
@@ -29,4 +34,4 @@ def wall_map(summary: Summary, pictures: Sequence[Picture]) -> bytes:
             named = draw_names(page, sheet, summary)
             draw_margins(page, sheet, len(sheets), summary, named)
             pdf.savefig(page.figure)
-    return file.getvalue()
+    return georeferenced(file.getvalue(), sheets, summary.blocks.crs)

@@ -16,9 +16,16 @@ from geodamage.classes import COLLAPSED, DAMAGED, POSSIBLY_COLLAPSED
 from geodamage.damage.routes import REACH_RULE
 from geodamage.damage.site_list import RANK_RULE
 from geodamage.damage.totals import shade
-from geodamage.outputs import palette
+from geodamage.outputs import locator, palette, sentences
 from geodamage.outputs.rendering import number
 from geodamage.outputs.wall_map import symbols
+from geodamage.outputs.wall_map.imprint import (
+    LOCATOR_MM,
+    draw_consequences,
+    draw_locator,
+    draw_publisher,
+    write_sources,
+)
 from geodamage.outputs.wall_map.page import FRAME, HEIGHT, WIDTH, Page, fitted
 from geodamage.outputs.wall_map.sheets import Sheet
 from geodamage.project.summary import Summary, records
@@ -59,24 +66,28 @@ def draw_margins(
     about = summary.about
     left = FRAME[0]
     room = RIGHT - FRAME[0]
-    page.write(left, HEIGHT - 11, fitted(about.heading, 20, room, "bold"), 20, weight="bold")
+    head_room = draw_publisher(page, about, RIGHT, HEIGHT - 7) - left
+    page.write(left, HEIGHT - 11, fitted(about.heading, 20, head_room, "bold"), 20, weight="bold")
     made = f"map made {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
     line = f"Sheet {sheet.number} of {sheets} · {made} · {about.provenance}"
-    page.write(left, HEIGHT - 18, fitted(line, 9, room), 9)
-    page.write(left, 13, fitted(about.notice, 8, room, "bold"), 8, weight="bold")
-    page.write(left, 9, FOOTNOTE, 8)
+    page.write(left, HEIGHT - 18, fitted(line, 9, head_room), 9)
+    page.write(left, 15.5, fitted(about.notice, 8, room, "bold"), 8, weight="bold")
+    page.write(left, 12, FOOTNOTE, 8)
+    write_sources(page, f"{sentences.sources(about)} {locator.CREDIT}.", left, RIGHT, 8.8)
 
     page.write(LEFT, FRAME[3] - 2, f"1:{sheet.scale:,} on A3", 9, weight="bold")
     draw_scale_bar(page, sheet, LEFT, FRAME[3] - 6.5)
-    draw_north_arrow(page, sheet, summary.blocks.crs, RIGHT - 5, FRAME[3] - 1.5)
-    y = _draw_legend(page, FRAME[3] - 19, sheet, summary)
+    draw_north_arrow(page, sheet, summary.blocks.crs, RIGHT - LOCATOR_MM - 5, FRAME[3] - 11)
+    draw_locator(page, summary.middle, RIGHT, FRAME[3])
+    y = draw_consequences(page, summary, LEFT, RIGHT, FRAME[3] - LOCATOR_MM - 4)
+    y = _draw_legend(page, y - 2.5, sheet, summary)
     y = _write_notes(page, y - 1, sheet, summary, sites)
     _list_sites(page, y - 3, sites)
 
 
 def draw_scale_bar(page: Page, sheet: Sheet, left: float, top: float) -> None:
     """Draw a bar, which stays true on any paper."""
-    metres = max(bar for bar in BAR_LENGTHS if bar / sheet.metres <= 70)
+    metres = max(bar for bar in BAR_LENGTHS if bar / sheet.metres <= 56)
     ticks = left + np.linspace(0, metres / sheet.metres, 5)
     steps = shapely.box(ticks[:-1], top - 1.5, ticks[1:], top)
     page.fill(steps[::2], "black")
@@ -99,7 +110,7 @@ def _draw_legend(page: Page, y: float, sheet: Sheet, summary: Summary) -> float:
     page.write(LEFT, y, "Legend", 9, weight="bold")
     page.write(RIGHT, y, "in the whole map", 6.5, ha="right")
     for row in legend_rows(page, sheet, summary):
-        y -= 4.6
+        y -= 4
         draw_legend_row(page, LEFT, y, row, size=7.5)
         page.write(RIGHT, y, row.total, 7.5, ha="right")
     return y - 4.6
@@ -175,7 +186,7 @@ def _list_sites(page: Page, y: float, sites: pd.DataFrame) -> None:
             f"{site['latitude']:.5f}, {site['longitude']:.5f}",
             fitted(site["street"] or "", 6, RIGHT - LEFT - TABLE[-1][1]),
         ]
-        for site in records(sites[: int((y - FRAME[1]) / ROW) - 1])
+        for site in records(sites[: max(int((y - FRAME[1]) / ROW) - 1, 0)])
     ]
     for index, row in enumerate([[name for name, _, _ in TABLE], *rows] if rows else []):
         for text, (_, x, side) in zip(row, TABLE, strict=True):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from geodamage.geometry import Bounds
 from geodamage.imagery.pictures import Picture
 from geodamage.outputs.wall_map.page import FRAME
-from geodamage.project.summary import Summary
+from geodamage.project.summary import Summary, trimmed
 
 SCALES = [
     step * 10**power for power in range(2, 8) for step in (10, 12, 15, 20, 25, 30, 40, 50, 60, 75)
@@ -92,16 +92,6 @@ def with_details(
     numbered = zip(corners, numbers, strict=False)
     details = (Sheet(number, west, south, scale, whole.frame) for (west, south), number in numbered)
     return replace(whole, details=tuple(details))
-
-
-def trimmed(bounds: Bounds, pictures: Sequence[Picture], work: gpd.GeoDataFrame) -> Bounds:
-    """Leave off the blocks that run far past the image, for which the rest would be drawn small."""
-    if not pictures:
-        return bounds
-    spots = work.representative_point().buffer(20)
-    shown = np.concatenate([[shapely.box(*item.bounds) for item in pictures], spots])
-    inside = shapely.intersection(shown, shapely.box(*bounds))
-    return tuple(shapely.total_bounds(inside)) if shapely.area(inside).any() else bounds
 
 
 def _size(frame: Bounds) -> NDArray[np.float64]:
