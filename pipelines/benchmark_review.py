@@ -244,6 +244,9 @@ def refit_figures(results, kept, town):
         return {
             "F1": f1_score(fell, hit),
             "recall": hit[fell].mean(),
+            "on a site": buildings[others][fell]
+            .intersects(damage_map.collapses.union_all())
+            .mean(),
             "F1 of collapsed": f1_score(fell, state == COLLAPSED),
             "kappa": figures(cells.damage, classes)["weighted_kappa"],
         }
