@@ -125,7 +125,8 @@ def check_first_page(page, folder):
     assert numbers_in(not_seen)[0] == unseen[0]
     causes = re.findall(r"\((\S+) (k?)m²", not_seen)
     km2 = sum(numbers_in(size)[0] / (1 if kilo else 1e6) for size, kilo in causes)
-    assert km2 == pytest.approx(whole.unseen_km2, rel=0.02)
+    rounding = sum(0.005 if kilo else 1e-6 for _, kilo in causes)
+    assert km2 == pytest.approx(whole.unseen_km2, abs=rounding + 1e-6)
     assert numbers_in(trust) == (
         [whole.verified_blocks, whole.blocks] if whole.verified_blocks else []
     )
