@@ -27,6 +27,7 @@ from geodamage.damage.street_ground import without_buildings
 from geodamage.damage.tiles import WINDOW, damage_rates, grade_tiles, measure_tiles, rubble_shares
 from geodamage.damage.unseen import find_unseen, unseen_pieces
 from geodamage.damage.vote import count_on_blocks, vote
+from geodamage.geometry import packed, unpacked
 from geodamage.grid import cell_means, whole_windows
 from geodamage.inference.store import Inference
 from geodamage.models.card import Calibration
@@ -37,17 +38,39 @@ NO_FOOTPRINTS = gpd.GeoSeries()
 THUMBNAIL_CELLS = 4  # along each side of a thumbnail's pixel, which is then 16 m
 
 
+class Pieces(NamedTuple):
+    """Rows of a layer with their shapes packed, which then travel quickly and take little room."""
+
+    table: pd.DataFrame
+    shapes: list[bytes]
+
+    @classmethod
+    def of(cls, layer: pd.DataFrame) -> "Pieces":
+        """Pack a table that has a column `geometry`."""
+        return cls(layer.drop(columns="geometry"), [packed(layer.geometry.to_numpy())])
+
+    @classmethod
+    def appended(cls, many: Sequence["Pieces"]) -> "Pieces":
+        """Put rows one after another."""
+        table = pd.concat([pieces.table for pieces in many], ignore_index=True)
+        return cls(table, [pack for pieces in many for pack in pieces.shapes])
+
+    def layer(self, crs: object = None) -> gpd.GeoDataFrame:
+        """Unpack them."""
+        return gpd.GeoDataFrame(self.table, geometry=unpacked(self.shapes), crs=crs)
+
+
 class Findings(NamedTuple):
     """Some partitions' part of each layer. Pieces that cross a border are still to be joined."""
 
     cover: list[CoverSquare]
-    thumbnails: pd.DataFrame
-    tiles: pd.DataFrame
-    vectors: NDArray[np.float16]
+    thumbnails: Pieces
+    tiles: Pieces
+    vectors: list[bytes]  # compressed, as those of empty ground are all alike
     under_footprints: pd.DataFrame
-    rubble: pd.DataFrame
-    heaps: pd.DataFrame
-    unseen: pd.DataFrame
+    rubble: Pieces
+    heaps: Pieces
+    unseen: Pieces
 
 
 @dataclass(frozen=True)
@@ -131,32 +154,26 @@ def _measure_partition(part: Partition, layout: Layout, calibration: Calibration
     footprints = measure_footprints(outlines, part, with_lost)
     return Findings(
         cover=[_cover_square(part, with_lost)],
-        thumbnails=_thumbnails(part),
-        tiles=measure_tiles(part, cover, earlier, footprints.cells),
-        vectors=part.tiles.vectors,
+        thumbnails=Pieces.of(_thumbnails(part)),
+        tiles=Pieces.of(measure_tiles(part, cover, earlier, footprints.cells)),
+        vectors=[zlib.compress(part.tiles.vectors.astype(np.float16).tobytes(), level=1)],
         under_footprints=footprints.under,
-        rubble=rubble_pieces(part, cover, earlier, footprints.numbers, calibration),
-        heaps=pd.DataFrame({"geometry": heaps_on(layout.street_tree, part, cover)}),
-        unseen=unseen_pieces(part, cover, layout.image),
+        rubble=Pieces.of(rubble_pieces(part, cover, earlier, footprints.numbers, calibration)),
+        heaps=Pieces.of(pd.DataFrame({"geometry": heaps_on(layout.street_tree, part, cover)})),
+        unseen=Pieces.of(unseen_pieces(part, cover, layout.image)),
     )
 
 
 def _appended(findings: Sequence[Findings]) -> Findings:
-    """Put findings one after another. As GeoDataFrames, their shapes travel far quicker."""
-
-    def layer(tables: Iterable[pd.DataFrame]) -> gpd.GeoDataFrame:
-        return gpd.GeoDataFrame(pd.concat(tables, ignore_index=True))
-
-    with_tiles = [found for found in findings if len(found.tiles)] or findings[:1]
     return Findings(
         cover=[square for found in findings for square in found.cover],
-        thumbnails=layer(found.thumbnails for found in findings),
-        tiles=layer(found.tiles for found in with_tiles),
-        vectors=np.concatenate([found.vectors for found in with_tiles]),
+        thumbnails=Pieces.appended([found.thumbnails for found in findings]),
+        tiles=Pieces.appended([found.tiles for found in findings]),
+        vectors=[pack for found in findings for pack in found.vectors],
         under_footprints=pd.concat(found.under_footprints for found in findings),
-        rubble=layer(found.rubble for found in findings),
-        heaps=layer(found.heaps for found in findings),
-        unseen=layer(found.unseen for found in findings),
+        rubble=Pieces.appended([found.rubble for found in findings]),
+        heaps=Pieces.appended([found.heaps for found in findings]),
+        unseen=Pieces.appended([found.unseen for found in findings]),
     )
 
 
@@ -164,25 +181,27 @@ def join_findings(findings: Sequence[Findings], layout: Layout) -> Measurements:
     """Make whole layers of what all the partitions show, given in their order."""
     found = _appended(findings)
     blocks = layout.blocks
-    sites = find_sites(found.rubble, layout)
-    tiles = found.tiles.set_crs(blocks.crs)
+    sites = find_sites(found.rubble.layer(), layout)
+    tiles = found.tiles.layer(blocks.crs)
+    vectors = np.frombuffer(b"".join(map(zlib.decompress, found.vectors)), np.float16)
     buildings = None
     if layout.footprints is not None:
         buildings = grade_buildings(layout.footprints, found.under_footprints, blocks)
     ground = shapely.union_all([shapely.box(*square.bounds) for square in found.cover])
+    thumbnails = found.thumbnails.layer(blocks.crs)
     shapely.prepare(layout.area)
-    on_the_map = shapely.intersects(layout.area, found.thumbnails.geometry.to_numpy())
+    on_the_map = shapely.intersects(layout.area, thumbnails.geometry.to_numpy())
     return Measurements(
         blocks=blocks,
         counts=count_on_blocks(blocks, sites, buildings, without_buildings(layout, tiles)),
         tiles=tiles,
-        vectors=found.vectors,
+        vectors=vectors.reshape(len(tiles), -1),
         collapses=sites,
         buildings=buildings,
-        unseen=find_unseen(found.unseen, ground, layout),
-        heaps=found.heaps.set_crs(blocks.crs),
+        unseen=find_unseen(found.unseen.layer(), ground, layout),
+        heaps=found.heaps.layer(blocks.crs),
         cover=found.cover,
-        thumbnails=found.thumbnails[on_the_map].reset_index(drop=True).set_crs(blocks.crs),
+        thumbnails=thumbnails[on_the_map].reset_index(drop=True),
     )
 
 
