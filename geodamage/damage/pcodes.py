@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import geopandas as gpd
-import numpy as np
 import pandas as pd
 
 from geodamage.damage.consequences import nearest_blocks
@@ -46,8 +45,8 @@ def _home_blocks(layer: gpd.GeoDataFrame, shown: DamageMap) -> pd.Series:
     home = known.block_id.where(known.block_id.isin(blocks.block_id))
     home = home.fillna(known.site_id.map(home_blocks(sites, blocks).set_axis(sites.site_id)))
     others = layer[home.isna()]
-    near, _ = blocks.sindex.query(others.geometry, "dwithin", distance=FARTHEST_M)
-    return home.fillna(nearest_blocks(others.iloc[np.unique(near)], blocks))
+    near, _ = blocks.sindex.nearest(others.geometry, return_all=False, max_distance=FARTHEST_M)
+    return home.fillna(nearest_blocks(others.iloc[near], blocks))
 
 
 def _with_column(layer: gpd.GeoDataFrame, codes: pd.Series) -> gpd.GeoDataFrame:

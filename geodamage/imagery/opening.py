@@ -53,6 +53,7 @@ def open_scenes(
     crs: str | None = None,
     whole: bool = False,
     dates: Sequence[str] = (),
+    near: shapely.Geometry | None = None,
 ) -> tuple[list[Scene], str]:
     """Check and describe every scene in some images. Returns them and the map's CRS.
 
@@ -63,9 +64,12 @@ def open_scenes(
         crs: The map's CRS. The default is one that suits the first scene.
         whole: Refuse a scene that is too large to map whole, before any pixel is read.
         dates: The user's date for each image.
+        near: Ground in the map's CRS. Files that are known to lie off it are left out.
     """
     scenes = []
     for header in find_sources(paths, dates, bands):
+        if near is not None and _lies_off(header, near, crs):
+            continue
         path = header.source.path
         with explained(path):
             scene, crs = with_retries(path, _open_scene, header, bands, assume_crs, crs, whole)
@@ -73,6 +77,14 @@ def open_scenes(
     if crs is None or not scenes:
         raise InputError("No image was given. Name at least one.")
     return scenes, crs
+
+
+def _lies_off(header: Header, ground: shapely.Geometry, crs: str | None) -> bool:
+    if not (header.frame and header.crs):
+        return False
+    frame = gpd.GeoSeries([header.frame], crs=header.crs)
+    frame = frame.segmentize(header.frame.length / 64).to_crs(crs)
+    return bool(frame.is_valid.all() and frame.disjoint(ground).all())
 
 
 def as_imagery(scenes: Sequence[Scene], crs: str) -> Imagery:

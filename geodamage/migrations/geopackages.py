@@ -1,7 +1,7 @@
 """GeoPackages of formats 1 and 2. A copy is rewritten, one format at a time."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import product
@@ -89,11 +89,16 @@ def upgrade_geopackage(copy: Path, folder: Path, editor: Editor) -> None:
     write_facts(copy, facts)
 
 
-def recognise_old_images(log: Log, maps: Sequence[About], imagery: Imagery) -> Log:
+def recognise_old_images(
+    log: Log, maps: Sequence[About], open_imagery: Callable[[], Imagery | None]
+) -> Log:
     """Describe the images that format 1 knew by an id alone, if they are among today's scenes."""
     names = dict(zip(log.labels.image_id, log.labels.image, strict=True))
     names |= {about.image_id: about.inputs["image"] for about in maps}
-    for image_id in sorted(names.keys() - log.images.ids):
+    unknown = sorted(names.keys() - log.images.ids)
+    if not (unknown and (imagery := open_imagery())):
+        return log
+    for image_id in unknown:
         if scenes := _scenes_named(image_id, names[image_id], imagery.scenes):
             log = log.with_images(Images.of(image_id, scene_table(as_imagery(scenes, imagery.crs))))
     return log

@@ -1,10 +1,11 @@
 """Full-resolution pictures of the sites and blocks that matter most."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
+import shapely
 
 from geodamage.classes import PIXEL_M
 from geodamage.geometry import Bounds
@@ -29,28 +30,32 @@ MOST_SITES = 100
 MOST_BLOCKS = 20
 PACK_PIXELS = 176  # along each side of a picture in a pack
 
+OpenImagery = Callable[[shapely.Geometry], Imagery | None]
+
 
 def close_ups(
-    summary: Summary, pictures: Sequence[Picture], imagery: Imagery | None, kept: Path
+    summary: Summary, pictures: Sequence[Picture], open_imagery: OpenImagery, kept: Path
 ) -> dict[str, Picture]:
     """Return the close-ups by the id of their site or block.
 
     Args:
         summary: The map.
         pictures: Those of all its ground, which serve if the imagery is gone.
-        imagery: The map's, if it is at hand.
+        open_imagery: Returns the map's imagery of some ground, unless it is gone.
         kept: The file of close-ups that were read before. Each compression loses a little.
     """
-    return _read_views(_wanted(summary, is_sharp(pictures)), WIDEST_PX, pictures, imagery, kept)
+    return _read_views(
+        _wanted(summary, is_sharp(pictures)), WIDEST_PX, pictures, open_imagery, kept
+    )
 
 
 def pack_close_ups(
-    sites: gpd.GeoDataFrame, pictures: Sequence[Picture], imagery: Imagery | None, kept: Path
+    sites: gpd.GeoDataFrame, pictures: Sequence[Picture], open_imagery: OpenImagery, kept: Path
 ) -> dict[str, Picture]:
     """The same for the many sites of the packs, in fewer pixels."""
     views = map(square_view, sites.bounds.itertuples(index=False))
     return _read_views(
-        dict(zip(sites.site_id, views, strict=True)), PACK_PIXELS, pictures, imagery, kept
+        dict(zip(sites.site_id, views, strict=True)), PACK_PIXELS, pictures, open_imagery, kept
     )
 
 
@@ -58,7 +63,7 @@ def _read_views(
     views: Mapping[str, Bounds],
     most_px: int,
     pictures: Sequence[Picture],
-    imagery: Imagery | None,
+    open_imagery: OpenImagery,
     kept: Path,
 ) -> dict[str, Picture]:
     def pixel_m(view: Bounds) -> float:
@@ -68,6 +73,8 @@ def _read_views(
     known = load_pictures(kept)
     ready = {item.bounds: item for item in known if item.bounds in wanted}
     missing = sorted(wanted - ready.keys())
+    ground = shapely.union_all([shapely.box(*view) for view in missing])
+    imagery = open_imagery(ground) if missing else None
     source = imagery or [*taken("after", pictures), *known]
     read = read_close_ups(source, [(view, pixel_m(view)) for view in missing])
     # One with a hole where a file failed is not kept, and so is read again.

@@ -23,6 +23,7 @@ from typing import Any
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import shapely
 from filelock import FileLock, Timeout
 
 from geodamage.damage.damage_map import FORMAT, About, DamageMap
@@ -194,8 +195,13 @@ class Project:
         path = self.kept_file(about, MEMORY)
         return Memory.load(path, self.path) if path.exists() else old_memory(self.path, about)
 
-    def imagery(self, results: DamageMap, paths: Sequence[str] = ()) -> Imagery | None:
-        """Open a map's scenes again, from where they were or from paths, if they are the same."""
+    def imagery(
+        self, results: DamageMap, paths: Sequence[str] = (), near: shapely.Geometry | None = None
+    ) -> Imagery | None:
+        """Open a map's scenes again, from where they were or from paths, if they are the same.
+
+        With `near`, only those that graded some of that ground are opened, which is far quicker.
+        """
         files = self.memory(results.about).scene_files
         rows = results.scenes
         assert rows is not None
@@ -207,9 +213,11 @@ class Project:
             if not any(recognised(rows, given)):
                 return None
             files = [SceneFiles(tuple(paths), bands, assume_crs), *files]
-        scenes = reopen_scenes(rows, files)
+        if near is not None:
+            rows = rows[rows.intersects(near)]
+        scenes = reopen_scenes(rows, files, near)
         missing = np.array([scene is None for scene in scenes])
-        if (missing & ~rows.is_empty).any():  # one that graded nothing is not missed
+        if rows.empty or (missing & ~rows.is_empty).any():  # one that graded nothing is not missed
             return None
         return as_imagery(list(filter(None, scenes)), crs)
 
@@ -227,7 +235,7 @@ class Project:
         """Return every label, with the edits saved since the last command, and any given now."""
         with ExitStack() as stack:
             maps = [stack.enter_context(open_map(path)) for path in self._geopackages]
-            return gather_history(maps, results, imagery, given)
+            return gather_history(maps, results, lambda: imagery, given)
 
     def read_labels(
         self, sources: Sources, results: DamageMap, region: Region, vocabulary: Vocabulary
@@ -275,12 +283,13 @@ class Project:
         Args:
             results: The model's.
             draw: Makes the outputs of the map that is shown.
-            imagery: That of the results, if it is at hand.
+            imagery: That of the results, if it is open. Else it is opened only if it is needed.
             given: Labels and questions to add to the log.
         """
 
         def write(path: Path, maps: Sequence[StoredMap]) -> tuple[DamageMap, Outputs]:
-            edition = next_edition(results, gather_history(maps, results, imagery, given), maps)
+            history = gather_history(maps, results, lambda: imagery or self.imagery(results), given)
+            edition = next_edition(results, history, maps)
             outputs = draw(edition.shown)
             return self._write_geopackage(path, edition, outputs, maps), outputs
 

@@ -3,7 +3,7 @@
 That is where labels are applied, sites keep their ids, and a map is compared with the last issue.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -38,7 +38,10 @@ class Edition:
 
 
 def gather_history(
-    maps: Sequence[StoredMap], results: DamageMap, imagery: Imagery | None, given: Log | None
+    maps: Sequence[StoredMap],
+    results: DamageMap,
+    open_imagery: Callable[[], Imagery | None],
+    given: Log | None,
 ) -> History:
     """Join the logs of a folder's GeoPackages, and any labels that are given now."""
     crs = results.blocks.crs
@@ -47,8 +50,7 @@ def gather_history(
     log = Log.empty(crs).with_images(own_images)
     for other in [*(history.log for history in histories), *filter(None, [given])]:
         log = log.merged(other)
-    if imagery:
-        log = recognise_old_images(log, [stored.about for stored in maps], imagery)
+    log = recognise_old_images(log, [stored.about for stored in maps], open_imagery)
     return History(log, histories[0].register.to_crs(crs) if histories else no_sites(crs))
 
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import geopandas as gpd
 import numpy as np
+import shapely
 
 from geodamage.damage.buildings import BUILDING_COLUMNS
 from geodamage.damage.damage_map import BLOCK_COLUMNS, About, Settings
@@ -147,12 +148,14 @@ def scene_files(scenes: Iterable[Scene]) -> list[SceneFiles]:
     return [files for files in dict.fromkeys(found) if not any(map(is_remote, files.paths))]
 
 
-def reopen_scenes(rows: gpd.GeoDataFrame, files: Iterable[SceneFiles]) -> list[Scene | None]:
+def reopen_scenes(
+    rows: gpd.GeoDataFrame, files: Iterable[SceneFiles], near: shapely.Geometry | None = None
+) -> list[Scene | None]:
     """Return the scene of each row of a table, or None where its files are gone or have changed."""
     scenes = []
     for paths, bands, assume_crs in files:
         with suppress(InputError):
-            scenes += open_scenes(paths, bands, assume_crs, rows.crs.to_string())[0]
+            scenes += open_scenes(paths, bands, assume_crs, rows.crs.to_string(), near=near)[0]
     return recognised(rows, scenes)
 
 

@@ -166,7 +166,7 @@ def summarise(damage_map: DamageMap) -> Summary:
         higher_units=records(above[~above.level.isin([OUTSIDE_ALL, ALL])]),
         whole_map=records(above[above.level == ALL])[0],
         states=_states(buildings),
-        unseen_m2=_unseen_m2(unseen, blocks),
+        unseen_m2=_unseen_m2(unseen, blocks, own_blocks="blocks" in damage_map.about.inputs),
         unreached=sites[sites.reached.eq(False).fillna(False)],
         routes=_routes(sites, damage_map.routes),
         to_clear=_to_clear(roads, damage_map.collapses),
@@ -225,13 +225,15 @@ def _worst(blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     return listed.sort_values(["gravity", "damaged_m2"], ascending=False, kind="stable")
 
 
-def _unseen_m2(unseen: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> dict[str, float]:
+def _unseen_m2(
+    unseen: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame, own_blocks: bool
+) -> dict[str, float]:
     """The layer reaches a little beyond the user's own blocks, and that ground is not counted."""
-    if unseen.empty:
-        return {}
-    _, touched = blocks.sindex.query(unseen.geometry, "intersects")
-    ground = blocks.geometry.iloc[np.unique(touched)].union_all()
-    inside_m2 = pd.Series(shapely.area(clip_to(unseen.geometry.to_numpy(), ground)), unseen.index)
+    shapes = unseen.geometry.to_numpy()
+    if own_blocks and len(unseen):
+        _, touched = blocks.sindex.query(shapes, "intersects")
+        shapes = clip_to(shapes, blocks.geometry.iloc[np.unique(touched)].union_all())
+    inside_m2 = pd.Series(shapely.area(shapes), unseen.index)
     by_cause = inside_m2.groupby(unseen.cause).sum().sort_values(ascending=False)
     return dict(by_cause[by_cause >= 1])
 

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import get_args
 
+import shapely
+
 from geodamage.damage.damage_map import DamageMap
 from geodamage.imagery.pictures import Picture, load_pictures
 from geodamage.imagery.reader import Imagery
@@ -18,7 +20,7 @@ from geodamage.outputs.exports import export_files
 from geodamage.outputs.qgis_styles import layer_styles
 from geodamage.outputs.tables import summary_csv
 from geodamage.outputs.web_map import web_map
-from geodamage.project.close_ups import close_ups, is_sharp, pack_close_ups
+from geodamage.project.close_ups import OpenImagery, close_ups, is_sharp, pack_close_ups
 from geodamage.project.folder import CLOSE_UPS, PACK_CLOSE_UPS, PICTURES, Outputs, Project
 from geodamage.project.packs import team_packs
 from geodamage.project.summary import Summary, summarise
@@ -40,7 +42,7 @@ def publish(
     Args:
         project: The folder, which must be locked.
         results: The model's.
-        imagery: That of the results, if it is at hand, for close-ups.
+        imagery: That of the results, if it is open. Else only new close-ups open any of it.
         given: Labels and questions to add to the folder's log.
         exports: Kinds of export to write, beside those that the folder has.
         files: Other files to write, by name.
@@ -49,7 +51,11 @@ def publish(
     files = dict(files or {})
     if results.cover:
         files |= cover_files(results.cover, results.blocks.crs.to_wkt(), about)
-    draw = partial(_draw, project, imagery, files)
+
+    def open_imagery(ground: shapely.Geometry) -> Imagery | None:
+        return imagery or project.imagery(results, near=ground)
+
+    draw = partial(_draw, project, open_imagery, files)
     return project.save(replace(results, about=about), draw, imagery, given)
 
 
@@ -60,12 +66,12 @@ def _kinds_of_export(project: Project, asked: Sequence[str]) -> list[Export]:
 
 
 def _draw(
-    project: Project, imagery: Imagery | None, others: Mapping[str, bytes], shown: DamageMap
+    project: Project, open_imagery: OpenImagery, others: Mapping[str, bytes], shown: DamageMap
 ) -> Outputs:
     about = shown.about
     summary = summarise(shown)
     pictures = load_pictures(project.kept_file(about, PICTURES))
-    close = close_ups(summary, pictures, imagery, project.kept_file(about, CLOSE_UPS))
+    close = close_ups(summary, pictures, open_imagery, project.kept_file(about, CLOSE_UPS))
     on_the_map = [] if is_sharp(pictures) else list(close.values())
     files = {
         "map.html": web_map(shown, summary, pictures, on_the_map, project.memory(about).basemap),
@@ -80,7 +86,7 @@ def _draw(
         files[ESTIMATE] = estimate_json(about, shown.estimate)
     for kind in about.exports:
         if kind == "packs":
-            files |= _pack_files(project, shown, summary, pictures, imagery)
+            files |= _pack_files(project, shown, summary, pictures, open_imagery)
         else:
             files |= export_files(kind, summary, pictures)
     optional = {
@@ -96,13 +102,13 @@ def _pack_files(
     shown: DamageMap,
     summary: Summary,
     pictures: Sequence[Picture],
-    imagery: Imagery | None,
+    open_imagery: OpenImagery,
 ) -> dict[str, bytes]:
     from geodamage.outputs.packs import pack_files  # Matplotlib is slow to import
 
     packs = team_packs(shown, summary)
     pictured = summary.sites.loc[[row for pack in packs for row in pack.pictured.index]]
     close = pack_close_ups(
-        pictured, pictures, imagery, project.kept_file(shown.about, PACK_CLOSE_UPS)
+        pictured, pictures, open_imagery, project.kept_file(shown.about, PACK_CLOSE_UPS)
     )
     return pack_files(packs, summary, pictures, close)

@@ -27,6 +27,7 @@ from geodamage.vectors.vocabulary import Vocabulary
 from geodamage.workflows.imprint import read_imprint
 from geodamage.workflows.publishing import publish
 
+EXTENT = {"minx": "min", "miny": "min", "maxx": "max", "maxy": "max"}
 READERS = {"sectors": read_sectors, "population": read_population, "facilities": read_facilities}
 
 
@@ -37,8 +38,12 @@ def region_of(
     bounds = damage_map.tiles.bounds
     # A box for each window, as joining a city's tiles takes seconds.
     windows = bounds.groupby([bounds.minx // WINDOW_M, bounds.miny // WINDOW_M])
-    spans = windows.agg({"minx": "min", "miny": "min", "maxx": "max", "maxy": "max"})
-    ground = shapely.union_all(shapely.box(*spans.to_numpy().T))
+    spans = windows.agg(EXTENT)
+    # And one for each column of such boxes, as a province has a great many.
+    above = spans.shift()
+    goes_on = (spans.minx == above.minx) & (spans.maxx == above.maxx) & (spans.miny == above.maxy)
+    strips = spans.groupby((~goes_on).cumsum()).agg(EXTENT)
+    ground = shapely.union_all(shapely.box(*strips.to_numpy().T))
     return Region(damage_map.blocks.crs.to_wkt(), ground, assume_crs, allow_ballpark)
 
 
@@ -119,7 +124,7 @@ def report(
         imprint = read_imprint(logo, credits or {}, results.about.inputs, about, forgotten)
         results = replace(results, about=replace(results.about, **vars(imprint)))
         project.remember(about, replace(memory, basemap=tiles))
-        return publish(project, results, project.imagery(results), given, export)
+        return publish(project, results, None, given, export)
 
 
 def _changed(options: Mapping[str, Any], forget: Sequence[str]) -> dict[str, Any]:
@@ -183,7 +188,7 @@ def evaluate(
             about=replace(about, inputs=about.inputs | {"reference": source_name(reference)}),
             reference=compare_with_reference(graded, results.blocks, about.learned_blocks),
         )
-        shown = publish(project, results, project.imagery(results))
+        shown = publish(project, results, None)
 
         given = {"reference": reference, "label_column": label_column, "words": words}
         if assume_crs:
