@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from itertools import count
 
 import distributed
 import numpy as np
@@ -29,6 +30,7 @@ from helpers import (
     write_image,
 )
 
+from geodamage.damage.partitions import batch_of
 from geodamage.errors import ClusterError
 from geodamage.inference.cluster import connect
 from geodamage.options import DEFAULT_MODEL
@@ -129,6 +131,25 @@ def test_a_killed_worker_costs_time_only(strip, tmp_path):
         (worker,) = workers_of(process)
         worker.kill()
         assert b"Traceback" not in process.communicate()[1] and process.returncode == 0
+    pd.testing.assert_frame_equal(layer(tmp_path), whole)
+
+
+def test_a_worker_that_dies_while_it_assesses_costs_time_only(strip, tmp_path, monkeypatch):
+    image, whole = strip
+    batches = count()
+
+    def batch_and_kill(*arguments):
+        if next(batches) == 4:  # so the first is done, and others are under way
+            for worker in set(workers_of(psutil.Process())) - others:
+                worker.kill()
+                killed.append(worker)
+        return batch_of(*arguments)
+
+    others = set(workers_of(psutil.Process()))
+    killed = []
+    monkeypatch.setattr("geodamage.workflows.network_pass.batch_of", batch_and_kill)
+    map_damage(Request([image], output=tmp_path, workers=1))
+    assert killed
     pd.testing.assert_frame_equal(layer(tmp_path), whole)
 
 

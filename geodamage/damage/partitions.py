@@ -14,6 +14,7 @@ from geodamage.inference.cover_raster import CoverMap
 from geodamage.inference.encoding import Tiles
 from geodamage.inference.store import CoverIndex, CoverStore, Inference, read_inference
 from geodamage.inference.windows import Corner, own_cells, plot_shares
+from geodamage.models.card import Calibration
 from geodamage.models.head import Floats
 from geodamage.vectors.layout import MARGIN_CELLS, Layout
 
@@ -72,6 +73,9 @@ def partitions(inference: Inference, layout: Layout) -> Iterator[Partition]:
         )
 
 
+Reader = Callable[[Iterator[Partition], Layout, Calibration], T]
+
+
 @dataclass(frozen=True)
 class Batch:
     """Some neighbouring partitions, with all that a worker needs to read them."""
@@ -81,10 +85,11 @@ class Batch:
     has_earlier: bool
     layout: Layout
 
-    def read(self, reader: Callable[[Iterator[Partition], Layout], T]) -> T:
-        """Return what a function makes of the partitions and their layout."""
-        inference = read_inference(self.index, self.load, self.has_earlier)
-        return reader(partitions(inference, self.layout), self.layout)
+    def read(self, reader: Reader[T], calibration: Calibration) -> T:
+        """Return what a function makes of the partitions."""
+        features = bool(calibration.learned)
+        inference = read_inference(self.index, self.load, self.has_earlier, features)
+        return reader(partitions(inference, self.layout), self.layout, calibration)
 
 
 def batch_of(

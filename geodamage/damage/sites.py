@@ -52,21 +52,22 @@ def rubble_pieces(
 
     rows, columns = np.nonzero(marked)
     chance = chances[marked]
+    of_cells = heaps[marked]
+    surest_first = np.lexsort([-chance, of_cells])
+    peak = surest_first[np.searchsorted(of_cells[surest_first], heap)]
+    new_chance = np.zeros(heaps.max() + 1)
+    np.maximum.at(new_chance, of_cells, chance * ~earlier.in_site[marked])
     built = (cover.standing + cover.rubble + earlier.lost).clip(max=1) * part.plots
-    cells = pd.DataFrame(
-        {
-            "x": part.cover.west + (columns + 0.5) * CELL_M,
-            "y": part.cover.north - (rows + 0.5) * CELL_M,
-            "chance": chance,
-            "new_chance": chance * ~earlier.in_site[marked],
-            "lost": earlier.lost[marked] > 0,
-            "built_m2": built[marked].astype(float) * CELL_M**2,
-        }
-    )
-    by_heap = cells.groupby(heaps[marked])
-    peaks = cells.loc[by_heap.chance.idxmax()[heap], ["x", "y"]].reset_index(drop=True)
-    wholes = by_heap[["chance", "new_chance", "lost"]].max().join(by_heap.built_m2.sum())
-    return peaks.join(wholes.loc[heap].reset_index(drop=True)).assign(geometry=outlines)
+    pieces = {
+        "x": part.cover.west + (columns[peak] + 0.5) * CELL_M,
+        "y": part.cover.north - (rows[peak] + 0.5) * CELL_M,
+        "chance": chance[peak],
+        "new_chance": new_chance[heap],
+        "lost": np.isin(heap, heaps[earlier.lost > 0]),
+        "built_m2": np.bincount(of_cells, built[marked])[heap] * CELL_M**2,
+        "geometry": outlines,
+    }
+    return pd.DataFrame(pieces)
 
 
 def _heaps(
@@ -90,6 +91,8 @@ def _with_whole_footprints(
 ) -> NDArray[np.int32]:
     """Give all the rubble on a footprint to the heap that has most of it."""
     both = (heaps > 0) & (footprints > 0)
+    if not both.any():
+        return heaps
     cells = pd.DataFrame({"footprint": footprints[both], "heap": heaps[both]})
     sizes = cells.groupby(["footprint", "heap"], as_index=False).size()
     largest = sizes.sort_values("size", kind="stable").groupby("footprint").heap.last()

@@ -177,10 +177,11 @@ def as_geotiff(cover_map: CoverMap, crs: str) -> bytes:
         return bytes(file.read())
 
 
-def from_geotiff(content: bytes) -> CoverMap:
-    """Read what `as_geotiff` returned."""
+def from_geotiff(content: bytes, features: bool = True) -> CoverMap:
+    """Read what `as_geotiff` returned. Leaving out the features is far quicker."""
     with MemoryFile(content) as file, file.open(driver="GTiff") as raster:
-        return CoverMap(raster.bounds.left, raster.bounds.top, raster.read())
+        bands = raster.read(raster.indexes if features else raster.indexes[: len(BANDS)])
+        return CoverMap(raster.bounds.left, raster.bounds.top, bands)
 
 
 class CoverRaster:

@@ -122,19 +122,22 @@ class CoverStore:
         return [f"{path.parent.name}/{path.name}" for path in self.folder.glob("*/*")]
 
 
-def read_inference(index: CoverIndex, load: Callable[[str], bytes], has_earlier: bool) -> Inference:
+def read_inference(
+    index: CoverIndex, load: Callable[[str], bytes], has_earlier: bool, features: bool = True
+) -> Inference:
     """Return what an index lists.
 
     Args:
         index: Of a map, or of a part of one.
         load: Returns a file, given its path in the store.
         has_earlier: Whether the map has an earlier image, even if only in another part.
+        features: Whether to read the cells' features, which only a refitted calibration uses.
     """
 
     def raster(paths: Mapping[str, str]) -> CoverRaster:
         def cover_map(corner: Corner) -> CoverMap | None:
             path = paths.get(place_of(corner))
-            return from_geotiff(load(path)) if path else None
+            return from_geotiff(load(path), features) if path else None
 
         return CoverRaster(cover_map, index.stride)
 

@@ -190,6 +190,8 @@ def plot_shares(streets: Shapes, west: float, north: float, size: int) -> NDArra
 
     Rubble in a street could have come from either side, so it counts for neither block.
     """
+    if not len(streets):
+        return np.ones((size, size), np.float32)
     lines = rasterize_metres(streets, west, north, round(size * CELL_M))
     return 1 - cell_means(dilated(lines, STREET_M), int(CELL_M))
 

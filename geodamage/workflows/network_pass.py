@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +15,7 @@ from geodamage.classes import PIXEL_M
 from geodamage.damage.assessment import Findings, measure_partitions
 from geodamage.damage.calibration import site_chances
 from geodamage.damage.lost_roofs import own_cover, rubble_on_roofs_m2
-from geodamage.damage.partitions import Partition, batch_of, ground_read, partitions
+from geodamage.damage.partitions import Reader, batch_of, ground_read, partitions
 from geodamage.damage.registration import REACH_M, on_their_roofs
 from geodamage.damage.scenes import with_graded_ground
 from geodamage.errors import InputError
@@ -99,21 +99,17 @@ def find_damage(
     seen: NetworkPass, layout: Layout, model: Model, cluster: Cluster
 ) -> list[Findings]:
     """Have the workers measure every partition, for `join_findings`."""
-    reader = partial(measure_partitions, calibration=cover_of(model))
-    return _on_workers(reader, seen, layout, cluster)
+    return _on_workers(measure_partitions, seen, layout, model, cluster)
 
 
 def _on_workers(
-    reader: Callable[[Iterator[Partition], Layout], T],
-    seen: NetworkPass,
-    layout: Layout,
-    cluster: Cluster,
+    reader: Reader[T], seen: NetworkPass, layout: Layout, model: Model, cluster: Cluster
 ) -> list[T]:
     """Return what a function makes of each batch of partitions."""
 
     def task(corners: list[Corner]) -> Callable[[], T]:
         batch = batch_of(corners, seen.index, seen.store, layout, cluster.local)
-        return partial(batch.read, reader)
+        return partial(batch.read, reader, cover_of(model))
 
     return map_runs(cluster, task, seen.index.corners, LONGEST_BATCH)
 
@@ -124,8 +120,8 @@ def check_not_swapped(area: StudyArea, seen: NetworkPass, model: Model, cluster:
     named = [one for one in earlier if not predates(one, area.request.event_date)]
     if not (doubtful := in_doubtful_order(named, area.imagery.deliveries)):
         return
-    reader = partial(rubble_on_roofs_m2, calibration=cover_of(model))
-    fallen_m2, risen_m2 = np.sum(_on_workers(reader, seen, area.layout, cluster), axis=0)
+    areas = _on_workers(rubble_on_roofs_m2, seen, area.layout, model, cluster)
+    fallen_m2, risen_m2 = np.sum(areas, axis=0)
     if risen_m2 > max(LEAST_RISEN_M2, 2 * fallen_m2):
         then, now = (delivery.scenes[0].name for delivery in doubtful[0])
         raise InputError(
