@@ -3,8 +3,9 @@
     python pipelines/benchmark_speed.py TOWNS [ROW ...] [--release CHECKOUT] [--yardstick SCRIPT]
 
 TOWNS holds the folders 11, 100 and 400: built-up ground of about so many km², each as ortho.tif
-and roads.gpkg. GEODAMAGE_DATA names the real data. Without a ROW, all are measured. CHECKOUT is
-another version of this repository, which is then timed too. SCRIPT prints JSON with
+and roads.gpkg. Its folders province100 and province900 are mostly countryside, each as scenes/,
+roads.gpkg and admin.gpkg. GEODAMAGE_DATA names the real data. Without a ROW, all are measured.
+CHECKOUT is another version of this repository, which is then timed too. SCRIPT prints JSON with
 dinov2_windows_per_s.
 """
 
@@ -18,7 +19,7 @@ import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -30,11 +31,13 @@ import psutil
 import pyogrio
 import rasterio
 import rasterio.shutil
+from distributed import Client
 
 HERE = Path(__file__).resolve().parents[1]
 WINDOW_M = 112
 SAMPLE_S = 0.2  # between looks at memory; more of them would slow the run
 SHORT_RUNS = 3  # of which the quickest counts
+CLUSTER_WORKERS = 3
 
 
 def timed(checkout, *arguments):
@@ -58,10 +61,12 @@ def timed(checkout, *arguments):
         if client.returncode:
             said.seek(0)
             sys.exit(f"{' '.join(command)} failed in {checkout}:\n{said.read()}")
+    all_cpu_s = children_cpu_s() - cpu_before
     return {
         "seconds": seconds,
         "client_cpu_s": client_cpu_s,
-        "workers_cpu_s": children_cpu_s() - cpu_before - client_cpu_s,
+        "workers_cpu_s": all_cpu_s - client_cpu_s,
+        "client_share": client_cpu_s / all_cpu_s,
         "client_gb": client_bytes / 1e9,
         "memory_gb": all_bytes / 1e9,
     }
@@ -80,14 +85,15 @@ class Bench:
     towns: Path
     scratch: Path
 
-    def map(self, name, image, roads):
+    def map(self, name, image, roads, *options):
         """Map an image into an empty folder, and return the figures and that folder."""
         folder = self.scratch / name
-        figures = timed(self.checkout, "map", image, "--roads", roads, "-o", folder)
-        with rasterio.open(image) as dataset:
-            km2 = dataset.width * dataset.height * abs(dataset.transform.determinant) / 1e6
+        figures = timed(self.checkout, "map", image, "--roads", roads, *options, "-o", folder)
+        km2 = area_km2(image)
+        folder_mb = sum(path.stat().st_size for path in folder.rglob("*")) / 1e6
         disk = {
-            "folder_mb": sum(path.stat().st_size for path in folder.rglob("*")) / 1e6,
+            "folder_mb": folder_mb,
+            "folder_mb_a_km2": folder_mb / km2,
             "map_html_mb": (folder / "map.html").stat().st_size / 1e6,
         }
         return {"km2": km2} | figures | disk, folder
@@ -96,11 +102,25 @@ class Bench:
         return timed(self.checkout, "report", folder)
 
 
+def area_km2(image):
+    if image.is_dir():
+        return sum(map(area_km2, image.glob("*.tif")))
+    with rasterio.open(image) as dataset:
+        return dataset.width * dataset.height * abs(dataset.transform.determinant) / 1e6
+
+
 @cache
 def mapped(bench, size):
     """Map a town once, however many rows need it."""
     town = bench.towns / str(size)
     return bench.map(str(size), town / "ortho.tif", town / "roads.gpkg")
+
+
+@cache
+def mapped_province(bench, size):
+    place = bench.towns / f"province{size}"
+    admin = "--admin", place / "admin.gpkg"
+    return bench.map(place.name, place / "scenes", place / "roads.gpkg", *admin)
 
 
 def city(bench):
@@ -119,13 +139,69 @@ def growth(bench):
     """Set 400 km² against 100, and give what each further km² costs."""
     small, _ = mapped(bench, 100)
     large, _ = mapped(bench, 400)
-    more_km2 = large["km2"] - small["km2"]
+    return large | compared(large, small)
+
+
+def province(bench):
+    """The same for 900 km² of province."""
+    small, _ = mapped_province(bench, 100)
+    large, _ = mapped_province(bench, 900)
+    return large | compared(large, small)
+
+
+def compared(large, small):
     ratios = {f"{name}_over_100": large[name] / small[name] for name in ("seconds", "memory_gb")}
-    slopes = {
-        f"{name}_a_km2": (large[name] - small[name]) / more_km2
-        for name in ("client_cpu_s", "workers_cpu_s", "client_gb", "folder_mb", "map_html_mb")
-    }
-    return large | ratios | slopes
+    names = "client_cpu_s", "workers_cpu_s", "client_gb", "folder_mb", "map_html_mb"
+    return ratios | slopes(large, small, names)
+
+
+def slopes(large, small, names):
+    more_km2 = large["km2"] - small["km2"]
+    return {f"{name}_a_further_km2": (large[name] - small[name]) / more_km2 for name in names}
+
+
+@contextmanager
+def dask_cluster(bench):
+    """Start `dask scheduler` and its workers on this machine. Yields the address and processes."""
+    record = bench.scratch / "scheduler.json"
+    common = ["--host", "127.0.0.1", "--scheduler-file", record]
+    common += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    with ExitStack() as stack:
+
+        def start(*arguments):
+            command = [sys.executable, "-m", "dask", *arguments, *common]
+            process = psutil.Popen(command, cwd=bench.checkout, stderr=subprocess.DEVNULL)
+            stack.callback(process.wait)
+            stack.callback(process.terminate)
+            return process
+
+        scheduler = start("scheduler", "--port", "0")
+        worker = "worker", "--no-nanny", "--nthreads", "1", "--memory-limit", "0"
+        workers = [start(*worker) for _ in range(CLUSTER_WORKERS)]
+        with Client(scheduler_file=str(record)) as client:
+            client.wait_for_workers(CLUSTER_WORKERS, timeout=60)
+            address = client.scheduler.address
+        yield address, {"scheduler_cpu_s": [scheduler], "workers_cpu_s": workers}
+
+
+def cluster(bench):
+    """Set the small province against one of its scenes, on a scheduler with worker processes."""
+    place = bench.towns / "province100"
+    with dask_cluster(bench) as (address, parts):
+
+        def spent():
+            return {name: sum(sum(p.cpu_times()[:2]) for p in own) for name, own in parts.items()}
+
+        def on_cluster(image):
+            before = spent()
+            options = "--admin", place / "admin.gpkg", "--scheduler", address
+            figures, _ = bench.map(f"cluster-{image.stem}", image, place / "roads.gpkg", *options)
+            figures |= {name: cpu_s - before[name] for name, cpu_s in spent().items()}
+            return {name: figures[name] for name in ("km2", "seconds", "client_cpu_s", *parts)}
+
+        small = on_cluster(min((place / "scenes").glob("*.tif")))
+        large = on_cluster(place / "scenes")
+    return large | slopes(large, small, ["client_cpu_s", *parts])
 
 
 def pictures(bench):
@@ -146,6 +222,16 @@ def pictures(bench):
 def label(bench):
     """Time `report` on the city, after one block was labelled as in QGIS."""
     _, folder = mapped(bench, 100)
+    return report_after_a_label(bench, folder)
+
+
+def province_label(bench):
+    """The same on the large province."""
+    _, folder = mapped_province(bench, 900)
+    return report_after_a_label(bench, folder)
+
+
+def report_after_a_label(bench, folder):
     with closing(sqlite3.connect(folder / "damage.gpkg", isolation_level=None)) as database:
         for name in ("IsEmpty", "MinX", "MaxX", "MinY", "MaxY"):  # its triggers name these
             database.create_function(f"ST_{name}", 1, lambda shape: 0)
@@ -210,6 +296,7 @@ def say(name, figures):
 
 
 ROWS = {row.__name__: row for row in (kahramanmaras, city, label, reports, growth, pictures)}
+ROWS |= {row.__name__: row for row in (province, province_label, cluster)}
 
 
 def main():

@@ -31,9 +31,11 @@ from helpers import (
     verify,
     write_image,
 )
+from rasterio import Affine
 
 from geodamage.files import atomic_write
 from geodamage.imagery.reader import read_close_up
+from geodamage.project.folder import Project
 from geodamage.project.safe_replace import WatchedGeoPackage
 from geodamage.workflows import publishing
 
@@ -233,10 +235,13 @@ def test_results_are_never_read_from_the_layers(folder, labels):
 
 @pytest.mark.parametrize("overview_pixels", [14e6, 5e4], ids=["a town", "a large area"])
 def test_the_pages_keep_their_pictures_without_the_work_folder(
-    map_town, monkeypatch, overview_pixels
+    map_town, monkeypatch, tmp_path, overview_pixels
 ):
     monkeypatch.setattr("geodamage.workflows.network_pass.OVERVIEW_PIXELS", overview_pixels)
-    folder = map_town(*TOWN, "--before", ORTHO)
+    pixels, place = read_image()
+    before = write_image(tmp_path / "before.tif", pixels[:, ::-1], **place)
+    dates = "--acquired", "2023-02-07", "--before-acquired", "2022-06-01"
+    folder = map_town(*TOWN, "--before", before, *dates)
     pages = [folder / "map.html", folder / "report.html"]
 
     def pictures():
@@ -255,9 +260,25 @@ def test_a_rewrite_reads_no_close_up_twice(folder, monkeypatch):
 
     before = pictures()
     monkeypatch.delattr("geodamage.imagery.pictures.read_close_up")
+    monkeypatch.delattr("geodamage.imagery.opening._open_scene")
     run("report", folder)
     assert pictures() == before and len(before) > 1
     assert "on_blocks" not in layer(folder, "collapses")
+
+
+def test_a_close_up_needs_only_the_scenes_under_it(map_town, tmp_path):
+    pixels, place = read_image()
+    west = write_image(tmp_path / "west.tif", pixels, **place)
+    place["transform"] *= Affine.translation(pixels.shape[2], 0)
+    east = write_image(tmp_path / "east.tif", pixels, **place)
+    project = Project(map_town(west, east))
+    results = project.results()
+    in_west, in_east = results.scenes.centroid.buffer(40)
+    (scene,) = project.imagery(results, near=in_east).scenes
+    assert scene.name == "east.tif"
+    write_image(east, pixels[:, ::-1], **place)
+    assert project.imagery(results, near=in_east) is None
+    assert project.imagery(results, near=in_west) and project.imagery(results) is None
 
 
 def test_a_close_up_with_a_read_hole_is_read_again(folder, monkeypatch):
