@@ -10,6 +10,7 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
+from pandas.api.types import infer_dtype
 from scipy.spatial import KDTree
 
 from geodamage.classes import (
@@ -203,6 +204,8 @@ def _notes(damage_map: DamageMap) -> dict[str, pd.DataFrame]:
         own = pd.DataFrame(
             layer.drop(columns=damage_map.about.columns.get(name, layer.columns), errors="ignore")
         )
+        # An attached photograph is no text, and stays in the GeoPackage.
+        own = own.loc[:, [infer_dtype(own[column]) != "bytes" for column in own]]
         if not own.columns.empty:
             own = own.astype(object).where(own.notna(), None).convert_dtypes()
             notes[name] = own.astype(
