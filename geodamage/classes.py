@@ -75,6 +75,8 @@ WINDOW_M = WINDOW_PX * PIXEL_M
 CELL_M = CELL_PX * PIXEL_M
 WINDOW_CELLS = WINDOW_PX // CELL_PX
 
+LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZ"  # of ids: without I and O, which pass for digits
+
 
 def grade(rate: float) -> str:
     """Return the class for a share of damaged buildings.

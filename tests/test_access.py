@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 from shapely import LineString, box
 
 from geodamage.classes import WINDOW_PX
-from geodamage.damage.roads import heaps_on, road_network, road_segments, with_access
+from geodamage.damage.roads import road_network, road_segments, with_access
 from geodamage.damage.routes import find_routes
 from geodamage.damage.site_list import listed_sites
+from geodamage.damage.sites import heaps_on
 from geodamage.inference.windows import own_cells
 from geodamage.vectors.region import Region
 from geodamage.vectors.roads import read_roads

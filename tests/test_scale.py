@@ -96,6 +96,9 @@ def test_a_worker_starts_without_the_libraries_of_the_client():
     listing = "import sys, geodamage.inference.worker; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
     assert not {"pandas", "matplotlib", "torch"} & set(loaded)
+    listing = "import sys, geodamage.damage.assessment; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
+    assert "pyogrio" not in loaded  # a second GDAL, of 40 MB in every worker
 
 
 def test_jobs_on_a_finished_map_start_without_dask():

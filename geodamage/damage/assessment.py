@@ -20,14 +20,12 @@ from geodamage.damage.buildings import grade_buildings, measure_footprints
 from geodamage.damage.calibration import Cover, calibrate
 from geodamage.damage.damage_map import NO_VALUE, CoverSquare, Settings
 from geodamage.damage.lost_roofs import compare_with_earlier, with_lost_roofs
-from geodamage.damage.partitions import Partition, partitions
-from geodamage.damage.roads import heaps_on
-from geodamage.damage.sites import find_sites, rubble_pieces
+from geodamage.damage.partitions import Partition, Pieces, partitions
+from geodamage.damage.sites import find_sites, heaps_on, rubble_pieces
 from geodamage.damage.street_ground import without_buildings
 from geodamage.damage.tiles import WINDOW, damage_rates, grade_tiles, measure_tiles, rubble_shares
 from geodamage.damage.unseen import find_unseen, unseen_pieces
 from geodamage.damage.vote import count_on_blocks, vote
-from geodamage.geometry import packed, unpacked
 from geodamage.grid import cell_means, whole_windows
 from geodamage.inference.store import Inference
 from geodamage.models.card import Calibration
@@ -36,28 +34,6 @@ from geodamage.vectors.layout import Layout
 
 NO_FOOTPRINTS = gpd.GeoSeries()
 THUMBNAIL_CELLS = 4  # along each side of a thumbnail's pixel, which is then 16 m
-
-
-class Pieces(NamedTuple):
-    """Rows of a layer with their shapes packed, which then travel quickly and take little room."""
-
-    table: pd.DataFrame
-    shapes: list[bytes]
-
-    @classmethod
-    def of(cls, layer: pd.DataFrame) -> "Pieces":
-        """Pack a table that has a column `geometry`."""
-        return cls(layer.drop(columns="geometry"), [packed(layer.geometry.to_numpy())])
-
-    @classmethod
-    def appended(cls, many: Sequence["Pieces"]) -> "Pieces":
-        """Put rows one after another."""
-        table = pd.concat([pieces.table for pieces in many], ignore_index=True)
-        return cls(table, [pack for pieces in many for pack in pieces.shapes])
-
-    def layer(self, crs: object = None) -> gpd.GeoDataFrame:
-        """Unpack them."""
-        return gpd.GeoDataFrame(self.table, geometry=unpacked(self.shapes), crs=crs)
 
 
 class Findings(NamedTuple):

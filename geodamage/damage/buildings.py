@@ -24,7 +24,7 @@ from geodamage.damage.registration import A_TRACE, FEWEST_TO_MOVE, best_offset
 from geodamage.geometry import clip_to, containing_polygon, multipolygons
 from geodamage.grid import cell_means, cell_shares, rasterize_metres
 from geodamage.models.head import Floats
-from geodamage.vectors.reading import prefix_clashing_columns
+from geodamage.vectors.attributes import prefix_clashing_columns
 
 BUILDING_COLUMNS = ["block_id", "state", "reason", "p_collapsed", "rubble_share"]
 LEAST_ROOF = 0.5  # the share that must be built on, to say that no collapse was seen

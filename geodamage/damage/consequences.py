@@ -29,7 +29,7 @@ from geodamage.damage.totals import (
 )
 from geodamage.geometry import multipolygons
 from geodamage.vectors.admin_levels import higher_units
-from geodamage.vectors.reading import prefix_clashing_columns
+from geodamage.vectors.attributes import prefix_clashing_columns
 
 WHOLE_MAP = "Whole map"
 OUTSIDE_DISTRICTS = "Outside the districts"

@@ -8,8 +8,8 @@ from geodamage.classes import FALSE, NO_COLLAPSE_SEEN, NOT_ASSESSED
 from geodamage.damage.damage_map import DamageMap
 from geodamage.damage.totals import final_class, final_state
 from geodamage.geometry import containing_polygon
+from geodamage.vectors.attributes import prefix_clashing_columns
 from geodamage.vectors.facilities import facility_kinds, facility_names, tagged_kinds
-from geodamage.vectors.reading import prefix_clashing_columns
 
 AT_SITE = "at_site"
 AT_SITE_M = 20

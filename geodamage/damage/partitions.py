@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+import geopandas as gpd
 import numpy as np
+import pandas as pd
 import shapely
 from numpy.typing import NDArray
 
 from geodamage.classes import CELL_M, WINDOW_CELLS
+from geodamage.geometry import packed, unpacked
 from geodamage.inference.cover_raster import CoverMap
 from geodamage.inference.encoding import Tiles
 from geodamage.inference.store import CoverIndex, CoverStore, Inference, read_inference
@@ -73,6 +76,28 @@ def partitions(inference: Inference, layout: Layout) -> Iterator[Partition]:
         )
 
 
+class Pieces(NamedTuple):
+    """Rows of a layer with their shapes packed, which then travel quickly and take little room."""
+
+    table: pd.DataFrame
+    shapes: list[bytes]
+
+    @classmethod
+    def of(cls, layer: pd.DataFrame) -> "Pieces":
+        """Pack a table that has a column `geometry`."""
+        return cls(layer.drop(columns="geometry"), [packed(layer.geometry.to_numpy())])
+
+    @classmethod
+    def appended(cls, many: Sequence["Pieces"]) -> "Pieces":
+        """Put rows one after another."""
+        table = pd.concat([pieces.table for pieces in many], ignore_index=True)
+        return cls(table, [pack for pieces in many for pack in pieces.shapes])
+
+    def layer(self, crs: object = None) -> gpd.GeoDataFrame:
+        """Unpack them."""
+        return gpd.GeoDataFrame(self.table, geometry=unpacked(self.shapes), crs=crs)
+
+
 Reader = Callable[[Iterator[Partition], Layout, Calibration], T]
 
 
@@ -83,13 +108,18 @@ class Batch:
     index: CoverIndex
     load: Callable[[str], bytes]
     has_earlier: bool
-    layout: Layout
+    image: shapely.Geometry  # these three are its part of the layout. Reading needs no block
+    streets: bytes
+    footprints: Pieces | None
 
     def read(self, reader: Reader[T], calibration: Calibration) -> T:
         """Return what a function makes of the partitions."""
         features = bool(calibration.learned)
         inference = read_inference(self.index, self.load, self.has_earlier, features)
-        return reader(partitions(inference, self.layout), self.layout, calibration)
+        footprints = self.footprints.layer() if self.footprints else None
+        streets = unpacked([self.streets])
+        layout = Layout(gpd.GeoDataFrame(), self.image, self.image, streets, footprints)
+        return reader(partitions(inference, layout), layout, calibration)
 
 
 def batch_of(
@@ -98,7 +128,13 @@ def batch_of(
     """Cut some partitions out of a map. Unless the worker is local, their files go with them."""
     own = index.of_chunks(corners)
     load = store.load if local else {path: store.load(path) for path in own.files}.__getitem__
-    return Batch(own, load, bool(index.before), layout.around(ground_read(corners, index.stride)))
+    ground = ground_read(corners, index.stride)
+    streets = layout.streets[np.sort(layout.street_tree.query(ground, "intersects"))]
+    footprints = None
+    if layout.footprints is not None:
+        near = layout.footprints.sindex.query(ground, "intersects", sort=True)
+        footprints = Pieces.of(layout.footprints.geometry.iloc[near].to_frame("geometry"))
+    return Batch(own, load, bool(index.before), layout.image & ground, packed(streets), footprints)
 
 
 def ground_read(corners: Sequence[Corner], stride: int) -> shapely.Geometry:

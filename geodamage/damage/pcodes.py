@@ -10,7 +10,7 @@ from geodamage.damage.damage_map import DamageMap
 from geodamage.damage.totals import home_blocks
 from geodamage.geometry import containing_polygon
 from geodamage.vectors.admin_levels import pcodes
-from geodamage.vectors.reading import prefix_clashing_columns
+from geodamage.vectors.attributes import prefix_clashing_columns
 
 FARTHEST_M = 100  # from every block, beyond which a feature is off the map and has no district
 

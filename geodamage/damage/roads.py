@@ -12,13 +12,10 @@ import shapely
 from numpy.typing import NDArray
 
 from geodamage.classes import CELL_M, FALSE, NO_RUBBLE_SEEN, NOT_ASSESSED, POSSIBLE, RUBBLE_ON_ROAD
-from geodamage.damage.calibration import Cover
-from geodamage.damage.partitions import Partition
 from geodamage.damage.totals import site_kind
 from geodamage.geometry import Shapes, boundary_lines, clip_to, connected, split_by_grid
-from geodamage.grid import polygonize_cells
+from geodamage.vectors.attributes import prefix_clashing_columns
 from geodamage.vectors.blocks import GAP_M, gap_closers, line_ends, noded_with
-from geodamage.vectors.reading import prefix_clashing_columns
 from geodamage.vectors.roads import centre_lines, is_bridge, streets
 
 ROAD_COLUMNS = ["access", "length_m", "rubble_m", "unseen_m", "way_in"]
@@ -30,7 +27,6 @@ MANY_VERTICES = 1000
 DICE_M = 200
 
 ACCESS = (RUBBLE_ON_ROAD, NO_RUBBLE_SEEN, NOT_ASSESSED)
-THICK = 2 / 3  # of a cell; less is dust, or the toe of a heap
 BLOCKING_M = 2 * CELL_M  # one cell is the fringe of a heap beside the road, or on a side street
 
 
@@ -135,16 +131,6 @@ def _ways_in(lines: Shapes, area: shapely.Geometry, unseen: Shapes) -> NDArray[n
     beyond = shapes[np.isin(group, group[: len(borders)])]
     _, meeting = shapely.STRtree(lines).query(beyond, "dwithin", GAP_M)
     return np.isin(np.arange(len(lines)), meeting)
-
-
-def heaps_on(streets: shapely.STRtree, part: Partition, cover: Cover) -> Shapes:
-    """Outline the cells that are thick with rubble of their own, where they meet a street.
-
-    A site's outline is generous, and takes in the clear street beside a heap.
-    """
-    thick = (cover.rubble >= THICK) & part.own
-    outlines, _ = polygonize_cells(thick.astype(np.uint8), part.cover.west, part.cover.north)
-    return np.asarray(outlines[np.unique(streets.query(outlines, "intersects")[0])])
 
 
 def with_access(

@@ -29,7 +29,7 @@ from geodamage.damage.roads import SHORTEST_M, final_access, is_seen
 from geodamage.damage.site_list import is_open
 from geodamage.errors import InputError
 from geodamage.geometry import Numbers, Shapes, in_threads
-from geodamage.vectors.reading import prefix_clashing_columns
+from geodamage.vectors.attributes import prefix_clashing_columns
 from geodamage.vectors.region import MARGIN_M, Region
 from geodamage.vectors.roads import road_names
 

@@ -8,7 +8,7 @@ from geodamage.classes import CELL_M, CLEARED, COLLAPSED, CONFIRMED, FALSE, POSS
 from geodamage.damage.roads import final_access
 from geodamage.damage.sites import ON_BLOCKS
 from geodamage.damage.totals import final_state, home_blocks, site_kind
-from geodamage.vectors.reading import prefix_clashing_columns
+from geodamage.vectors.attributes import prefix_clashing_columns
 from geodamage.vectors.roads import road_names
 
 RANK_RULE = (

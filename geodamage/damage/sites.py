@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from skimage.segmentation import watershed
 
-from geodamage.classes import CELL_M, LIKELY, LIKELY_FROM, POSSIBLE, POSSIBLE_FROM, RUBBLE
+from geodamage.classes import CELL_M, LETTERS, LIKELY, LIKELY_FROM, POSSIBLE, POSSIBLE_FROM, RUBBLE
 from geodamage.damage.calibration import Cover, collapse_chance
 from geodamage.damage.lost_roofs import Earlier
 from geodamage.damage.partitions import Partition
@@ -18,12 +18,12 @@ from geodamage.models.card import Calibration
 from geodamage.models.head import Floats
 from geodamage.vectors.blocks import positions, with_repeats_numbered
 from geodamage.vectors.layout import Layout
-from geodamage.vectors.sectors import LETTERS
 
 # A smaller or narrower part of a site has only spilled across the street.
 SPILL_M2 = 60
 SPILL_WIDTH_M = 5
 HEAP_CELLS = 5  # a heap peaks higher than all else in a square of this side, a building's
+THICK = 2 / 3  # of a cell; less is dust, or the toe of a heap
 STEPS_A_DEGREE = 10_000  # about 11 m each
 ON_BLOCKS = "on_blocks"  # kept with the results and never shown, as the overlay is slow in a city
 
@@ -99,6 +99,16 @@ def _with_whole_footprints(
     whole = heaps.copy()
     whole[both] = largest[cells.footprint]
     return whole
+
+
+def heaps_on(streets: shapely.STRtree, part: Partition, cover: Cover) -> Shapes:
+    """Outline the cells that are thick with rubble of their own, where they meet a street.
+
+    A site's outline is generous, and takes in the clear street beside a heap.
+    """
+    thick = (cover.rubble >= THICK) & part.own
+    outlines, _ = polygonize_cells(thick.astype(np.uint8), part.cover.west, part.cover.north)
+    return np.asarray(outlines[np.unique(streets.query(outlines, "intersects")[0])])
 
 
 def find_sites(pieces: pd.DataFrame, layout: Layout) -> gpd.GeoDataFrame:

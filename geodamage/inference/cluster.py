@@ -31,6 +31,7 @@ from geodamage.errors import ClusterError
 from geodamage.inference.store import CoverStore
 from geodamage.inference.windows import Chunk
 from geodamage.inference.worker import Job, JobPlugin, Outcome, work_on
+from geodamage.memory import release_freed_memory
 from geodamage.notes import note
 from geodamage.options import Device
 
@@ -49,7 +50,7 @@ LOCAL_SETTINGS = SETTINGS | {
     "distributed.admin.tick.interval": "1s",
     "distributed.admin.low-level-log-length": 0,  # or the last thousand chunks are kept
     # Dask trims freed memory eagerly, and each window would then fault its pages in afresh.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**27,
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**25,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
 }
 SCHEDULER_GONE = "The Dask scheduler is gone. Start it, and run the same command to go on."
@@ -265,6 +266,7 @@ def _results(
                 return
             for future in wait(pending, SILENCE_S, FIRST_COMPLETED).done:
                 yield pending.pop(future), future.result()
+            release_freed_memory()  # or the buffers of past messages add up
     except KilledWorker as error:
         raise ClusterError(
             "Workers keep dying, most likely for lack of memory. Run again with fewer --workers."

@@ -41,8 +41,8 @@ from geodamage.labels.subjects import (
 )
 from geodamage.labels.surveys import with_surveyed_buildings, with_unmarked_collapses
 from geodamage.labels.worksites import with_worksites
+from geodamage.vectors.attributes import prefix_clashing_columns
 from geodamage.vectors.blocks import positions
-from geodamage.vectors.reading import prefix_clashing_columns
 
 REDRAWN = 0.8  # a site with this much of it inside one that the analyst drew is that one
 

@@ -15,8 +15,8 @@ from geodamage.labels.reports import SUBJECT_OF, middles, nearest_feature
 from geodamage.labels.status import questions_a_site, reported_sites
 from geodamage.labels.subjects import BLOCK, BUILDING, ROAD, SITE, Subject
 from geodamage.labels.surveys import AS_A_BUILDING
+from geodamage.vectors.attributes import prefix_clashing_columns
 from geodamage.vectors.blocks import positions
-from geodamage.vectors.reading import prefix_clashing_columns
 from geodamage.vectors.vocabulary import DESTROYED
 
 # The columns of the reports' own files follow these.

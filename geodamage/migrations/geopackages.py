@@ -62,7 +62,7 @@ from geodamage.project.geopackage import (
 )
 from geodamage.project.inputs import SceneFiles
 from geodamage.urls import file_name
-from geodamage.vectors.reading import prefix_clashing_columns
+from geodamage.vectors.attributes import prefix_clashing_columns
 
 UNRECORDED = "cause not recorded"  # of unseen ground
 RENAMED = {"damaged_buildings": "collapsed_buildings"}

@@ -19,9 +19,9 @@ from geodamage.outputs.rendering import render_xml
 from geodamage.outputs.sentences import way_there
 from geodamage.outputs.tables import as_csv
 from geodamage.project.summary import Summary, records
+from geodamage.vectors.attributes import prefix_clashing_columns
 from geodamage.vectors.blocks import positions
 from geodamage.vectors.crs import in_degrees
-from geodamage.vectors.reading import prefix_clashing_columns
 
 BLOCKS = "blocks"
 SITES = "collapses"

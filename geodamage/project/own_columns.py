@@ -25,7 +25,7 @@ from geodamage.project.geopackage import (
     writing_layers,
 )
 from geodamage.project.stored_map import StoredMap
-from geodamage.vectors.reading import prefix_clashing_columns
+from geodamage.vectors.attributes import prefix_clashing_columns
 
 Notes = Mapping[str, gpd.GeoDataFrame]  # by layer: their columns, with each feature's key and shape
 # The column that names a feature in every run. In other layers, its outline does.

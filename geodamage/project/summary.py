@@ -298,10 +298,11 @@ def trimmed(bounds: Bounds, pictures: Sequence[Picture], work: gpd.GeoDataFrame)
     """Leave off the blocks that run far past the image, for which the rest would be drawn small."""
     if not pictures:
         return bounds
-    spots = work.representative_point().buffer(20)
-    shown = np.concatenate([[shapely.box(*item.bounds) for item in pictures], spots])
-    inside = shapely.intersection(shown, shapely.box(*bounds))
-    return tuple(shapely.total_bounds(inside)) if shapely.area(inside).any() else bounds
+    spots = shapely.bounds(work.representative_point().to_numpy()) + np.array([-20, -20, 20, 20])
+    shown = np.concatenate([[item.bounds for item in pictures], spots])
+    inside = shown.clip(np.tile(bounds[:2], 2), np.tile(bounds[2:], 2))
+    inside = inside[(inside[:, 2:] > inside[:, :2]).all(1)]
+    return (*inside[:, :2].min(0), *inside[:, 2:].max(0)) if len(inside) else bounds
 
 
 def _groups(blocks: gpd.GeoDataFrame, gap_m: float) -> pd.Series:

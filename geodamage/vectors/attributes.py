@@ -81,3 +81,16 @@ def with_balloon_tables(frame: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     table = pd.DataFrame(rows, frame.index, dtype="str")
     filled = frame.columns[frame.notna().any()]
     return frame.assign(**table.drop(columns=filled, errors="ignore"))
+
+
+def prefix_clashing_columns(frame: gpd.GeoDataFrame, ours: list[str]) -> gpd.GeoDataFrame:
+    """Prefix the user's columns that a case-blind GeoPackage would confuse with ours."""
+    taken = {name.lower() for name in [*ours, "fid", "geom"]}
+    names = {}
+    for column in frame.columns.drop(frame.geometry.name):
+        name = str(column)
+        while name.lower() in taken:
+            name = f"input_{name}"
+        taken.add(name.lower())
+        names[column] = name
+    return frame.rename(columns=names)

@@ -40,15 +40,6 @@ class Layout:
         """The spatial index of the streets."""
         return shapely.STRtree(self.streets)
 
-    def around(self, ground: shapely.Geometry) -> "Layout":
-        """Return all that it takes to read the cover raster of some ground, which is no block."""
-        streets = self.streets[np.sort(self.street_tree.query(ground, "intersects"))]
-        footprints = self.footprints
-        if footprints is not None:
-            near = footprints.sindex.query(ground, "intersects", sort=True)
-            footprints = footprints.geometry.iloc[near].to_frame()
-        return Layout(gpd.GeoDataFrame(), ground, self.image & ground, streets, footprints)
-
 
 def with_context(area: shapely.Geometry) -> shapely.Geometry:
     """Add a margin to some ground, so that no class depends on what else is mapped."""

@@ -146,16 +146,3 @@ def find_column(frame: pd.DataFrame, *patterns: str) -> str | None:
             if re.fullmatch(pattern, str(column).strip(), re.I) and frame[column].notna().any():
                 return str(column)
     return None
-
-
-def prefix_clashing_columns(frame: gpd.GeoDataFrame, ours: list[str]) -> gpd.GeoDataFrame:
-    """Prefix the user's columns that a case-blind GeoPackage would confuse with ours."""
-    taken = {name.lower() for name in [*ours, "fid", "geom"]}
-    names = {}
-    for column in frame.columns.drop(frame.geometry.name):
-        name = str(column)
-        while name.lower() in taken:
-            name = f"input_{name}"
-        taken.add(name.lower())
-        names[column] = name
-    return frame.rename(columns=names)

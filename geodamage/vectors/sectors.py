@@ -6,6 +6,7 @@ from itertools import count, product
 import geopandas as gpd
 import pandas as pd
 
+from geodamage.classes import LETTERS
 from geodamage.geometry import multipolygons
 from geodamage.notes import note, short_list
 from geodamage.vectors.reading import Source, find_column, read_layer, source_name
@@ -14,7 +15,7 @@ from geodamage.vectors.tags import area_names, plain_names
 
 # A sector off the image is kept, as a field report may lie in it.
 SECTORS = Role("--sectors", (POLYGON,), ("se[ck]t[oöe]u?r", "admin|district"), whole=True)
-LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZ"  # without I and O, which pass for digits
+
 NAME_COLUMNS = ("se[ck]t[oöe]u?r([_ ]?(name|letter|code|id|adi))?", "letter")
 
 

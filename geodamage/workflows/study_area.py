@@ -29,12 +29,13 @@ from geodamage.options import listed
 from geodamage.project.inputs import LastMap, is_forgotten
 from geodamage.vectors.admin_levels import district_names
 from geodamage.vectors.areas import read_districts, read_footprints
+from geodamage.vectors.attributes import prefix_clashing_columns
 from geodamage.vectors.blocks import bounding_streets, named_blocks, noded, street_blocks
 from geodamage.vectors.crs import WGS84, within_bbox
 from geodamage.vectors.facilities import read_facilities
 from geodamage.vectors.layout import Layout
 from geodamage.vectors.population import read_population
-from geodamage.vectors.reading import NAME_ATTRIBUTE, Source, prefix_clashing_columns, read_layer
+from geodamage.vectors.reading import NAME_ATTRIBUTE, Source, read_layer
 from geodamage.vectors.region import BLOCKS, Region
 from geodamage.vectors.roads import centre_lines, read_roads, road_names, streets
 from geodamage.vectors.sectors import read_sectors
