@@ -1,6 +1,8 @@
 """The command line. A command imports its workflow only when it runs, so `--help` is instant."""
 
+import json
 import logging
+import os
 from typing import Any
 
 import click
@@ -25,6 +27,9 @@ from geodamage.errors import GeodamageError
 from geodamage.notes import LOGGER
 from geodamage.urls import without_urls
 
+# More arguments, as a JSON list. The QGIS plugin passes its own so, because a URL can hold a token
+# and every user of a machine can read a program's command line.
+PRIVATE_ARGUMENTS = "GEODAMAGE_ARGUMENTS"
 TRAINING_MODULES = ("onnx", "onnxscript", "sklearn", "torch")
 HOW_TO_TRAIN = (
     "This needs the train extra, which brings torch. Install geodamage again with it; "
@@ -51,6 +56,10 @@ class Notes(logging.Handler):
 
 
 class Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        private = json.loads(os.environ.pop(PRIVATE_ARGUMENTS, "") or "[]")
+        return super().parse_args(ctx, [*args, *private])
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
