@@ -17,6 +17,7 @@ from rasterio.transform import Affine
 from scipy import ndimage
 
 from geodamage.imagery.dates import moment_of, named_time
+from geodamage.imagery.headers import kind_of
 from geodamage.imagery.mosaic import read_mosaics
 from geodamage.imagery.opening import open_imagery
 
@@ -79,6 +80,28 @@ def test_views_in_an_unknown_order_are_listed(tmp_path, options):
     save(tmp_path / "in/b.tif")
     said = refusal("map", tmp_path / "in", *options, "--dry-run")
     assert "several views" in said and "a.tif (" in said and "b.tif (" in said
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "pixels"),
+    [
+        ("до_ortho.tif", "после_ortho.tif", AFTER),
+        ("a/ortho.tif", "b/ortho_rgb.tif", AFTER),
+        ("pre_event.tif", "post_event.tif", PAN),
+    ],
+    ids=["script", "folders", "grey"],
+)
+def test_two_views_never_pass_for_products_of_one(tmp_path, earlier, later, pixels):
+    save(tmp_path / "in" / earlier, OTHER)
+    save(tmp_path / "in" / later, pixels)
+    assert "several views" in refusal("map", tmp_path / "in", "--dry-run")
+
+
+@pytest.mark.parametrize("name", ["no_clouds.tif", "golan_heights.tif"])
+def test_a_photograph_is_no_mask_by_its_name_alone(tmp_path, name):
+    pixels = np.concatenate([AFTER, PAN]).astype("uint16") * 8
+    with rasterio.open(save(tmp_path / name, pixels, photometric="minisblack")) as image:
+        assert kind_of(image.name, image) == "multispectral"
 
 
 def test_tiles_with_a_wide_overlap_are_one_view(tmp_path):

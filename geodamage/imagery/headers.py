@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 from pyproj import CRS
 from pyproj.exceptions import CRSError
 from rasterio import DatasetReader
@@ -92,8 +93,8 @@ def stac_assets(folder: Path) -> dict[str, StacAsset]:
 
 
 def name_words(path: str) -> list[str]:
-    """Return the words of a file's name."""
-    return re.findall(r"[a-z]+\d*|\d+", PurePath(file_name(path)).stem.lower())
+    """Return the words of a file's name, in any script."""
+    return re.findall(r"[a-z]+\d*|\d+|[^\W\da-z_]+", PurePath(file_name(path)).stem.lower())
 
 
 def kind_of(path: str, dataset: DatasetReader) -> Kind:
@@ -105,27 +106,32 @@ def kind_of(path: str, dataset: DatasetReader) -> Kind:
         return "false colour"
     if set(COLOURS) <= set(colours) or (count == 3 and not any(colours)):
         return "colour"
+    patches = _varied_patches(dataset)
+    by_values = _kind_by_values(dataset, patches) if patches else None
+    is_photograph = count >= len(COLOURS) and patches and not by_values  # as no_clouds.tif is
     for kind, words in NAMED_KINDS.items():
-        if re.search(rf"(^|_)({words})$", name):
+        if re.search(rf"(^|_)({words})$", name) and not is_photograph:
             return kind
-    if by_values := _kind_by_values(dataset):
+    if by_values:
         return by_values
     if count == 1:
         return "colour" if dataset.colorinterp[0] == ColorInterp.palette else "grey"
     return "other bands" if all(colours[:count]) else "multispectral"
 
 
-def _kind_by_values(dataset: DatasetReader) -> Kind | None:
-    """A mask has few values, and a surface of heights is far smoother than any photograph."""
+def _varied_patches(dataset: DatasetReader) -> list[NDArray[np.float64]]:
+    """Sample the first band, and keep the patches that hold more than one value."""
     patches = []
     for row, column in product((0.2, 0.5, 0.8), repeat=2):
         window = Window(int(column * dataset.width), int(row * dataset.height), PATCH_PX, PATCH_PX)
         with skipping_damaged_parts(dataset):
             values = dataset.read(1, window=window, masked=True).astype(float)
             patches.append(values.filled(np.nan))
-    varied = [patch for patch in patches if len(np.unique(patch[np.isfinite(patch)])) > 1]
-    if not varied:
-        return None
+    return [patch for patch in patches if len(np.unique(patch[np.isfinite(patch)])) > 1]
+
+
+def _kind_by_values(dataset: DatasetReader, varied: list[NDArray[np.float64]]) -> Kind | None:
+    """A mask has few values, and a surface of heights is far smoother than any photograph."""
     values = np.concatenate([patch[np.isfinite(patch)] for patch in varied])
     signed = np.dtype(dataset.dtypes[0]).kind != "u"
     if signed and dataset.count == 1 and np.abs(values).max() > MOST_REFLECTANCE:

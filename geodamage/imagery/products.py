@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import PurePath
 from xml.sax.saxutils import escape
 
 import numpy as np
@@ -37,6 +38,7 @@ PRODUCT_WORDS = "|".join(
         *NAMED_KINDS.values(),
     ]
 )
+PERIOD_WORDS = "pre|post|before|after"
 LEAST_SHARPENING = 1.9  # times finer. Satellites have 2 to 4
 SAME_FRAME = 0.9  # the share of two files' ground that both cover
 
@@ -99,12 +101,26 @@ def _are_products(a: Header, b: Header) -> bool:
     first, second = (moment_of(one.taken) for one in (a, b))
     if a.crs != b.crs or (first and second and not first.coincides(second)):
         return False
+    if _period_words(a) - _period_words(b) and _period_words(b) - _period_words(a):
+        return False
+    # Folders of two flights often hold files of much the same name.
+    may_be_two = a.kind == b.kind and _folder(a) != _folder(b) and not (first and second)
     if a.name != b.name and _acquisition_name(a) == _acquisition_name(b) != []:
-        return True
+        return not may_be_two
     # Two pictures in colour, or two in grey, can be from before and after.
     grey, other = sorted([a, b], key=lambda one: one.kind != "grey")
     is_pair = grey.kind == "grey" and other.kind in IN_COLOUR
     return is_pair and (a.position == b.position or _sharpens(grey, other))
+
+
+def _folder(header: Header) -> PurePath:
+    return PurePath(header.source.path).parent
+
+
+def _period_words(header: Header) -> set[str]:
+    """Return the words by which a file or its folder says on which side of the earthquake it is."""
+    names = f"{_folder(header).name} {header.name}".lower()
+    return set(re.findall(rf"(?<![a-z])({PERIOD_WORDS})(?:event|quake)?(?![a-z])", names))
 
 
 def _acquisition_name(header: Header) -> list[str]:
