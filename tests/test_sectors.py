@@ -207,9 +207,11 @@ def test_a_crowded_pack_says_what_it_leaves_out(folder, monkeypatch, caplog):
     text, pictures = sheet(folder, "A")
     ids = sites(folder).sort_values("rank").index
     assert pictures == 2 + 3 and [one for one in ids if one in text] == list(ids[:10])
-    assert "The last 7 are listed without a picture" in text
-    assert f"Another {len(ids) - 10} open sites did not fit" in text
-    assert f"{len(ids) - 10} open sites are in no pack" in caplog.text
+    assert f"{len(ids)} open sites" in text and "7 are listed without a picture" in text
+    assert f"The last {len(ids) - 10} are only in the GPX" in text
+    assert f"{len(ids) - 10} open sites are only in their pack's GPX" in caplog.text
+    waypoints = gpd.read_file(folder / "sectors/A/A.gpx", layer="waypoints")
+    assert waypoints.name.tolist() == sites(folder).worksite_id[ids].tolist()
 
 
 def test_sectors_of_another_place_change_nothing(folder):

@@ -39,12 +39,9 @@ class Pack:
     outline: shapely.Geometry | None  # of its sector. The pack for all the rest has none
     sites: gpd.GeoDataFrame  # the open ones, by rank
     notes: pd.DataFrame  # the analyst's own columns of those
-    left_out: int  # open sites beyond MOST_SITES
     routes: gpd.GeoDataFrame  # to the pictured sites
     reports: gpd.GeoDataFrame  # these can name people
-    gone: (
-        gpd.GeoDataFrame
-    )  # sites that a team may have on an earlier pack, and that are shown no more
+    gone: gpd.GeoDataFrame  # sites that an earlier pack may have had, and that show no more
     cleared: int
     unseen_share: float  # of its sector
 
@@ -52,6 +49,11 @@ class Pack:
     def pictured(self) -> gpd.GeoDataFrame:
         """The sites that get a picture and a route. The others are only listed."""
         return self.sites[:MOST_PICTURES]
+
+    @property
+    def listed(self) -> gpd.GeoDataFrame:
+        """The sites on the sheet and the page. The GPX has them all."""
+        return self.sites[:MOST_SITES]
 
 
 def team_packs(shown: DamageMap, summary: Summary) -> list[Pack]:
@@ -87,9 +89,8 @@ def team_packs(shown: DamageMap, summary: Summary) -> list[Pack]:
             title=_sector_title(name) if has_sectors and name != outside else name,
             folder=folder,
             outline=outline,
-            sites=sites[:MOST_SITES],
-            notes=notes.reindex(sites.index[:MOST_SITES]),
-            left_out=len(sites[MOST_SITES:]),
+            sites=sites,
+            notes=notes.reindex(sites.index),
             routes=summary.routes[summary.routes.site_id.isin(sites.site_id[:MOST_PICTURES])],
             reports=reports[report_pack == name],
             gone=gone[gone_pack == name],
@@ -159,11 +160,11 @@ def _note_shortfalls(packs: list[Pack], off_the_map: list[str]) -> None:
             f"only the first {MOST_PICTURES} sites have a picture and a route in "
             f"{short_list(large)}. To give every site its own, draw smaller --sectors.",
         )
-    if left_out := sum(pack.left_out for pack in packs):
+    if unlisted := sum(len(pack.sites) - len(pack.listed) for pack in packs):
         note(
             PACKS_FOLDER,
-            f"{left_out:,} open sites are in no pack, as one holds only its first {MOST_SITES:,}. "
-            "Draw smaller --sectors.",
+            f"{unlisted:,} open sites are only in their pack's GPX, as a sheet lists no more than "
+            f"{MOST_SITES:,}.",
         )
 
 

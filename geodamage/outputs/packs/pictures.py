@@ -60,7 +60,7 @@ def pack_maps(pack: Pack, summary: Summary, pictures: Sequence[Picture]) -> list
     whole = sheet_around(1, _bounds(pack, summary, pictures), FRAME)
     if not whole.legible or len(pack.sites) > MOST_LEGIBLE_IDS:
         scale = min(DETAIL, round(whole.scale * DETAIL_SHARE))
-        whole = with_details(whole, pack.sites, scale, range(2, 2 + MOST_DETAILS))
+        whole = with_details(whole, pack.listed, scale, range(2, 2 + MOST_DETAILS))
     with drawing():
         return [_draw_map(sheet, pack, summary, pictures) for sheet in (whole, *whole.details)]
 
@@ -82,10 +82,10 @@ def _draw_map(sheet: Sheet, pack: Pack, summary: Summary, pictures: Sequence[Pic
     draw_ground(page, sheet, summary, pictures)
     symbols.routes(page, sheet.showing(pack.routes).geometry)
     reports = pack.reports.reset_index(drop=True)
-    apart = sheet.showing(reports[~reports.now_site_id.isin(pack.sites.site_id)])
+    apart = sheet.showing(reports[~reports.now_site_id.isin(pack.listed.site_id)])
     apart = apart.geometry[-MOST_LEGIBLE_IDS:]
     marks = shapely.buffer(apart.to_numpy(), symbols.REPORT_RADIUS, quad_segs=1)
-    sites = draw_names(page, sheet, replace(summary, sites=pack.sites), taken=marks)
+    sites = draw_names(page, sheet, replace(summary, sites=pack.listed), taken=marks)
     for row, spot in apart.items():
         symbols.report(page, spot, str(row + 1))
     draw_scale_bar(page, sheet, FRAME[0], FRAME[1] - 5.5)

@@ -76,7 +76,7 @@ def pack_words(pack: Pack, summary: Summary) -> PackWords:
     notes = pack.notes.to_dict("index")
     sites = [
         _site(site, reports_of[site["site_id"]], _cells(notes[row]))
-        for row, site in zip(pack.sites.index, records(pack.sites), strict=True)
+        for row, site in zip(pack.listed.index, records(pack.listed), strict=True)
     ]
     return PackWords(
         title=pack.title,
@@ -104,14 +104,14 @@ def _summary(pack: Pack) -> list[str]:
     counts = sites.final.value_counts()
     kinds = ", ".join(f"{number(counts[kind])} {kind}" for kind in SITE_KINDS if kind in counts)
     cut_off = int(sites.reached.eq(False).sum())
-    unpictured = len(sites) - len(pack.pictured)
+    unpictured = len(pack.listed) - len(pack.pictured)
+    unlisted = len(sites) - len(pack.listed)
     sentences = [
         f"{counted(len(sites), 'open site')}: {kinds}." if kinds else "No open site is known here.",
         cut_off and f"No clear road reaches {number(cut_off)} of them.",
         pack.cleared and f"Teams have cleared {number(pack.cleared)} more.",
-        unpictured and f"The last {number(unpictured)} are listed without a picture.",
-        pack.left_out
-        and f"Another {counted(pack.left_out, 'open site')} did not fit: ask for smaller sectors.",
+        unpictured and f"{number(unpictured)} are listed without a picture.",
+        unlisted and f"The last {number(unlisted)} are only in the GPX: ask for smaller sectors.",
         pack.unseen_share
         and f"Of its ground, {percent(pack.unseen_share)} was not seen or not mapped, and the "
         "collapses there are unknown.",
