@@ -125,9 +125,12 @@ def test_an_option_that_takes_one_value_is_not_given_twice(name):
             assert f"{option.opts[-1]} is given 2 times" in line
 
 
-def test_a_runtime_that_cannot_be_loaded(monkeypatch):
+def test_a_runtime_that_cannot_be_loaded(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "Visual C++" in refusal("map", ORTHO, "--dry-run")
+    for name in ("geodamage.workflows.training", "geodamage.training.export"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    assert "Visual C++" in refusal("train", tmp_path, "-o", tmp_path / "model")
 
 
 def test_files_that_a_scanner_holds_for_a_moment(folder, monkeypatch):

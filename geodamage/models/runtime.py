@@ -27,16 +27,23 @@ class Encoded(NamedTuple):
 Encoder = Callable[[Sequence[NDArray[np.uint8]], Sequence[Floats]], list[Encoded]]
 
 
-def cpu_session(graph: bytes, threads: int) -> Any:
-    """Load an ONNX graph for a processor."""
+@contextmanager
+def importing_onnx_runtime() -> Iterator[None]:
+    """Turn a failed import into an error that names its cure."""
     try:
-        import onnxruntime  # only workers pay for loading it
+        yield
     except ImportError as error:
         raise ModelError(
             f"ONNX Runtime cannot be loaded ({error}). On Windows, install Microsoft's Visual C++ "
             "Redistributable, which it needs. Otherwise run: pip install --force-reinstall "
             "onnxruntime"
         ) from error
+
+
+def cpu_session(graph: bytes, threads: int) -> Any:
+    """Load an ONNX graph for a processor."""
+    with importing_onnx_runtime():
+        import onnxruntime  # only workers pay for loading it
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads

@@ -13,13 +13,6 @@ import numpy as np
 import onnx
 import torch
 from numpy.typing import NDArray
-from onnxruntime import InferenceSession
-from onnxruntime.quantization import (
-    CalibrationDataReader,
-    QuantType,
-    quantize_dynamic,
-    quantize_static,
-)
 from safetensors.torch import save
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -29,8 +22,17 @@ from geodamage.models.folder import Model
 from geodamage.models.head import Floats
 from geodamage.models.networks import head_of
 from geodamage.models.networks.base import Encoding, Network
-from geodamage.models.runtime import cpu_session
+from geodamage.models.runtime import cpu_session, importing_onnx_runtime
 from geodamage.training.samples import Sample
+
+with importing_onnx_runtime():
+    from onnxruntime import InferenceSession
+    from onnxruntime.quantization import (
+        CalibrationDataReader,
+        QuantType,
+        quantize_dynamic,
+        quantize_static,
+    )
 
 RANGE_SAMPLES = 64
 # Of the windows, those that a ResNet stem's ranges hold whole: its rare peaks would waste them.
