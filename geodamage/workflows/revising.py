@@ -18,6 +18,7 @@ from geodamage.labels.importing import Sources
 from geodamage.labels.reference import compare_with_reference, read_reference
 from geodamage.options import Dates, Export, Position, Revisable, check_choices, listed, tile_url
 from geodamage.project.folder import Project
+from geodamage.project.inputs import Memory
 from geodamage.vectors.facilities import read_facilities
 from geodamage.vectors.population import read_population
 from geodamage.vectors.reading import Source, source_name
@@ -120,7 +121,7 @@ def report(
         tiles = memory.basemap if basemap is None else tile_url(basemap)
         for name, source in _changed(layers, forgotten).items():
             results = _with_layer(results, name, source, region)
-            memory = memory.with_options({name: source})
+            memory = memory.with_options({name: _if_rereadable(source, region, memory)})
         imprint = read_imprint(logo, credits or {}, results.about.inputs, about, forgotten)
         results = replace(results, about=replace(results.about, **vars(imprint)))
         project.remember(about, replace(memory, basemap=tiles))
@@ -130,6 +131,13 @@ def report(
 def _changed(options: Mapping[str, Any], forget: Sequence[str]) -> dict[str, Any]:
     """Return the options that were given, and with None those that are to be forgotten."""
     return {name: value for name, value in options.items() if value is not None or name in forget}
+
+
+def _if_rereadable(source: Source | None, region: Region, memory: Memory) -> Source | None:
+    """Return a file if the map's own options would read it alike. Else the map's copy serves."""
+    same_crs = region.assume_crs in (None, memory.options.get("assume_crs"))
+    same_datum = memory.options.get("allow_ballpark") or not region.allow_ballpark
+    return source if same_crs and same_datum else None
 
 
 def _with_layer(results: DamageMap, name: str, source: Source | None, region: Region) -> DamageMap:
@@ -190,8 +198,8 @@ def evaluate(
         )
         shown = publish(project, results, None)
 
-        given = {"reference": reference, "label_column": label_column, "words": words}
-        if assume_crs:
-            given["assume_crs"] = assume_crs
-        project.remember(about, project.memory(about).with_options(given))
+        memory = project.memory(about)
+        file = _if_rereadable(reference, region, memory)
+        given = {"reference": file, "label_column": label_column, "words": words}
+        project.remember(about, memory.with_options(given))
         return shown
