@@ -42,9 +42,9 @@ def test_rows_on_no_block_are_kept_and_explained(folder, block, sheet):
     x, y = block.longitude, block.latitude
     places = [(x, y), (y, x), (0, 0), (x + 0.05, y), (35, 139)]
     said = run("refit", folder, *sheet("lon,lat,damage", *(f"{a},{b},severe" for a, b in places)))
-    assert "1 label kept but not used, on no block: longitude and latitude look swapped" in said
-    assert "1 label kept but not used, on no block: at 0, 0" in said
-    assert "2 labels kept but not used, on no block: outside" in said
+    assert "Of these, 1 on no block: longitude and latitude look swapped" in said
+    assert "2 listed only, with no known id or position (row 4" in said
+    assert "2 shown only, outside the mapped blocks" in said and "not used" not in said
     run("report", folder)
     labels = layer(folder, "labels")
     assert np.allclose(labels[["longitude", "latitude"]], places, rtol=0)
@@ -172,7 +172,7 @@ def test_graded_buildings_that_settle_no_block_are_kept(folder, clean, tmp_path)
     whole, one = houses[houses.within(graded.iloc[-1])], houses[houses.within(graded.iloc[0])][:1]
     pd.concat([whole, one]).to_file(tmp_path / "survey.gpkg")
     said = run("report", folder, "--labels", tmp_path / "survey.gpkg")
-    assert "survey.gpkg: 1 label kept but not used, in a block whose graded buildings" in said
+    assert "Of these, 1 in a block whose graded buildings" in said
     assert list(verified(folder)) == [graded.index[-1]]
     assert (layer(folder, "labels").subject == "building").sum() == len(whole) + 1
 
@@ -185,7 +185,8 @@ def test_a_surveyed_collapse_shows_with_or_without_footprints(map_town, folder, 
     words = ["destroyed", "unknown", *["intact"] * (len(spots) - 2)]
     rows = (f"{spot.x},{spot.y},{word}" for spot, word in zip(spots, words, strict=True))
     said = run("report", folder, *sheet("lon,lat,damage", *rows, "0,0,destroyed"))
-    assert "1 label kept but not used, of a building that was not assessed" in said
+    assert "1 shown only (row 3)" in said
+    assert "of a building that was not assessed" in set(layer(folder, "labels").status)
     site = layer(folder, "collapses").dropna(subset="verified")
     assert site[["verified", "block_id"]].to_numpy().tolist() == [["confirmed", name]]
 

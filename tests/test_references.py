@@ -99,11 +99,22 @@ def test_the_papers_words_grade_blocks(evaluated, expected, ending):
 def test_one_slightly_damaged_house_grades_no_block(evaluated, expected, folder, tmp_path, shapes):
     words = shapes.damage.map({"destroyed": "Collapsed", "no-damage": "Slightly damaged"})
     shapes.assign(damage=words).to_parquet(path := tmp_path / "survey.parquet")
-    assert "'Slightly damaged' grades a block" in refusal("refit", folder, "--labels", path)
-    assert "one block several classes" in refusal(
-        "refit", folder, "--labels", path, "--word", "Collapsed=severe"
-    )
+    assert "'Slightly damaged' grades a block" in refusal("evaluate", folder, "--reference", path)
+    as_classes = "--word", "Collapsed=severe"
+    assert "several classes" in refusal("evaluate", folder, "--reference", path, *as_classes)
+    assert "would grade a whole block" in run("report", folder, "--labels", path, *as_classes)
+    assert layer(folder).verified.isna().all() and len(layer(folder, "reports")) == len(shapes)
     assert evaluated(path, "--word", "Slightly damaged=intact")["confusion"] == expected
+
+
+def test_the_crs_of_one_reference_is_not_remembered_for_the_map(
+    evaluated, expected, folder, tmp_path
+):
+    reference.to_crs(3857).to_file(bare := tmp_path / "bare.shp")
+    bare.with_suffix(".prj").unlink()
+    assert evaluated(bare, "--assume-crs", "EPSG:3857")["confusion"] == expected
+    said = run("map", ORTHO, "-o", folder, "--dry-run")
+    assert "bare.shp (the part that damage.gpkg holds" in said and "--assume-crs" not in said
 
 
 def test_graded_blocks_may_stand_beside_graded_buildings(evaluated, expected):

@@ -192,6 +192,30 @@ def test_words_of_ones_own_and_a_file_for_another_map(folder):
     )
 
 
+def test_no_file_is_refused_for_its_words(folder):
+    sites = sites_of(folder)
+    first, second, third = (spot(shape, sites.crs) for shape in sites.geometry[:3])
+    files = {
+        "mixed.csv": f"lon,lat,label\n{first},destroyed\n{second},slight",
+        "bare.csv": f"lon,lat,note\n{third},Voices heard",
+        "described.csv": f"site_id,damage,label\n{sites.index[3]},Roof tiles off,intact",
+    }
+    for name, text in files.items():
+        folder.with_name(name).write_text(text)
+    said = run("report", folder, *(f"--labels={folder.with_name(name)}" for name in files))
+    assert "'slight' would grade a whole block" in said and layer(folder).verified.isna().all()
+    assert layer(folder, "reports").outcome.tolist() == [
+        "confirmed a site",
+        "shown only, with a word that is not known",
+        "shown only",
+        "marked a site false",
+    ]
+    assert not sites_of(folder).review[sites.index[3]]
+
+    give(folder, "site_id,note", f"{sites.index[3]},Knocking heard")
+    assert "after it was marked false" in sites_of(folder).review_reason[sites.index[3]]
+
+
 @given(
     st.lists(st.sampled_from(["assigned", "searching", "cleared", "open"]), min_size=1),
     st.booleans(),

@@ -20,7 +20,7 @@ from geodamage.labels.answers import BEFORE, as_answers, typed_in_a_file
 from geodamage.labels.edits import someone_else
 from geodamage.labels.images import images_at
 from geodamage.labels.log import CORRECTION, SURVEY, Log, as_labels, as_reports, label_ids
-from geodamage.labels.reference import AS_A_WHOLE, check_not_houses, reference_blocks, sure_polygons
+from geodamage.labels.reference import AS_A_WHOLE, reference_blocks, sure_polygons
 from geodamage.labels.reports import SUBJECT_OF, Given, given_name, read_reports
 from geodamage.labels.subjects import BLOCK, BUILDING, ROAD, SITE
 from geodamage.notes import note
@@ -59,8 +59,6 @@ def import_labels(
     name = given_name(source)
     rows = read_reports(source, results, register, region, vocabulary)
     rows = _as_first_given(rows, known.reports)
-    grades = rows[rows.graded]
-    check_not_houses(name, grades, results.blocks)
     rows = rows.assign(**_dates(name, rows[rows.meaning.notna() | rows.status.notna()]))
 
     graded = _grades(rows, results.blocks)

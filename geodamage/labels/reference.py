@@ -149,17 +149,12 @@ def checked_grades(
 ) -> gpd.GeoDataFrame:
     """Return a file's graded features, unless they grade houses in the words of blocks."""
     grades = read_grades(source, option, region, blocks, vocabulary)
-    check_not_houses(source_name(source), grades, blocks)
-    return grades
-
-
-def check_not_houses(name: str, grades: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> None:
-    """Refuse a survey of houses in the words of blocks."""
-    if _grades_houses(grades[grades.meaning.isin(GRADES)], blocks):
+    if grades_houses(grades[grades.meaning.isin(GRADES)], blocks):
         raise InputError(
-            f"{name}: gives one block several classes, so they seem to be of "
+            f"{source_name(source)}: gives one block several classes, so they seem to be of "
             "buildings. Say what each means, as --word LABEL=intact (or damaged, destroyed)."
         )
+    return grades
 
 
 def graded_polygons(
@@ -173,7 +168,7 @@ def graded_polygons(
     return reference
 
 
-def _grades_houses(classes: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> bool:
+def grades_houses(classes: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> bool:
     """Spot a survey of houses in the words of blocks. Its commonest word would hide the damage."""
     if not classes.area.median() < SLIVER_M2:  # no street block is smaller
         return False

@@ -15,6 +15,7 @@ import shapely
 from geodamage.classes import (
     CONFIRMED,
     FALSE,
+    GRADES,
     NO_BUILDINGS,
     NO_RUBBLE_SEEN,
     POSSIBLY_COLLAPSED,
@@ -26,6 +27,7 @@ from geodamage.damage.damage_map import DamageMap
 from geodamage.errors import InputError
 from geodamage.labels.listing import NEAR_M
 from geodamage.labels.log import REOPENED, SITE_REACH_M, digest
+from geodamage.labels.reference import grades_houses
 from geodamage.labels.subjects import BLOCK, BUILDING, ROAD, SITE
 from geodamage.notes import note, short_list
 from geodamage.vectors.attributes import storable
@@ -96,7 +98,9 @@ def read_reports(
     near = replace(region, area=region.area.envelope.buffer(NEAR_M))
     table, rows = _read_table_and_places(source, near)
     field_words, vocabulary = _split_vocabulary(vocabulary)
-    words, status = _words_and_status(name, table, field_words, vocabulary)
+    # In a layer of buildings or one of our exports, most rows are only the map itself.
+    is_map = (rows.area > 0) | bool(find_column(table, MODELS_FIELD))
+    words, status = _words_and_status(name, table, field_words, vocabulary, is_map.all())
     is_class = _meant(words, meanings(vocabulary.words, of_blocks=True)).isin(BLOCK.choices)
     rows = _with_named_features(name, table, rows, is_class, results.blocks, register)
     if not rows.intersects(near.area).any():
@@ -106,18 +110,15 @@ def read_reports(
         )
 
     rows = _with_meanings(name, rows, words, field_words, vocabulary)
-    rows = rows.assign(status=status.where(status.isin(WORK_WORDS)))
+    rows = rows.assign(status=status.where(status.isin(WORK_WORDS)), **authors_and_times(table))
     unknown = pd.concat(
         [words[rows.meaning.isna()].dropna(), one_line(table, STATUS)[status == ""]]
     )
     rows["unknown"] = rows.index.isin(unknown.index)
     _note_unknown(name, unknown)
+    rows = _without_unclear_classes(name, rows, words, results.blocks)
     rows = _with_nearest_road(_with_nearest_site(rows, register), results.roads)
     rows = rows.assign(source=name, row=rows.index, fields=_fields(table))
-    rows = rows.assign(**authors_and_times(table))
-
-    # In a layer of buildings or one of our exports, most rows are only the map itself.
-    is_map = (rows.area > 0) & rows.by.isna() | bool(find_column(table, MODELS_FIELD))
     rows = rows[~is_map | words.notna() | status.notna()]
     return rows.assign(report_id=_report_ids(rows))
 
@@ -190,7 +191,11 @@ def _split_vocabulary(vocabulary: Vocabulary) -> tuple[dict[str, str], Vocabular
 
 
 def _words_and_status(
-    name: str, table: pd.DataFrame, field_words: dict[str, str], vocabulary: Vocabulary
+    name: str,
+    table: pd.DataFrame,
+    field_words: dict[str, str],
+    vocabulary: Vocabulary,
+    needs_words: bool,
 ) -> tuple[pd.Series, pd.Series]:
     """Return each row's label as typed, and its status, which is "" if that word is not known.
 
@@ -203,8 +208,7 @@ def _words_and_status(
         words = _typed_words(name, table, field_words, vocabulary).reindex(table.index)
     except NoLabelsError:
         says_something = (status.notna() | is_label).any()
-        of_sites = find_column(table, SITE_ID, WORKSITE_ID) and not find_column(table, MODELS_FIELD)
-        if vocabulary.column or not (says_something or of_sites):
+        if vocabulary.column or (needs_words and not says_something):
             raise
         if not says_something:
             note(
@@ -227,17 +231,24 @@ def _typed_words(
 ) -> pd.Series:
     """Find the labels as in any survey, or else in the one column that has words of the field."""
     layer = gpd.GeoDataFrame(table.assign(geometry=None))
+    known = meanings(vocabulary.words) | field_words
+    may_choose = not (vocabulary.column or find_column(table, MODELS_FIELD, "verified"))
     # Volunteers miss collapses, so a building they did not mark must never outrank the model.
     try:
-        return find_labels(name, layer, vocabulary, unmarked_stand=False)
+        words = find_labels(name, layer, vocabulary, unmarked_stand=False)
     except NoLabelsError:
         texts = table.select_dtypes("str")
         fitting = [
             column for column in texts if _meant(texts[column], field_words).isin(SUBJECT_OF).any()
         ]
-        if vocabulary.column or len(fitting) != 1 or find_column(table, MODELS_FIELD, "verified"):
+        if not may_choose or len(fitting) != 1:
             raise
         return table[fitting[0]]
+    # A survey grades in `damage`. A team may describe it there, and grade in `label`.
+    labels = one_line(table, "label")
+    if may_choose and _meant(words, known).isna().all() and _meant(labels, known).notna().any():
+        return labels
+    return words
 
 
 def _meant(words: pd.Series, known: dict[str, str]) -> pd.Series:
@@ -284,8 +295,13 @@ def _with_named_features(
 
 
 def _as_id(typed: pd.Series) -> pd.Series:
-    """Ids are said by radio, and typed in any case and with any dash."""
-    return typed.str.upper().str.replace(" ", "").str.replace("[‐–—]", "-", regex=True)
+    """Ids are said by radio, and typed in any case. A dash matters only between two numbers.
+
+    >>> _as_id(pd.Series(["C-6", "c6", "C – 6", "S1-16", "s11 6"])).tolist()
+    ['C6', 'C6', 'C6', 'S1-16', 'S11-6']
+    """
+    dashed = typed.str.upper().str.replace("[-‐–— ]+", "-", regex=True)
+    return dashed.str.replace(r"(\D)-", r"\1", regex=True).str.replace(r"-(\D)", r"\1", regex=True)
 
 
 def _with_outlines(
@@ -322,9 +338,31 @@ def _with_meanings(
     of_a_site = rows.by == SITE.name
     return rows.assign(
         graded=graded,
-        whole=grades.whole.reindex(rows.index, fill_value=False).astype(bool),
+        **grades[["whole", "unclear"]].reindex(rows.index, fill_value=False).astype(bool),
         meaning=meaning.mask(of_a_site, meaning.replace(OF_A_SITE)),
         subject=rows.by.fillna(of_field.map(SUBJECT_OF).astype("str")),
+    )
+
+
+def _without_unclear_classes(
+    name: str, rows: gpd.GeoDataFrame, words: pd.Series, blocks: gpd.GeoDataFrame
+) -> gpd.GeoDataFrame:
+    """Take a block's class for an unknown word wherever it may have been said of one house."""
+    classes = rows.graded & rows.by.isna() & rows.meaning.isin(GRADES)
+    unclear = rows.unclear | (classes & grades_houses(rows[classes], blocks))
+    if unclear.any():
+        typed = words[unclear].unique()
+        note(
+            name,
+            f"{short_list([repr(word) for word in typed])} would grade a whole block, but this "
+            "file seems to grade buildings. Such rows are shown, and change nothing. Give "
+            f'--word "{typed[0]}=MEANING": destroyed, damaged or intact. For a block, give its '
+            "block_id.",
+        )
+    return rows.assign(
+        graded=rows.graded & ~unclear,
+        meaning=rows.meaning.mask(unclear),
+        unknown=rows.unknown | unclear,
     )
 
 

@@ -21,6 +21,7 @@ from geodamage.vectors.vocabulary import DESTROYED, INTACT, fold
 
 GROWN = "it has grown since it was cleared"
 REPORTED_SINCE = "a field report came after it was cleared"
+REPORTED_SINCE_FALSE = "a field report came after it was marked false"
 QUESTIONED = "a field report puts it in doubt"
 
 
@@ -57,10 +58,14 @@ def with_status(sites: gpd.GeoDataFrame, log: Log, register: gpd.GeoDataFrame) -
     sites = sites.assign(**{STATUS: status, STATUS_BEFORE: status})
 
     news = reports[reports.status.isna()].groupby("now_site_id").time.max()
+    is_false = sites.verified == FALSE
+    doubts = reports[questions_a_site(reports)]
+    other_news = reports[reports.status.isna() & ~reports.meaning.isin([FALSE, INTACT])]
     reasons = {
         GROWN: grown,
         REPORTED_SINCE: (status == CLEARED) & (news.reindex(sites.site_id).array > last.time),
-        QUESTIONED: _questioned(sites, reports, log.labels),
+        REPORTED_SINCE_FALSE: _reported_since_verified(sites, is_false, other_news, log.labels),
+        QUESTIONED: _reported_since_verified(sites, ~is_false, doubts, log.labels),
     }
     for reason, applies in reasons.items():
         sites = with_review_reason(sites, applies.map({True: reason, False: ""}))
@@ -89,18 +94,18 @@ def questions_a_site(reports: pd.DataFrame) -> pd.Series:
     )
 
 
-def _questioned(
-    sites: gpd.GeoDataFrame, reports: gpd.GeoDataFrame, labels: gpd.GeoDataFrame
+def _reported_since_verified(
+    sites: gpd.GeoDataFrame, among: pd.Series, reports: gpd.GeoDataFrame, labels: gpd.GeoDataFrame
 ) -> pd.Series:
-    """Find the sites that a report has questioned since they were last verified."""
-    doubts = reports[questions_a_site(reports)]
-    if doubts.empty:
-        return pd.Series(False, sites.index)
-    doubted_at = doubts.groupby("now_site_id").time.max().reindex(sites.site_id)
-    doubted_at = doubted_at.set_axis(sites.index)
-    claims = find_claims(sites.geometry[doubted_at.notna()], SITE, labels)
+    """Find those of some sites that have had one of these reports since they were last verified."""
+    reported_at = reports.groupby("now_site_id").time.max().reindex(sites.site_id)
+    reported_at = reported_at.set_axis(sites.index)
+    reported = among & reported_at.notna()
+    if not reported.any():
+        return reported
+    claims = find_claims(sites.geometry[reported], SITE, labels)
     verified_at = claims.groupby("feature").time.max().reindex(sites.index)
-    return doubted_at.notna() & ~(verified_at > doubted_at) & (sites.verified != FALSE)
+    return reported & ~(verified_at > reported_at)
 
 
 def typed_statuses(

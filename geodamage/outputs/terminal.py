@@ -11,7 +11,7 @@ from rich.progress import Progress
 from rich.table import Column, Table
 
 from geodamage.damage.damage_map import DamageMap
-from geodamage.labels.listing import NOT_COUNTED, UNUSED
+from geodamage.labels.listing import COUNTED, NOT_COUNTED, SWAPPED, UNUSED
 from geodamage.labels.rule import DISAGREE
 from geodamage.labels.subjects import SUBJECTS
 from geodamage.notes import short_list
@@ -121,11 +121,15 @@ def show_reports(damage_map: DamageMap) -> None:
     """Say what became of each kind of row in the files of field reports that were given last."""
     if (reports := damage_map.reports) is None:
         return
+    labels = damage_map.layers["labels"]
+    remarks = labels[labels.status.isin([SWAPPED, COUNTED, NOT_COUNTED])]
     for source, rows in reports[reports.received == reports.received.max()].groupby("source"):
         say(f"{source}, {counted(len(rows), 'field report')}:")
         for outcome, numbers in rows.groupby("outcome").source_row:
             which = short_list([str(row) for row in numbers])
             say(f"  {number(len(numbers))} {outcome} (row {which})")
+        for status, count in remarks.status[remarks.source == source].value_counts().items():
+            say(f"  Of these, {number(count)} {status}")
     say("Reports can name victims and reporters. They are in damage.gpkg, map.html and any packs.")
 
 
@@ -155,6 +159,8 @@ def show_labels(damage_map: DamageMap) -> None:
         )
     labels = damage_map.layers["labels"]
     unused = labels[labels.status.isin([*UNUSED, NOT_COUNTED])]
+    if damage_map.reports is not None:  # each of those has its own outcome
+        unused = unused[~unused.source.isin(damage_map.reports.source.unique())]
     for (source, status), count in unused.groupby(["source", "status"]).size().items():
         say(f"{source}: {counted(count, 'label')} kept but not used, {status}.")
 

@@ -76,17 +76,33 @@ def read_grades(
     # Volunteers miss collapses, so a building they did not mark must never outrank the model.
     labels = find_labels(name, layer, vocabulary, unmarked_stand=option == "--reference")
     grades = grades_of(name, labels, layer.geometry[labels.index], vocabulary, by_id)
+    if (unclear := grades.pop("unclear")).any():
+        of_a_building = labels[grades.meaning.isin(BUILDING_STATES)].iloc[0]
+        raise InputError(
+            f"{name}: {labels[unclear].iloc[0]!r} grades a block, but {of_a_building!r} one "
+            "building. Make them one kind with --word LABEL=MEANING: destroyed, damaged or "
+            "intact for buildings, or slight, moderate or severe for blocks."
+        )
     return grades.join(signed).reset_index(drop=True)
 
 
 def grades_of(
     name: str, labels: pd.Series, shapes: gpd.GeoSeries, vocabulary: Vocabulary, by_id: bool
 ) -> gpd.GeoDataFrame:
-    """Return each label's `meaning`, and whether it grades its `whole` shape."""
+    """Return each label's `meaning`, and whether it grades its `whole` shape.
+
+    A block's class among the grades of single buildings is `unclear`. One "slightly damaged" house
+    must not grade a block whose other houses fell.
+    """
     of_blocks = by_id or _are_areas(shapes) or _are_classes(labels, vocabulary)
     meaning = _meanings_of(name, labels, vocabulary, of_blocks)
-    whole = _whole(name, labels, meaning, shapes, by_id)
-    return gpd.GeoDataFrame({"meaning": meaning, "whole": whole}, geometry=shapes)
+    classes = meaning.isin(GRADES) | ((meaning == NO_BUILDINGS) & (shapes.area == 0))
+    states = meaning.isin(BUILDING_STATES)
+    groups = by_id or _are_areas(shapes[states])
+    mixed = states.any() and not (groups or _are_areas(shapes[classes]))
+    whole = (shapes.area > 0) & (~states | groups)
+    columns = {"meaning": meaning, "whole": whole, "unclear": classes & mixed}
+    return gpd.GeoDataFrame(columns, geometry=shapes)
 
 
 def read_rows(path: Path, region: Region, blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
@@ -146,23 +162,6 @@ def one_line(layer: pd.DataFrame, *patterns: str) -> pd.Series:
     texts = mended(layer[name]) if name else pd.Series("", layer.index, "str")
     texts = texts.str.replace(r"[\x00-\x20]+", " ", regex=True).str.strip()  # one printable line
     return texts.where(texts != "")
-
-
-def _whole(
-    name: str, labels: pd.Series, meaning: pd.Series, shapes: gpd.GeoSeries, by_id: bool
-) -> pd.Series:
-    """Say which features grade their own area, and refuse a layer where that is unclear."""
-    classes = meaning.isin(GRADES) | ((meaning == NO_BUILDINGS) & (shapes.area == 0))
-    states = meaning.isin(BUILDING_STATES)
-    groups = by_id or _are_areas(shapes[states])
-    # One "slightly damaged" house must not grade a block whose other houses fell.
-    if classes.any() and states.any() and not (groups or _are_areas(shapes[classes])):
-        raise InputError(
-            f"{name}: {labels[classes].iloc[0]!r} grades a block, but {labels[states].iloc[0]!r} "
-            "one building. Make them one kind with --word LABEL=MEANING: destroyed, damaged or "
-            "intact for buildings, or slight, moderate or severe for blocks."
-        )
-    return (shapes.area > 0) & (~states | groups)
 
 
 def _are_areas(shapes: gpd.GeoSeries) -> bool:
