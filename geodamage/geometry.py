@@ -15,6 +15,7 @@ Bounds = tuple[float, float, float, float]  # west, south, east, north
 
 Shapes = NDArray[Any]  # of shapely geometries
 Numbers = NDArray[np.int64]
+REACH_M = 2  # gives points and lines an area
 THREADS = 2  # each keeps the memory that it has freed to itself
 BATCH = 500  # shapes that a thread takes at once, which bounds that
 
@@ -36,6 +37,14 @@ def multipolygons(shapes: Shapes) -> Shapes:
     if solid.any():
         shapely.multipolygons(parts[solid], indices=owners[solid], out=result)
     return result
+
+
+def as_areas(shapes: Shapes) -> Shapes:
+    """Return valid polygons, with some ground around each point and line."""
+    areas = shapely.make_valid(shapes)
+    thin = shapely.area(areas) == 0
+    areas[thin] = shapely.buffer(areas[thin], REACH_M, quad_segs=2)
+    return np.asarray(areas)
 
 
 def packed(shapes: Shapes) -> bytes:

@@ -16,7 +16,8 @@ COUNTS = ("blocks", "severe", "moderate", "not_assessed")
 def command(pipeline: str) -> None:
     """Run the [[map]], [train], [recipe] or [compare] tables in a TOML file.
 
-    A batch goes on past a map that fails, and then exits with status 1.
+    A batch goes on past a map that fails, and then exits with status 1. It can end with a
+    [merge] table.
     """
     from geodamage.toml_file import read_pipeline
 
@@ -28,11 +29,14 @@ def command(pipeline: str) -> None:
 def _maps(content: dict[str, Any], path: str) -> None:
     from geodamage.outputs import terminal
     from geodamage.outputs.rendering import number
-    from geodamage.workflows.batch import map_batch, read_batch
+    from geodamage.workflows.batch import map_batch, merge_batch, read_batch, read_merge
 
     requests = read_batch(content, path)
+    merge = read_merge(content, path)
     with terminal.progress_bar("Grading") as progress:
         finished = list(map_batch(requests, progress))
+    if merge:
+        finished.append(merge_batch(requests, merge))
     rows = [
         (
             run.folder.name,

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from geodamage.classes import BLOCK_CLASSES, CELL_M, CELL_PX, WINDOW_PX
 from geodamage.errors import InputError
 from geodamage.geometry import Bounds
+from geodamage.notes import short_list
 from geodamage.options import MAP_STRIDE, THRESHOLD, Export, Rules
 
 SHORTEST_STRIDE = 56
@@ -31,6 +32,10 @@ BLOCK_COLUMNS = [
     *("streets", "unit", "latitude", "longitude", "votes_slight", "votes_moderate", "votes_severe"),
     *("entropy", "kept_tiles", "extra_tiles", "raised_by_rate"),
 ]
+MAPPED_AREA = "Mapped area"  # the one unit of a map without districts
+# Columns of a merged map: the folder that a block or site is from, and what each calls a site.
+TOWN = "town"
+TOWN_IDS = "town_ids"
 UNCHECKED = "Unchecked on this town."
 NO_VALUE = 255  # in `cover.tif`
 PRIVATE = "This holds field reports, which can name victims and reporters. Share it with care."
@@ -143,6 +148,8 @@ class About:
     base: tuple[float, float] | None = None  # the latitude and longitude that routes start from
     exports: list[Export] = field(default_factory=list)  # the kinds that the folder holds
     learned_blocks: list[str] = field(default_factory=list)
+    towns: list[str] = field(default_factory=list)  # the folders that a merged map is made of
+    own_layers: list[str] = field(default_factory=list)  # given since, so a merge keeps them
     # Ours. Any other column or layer was added by the analyst.
     columns: dict[str, list[str]] = field(default_factory=dict)  # by layer
     layers: list[str] = field(default_factory=list)
@@ -158,7 +165,7 @@ class About:
     @property
     def heading(self) -> str:
         """What the outputs are headed with."""
-        return self.title or self.image_name
+        return self.title or short_list(self.towns) or self.image_name
 
     @property
     def provenance(self) -> str:

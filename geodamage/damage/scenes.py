@@ -18,6 +18,7 @@ from geodamage.imagery.scene import REMEMBERED, Signature
 from geodamage.notes import short_list
 
 DICE_M = 1000
+MOSAIC = "mosaic"  # in a merged map, numbers the groups of scenes whose dates are compared
 WEAK_SHARE = 0.25  # of a block; as much unseen ground would have it flagged too
 
 
@@ -181,7 +182,8 @@ def scenes_of_blocks(
 
 def _weakness(scenes: gpd.GeoDataFrame, event_date: str | None) -> pd.Series:
     days = pd.to_datetime(scenes.acquired.map(day_of))
-    first = days.iloc[0]
+    mosaics = scenes.get(MOSAIC, np.zeros(len(scenes)))
+    first = days.groupby(mosaics).transform("first", skipna=False)
     reasons = {
         "a scene from the day of the earthquake": _order_to_event(scenes, event_date) == 0,
         "an older scene": days < first,

@@ -128,21 +128,28 @@ def find_sites(pieces: pd.DataFrame, layout: Layout) -> gpd.GeoDataFrame:
     before = np.select([was_rubble, found.lost.astype(bool)], ["rubble", "roofs"], "")
     outlines = gpd.GeoSeries(in_threads(_smoothed, wholes[kept]), crs=layout.blocks.crs)
 
-    parts = _parts(outlines, layout.blocks)
-    main_block = parts[parts.largest].drop_duplicates("site").set_index("site").block
     columns = {
         "site_id": site_ids(outlines),
         "certainty": pd.array(np.where(likely, LIKELY, POSSIBLE), "str"),
         "p_collapsed": chance,
         "before": pd.Series(before, dtype="str").replace("", None),
-        "block_id": main_block.map(layout.blocks.block_id).astype("str"),
+        "block_id": None,
         "area_m2": outlines.area.round(),
         "built_m2": np.minimum(found.built_m2, outlines.area).round(),
         **positions(outlines),
-        ON_BLOCKS: _blocks_of(parts, outlines.index, layout.blocks),
     }
     sites = gpd.GeoDataFrame(columns, outlines.index, geometry=outlines)
-    return sites.sort_values("site_id", ignore_index=True)
+    return laid_on_blocks(sites, layout.blocks).sort_values("site_id", ignore_index=True)
+
+
+def laid_on_blocks(sites: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Give each site the `block_id` that holds most of it, and list all that it counts on."""
+    parts = _parts(sites.geometry, blocks)
+    main_block = parts[parts.largest].drop_duplicates("site").set_index("site").block
+    return sites.assign(
+        block_id=main_block.map(blocks.block_id).astype("str"),
+        **{ON_BLOCKS: _blocks_of(parts, sites.index, blocks)},
+    )
 
 
 def _smoothed(outlines: Shapes) -> Shapes:

@@ -9,14 +9,20 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import geopandas as gpd
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 from PIL import Image
+from pyproj import CRS
+from rasterio.features import geometry_mask
+from rasterio.transform import from_bounds
+from rasterio.warp import reproject, transform_bounds
 
 from geodamage.classes import PIXEL_M
 from geodamage.files import atomic_write
 from geodamage.geometry import Bounds
+from geodamage.grid import shape_of
 from geodamage.imagery.reader import Imagery, Pixels, read_close_up
 
 When = Literal["after", "before"]
@@ -84,6 +90,37 @@ def load_pictures(path: Path) -> list[Picture]:
             Picture(when, tuple(bounds), size, archive.read(str(n)))
             for n, (when, bounds, size) in enumerate(index)
         ]
+
+
+def moved_pictures(pictures: Sequence[Picture], crs: CRS, hidden: gpd.GeoSeries) -> list[Picture]:
+    """Warp pictures from their CRS to that of some ground, and make them clear on that ground."""
+    moved = []
+    for item in pictures:
+        bounds = transform_bounds(crs, hidden.crs, *item.bounds)
+        holes = hidden.iloc[hidden.sindex.query(shapely.box(*bounds), "intersects")]
+        if crs == hidden.crs and holes.empty:
+            moved.append(item)
+            continue
+        rgba = np.asarray(Image.open(io.BytesIO(item.content)).convert("RGBA")).transpose(2, 0, 1)
+        height, width = np.maximum(shape_of(bounds, item.pixel_m), 1)
+        west, _, _, north = bounds
+        bounds = (west, north - height * item.pixel_m, west + width * item.pixel_m, north)
+        grid = from_bounds(*bounds, width, height)
+        warped, _ = reproject(
+            rgba,
+            np.zeros((4, height, width), np.uint8),
+            src_transform=from_bounds(*item.bounds, *rgba.shape[:0:-1]),
+            src_crs=crs,
+            dst_transform=grid,
+            dst_crs=hidden.crs,
+        )
+        valid = warped[3] > 127
+        if len(holes):
+            valid &= geometry_mask(holes, valid.shape, grid)
+        nowhere = np.zeros_like(valid)
+        pixels = Pixels(warped[:3].transpose(1, 2, 0), valid, nowhere, nowhere)
+        moved += filter(None, [picture(item.when, pixels, bounds, item.pixel_m)])
+    return moved
 
 
 def taken(when: When, pictures: Sequence[Picture]) -> list[Picture]:

@@ -15,14 +15,13 @@ from geodamage.damage.scenes import scenes_of_blocks
 from geodamage.damage.site_list import listed_sites, with_building_counts, with_site_ids
 from geodamage.damage.sites import site_ids
 from geodamage.damage.totals import final_class, final_state, recount, unit_totals
-from geodamage.geometry import containing_polygon, multipolygons
+from geodamage.geometry import as_areas, containing_polygon, multipolygons
 from geodamage.labels.listing import listing
 from geodamage.labels.log import DRAWING, SURVEY, Log, outline_ids
 from geodamage.labels.report_layer import report_layer
 from geodamage.labels.rule import (
     SAME_FEATURE,
     Verdicts,
-    as_areas,
     find_claims,
     resolve,
     with_review_reason,
@@ -40,6 +39,7 @@ from geodamage.labels.subjects import (
     Subject,
 )
 from geodamage.labels.surveys import with_surveyed_buildings, with_unmarked_collapses
+from geodamage.labels.town_ids import with_town_ids
 from geodamage.labels.worksites import with_worksites
 from geodamage.vectors.attributes import prefix_clashing_columns
 from geodamage.vectors.blocks import positions
@@ -57,7 +57,7 @@ def corrected(
     blocks = prefix_clashing_columns(results.blocks, LABEL_COLUMNS)
     layers, fates = _corrected_features(results, blocks, with_found)
     sites = _without_redrawn(layers[SITE.layer])
-    sites = sites.assign(site_id=lasting_ids(sites, register))
+    sites = with_town_ids(sites.assign(site_id=lasting_ids(sites, register)), register)
     sites = with_status(sites, with_found, register)
     if BUILDING.layer in layers:
         layers[BUILDING.layer] = with_site_ids(layers[BUILDING.layer], sites)

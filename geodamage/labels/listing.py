@@ -6,9 +6,8 @@ import pandas as pd
 import shapely
 
 from geodamage.classes import NOT_ASSESSED
-from geodamage.geometry import multipolygons
+from geodamage.geometry import as_areas, multipolygons
 from geodamage.labels.log import SURVEY
-from geodamage.labels.rule import as_areas
 from geodamage.labels.subjects import BLOCK, SITE
 
 SWAPPED = "on no block: longitude and latitude look swapped"

@@ -29,6 +29,7 @@ from geodamage.labels.listing import NEAR_M
 from geodamage.labels.log import REOPENED, SITE_REACH_M, digest
 from geodamage.labels.reference import grades_houses
 from geodamage.labels.subjects import BLOCK, BUILDING, ROAD, SITE
+from geodamage.labels.town_ids import as_id, named_sites
 from geodamage.notes import note, short_list
 from geodamage.vectors.attributes import storable
 from geodamage.vectors.reading import Source, find_column, placed, read_layer, source_name
@@ -269,19 +270,16 @@ def _with_named_features(
     # An outline, or a row of our export of buildings, is about less than the site that it names.
     of_buildings = bool(find_column(table, "state") and find_column(table, MODELS_FIELD))
     ids = pd.DataFrame({key: one_line(table, key) for key in (SITE_ID, WORKSITE_ID, BLOCK_ID)})
-    ids = ids[~(rows.area > 0) & (not of_buildings)].reindex(table.index).apply(_as_id)
+    ids = ids[~(rows.area > 0) & (not of_buildings)].reindex(table.index).apply(as_id)
 
-    site_names = register.filter(["site_id", "worksite_id"]).set_axis(register.site_id).stack()
-    site_names = site_names.dropna().astype("str")
-    sites = dict(zip(_as_id(site_names), site_names.index.get_level_values(0), strict=True))
-    site_id = ids[SITE_ID].map(sites).astype("str").fillna(ids[WORKSITE_ID].map(sites))
+    site_id, unclear = _sites_by_id(name, ids, rows.geometry, register)
     names_a_site = ids[[SITE_ID, WORKSITE_ID]].notna().any(axis=1)
-    block_ids = dict(zip(_as_id(blocks.block_id), blocks.block_id, strict=True))
+    block_ids = dict(zip(as_id(blocks.block_id), blocks.block_id, strict=True))
     block_id = ids[BLOCK_ID].map(block_ids).astype("str")
     block_id = block_id.mask(names_a_site)
 
     found = site_id.fillna(block_id).notna()
-    wrong = ids.bfill(axis=1)[SITE_ID][~found].dropna()
+    wrong = ids.bfill(axis=1)[SITE_ID][~found & ~unclear].dropna()
     if len(wrong) and (found.any() or rows.geometry.isna().any()):  # else they are another's ids
         listed = short_list([f"{text!r} in row {row}" for row, text in wrong.items()])
         note(name, f"this map has no such site or block: {listed}. Correct it, and run again.")
@@ -294,14 +292,25 @@ def _with_named_features(
     return _with_outlines(rows, block_id, blocks.set_index("block_id"))
 
 
-def _as_id(typed: pd.Series) -> pd.Series:
-    """Ids are said by radio, and typed in any case. A dash matters only between two numbers.
-
-    >>> _as_id(pd.Series(["C-6", "c6", "C – 6", "S1-16", "s11 6"])).tolist()
-    ['C6', 'C6', 'C6', 'S1-16', 'S11-6']
-    """
-    dashed = typed.str.upper().str.replace("[-‐–— ]+", "-", regex=True)
-    return dashed.str.replace(r"(\D)-", r"\1", regex=True).str.replace(r"-(\D)", r"\1", regex=True)
+def _sites_by_id(
+    name: str, ids: pd.DataFrame, places: gpd.GeoSeries, register: gpd.GeoDataFrame
+) -> tuple[pd.Series, pd.Series]:
+    """Return the site that each row names, and whether its id is that of several."""
+    meant = [named_sites(ids[key], places, register) for key in (SITE_ID, WORKSITE_ID)]
+    sure = pd.concat([sites[~sites.index.duplicated(keep=False)] for sites in meant])
+    site_id = sure[~sure.index.duplicated()].reindex(ids.index)
+    unclear = site_id.isna() & ids.index.isin(pd.concat(meant).index)
+    if unclear.any():
+        typed = ids.bfill(axis=1)[SITE_ID][unclear]
+        listed = short_list([f"{text!r} in row {row}" for row, text in typed.items()])
+        example = pd.concat(meant)[typed.index[:1]].iloc[-1]
+        town = example.partition("/")[0] if "/" in example else "TOWN"
+        note(
+            name,
+            f"several towns have this id, so it names no site: {listed}. Write its town in front, "
+            f"as {town}/{typed.iloc[0]}, or give its position, and run again.",
+        )
+    return site_id, unclear
 
 
 def _with_outlines(

@@ -15,7 +15,7 @@ import pandas as pd
 import shapely
 
 from geodamage.classes import NOT_ASSESSED
-from geodamage.geometry import Shapes
+from geodamage.geometry import as_areas
 from geodamage.labels.log import SURVEY, TYPED, Log, superseded
 from geodamage.labels.subjects import SITE, Subject
 
@@ -36,7 +36,6 @@ SAME_FEATURE = 0.999
 SAME_GROUND = 0.8
 OTHER_PIXELS = 0.02  # of a label's ground. Less is the seam between two scenes
 GROWTH = 1.25  # of a site, beyond what its outline varies by from image to image
-REACH_M = 2  # gives points and lines an area
 
 
 @dataclass(frozen=True)
@@ -134,14 +133,6 @@ def find_claims(shapes: gpd.GeoSeries, subject: Subject, labels: gpd.GeoDataFram
     # Features can overlap. A label whose own feature is still here is for that one alone.
     own = claims.alike > SAME_FEATURE
     return claims[own | ~claims.label.isin(claims.label[own])].reset_index(drop=True)
-
-
-def as_areas(shapes: Shapes) -> Shapes:
-    """Return valid polygons, with some ground around each point and line."""
-    areas = shapely.make_valid(shapes)
-    thin = shapely.area(areas) == 0
-    areas[thin] = shapely.buffer(areas[thin], REACH_M, quad_segs=2)
-    return np.asarray(areas)
 
 
 def _dismisses_a_drawing(

@@ -43,7 +43,7 @@ def lasting_ids(sites: gpd.GeoDataFrame, register: gpd.GeoDataFrame) -> pd.Serie
             taken.add(site_id)
     taken |= set(register.site_id)
     for site, wanted in sites.site_id.drop(list(ids)).items():
-        ids[site] = _unused(wanted, taken)
+        ids[site] = unused_id(wanted, taken)
         taken.add(ids[site])
     return pd.Series(ids, sites.index, "str")
 
@@ -84,6 +84,7 @@ def registered(
     return pd.concat([gone, shown[register.columns]], ignore_index=True).astype(REGISTER_COLUMNS)
 
 
-def _unused(wanted: str, taken: set[str]) -> str:
+def unused_id(wanted: str, taken: set[str]) -> str:
+    """Return an id, with a number after it if it is taken."""
     numbered = (f"{wanted}-{number}" for number in count(2))
     return next(name for name in chain([wanted], numbered) if name not in taken)

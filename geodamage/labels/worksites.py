@@ -12,8 +12,10 @@ import geopandas as gpd
 import pandas as pd
 
 from geodamage.geometry import containing_polygon
+from geodamage.labels.town_ids import bare_ids
 
 LONGEST_PREFIX = 12  # letters, as an id is said by radio and shown on a handset
+ITS_TOWN = re.compile(r"(?<=\S) \(.*\)$")  # by which a merged map tells two sectors apart
 THE_WORD_SECTOR = re.compile(r"\bse[ck]t[oöe]u?r\b", re.I)
 
 
@@ -28,7 +30,7 @@ def with_worksites(
         names = _home_sectors(sites.geometry, ids, sectors).fillna(names)
     new = sites[ids.isna() & names.notna() & sites["rank"].notna()].sort_values("rank")
     if len(new):
-        ids = ids.fillna(_next_ids(names[new.index], known))
+        ids = ids.fillna(_next_ids(names[new.index], bare_ids(known)))
     sites = sites.copy()
     sites.insert(1, "worksite_id", ids)
     sites.insert(2, "sector", names)
@@ -55,7 +57,7 @@ def _home_sectors(sites: gpd.GeoSeries, ids: pd.Series, sectors: gpd.GeoDataFram
     """
     sector, site = sites.sindex.query(sectors.boundary, "intersects")
     crossed = sectors.sector.iloc[sector].set_axis(sites.index[site])
-    prefixes = ids.iloc[site].str.replace(r"-\d+$", "", regex=True)
+    prefixes = bare_ids(ids).iloc[site].str.replace(r"-\d+$", "", regex=True)
     homes = crossed[crossed.map(id_prefix).astype("str") == prefixes]
     return homes[~homes.index.duplicated(keep=False)].reindex(sites.index)
 
@@ -77,6 +79,7 @@ def id_prefix(sector: str) -> str:
     ['C', 'C', 'S3', 'NorthEast', 'Şehit']
     """
     name = THE_WORD_SECTOR.sub(" ", unicodedata.normalize("NFKC", sector))
+    name = ITS_TOWN.sub("", name)
     words = "".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in name)
     lines = textwrap.wrap(" ".join(words.split()), LONGEST_PREFIX)
     prefix = "".join(lines[:1]).replace(" ", "")

@@ -28,7 +28,7 @@ from geodamage.geometry import join_touching, multipolygons
 from geodamage.imagery.nodata import black_or_white, read_shown
 from geodamage.imagery.opening import as_imagery, open_scenes
 from geodamage.imagery.reader import Imagery
-from geodamage.imagery.scene import Scene, Signature
+from geodamage.imagery.scene import CELLS, PATCHES, Scene, Signature
 from geodamage.imagery.sources import opened
 from geodamage.labels.answers import BEFORE
 from geodamage.labels.edits import Editor
@@ -66,6 +66,7 @@ from geodamage.vectors.attributes import prefix_clashing_columns
 
 UNRECORDED = "cause not recorded"  # of unseen ground
 RENAMED = {"damaged_buildings": "collapsed_buildings"}
+TONES = (PATCHES * CELLS) ** 2  # in a signature
 WHOLLY_SEEN = 0.95
 RESOLVED = ["verified", "verified_before", "review", "review_reason", "review_rank"]
 PATCH_COLUMNS = ["block_id", "area_m2", "latitude", "longitude"]
@@ -115,6 +116,14 @@ def with_old_signatures(
         return rows
     known = rows.iloc[0]
     return scene_table(as_imagery(named, crs)).assign(**known[["acquired", "taken", "credit"]])
+
+
+def with_stand_in_signatures(rows: gpd.GeoDataFrame, about: About) -> gpd.GeoDataFrame:
+    """Sign a scene that format 1 knew by an id alone, so that its labels fit it once merged."""
+    if (rows.tones != b"").all():
+        return rows
+    letters = np.frombuffer(hashlib.sha256(about.image_id.encode()).digest(), np.uint8)
+    return rows.assign(tones=np.resize(letters, TONES).astype(np.float32).tobytes())
 
 
 # Format 2

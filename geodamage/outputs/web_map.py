@@ -45,7 +45,7 @@ SITE_FACTS = [
     *("site_id", "final", "rank", "area_m2", "street", "district", "reached", "clear_road_m"),
     *("block_id", "p_collapsed", "before", "change", "latitude", "longitude"),
     *("street_access", "last_street", "route_m", "route_from"),
-    *("worksite_id", "sector", "buildings", "status", "review_reason"),
+    *("worksite_id", "town_ids", "sector", "buildings", "status", "review_reason"),
 ]
 REPORT_FACTS = [
     *("report_id", "source", "source_row", "outcome", "now_site_id", "latitude", "longitude"),

@@ -62,7 +62,7 @@ from geodamage.project.geopackage import (
     write_map_layers,
     write_record,
 )
-from geodamage.project.history import Edition, gather_history, next_edition
+from geodamage.project.history import Adoption, Edition, gather_history, next_edition
 from geodamage.project.inputs import LastMap, Memory, SceneFiles, recognised, reopen_scenes
 from geodamage.project.own_columns import mark_as_copies, with_own_styles
 from geodamage.project.run_store import RunStore
@@ -234,7 +234,7 @@ class Project:
     ) -> History:
         """Return every label, with the edits saved since the last command, and any given now."""
         with ExitStack() as stack:
-            maps = [stack.enter_context(open_map(path)) for path in self._geopackages]
+            maps = [stack.enter_context(open_map(path)) for path in self.geopackages]
             return gather_history(maps, results, lambda: imagery, given)
 
     def read_labels(
@@ -246,7 +246,7 @@ class Project:
             return None
         known = Log.empty(region.crs)
         register = no_sites(region.crs)
-        for path in reversed(self._geopackages):
+        for path in reversed(self.geopackages):
             with open_map(path) as stored:
                 history = stored.recorded_history()
             known = known.with_questions(history.log.questions).with_reports(history.log.reports)
@@ -274,7 +274,12 @@ class Project:
         memory.save(self.kept_file(about, MEMORY), self.path)
 
     def save(
-        self, results: DamageMap, draw: Draw, imagery: Imagery | None, given: Log | None = None
+        self,
+        results: DamageMap,
+        draw: Draw,
+        imagery: Imagery | None,
+        given: Log | None = None,
+        adoption: Adoption | None = None,
     ) -> DamageMap:
         """Apply the folder's history to the results, write every output, and return the map.
 
@@ -285,11 +290,12 @@ class Project:
             draw: Makes the outputs of the map that is shown.
             imagery: That of the results, if it is open. Else it is opened only if it is needed.
             given: Labels and questions to add to the log.
+            adoption: What else a merged folder takes from its towns.
         """
 
         def write(path: Path, maps: Sequence[StoredMap]) -> tuple[DamageMap, Outputs]:
             history = gather_history(maps, results, lambda: imagery or self.imagery(results), given)
-            edition = next_edition(results, history, maps)
+            edition = next_edition(results, history, maps, adoption)
             outputs = draw(edition.shown)
             return self._write_geopackage(path, edition, outputs, maps), outputs
 
@@ -331,7 +337,7 @@ class Project:
         return sorted(self.path.glob("damage.new*.gpkg"), key=lambda path: (len(path.name), path))
 
     @property
-    def _geopackages(self) -> list[Path]:
+    def geopackages(self) -> list[Path]:
         """Every file that can hold the analyst's labels."""
         return [path for path in (self.geopackage, *self._stand_ins) if path.exists()]
 
@@ -370,7 +376,7 @@ class Project:
         with ExitStack() as stack:
             watched = {
                 path: stack.enter_context(closing(WatchedGeoPackage(path)))
-                for path in self._geopackages
+                for path in self.geopackages
             }
             # Only copies are read: GDAL has its own SQLite, which would drop our locks.
             maps = [

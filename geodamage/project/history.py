@@ -23,7 +23,7 @@ from geodamage.labels.log import Log
 from geodamage.labels.site_ids import no_sites
 from geodamage.labels.subjects import BUILDING, ROAD
 from geodamage.migrations.geopackages import recognise_old_images
-from geodamage.project.own_columns import notes_for_the_record, read_notes, restore_notes
+from geodamage.project.own_columns import Notes, notes_for_the_record, read_notes, restore_notes
 from geodamage.project.stored_map import LAST_ISSUE_PARTS, History, StoredMap
 from geodamage.validation.estimator import with_estimate
 
@@ -35,6 +35,14 @@ class Edition:
     shown: DamageMap
     waiting_notes: Mapping[str, pd.DataFrame]  # the analyst's, by layer, whose features are gone
     record: Mapping[str, gpd.GeoDataFrame]
+
+
+@dataclass(frozen=True)
+class Adoption:
+    """What a merged folder takes from its towns, beside their logs."""
+
+    register: gpd.GeoDataFrame  # in place of its own, all of which it holds
+    notes: Callable[[Notes, Mapping[str, gpd.GeoDataFrame]], Notes]  # from its own, and its layers
 
 
 def gather_history(
@@ -54,13 +62,18 @@ def gather_history(
     return History(log, histories[0].register.to_crs(crs) if histories else no_sites(crs))
 
 
-def next_edition(results: DamageMap, history: History, maps: Sequence[StoredMap]) -> Edition:
+def next_edition(
+    results: DamageMap,
+    history: History,
+    maps: Sequence[StoredMap],
+    adoption: Adoption | None = None,
+) -> Edition:
     """Apply a history to the results. `maps` are the folder's GeoPackage and its stand-ins."""
     log = history.log
     about, last = _numbered(results, maps[0], history) if maps else (results.about, None)
     results = replace(results, about=with_provenance(about, results.scenes))
 
-    shown, register = corrected(results, log, history.register)
+    shown, register = corrected(results, log, (adoption or history).register)
     shown = with_routes(shown)
     shown = _compared(shown, last, register, log.images)
     shown = with_estimate(shown, results, log)
@@ -68,6 +81,8 @@ def next_edition(results: DamageMap, history: History, maps: Sequence[StoredMap]
     ours = {name: list(layer.columns) for name, layer in shown.layers.items()}
     about = replace(shown.about, columns=ours, notice=notice(shown.estimate, shown.blocks))
     notes = read_notes(maps, results.blocks.crs)
+    if adoption:
+        notes = adoption.notes(notes, shown.layers)
     shown, waiting_notes = restore_notes(replace(shown, about=about), notes)
 
     log = replace(log, images=log.images.only(_image_ids_in_use(about, log, register)))

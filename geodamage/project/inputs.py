@@ -206,7 +206,7 @@ class LastMap:
         reused: dict[str, Any] = {}
         for name in LAYER_OPTIONS:
             if name in about.inputs and _may_reuse(name, options):
-                reused[name] = self._layer(name)
+                reused[name] = self.layer(name)
         for name in PLAIN_OPTIONS:
             its_file = reused.get(OF_A_LAYER[name]) if name in OF_A_LAYER else ""
             if (
@@ -263,7 +263,7 @@ class LastMap:
             )
         return scenes
 
-    def _layer(self, name: str) -> str | gpd.GeoDataFrame:
+    def layer(self, name: str) -> str | gpd.GeoDataFrame:
         """Return a layer's file. If that is gone, return the part of it that the map holds."""
         path = self.memory.options.get(name)
         if path and Path(path.partition("::")[0]).exists():
@@ -274,6 +274,15 @@ class LastMap:
         layer = layer.drop(columns=ours, errors="ignore")
         layer.attrs = {NAME_ATTRIBUTE: self.about.inputs[name]}
         return layer
+
+
+def check_not_merged(about: About, folder: str | Path, cure: str) -> None:
+    """Refuse a job that needs a run of the network. A merged folder has only its towns' results."""
+    if about.towns:
+        raise InputError(
+            f"{folder}: is merged from {short_list(about.towns)}, and has no image of its own. "
+            f"{cure}, such as one of those."
+        )
 
 
 def is_forgotten(name: str, options: Options) -> bool:

@@ -58,8 +58,8 @@ def notes_for_the_record(shown: DamageMap) -> dict[str, gpd.GeoDataFrame]:
     parts = {}
     for name, layer in shown.layers.items():
         if own := [column for column in layer if column not in shown.about.columns[name]]:
-            keyed = _with_outline_ids(layer)[[_key(name), *own, "geometry"]]
-            parts[f"notes_on_{name}"] = _written_in(keyed, _key(name))
+            keyed = _with_outline_ids(layer)[[key_column(name), *own, "geometry"]]
+            parts[f"notes_on_{name}"] = _written_in(keyed, key_column(name))
     return parts
 
 
@@ -114,9 +114,11 @@ def _notes_in(stored: StoredMap) -> Iterator[tuple[str, gpd.GeoDataFrame]]:
         elif own := [
             c for c in column_names(path, names[name]) if c not in stored.about.columns[name]
         ]:
-            notes = _typed_notes(read_layer(path, names[name], exact=True), _key(name), own)
+            notes = _typed_notes(read_layer(path, names[name], exact=True), key_column(name), own)
             if written is not None:
-                deleted = written[~written[_key(name)].isin(notes[_key(name)].astype("str"))]
+                deleted = written[
+                    ~written[key_column(name)].isin(notes[key_column(name)].astype("str"))
+                ]
                 kept = deleted.reindex(columns=notes.columns)
                 yield name, kept.astype(notes.dtypes[notes.columns.intersection(deleted.columns)])
             yield name, notes
@@ -135,19 +137,24 @@ def restore_notes(shown: DamageMap, notes: Notes) -> tuple[DamageMap, dict[str, 
     waiting = {}
     for name, left in notes.items():
         if (layer := shown.layers.get(name)) is not None:
-            restored, left = _restore(_with_outline_ids(layer), _key(name), left)
+            restored, left = _restore(_with_outline_ids(layer), key_column(name), left)
             layers[name] = restored if OUTLINE in layer else restored.drop(columns=OUTLINE)
-        if len(left := _written_in(left, _key(name))):
+        if len(left := _written_in(left, key_column(name))):
             waiting[_waiting(name)] = left
     return replace(shown, **layers), waiting
+
+
+def as_renamed(notes: gpd.GeoDataFrame, features: gpd.GeoDataFrame, key: str) -> gpd.GeoDataFrame:
+    """Prefix the analyst's columns that have the name of one of a layer's own."""
+    reserved = BLOCK_COLUMNS if "verified_before" in features else []  # some may come only later
+    ours = [name for name in (*reserved, *features.columns) if name != key]
+    return prefix_clashing_columns(notes, ours)
 
 
 def _restore(
     features: gpd.GeoDataFrame, key: str, notes: gpd.GeoDataFrame
 ) -> tuple[gpd.GeoDataFrame, gpd.GeoDataFrame]:
-    reserved = BLOCK_COLUMNS if "verified_before" in features else []  # some may come only later
-    ours = [name for name in (*reserved, *features.columns) if name != key]
-    notes = prefix_clashing_columns(notes, ours)
+    notes = as_renamed(notes, features, key)
     values = pd.DataFrame(notes.drop(columns=[key, "geometry"]))
     # A feature that was just drawn has no key yet, but has its outline.
     keys = features.drop_duplicates(OUTLINE).set_index(OUTLINE, drop=False)[key]
@@ -164,7 +171,8 @@ def _written_in(notes: gpd.GeoDataFrame, key: str) -> gpd.GeoDataFrame:
     return notes[~notes.to_wkb(hex=True).map(repr).duplicated()]
 
 
-def _key(layer_name: str) -> str:
+def key_column(layer_name: str) -> str:
+    """Return the column by which a layer's notes find their features."""
     return KEYS.get(layer_name, OUTLINE)
 
 

@@ -21,9 +21,8 @@ from geodamage.classes import (
 from geodamage.damage.assessment import Assessment, Measurements, grade, measure
 from geodamage.damage.buildings import guarded
 from geodamage.damage.damage_map import About, DamageMap, Settings
-from geodamage.geometry import containing_polygon
+from geodamage.geometry import as_areas, containing_polygon
 from geodamage.labels.log import Log, last_words, outline_ids
-from geodamage.labels.rule import as_areas
 from geodamage.labels.subjects import BLOCK, BUILDING, ROAD
 from geodamage.labels.surveys import HOUSE_RADIUS_M
 from geodamage.models.card import Card

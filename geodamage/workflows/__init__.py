@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from geodamage.workflows.datasets import build_dataset as build_dataset
     from geodamage.workflows.fetching import fetch as fetch
     from geodamage.workflows.mapping import map_damage as map_damage
+    from geodamage.workflows.merging import merge as merge
     from geodamage.workflows.planning import plan_map as plan_map
     from geodamage.workflows.refitting import refit as refit
     from geodamage.workflows.request import Request as Request
@@ -22,6 +23,7 @@ _MODULES = {
     "build_dataset": "datasets",
     "evaluate": "revising",
     "map_damage": "mapping",
+    "merge": "merging",
     "plan_map": "planning",
     "refit": "refitting",
     "report": "revising",

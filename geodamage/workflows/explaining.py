@@ -20,6 +20,7 @@ from geodamage.models.runtime import onnx_encoder
 from geodamage.options import DEFAULT_MODEL, listed
 from geodamage.outputs.charts import dataset_chart, heat_maps
 from geodamage.project.folder import Project
+from geodamage.project.inputs import check_not_merged
 from geodamage.training.class_folders import as_sample, load_image, read_datasets
 from geodamage.training.classifier import split_images, vectors
 from geodamage.training.explanation import attention_maps, gradient_maps, scale_weights
@@ -72,6 +73,7 @@ def _explain_block(
     """Explain the tile that had most say in the block's vote."""
     with Project.open(project.path) as (_, damage_map):
         about = damage_map.about
+        check_not_merged(about, project.path, "Explain another folder")
         run = project.run(about)
         first = run.model()
         used = first if first.card.name == about.model else load_model(project.model_folder)

@@ -22,6 +22,7 @@ from geodamage.outputs.tables import summary_csv
 from geodamage.outputs.web_map import web_map
 from geodamage.project.close_ups import OpenImagery, close_ups, is_sharp, pack_close_ups
 from geodamage.project.folder import CLOSE_UPS, PACK_CLOSE_UPS, PICTURES, Outputs, Project
+from geodamage.project.history import Adoption
 from geodamage.project.packs import team_packs
 from geodamage.project.summary import Summary, summarise
 
@@ -36,6 +37,7 @@ def publish(
     given: Log | None = None,
     exports: Sequence[str] = (),
     files: Mapping[str, bytes] | None = None,
+    adoption: Adoption | None = None,
 ) -> DamageMap:
     """Write every output, and return the map with the folder's labels applied.
 
@@ -46,6 +48,7 @@ def publish(
         given: Labels and questions to add to the folder's log.
         exports: Kinds of export to write, beside those that the folder has.
         files: Other files to write, by name.
+        adoption: What else a merged folder takes from its towns.
     """
     about = replace(results.about, exports=_kinds_of_export(project, exports))
     files = dict(files or {})
@@ -56,7 +59,7 @@ def publish(
         return imagery or project.imagery(results, near=ground)
 
     draw = partial(_draw, project, open_imagery, files)
-    return project.save(replace(results, about=about), draw, imagery, given)
+    return project.save(replace(results, about=about), draw, imagery, given, adoption)
 
 
 def _kinds_of_export(project: Project, asked: Sequence[str]) -> list[Export]:

@@ -19,6 +19,7 @@ from geodamage.labels.rule import ANOTHER_OUTLINE, NOT_A_CLASS, resolve
 from geodamage.labels.subjects import BLOCK
 from geodamage.models.folder import Model
 from geodamage.project.folder import Project
+from geodamage.project.inputs import check_not_merged
 from geodamage.validation.cell_update import KeptCover
 from geodamage.validation.refit import learn, training_examples
 from geodamage.vectors.vocabulary import Vocabulary
@@ -69,6 +70,7 @@ def refit(
         print(result.learned, result.label_next)
     """
     with Project.open(folder) as (project, results):
+        check_not_merged(results.about, project.path, "Refit another folder")
         imagery = project.imagery(results)
         region = region_of(results, assume_crs, allow_ballpark)
         given = project.read_labels(labels, results, region, Vocabulary(label_column, words or {}))

@@ -9,7 +9,7 @@ import geopandas as gpd
 import shapely
 
 from geodamage.classes import WINDOW_M
-from geodamage.damage.damage_map import DamageMap
+from geodamage.damage.damage_map import About, DamageMap
 from geodamage.damage.debris import check_storeys
 from geodamage.damage.routes import check_base
 from geodamage.damage.scenes import check_dates, dated, predate
@@ -18,7 +18,7 @@ from geodamage.labels.importing import Sources
 from geodamage.labels.reference import compare_with_reference, read_reference
 from geodamage.options import Dates, Export, Position, Revisable, check_choices, listed, tile_url
 from geodamage.project.folder import Project
-from geodamage.project.inputs import Memory
+from geodamage.project.inputs import Memory, check_not_merged
 from geodamage.vectors.facilities import read_facilities
 from geodamage.vectors.population import read_population
 from geodamage.vectors.reading import Source, source_name
@@ -110,6 +110,8 @@ def report(
     with Project.open(folder) as (project, results):
         about = results.about
         region = region_of(results, assume_crs, allow_ballpark)
+        if acquired or credit:
+            check_not_merged(about, project.path, "Give --acquired and --credit to another folder")
         check_base(base, region, results.roads is not None)
         given = project.read_labels(labels, results, region, Vocabulary(label_column, words or {}))
         results = replace(
@@ -120,7 +122,7 @@ def report(
         memory = project.memory(about)
         tiles = memory.basemap if basemap is None else tile_url(basemap)
         for name, source in _changed(layers, forgotten).items():
-            results = _with_layer(results, name, source, region)
+            results = with_layer(results, name, source, region)
             memory = memory.with_options({name: _if_rereadable(source, region, memory)})
         imprint = read_imprint(logo, credits or {}, results.about.inputs, about, forgotten)
         results = replace(results, about=replace(results.about, **vars(imprint)))
@@ -140,14 +142,18 @@ def _if_rereadable(source: Source | None, region: Region, memory: Memory) -> Sou
     return source if same_crs and same_datum else None
 
 
-def _with_layer(results: DamageMap, name: str, source: Source | None, region: Region) -> DamageMap:
+def with_layer(results: DamageMap, name: str, source: Source | None, region: Region) -> DamageMap:
     """Put another layer, or none, in the place of a map's own."""
     inputs = {option: file for option, file in results.about.inputs.items() if option != name}
     layer: Any = None
     if source is not None:
         inputs[name] = source_name(source)
         layer = READERS[name](source, region)
-    return replace(results, about=replace(results.about, inputs=inputs), **{name: layer})
+    return replace(results, about=_given_since(results.about, name, inputs), **{name: layer})
+
+
+def _given_since(about: About, name: str, inputs: dict[str, str]) -> About:
+    return replace(about, inputs=inputs, own_layers=sorted({*about.own_layers, name}))
 
 
 def _redated(results: DamageMap, dates: Sequence[str], credit: str | None) -> gpd.GeoDataFrame:
@@ -191,9 +197,10 @@ def evaluate(
         region = region_of(results, assume_crs, allow_ballpark)
         vocabulary = Vocabulary(label_column, words or {})
         graded = read_reference(reference, "--reference", region, results.blocks, vocabulary)
+        inputs = about.inputs | {"reference": source_name(reference)}
         results = replace(
             results,
-            about=replace(about, inputs=about.inputs | {"reference": source_name(reference)}),
+            about=_given_since(about, "reference", inputs),
             reference=compare_with_reference(graded, results.blocks, about.learned_blocks),
         )
         shown = publish(project, results, None)

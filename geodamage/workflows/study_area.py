@@ -12,7 +12,7 @@ import shapely
 from pyproj import Transformer
 
 from geodamage.damage import totals
-from geodamage.damage.damage_map import BLOCK_COLUMNS
+from geodamage.damage.damage_map import BLOCK_COLUMNS, MAPPED_AREA
 from geodamage.damage.routes import check_base
 from geodamage.damage.scenes import with_user_dates
 from geodamage.errors import InputError
@@ -26,7 +26,7 @@ from geodamage.labels.reference import read_reference
 from geodamage.migrations.geopackages import with_old_signatures
 from geodamage.notes import collect_notes
 from geodamage.options import listed
-from geodamage.project.inputs import LastMap, is_forgotten
+from geodamage.project.inputs import LastMap, check_not_merged, is_forgotten
 from geodamage.vectors.admin_levels import district_names
 from geodamage.vectors.areas import read_districts, read_footprints
 from geodamage.vectors.attributes import prefix_clashing_columns
@@ -84,6 +84,8 @@ def read_study_area(request: Request) -> StudyArea:
 
 def read_inputs(request: Request, last: LastMap | None = None) -> Inputs:
     """Open all but the reference, which is counted into blocks. `last` is the folder's map."""
+    if last:
+        check_not_merged(last.about, last.name, "Choose another -o")
     request = last.reuse_options(request) if last else request
     if request.rules == "paper" and request.footprints is None:
         raise InputError("--rules paper counts building footprints. Give them with --footprints.")
@@ -326,7 +328,7 @@ def _units(
     if admin is None:
         whole = blocks.union_all() if given else _with_overhangs(region.area, blocks)
         admin = gpd.GeoDataFrame(geometry=[whole], crs=region.crs)
-        names = pd.Series(["Mapped area"])
+        names = pd.Series([MAPPED_AREA])
     else:
         touched = np.unique(blocks.sindex.query(admin.geometry, "intersects")[0])
         admin = admin.iloc[touched]

@@ -6,9 +6,13 @@ const folded = (text) => text.normalize("NFKD").toLowerCase().replace(/\p{M}/gu,
   .replace(/[ıłđøß]/g, (letter) => PLAIN_LETTERS[letter]).replace(/[^\p{L}\p{N}]+/gu, " ").trim();
 const squeezed = (text) => folded(text).replaceAll(" ", "");
 
+// In a merged map, an id is found with or without its town, and so is any that a town has for the site.
+const idsOf = (place) => [place.id, place.worksite_id, ...(place.town_ids?.split(", ") ?? [])].filter(Boolean)
+  .flatMap((id) => place.kind === "street" ? [id] : [id, id.split("/").pop()]);
+
 let entries = null; // made at the first search
 const entry = (place) => place.kind === "report" ? { place, ids: [], names: folded(wordsOf(place)) } :
-  ({ place, ids: [place.id, place.worksite_id].filter(Boolean).map(squeezed), names: folded(joined(" ", place.kind === "street" && place.id, place.street, place.streets, place.district)) });
+  ({ place, ids: idsOf(place).map(squeezed), names: folded(joined(" ", place.kind === "street" && place.id, place.street, place.streets, place.district)) });
 
 // An id that is matched whole comes first, then a position, then streets, sites and blocks.
 function search(text) {
