@@ -42,7 +42,7 @@ def test_rows_on_no_block_are_kept_and_explained(folder, block, sheet):
     x, y = block.longitude, block.latitude
     places = [(x, y), (y, x), (0, 0), (x + 0.05, y), (35, 139)]
     said = run("refit", folder, *sheet("lon,lat,damage", *(f"{a},{b},severe" for a, b in places)))
-    assert "Of these, 1 on no block: longitude and latitude look swapped" in said
+    assert "Of all its rows: 1 on no block: longitude and latitude look swapped" in said
     assert "2 listed only, with no known id or position (row 4" in said
     assert "2 shown only, outside the mapped blocks" in said and "not used" not in said
     run("report", folder)
@@ -172,7 +172,7 @@ def test_graded_buildings_that_settle_no_block_are_kept(folder, clean, tmp_path)
     whole, one = houses[houses.within(graded.iloc[-1])], houses[houses.within(graded.iloc[0])][:1]
     pd.concat([whole, one]).to_file(tmp_path / "survey.gpkg")
     said = run("report", folder, "--labels", tmp_path / "survey.gpkg")
-    assert "Of these, 1 in a block whose graded buildings" in said
+    assert "Of all its rows: 1 in a block whose graded buildings" in said
     assert list(verified(folder)) == [graded.index[-1]]
     assert (layer(folder, "labels").subject == "building").sum() == len(whole) + 1
 

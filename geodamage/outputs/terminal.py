@@ -129,7 +129,7 @@ def show_reports(damage_map: DamageMap) -> None:
             which = short_list([str(row) for row in numbers])
             say(f"  {number(len(numbers))} {outcome} (row {which})")
         for status, count in remarks.status[remarks.source == source].value_counts().items():
-            say(f"  Of these, {number(count)} {status}")
+            say(f"  Of all its rows: {number(count)} {status}")
     say("Reports can name victims and reporters. They are in damage.gpkg, map.html and any packs.")
 
 
