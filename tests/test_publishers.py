@@ -355,7 +355,7 @@ def test_attributes_come_back_unchanged_and_notes_are_printed(scheduler, tmp_pat
     said = run("map", ORTHO, *layers, "--scheduler", scheduler, "-o", tmp_path / "out")
     assert "roads.gpkg: 1 of 17 features left out" in said
     blocks, units = layer(tmp_path / "out"), layer(tmp_path / "out", "admin")
-    assert set(blocks.streets) == set(blocks.unit) == {"Atatürk"}
+    assert set(blocks.streets) == {"Atatürk"} and set(blocks.unit) == {"Atatürk", "Atatürk (2)"}
     assert set(layer(tmp_path / "out", "roads").name) == set(units.name) == {twice}
     info = pyogrio.read_info(tmp_path / "out/damage.gpkg", layer="admin")
     types = dict(zip(info["fields"], info["dtypes"], strict=True))
