@@ -359,7 +359,7 @@ def test_attributes_come_back_unchanged_and_notes_are_printed(scheduler, tmp_pat
     assert set(layer(tmp_path / "out", "roads").name) == set(units.name) == {twice}
     info = pyogrio.read_info(tmp_path / "out/damage.gpkg", layer="admin")
     types = dict(zip(info["fields"], info["dtypes"], strict=True))
-    assert (types["people"], types["coastal"]) == ("int64", "bool")
+    assert (types["input_people"], types["coastal"]) == ("int64", "bool")
 
 
 def test_a_refusal_names_the_real_cause(tmp_path):
