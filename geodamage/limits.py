@@ -1,6 +1,6 @@
 """Sizes past which input is refused. Each lies well above real use."""
 
-AREA_KM2 = 10_000  # of a province, whose outputs then take about 7 GB of memory to write
+AREA_KM2 = 10_000  # of a province, whose outputs then take about 6.5 GB of memory to write
 WIDEST_IMAGE_KM = 1_000  # along a side of one file, even with --bbox
 VERTICES = 20_000_000  # in one layer, near the image
 # Of one layer's lines: so many, and so many more.
