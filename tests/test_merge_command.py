@@ -213,7 +213,8 @@ def test_the_newer_scene_counts_where_it_saw_the_ground(folder, clean, later, tm
 
     run("report", folder, "--acquired", "2023-02-07")
     both = tmp_path / "both"
-    assert "no date says" not in run("merge", folder, later, "-o", both)
+    said = run("merge", folder, later, "-o", both)
+    assert "no date says" not in said and "out: a newer map shows nothing at" in said
     blocks = layer(both)
     assert set(hidden) <= set(sites(both).index) and not set(replaced) & set(sites(both).index)
     assert set(replaced) <= set(layer(both, "vanished_sites").site_id)

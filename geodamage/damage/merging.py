@@ -9,6 +9,7 @@ import pandas as pd
 import shapely
 
 from geodamage.classes import LIKELY, NOT_ASSESSED
+from geodamage.damage.change import SAME_SITE_M
 from geodamage.damage.damage_map import MAPPED_AREA, TOWN, About, DamageMap
 from geodamage.damage.overlaps import (
     CRUMB_M2,
@@ -151,10 +152,19 @@ def _sites(
     sites: gpd.GeoDataFrame, ground: Ground, blocks: gpd.GeoDataFrame, names: pd.Series
 ) -> gpd.GeoDataFrame:
     """Of two sites on one heap, keep the graver. Neither scene then saw more than part of it."""
-    sites = _newest(sites, ground)
+    given = sites
+    sites = _newest(given, ground)
     gravity = sites.assign(likely=sites.certainty == LIKELY)[["likely", "area_m2"]]
     gravest = gravity.sort_values(list(gravity), ascending=False, kind="stable").index
     sites = without_repeats(sites.loc[gravest], over_smaller)
+    gone = given.drop(sites.index)
+    replaced, _ = sites.sindex.query(gone.geometry, "dwithin", distance=SAME_SITE_M)
+    for number, count in gone.drop(gone.index[replaced]).groupby(MAP).size().items():
+        note(
+            names[number],
+            f"a newer map shows nothing at {count:,} of its sites. Unless they were confirmed, "
+            "they are now in layer vanished_sites. That is no reason to end a search.",
+        )
     return laid_on_blocks(sites, blocks).assign(**{TOWN: sites[MAP].map(names)})
 
 
