@@ -113,7 +113,7 @@ def test_a_killed_run_leaves_outputs_whole_and_resumes(strip, map_town, folder, 
     alone = image, "--forget", "all"
     before, chunks = outputs(folder), stored(folder)
     with started(*COMMAND, "map", *alone, "--workers", 1, "-o", folder, **QUIET) as process:
-        wait_for(lambda: stored(folder) - chunks)
+        wait_for(lambda: len(stored(folder) - chunks) > 1)  # so the first has its vectors too
         children = psutil.Process(process.pid).children(recursive=True)
         stop(process)
     wait_for(
