@@ -64,7 +64,6 @@ MAPS = {  # each with its town, image and further layers
     "amatrice_hazy_footprints": ("amatrice", "hazy.tif", FOOTPRINTS),
     "san_felipe": ("san_felipe", "ortho.tif", {}),
 }
-BUILT_FROM = 0.5  # the early exit's chance from which a window is kept
 
 
 def show(name, figures):
@@ -287,24 +286,6 @@ def report_rubble_across_the_street(antakya, model, folder):
     show("amid rubble", {"intact": len(classes), "changed": len(classes) - classes.count(SLIGHT)})
 
 
-def report_early_exit(towns, model):
-    """Say how many windows the early exit would skip, and what the whole network sees in them."""
-    encode = job_encoder((model,), threads=1)
-    answers = []
-
-    def recording(windows, masks):
-        answers.extend(found := encode(windows, masks))
-        return found
-
-    for name in ("san_felipe", "amatrice"):
-        answers.clear()
-        assessed(model, towns / name / "ortho.tif", recording)
-        skipped = np.array([answer.built < BUILT_FROM for answer in answers])
-        built = np.array([(answer.cover[1:3].sum(0) > 0.5).sum() for answer in answers])
-        figures = {"skipped": skipped.mean(), "built_lost": built[skipped].sum() / built.sum()}
-        show(f"{name} early exit", {key: round(value, 4) for key, value in figures.items()})
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("towns", type=Path)
@@ -328,8 +309,6 @@ def main():
     report_rubble_across_the_street(towns / "antakya", model, folder)
     for name in ("antakya", "caraballeda"):  # trained on
         show(f"{name} before", workload(assessed(model, towns / name / "before.tif")))
-    if model.card.settings.get("early_exit"):
-        report_early_exit(towns, model)
 
 
 if __name__ == "__main__":

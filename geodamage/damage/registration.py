@@ -118,6 +118,12 @@ def on_their_roofs(
     return footprints.set_geometry(footprints.translate(east, north))
 
 
+def footprint_reach_m(shift: tuple[float, float] | None) -> float:
+    """Return how far from where it is drawn a footprint may be read, given the user's shift."""
+    moved_m = float(np.hypot(*shift)) if shift else REACH_M * 2**0.5
+    return moved_m + (LARGEST_OFFSET_CELLS + 1) * CELL_M
+
+
 def footprint_shift(
     footprints: gpd.GeoSeries, covers: Iterable[tuple[shapely.Polygon, Cover]]
 ) -> tuple[Verdict, tuple[float, float]]:

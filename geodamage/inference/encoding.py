@@ -1,11 +1,11 @@
 """Running the network on one chunk of one scene, but only where that has not been done before.
 
 The cover map depends on the pixels alone. A tile's vector also depends on its outline. So new
-roads cost only the windows whose tiles have changed.
+roads cost only the windows whose tiles have changed. Those that a screen finds empty are skipped.
 """
 
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from io import BytesIO
 from itertools import chain
@@ -22,11 +22,23 @@ from geodamage.grid import cell_means
 from geodamage.imagery.nodata import faded_into_gaps
 from geodamage.imagery.reader import Pixels
 from geodamage.inference.cover_raster import CoverMap, cover_map_of
-from geodamage.inference.windows import Chunk, Window, complete_cells, plot_shares, windows
+from geodamage.inference.windows import (
+    Chunk,
+    Start,
+    Window,
+    complete_cells,
+    pixels_of,
+    plot_shares,
+    starts_with_pixels,
+    windows,
+)
 from geodamage.models.head import Floats
 from geodamage.models.runtime import Encoded, Encoder
+from geodamage.models.screen import Screen
 
 NO_TILE = np.zeros((1, WINDOW_CELLS, WINDOW_CELLS), np.float32)  # a network needs a mask
+SAMPLE_STEP = 5  # windows. It spreads a sample over a chunk's rows and columns
+SKIPPED_WEIGHT = 1e-6  # where windows overlap, a skipped one does not dilute one that was encoded
 
 
 @dataclass(frozen=True)
@@ -74,14 +86,36 @@ class Known(NamedTuple):
 
 
 NOTHING_KNOWN = Known()
+Skipped = Mapping[Start, Encoded]  # the answers that stand in for the network's
+NONE_SKIPPED: Skipped = MappingProxyType({})
+
+
+def screen_chunk(chunk: Chunk, pixels: Pixels, screen: Screen) -> Skipped:
+    """Find the empty windows, whatever the chunk's area, but for those that it requires.
+
+    Where none of a sample is empty, as in a town, the screen would cost more than it saves.
+    """
+    allowed = [one for one in starts_with_pixels(chunk, pixels.valid) if one not in chunk.required]
+    if not any(empty_windows(allowed[::SAMPLE_STEP], pixels, screen)):
+        return NONE_SKIPPED
+    return dict.fromkeys(empty_windows(allowed, pixels, screen), screen.answer)
+
+
+def empty_windows(starts: Iterable[Start], pixels: Pixels, screen: Screen) -> Iterator[Start]:
+    """Yield those of some windows in which the screen finds only bare ground."""
+    return (start for start in starts if screen.is_empty(_image(pixels, start)))
 
 
 def encode_chunk(
-    chunk: Chunk, pixels: Pixels, encode: Encoder, known: Known = NOTHING_KNOWN
+    chunk: Chunk,
+    pixels: Pixels,
+    encode: Encoder,
+    known: Known = NOTHING_KNOWN,
+    skipped: Skipped = NONE_SKIPPED,
 ) -> tuple[View, Known]:
     """Return the view of a chunk's area, and what is now known of its pixels.
 
-    The view is the same whatever was known before.
+    The view is the same whatever was known before, if the same windows were skipped then.
     """
     found = windows(chunk, pixels.valid)
     wanted = complete_cells(chunk, pixels.valid, found)
@@ -95,7 +129,7 @@ def encode_chunk(
         for key, window in by_key.items()
         if missing[window.cells].any() or (len(window.tiles) and key not in known.vectors)
     }
-    answers = _run(list(to_run.values()), pixels, counted, encode)
+    answers = _run(list(to_run.values()), pixels, counted, encode, skipped)
     fresh = {key: answer.vectors for key, answer in zip(to_run, answers, strict=True)}
     vectors = {
         key: np.asarray(fresh[key] if key in fresh else known.vectors[key], np.float16)
@@ -103,7 +137,7 @@ def encode_chunk(
         if len(window.tiles)
     }
 
-    means = _mean_answers(list(to_run.values()), answers, len(wanted))
+    means = _mean_answers(list(to_run.values()), answers, skipped, len(wanted))
     cover = cover_map_of(chunk.west, chunk.north, pixels, means * missing)
     shown = cover
     if known.cover:
@@ -117,28 +151,44 @@ def _tiles_key(window: Window, counted: Floats) -> str:
     return f"{window.row}_{window.column}-{xxh3_64(masks.tobytes()).hexdigest()}"
 
 
+def _image(pixels: Pixels, start: Start) -> NDArray[np.uint8]:
+    return faded_into_gaps(pixels.rgb[pixels_of(start)], pixels.valid[pixels_of(start)])
+
+
 def _run(
-    found: Sequence[Window], pixels: Pixels, counted: Floats, encode: Encoder
+    found: Sequence[Window], pixels: Pixels, counted: Floats, encode: Encoder, skipped: Skipped
 ) -> list[Encoded]:
-    images = [faded_into_gaps(pixels.rgb[one.pixels], pixels.valid[one.pixels]) for one in found]
-    masks = [one.masks * counted[one.cells] if len(one.tiles) else NO_TILE for one in found]
-    return encode(images, masks) if found else []
+    needed = [one for one in found if one.start not in skipped]
+    images = [_image(pixels, one.start) for one in needed]
+    masks = [one.masks * counted[one.cells] if len(one.tiles) else NO_TILE for one in needed]
+    encoded = iter(encode(images, masks) if needed else [])
+    return [
+        _for_each_tile(skipped[one.start], one) if one.start in skipped else next(encoded)
+        for one in found
+    ]
 
 
-def _mean_answers(found: Sequence[Window], answers: Sequence[Encoded], size: int) -> Floats:
+def _for_each_tile(answer: Encoded, window: Window) -> Encoded:
+    return answer._replace(vectors=answer.vectors.repeat(len(window.tiles), axis=0))
+
+
+def _mean_answers(
+    found: Sequence[Window], answers: Sequence[Encoded], skipped: Skipped, size: int
+) -> Floats:
     """Return each cell's probabilities and then its features, averaged where windows overlap."""
     features = len(answers[0].features) if answers else 0
     sums = np.zeros((len(COVER) + features, size, size), np.float32)
     count = np.zeros((size, size), np.float32)
     for window, answer in zip(found, answers, strict=True):
         assert answer.cover is not None
-        sums[:, *window.cells] += np.concatenate([answer.cover, answer.features])
-        count[window.cells] += 1
-    return sums / np.maximum(count, 1)
+        weight = SKIPPED_WEIGHT if window.start in skipped else 1
+        sums[:, *window.cells] += weight * np.concatenate([answer.cover, answer.features])
+        count[window.cells] += weight
+    return sums / np.maximum(count, SKIPPED_WEIGHT)
 
 
 def _tiles(chunk: Chunk, found: Sequence[Window], vectors: Iterable[NDArray[np.float16]]) -> Tiles:
-    corners = [(window.row, window.column) for window in found for _ in window.tiles]
+    corners = [window.start for window in found for _ in window.tiles]
     masks = [mask for window in found for mask in window.masks]
     return Tiles(
         block_ids=chunk.block_ids[[block for window in found for block in window.blocks]],

@@ -6,7 +6,7 @@ that cropping or padding an image moves none of them.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # it brings GeoPandas, which workers have no use for
 
 Metres = NDArray[np.float64]
 Corner = tuple[float, float]  # west and north
+Start = tuple[int, int]  # the row and column of a window's first pixel in its chunk
 CHUNK_PX = 8 * WINDOW_PX
 SMALLEST_TILE_M2 = 0.01
 STREET_M = 7  # the width that a centre line stands for
@@ -40,6 +41,7 @@ class Chunk:
     block_ids: NDArray[np.str_]
     blocks: Shapes
     streets: Shapes  # centre lines
+    required: frozenset[Start] = frozenset()  # the windows that no screen may skip
 
     def __getstate__(self) -> dict[str, Any]:
         """Travel as two collections. Dask pickles a task twice, and each shape takes its time."""
@@ -56,9 +58,9 @@ class Chunk:
         return place_of((self.west, self.north))
 
     @property
-    def starts(self) -> NDArray[np.int64]:
-        """The first pixel of each window, along either side."""
-        return np.arange(CHUNK_PX // self.stride) * self.stride
+    def starts(self) -> list[Start]:
+        """The first pixel of each window."""
+        return _starts(self.stride)
 
     @property
     def bounds(self) -> Bounds:
@@ -77,16 +79,30 @@ class Window:
     masks: NDArray[np.float32]  # (tiles, 28, 28): the share of each cell that is in the tile
 
     @property
-    def pixels(self) -> tuple[slice, slice]:
-        """Its part of the chunk's pixels."""
-        return np.s_[self.row : self.row + WINDOW_PX, self.column : self.column + WINDOW_PX]
+    def start(self) -> Start:
+        return self.row, self.column
 
     @property
     def cells(self) -> tuple[slice, slice]:
         """Its part of the chunk's cover map."""
-        top = self.row // CELL_PX
-        left = self.column // CELL_PX
-        return np.s_[top : top + WINDOW_CELLS, left : left + WINDOW_CELLS]
+        return cells_of(self.start)
+
+
+def pixels_of(start: Start) -> tuple[slice, slice]:
+    """Return a window's part of its chunk's pixels."""
+    row, column = start
+    return np.s_[row : row + WINDOW_PX, column : column + WINDOW_PX]
+
+
+def cells_of(start: Start) -> tuple[slice, slice]:
+    """Return a window's part of its chunk's cover map."""
+    top, left = (first // CELL_PX for first in start)
+    return np.s_[top : top + WINDOW_CELLS, left : left + WINDOW_CELLS]
+
+
+def _starts(stride: int) -> list[Start]:
+    along = range(0, CHUNK_PX // stride * stride, stride)
+    return list(product(along, along))
 
 
 def _chunk_side_m(stride: int) -> float:
@@ -136,8 +152,12 @@ def chunk_corners(ground: shapely.Geometry, stride: int) -> Metres:
     return np.asarray(np.c_[x, y][np.unique(holding)])
 
 
-def chunks(layout: "Layout", stride: int) -> Iterator[Chunk]:
-    """Yield chunks one at a time, each with only its own blocks and streets."""
+def chunks(layout: "Layout", stride: int, footprint_reach_m: float = WINDOW_M) -> Iterator[Chunk]:
+    """Yield chunks one at a time, each with only its own blocks and streets.
+
+    Buildings are likely along streets, so those windows are required, as are all within the reach
+    of a footprint. That also spares a city the screen's time.
+    """
     blocks = layout.blocks.geometry.to_numpy()
     block_ids = layout.blocks.block_id.to_numpy(str)
     trees = shapely.STRtree(blocks), layout.street_tree
@@ -146,12 +166,25 @@ def chunks(layout: "Layout", stride: int) -> Iterator[Chunk]:
         box = shapely.box(west, north - side, west + side, north)
         own, near = (np.sort(tree.query(box, "intersects")) for tree in trees)
         area = layout.with_context & box
-        yield Chunk(west, north, stride, area, block_ids[own], blocks[own], layout.streets[near])
+        required = _required(layout, (west, north), stride, footprint_reach_m)
+        streets = layout.streets[near]
+        yield Chunk(west, north, stride, area, block_ids[own], blocks[own], streets, required)
+
+
+def _required(layout: "Layout", corner: Corner, stride: int, reach_m: float) -> frozenset[Start]:
+    starts = _starts(stride)
+    west, north = (corner + np.fliplr(starts) * (PIXEL_M, -PIXEL_M)).T
+    squares = _squares(west, north, WINDOW_M)
+    numbers = list(layout.street_tree.query(squares, "intersects")[0])
+    if layout.footprints is not None:
+        near, _ = layout.footprints.sindex.nearest(squares, return_all=False, max_distance=reach_m)
+        numbers.extend(near)
+    return frozenset(starts[number] for number in numbers)
 
 
 def windows(chunk: Chunk, valid: NDArray[np.bool_]) -> list[Window]:
     """Return the chunk's windows that hold valid pixels and some of its area, with their tiles."""
-    starts = _starts_with_pixels(chunk, valid)
+    starts = np.array(starts_with_pixels(chunk, valid), int).reshape(-1, 2)
     west = chunk.west + starts[:, 1] * PIXEL_M
     north = chunk.north - starts[:, 0] * PIXEL_M
     mapped = shapely.intersects(chunk.area, _squares(west, north, WINDOW_M, inset_m=HAIR_M))
@@ -170,19 +203,23 @@ def complete_cells(
     chunk: Chunk, valid: NDArray[np.bool_], found: Sequence[Window]
 ) -> NDArray[np.bool_]:
     """Mark the cells for which these are all the windows. More windows would not change them."""
-    taken = {(window.row, window.column) for window in found}
+    taken = {window.start for window in found}
     held, lacking = np.zeros((2, *own_cells(chunk.stride).shape), bool)
-    for row, column in _starts_with_pixels(chunk, valid).tolist():
-        cells = held if (row, column) in taken else lacking
-        cells[row // CELL_PX :, column // CELL_PX :][:WINDOW_CELLS, :WINDOW_CELLS] = True
+    for start in starts_with_pixels(chunk, valid):
+        cells = held if start in taken else lacking
+        cells[cells_of(start)] = True
     return np.asarray(held & ~lacking)
 
 
-def _starts_with_pixels(chunk: Chunk, valid: NDArray[np.bool_]) -> NDArray[np.int64]:
-    """Return the first row and column of each window that holds valid pixels."""
-    starts = np.array(list(product(chunk.starts, repeat=2)))
-    shown = [valid[row : row + WINDOW_PX, left : left + WINDOW_PX].any() for row, left in starts]
-    return np.asarray(starts[shown])
+def starts_with_pixels(chunk: Chunk, valid: NDArray[np.bool_]) -> list[Start]:
+    """Return the windows that hold valid pixels."""
+    return [start for start in chunk.starts if valid[pixels_of(start)].any()]
+
+
+def requiring(chunk: Chunk, cells: NDArray[np.bool_]) -> Chunk:
+    """Return a chunk in which no screen may skip these cells either."""
+    holding = (start for start in chunk.starts if cells[cells_of(start)].any())
+    return replace(chunk, required=chunk.required.union(holding))
 
 
 def plot_shares(streets: Shapes, west: float, north: float, size: int) -> NDArray[np.float32]:

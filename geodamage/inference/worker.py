@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from xxhash import xxh3_64
 from geodamage import __version__
 from geodamage.classes import PIXEL_M
 from geodamage.errors import GpuError
+from geodamage.grid import dilated
 from geodamage.imagery.deliveries import Delivery
 from geodamage.imagery.pictures import Picture, picture
 from geodamage.imagery.reader import Imagery, Pixels
@@ -24,16 +25,25 @@ from geodamage.imagery.scene import fingerprint
 from geodamage.imagery.sources import keeping_open
 from geodamage.inference.best_view import best_view
 from geodamage.inference.cover_raster import CoverMap, as_geotiff, from_geotiff
-from geodamage.inference.encoding import Known, View, encode_chunk
+from geodamage.inference.encoding import (
+    NONE_SKIPPED,
+    Known,
+    Skipped,
+    View,
+    encode_chunk,
+    screen_chunk,
+)
 from geodamage.inference.store import MAP_FOLDER, stored_path
-from geodamage.inference.windows import Chunk
+from geodamage.inference.windows import Chunk, requiring
 from geodamage.memory import release_freed_memory
 from geodamage.models.folder import Model
 from geodamage.models.head import Floats
 from geodamage.models.runtime import Encoded, Encoder, gpu_encoder, onnx_encoder
+from geodamage.models.screen import Screen, load_screen
 from geodamage.options import Device
 
 FORMAT = 3  # part of every digest, so raise it when encoding changes its results
+EARLIER_ROOF_CELLS = 9  # the width of ground in which a roof of an earlier image may now lie
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,7 @@ class Job:
     picture_m: float  # the size of a pixel in the pages' pictures
     before: Imagery | None = None
     device: Device = "cpu"
+    screen: bytes | None = None  # spares the models the windows that show only bare ground
 
 
 class Outcome(NamedTuple):
@@ -58,6 +69,7 @@ class Outcome(NamedTuple):
     of_scenes: list[str]
     new_files: dict[str, bytes]
     encoded_windows: int  # on which the network had to run
+    reused: bool  # the store had all of the answers
     has_tiles: bool
     unreadable_m2: float
     graded: dict[int, shapely.Geometry]  # the ground that each delivery gave, by its number
@@ -76,6 +88,7 @@ class JobPlugin(WorkerPlugin):
         self.gpu = worker.name if isinstance(worker.name, int) else 0
         self.gpu_fault: str | None = None
         self.digests = [model.digest for model in self.job.models]
+        self.digests.append(xxh3_64(self.job.screen or b"").hexdigest())
         self.lock = Lock()
         self.loaded: dict[int | None, Encoder] = {}
 
@@ -90,6 +103,11 @@ class JobPlugin(WorkerPlugin):
             if gpu not in self.loaded:
                 self.loaded[gpu] = job_encoder(self.job.models, self.threads, gpu)
         return self.loaded[gpu]
+
+    @cached_property
+    def screen(self) -> Screen | None:
+        """The job's screen. It is too small to be worth a GPU."""
+        return load_screen(self.job.screen) if self.job.screen else None
 
 
 def dask_setup(worker: Any) -> None:
@@ -139,15 +157,22 @@ def _outcome(
     job = plugin.job
     facts = [__version__, FORMAT, gpu is None, chunk.stride, *plugin.digests]
     files = ChunkFiles(
-        chunk.place, job.imagery.crs, repr(facts), partial(plugin.encoder, gpu), stored
+        chunk.place,
+        job.imagery.crs,
+        repr(facts),
+        partial(plugin.encoder, gpu),
+        plugin.screen,
+        stored,
     )
+    # An earlier image grades nothing. It is never screened, as a roof may have left no trace.
+    earlier = replace(chunk, blocks=chunk.blocks[:0], required=frozenset(chunk.starts))
+    before = job.before and best_view(job.before, earlier, files.encode, job.site_chances)
+    if before:
+        chunk = requiring(chunk, dilated(before.view.cover.built > 0, EARLIER_ROOF_CELLS))
     after = best_view(job.imagery, chunk, files.encode, job.site_chances)
     if after is None:
         return None
     pictures = [picture("after", after.pixels, chunk.bounds, job.picture_m)]
-
-    no_tiles = replace(chunk, blocks=chunk.blocks[:0])  # an earlier image grades nothing
-    before = job.before and best_view(job.before, no_tiles, files.encode, job.site_chances)
     if before:
         pictures.append(picture("before", before.pixels, chunk.bounds, job.picture_m))
     return Outcome(
@@ -158,6 +183,7 @@ def _outcome(
         of_scenes=files.of_scenes,
         new_files=files.new,
         encoded_windows=files.encoded_windows,
+        reused=files.reused,
         has_tiles=len(after.view.tiles.masks) > 0,
         unreadable_m2=int(np.count_nonzero(after.pixels.unreadable)) * PIXEL_M**2,
         graded=after.graded,
@@ -174,16 +200,23 @@ class ChunkFiles:
     crs: str
     facts: str  # all that an answer depends on, beside the pixels
     encoder: Callable[[], Encoder]
+    screen: Screen | None
     stored: Mapping[str, bytes]
     new: dict[str, bytes] = field(default_factory=dict)
     of_scenes: list[str] = field(default_factory=list)
     scene_covers: dict[str, CoverMap] = field(default_factory=dict)  # by path
     encoded_windows: int = 0
 
+    @property
+    def reused(self) -> bool:
+        """Whether the network did not run, and the screen found nothing that was not stored."""
+        return not self.encoded_windows and not self.scene_covers.keys() & self.new.keys()
+
     def encode(self, delivery: Delivery, chunk: Chunk, pixels: Pixels) -> View:
         """Return a delivery's view of a chunk's area, and add to that delivery's files."""
-        prefix = f"{fingerprint(delivery.scenes)}/{self.place}-{self._digest(pixels)}"
-        view, known = encode_chunk(chunk, pixels, self._run_network, self._known(prefix))
+        skipped = screen_chunk(chunk, pixels, self.screen) if self.screen else NONE_SKIPPED
+        prefix = f"{fingerprint(delivery.scenes)}/{self.place}-{self._digest(pixels, skipped)}"
+        view, known = encode_chunk(chunk, pixels, self._run_network, self._known(prefix), skipped)
         assert known.cover
         cover_path = self.add(prefix, as_geotiff(known.cover, self.crs), ".tif")
         vectors_path = self.add(prefix, save(dict(known.vectors)), ".safetensors")
@@ -217,8 +250,8 @@ class ChunkFiles:
         self.encoded_windows += len(windows)
         return self.encoder()(windows, masks)
 
-    def _digest(self, pixels: Pixels) -> str:
-        digest = xxh3_64(self.facts.encode())
+    def _digest(self, pixels: Pixels, skipped: Skipped) -> str:
+        digest = xxh3_64(f"{self.facts}{sorted(skipped)}".encode())
         digest.update(np.ascontiguousarray(pixels.rgb).data)
         for mask in (pixels.valid, pixels.blurred, pixels.unreadable):
             digest.update(np.packbits(mask).data)

@@ -8,6 +8,7 @@ from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import onnx
@@ -51,14 +52,14 @@ class _Exported(nn.Module):
         super().__init__()
         self.network = deepcopy(network)
         if self.network.stem:
-            self.network.stem.add_module("conv1", _FoldedConv(self.network.stem.conv1))
+            self.network.stem.add_module("conv1", FoldedConv(self.network.stem.conv1))
 
     def forward(self, windows: Tensor, masks: Tensor) -> tuple[Tensor, ...]:
         encoding: Encoding = self.network(windows, masks)
         return encoding.outputs
 
 
-class _FoldedConv(nn.Module):
+class FoldedConv(nn.Module):
     """ResNet's first convolution, as a 4 x 4 one over squares of 2 x 2 pixels.
 
     The result is the same, but int8 kernels are several times quicker on 12 channels than on 3.
@@ -82,7 +83,7 @@ def export(network: Network, card: Card, samples: Sequence[Sample]) -> Model:
     if network.stem:
         round_weights(network.stem)
     feeds: list[Feed] = [{"windows": one.window[None], "masks": one.masks[None]} for one in samples]
-    with _quiet():
+    with quiet():
         int8 = quantised(_graph(network, samples[0]), feeds, WHOLE_SHARE if network.stem else 1)
     return Model(card, head_of(network), int8, _encoder_weights(network))
 
@@ -112,11 +113,19 @@ def round_weights(trunk: nn.Module) -> None:
 def _graph(network: Network, sample: Sample) -> onnx.ModelProto:
     """Return the encoder in float, for one window with any number of tiles."""
     masks = torch.tensor(sample.masks[:1]).repeat(1, 3, 1, 1)  # a size of 1 would be fixed
+    inputs = {"windows": torch.tensor(sample.window[None]), "masks": masks}
+    return onnx_graph(_Exported(network), inputs, (None, {1: torch.export.Dim.DYNAMIC}))
+
+
+def onnx_graph(
+    module: nn.Module, inputs: dict[str, Tensor], dynamic_shapes: Any = None
+) -> onnx.ModelProto:
+    """Return a module as a float graph, given an example of each input by its name."""
     program = torch.onnx.export(
-        _Exported(network).eval(),
-        (torch.tensor(sample.window[None]), masks),
-        input_names=["windows", "masks"],
-        dynamic_shapes=(None, {1: torch.export.Dim.DYNAMIC}),
+        module.eval(),
+        tuple(inputs.values()),
+        input_names=list(inputs),
+        dynamic_shapes=dynamic_shapes,
         opset_version=20,
         verbose=False,
     )
@@ -134,7 +143,7 @@ def _strip_notes(graph: onnx.ModelProto) -> None:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """The exporter and quantiser log advice for their own developers."""
     logging.disable(logging.WARNING)
     try:

@@ -16,7 +16,7 @@ from geodamage.damage.assessment import Findings, measure_partitions
 from geodamage.damage.calibration import site_chances
 from geodamage.damage.lost_roofs import own_cover, rubble_on_roofs_m2
 from geodamage.damage.partitions import Reader, batch_of, ground_read, partitions
-from geodamage.damage.registration import REACH_M, on_their_roofs
+from geodamage.damage.registration import REACH_M, footprint_reach_m, on_their_roofs
 from geodamage.damage.scenes import with_graded_ground
 from geodamage.errors import InputError
 from geodamage.imagery.pictures import Picture
@@ -28,6 +28,7 @@ from geodamage.inference.windows import Corner, chunk_corners, chunks
 from geodamage.inference.worker import Job, Outcome
 from geodamage.memory import release_freed_memory
 from geodamage.models.folder import Model, cover_of, with_cover
+from geodamage.models.screen import screen_of
 from geodamage.notes import Progress, note
 from geodamage.vectors.layout import Layout
 from geodamage.workflows.request import Request
@@ -72,14 +73,16 @@ def run_network(
         picture_m=_overview_pixel_m(area),
         before=area.before,
         device=request.device,
+        screen=screen_of(with_cover(model)),
     )
+    pieces = chunks(area.layout, stride, footprint_reach_m(request.footprint_shift))
     total = len(chunk_corners(area.layout.looked_at, stride))
     progress(0, total)
     release_freed_memory()  # for the workers
 
     outcomes = []
     faults: set[str | None] = {None}
-    with closing(run_job(cluster, job, chunks(area.layout, stride), store)) as arriving:
+    with closing(run_job(cluster, job, pieces, store)) as arriving:
         for done, outcome in enumerate(arriving, 1):
             if outcome:
                 outcomes.append(outcome._replace(new_files={}))
@@ -170,7 +173,7 @@ def _gathered(outcomes: Sequence[Outcome], area: StudyArea, store: CoverStore) -
         index=index,
         imagery=with_graded_ground(area.imagery, graded),
         pictures=sorted(item for outcome in outcomes for item in outcome.pictures),
-        reused_chunks=sum(not outcome.encoded_windows for outcome in outcomes),
+        reused_chunks=sum(outcome.reused for outcome in outcomes),
         encoded_windows=sum(outcome.encoded_windows for outcome in outcomes),
         unreadable_m2=sum(outcome.unreadable_m2 for outcome in outcomes),
     )
