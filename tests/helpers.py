@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import signal
 import sqlite3
 import subprocess
@@ -145,6 +146,17 @@ def write_image(path, pixels, driver="GTiff", tags=None, mask=None, **profile):
 def require(present, what):
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+
+def in_qgis(script, *arguments, home, **variables):
+    """Run a script of the tests in QGIS's own Python: Debian's, unless another is named."""
+    python = os.environ.get("GEODAMAGE_QGIS_PYTHON")
+    require(python or Path("/usr/lib/python3/dist-packages/qgis").exists(), "python3-qgis")
+    subprocess.run(
+        [*shlex.split(python or "/usr/bin/python3"), ROOT / "tests" / script, *arguments],
+        check=True,
+        env=os.environ | {"QT_QPA_PLATFORM": "offscreen", "HOME": str(home), **variables},
+    )
 
 
 def wait_for(condition, seconds=120):

@@ -10,7 +10,8 @@ import qgis.utils
 from qgis import core
 from qgis.PyQt.QtCore import QEventLoop
 
-folder, sample = map(Path, sys.argv[1:])
+folder, sample = map(Path, sys.argv[1:3])
+scheduler, server = sys.argv[3:]
 application = core.QgsApplication([], False)
 application.initQgis()
 plugins = [str(folder / "plugins"), f"{application.pkgDataPath()}/python/plugins"]
@@ -34,6 +35,8 @@ class Feedback(core.QgsProcessingFeedback):
 
     def pushConsoleInfo(self, line):
         self.lines.append(line)
+
+    pushCommandInfo = pushConsoleInfo
 
     def reportError(self, error, fatalError=False):
         self.errors.append(error)
@@ -94,20 +97,93 @@ found["report"] = run("report", FOLDER=output, LABELS=[str(folder / "visits.csv"
 found["verified"] = sorted(f["verified"] for f in blocks.getFeatures("verified IS NOT NULL"))
 found["review"] = run("review", FOLDER=output, SAMPLE=20)
 found["refit"] = run("refit", FOLDER=output)
+found["covers"] = len(project.mapLayersByName("cover"))
+found["cover_as_image"] = run("map", IMAGE=loaded("cover").id(), FOLDER=output)
 again = {"IMAGE": image.id(), "MORE": "--dry-run"}
 found["again"] = run("map", **again)
 found["afresh"] = run("map", **again, FORGET=True)
 
-image_path = sys.modules["geodamage_qgis.inputs"].image_path
+raster_of = sys.modules["geodamage_qgis.inputs"].raster_of
 tiles = core.QgsDataSourceUri()
 tiles.setParam("type", "mbtiles")
 tiles.setParam("url", (folder / "plugin.zip").as_uri())  # only its address is looked at
 found["paths"] = [
-    image_path(core.QgsRasterLayer(f"GPKG:{output}/damage.gpkg:image")),
-    image_path(core.QgsRasterLayer(bytes(tiles.encodedUri()).decode(), "tiles", "wms")),
+    raster_of(core.QgsRasterLayer(f"GPKG:{output}/damage.gpkg:image")).address,
+    raster_of(core.QgsRasterLayer(bytes(tiles.encodedUri()).decode(), "tiles", "wms")).address,
 ]
 
+# From an empty project to packs and field reports, by way of a catalogue on disk.
+utm = image.crs()
+area = core.QgsReferencedRectangle(image.extent(), utm)
+project.clear()
+sources = {"CATALOG": f'"{folder}/my items.json"', "OVERTURE": str(folder / "release")}
+wanted = {"EXTENT": area, "EVENT_DATE": "2023-02-06T01:17Z", "FOLDER": str(folder / "fetched")}
+found["listed"] = run("fetch", **sources, **wanted, DRY_RUN=True)
+found["fetch"] = run("fetch", **sources, **wanted, WHAT=[0, 1])
+pipeline = folder / "fetched/map.toml"
+edited = pipeline.read_text().replace('"damage"', '"day 1"')
+pipeline.write_text(f'{edited}\n[defaults]\nscheduler = "{scheduler}"\n')
+found["run"] = run("run", PIPELINE=str(pipeline))
+
+
+def assigned(kind, name):
+    """Load a file that states the wrong CRS, and mend that as a user would."""
+    layer = project.addMapLayer(kind(str(folder / "wrong" / name), f"my {name}"), False)
+    layer.setCrs(utm)
+    return layer.id()
+
+
+project.clear()
+output = str(folder / "assigned")
+found["assigned"] = run(
+    "map",
+    IMAGE=assigned(core.QgsRasterLayer, "2023-02-08.tif"),
+    POPULATION=assigned(core.QgsRasterLayer, "people.tif"),
+    ROADS=assigned(core.QgsVectorLayer, "roads.gpkg"),
+    FACILITIES=assigned(core.QgsVectorLayer, "school.gpkg"),
+    ADMIN=str(sample / "districts.geojson"),
+    FOLDER=output,
+    ORGANISATION="Civil Defence",
+    MORE=f"--scheduler {scheduler}",
+)
+base = core.QgsReferencedPointXY(area.center(), utm)
+found["packs"] = run("packs", FOLDER=output, SECTORS=str(folder / "sectors.gpkg"), BASE=base)
+(folder / "radio.csv").write_text("worksite_id,status\nC-1,searching\n")
+zones = str(folder / "zones.gpkg")
+found["people"] = sum(feature["people"] for feature in loaded("admin").getFeatures())
+found["radio"] = run("report", FOLDER=output, LABELS=[str(folder / "radio.csv")], POPULATION=zones)
+found["searching"] = [f["worksite_id"] for f in loaded("collapses").getFeatures("status != ''")]
+found["styles"] = {
+    node.name(): node.layer().renderer().type()
+    for node in project.layerTreeRoot().findGroup("assigned").findLayers()
+}
+found["cover_band"] = loaded("cover").renderer().usesBands()
+maps = [f"{output}/damage.gpkg", f"{folder}/fetched/day 1/damage.gpkg"]
+found["merge"] = run("merge", MAPS=maps, FOLDER=str(folder / "province"))
+
+# Images that need a secret. From here on, a script notes how the command is started.
+project.clear()
 settings = sys.modules["processing.core.ProcessingConfig"].ProcessingConfig
+settings.setSettingValue("GEODAMAGE_COMMAND", str(folder / "watched"))
+online = {"FOLDER": str(folder / "online")}
+signed = f"/vsicurl/{server}/bucket/ortho.tif?token=SECRET"
+signed = project.addMapLayer(core.QgsRasterLayer(signed, "signed"))
+found["signed"] = run("map", IMAGE=signed.id(), **online, MORE="--dry-run")
+found["unopened"] = run("map", IMAGE=f"{folder}/gone.tif|credential:AWS_SESSION_TOKEN=SECRET")
+if core.Qgis.versionInt() >= 34000:
+    login = {
+        "AWS_S3_ENDPOINT": server.removeprefix("http://"),
+        "AWS_ACCESS_KEY_ID": "me",
+        "AWS_SECRET_ACCESS_KEY": "SE/CRET+SECRET=",
+        "NOT_A_CREDENTIAL": "1",
+    }
+    private = "/vsis3/bucket/ortho.tif" + "".join(f"|credential:{k}={v}" for k, v in login.items())
+    streets = private.replace("ortho.tif", "roads.geojson")
+    found["private"] = run("map", IMAGE=private, ROADS=streets, **online, MORE="--workers 1")
+    found["private_review"] = run("review", IMAGE=private, **online, SAMPLE=20)
+    other = private.replace("=me", "=you")
+    found["two_logins"] = run("map", IMAGE=private, BEFORE=other, **online)
+
 (folder / "not a program").touch()
 settings.setSettingValue("GEODAMAGE_COMMAND", str(folder / "not a program"))
 found["missing"] = run("report", FOLDER=output)

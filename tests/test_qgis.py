@@ -1,9 +1,6 @@
 """The GeoPackage in real QGIS, without a screen."""
 
 import json
-import os
-import subprocess
-from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
@@ -16,8 +13,8 @@ from helpers import (
     REFERENCE,
     ROADS,
     database,
+    in_qgis,
     layer,
-    require,
     run,
 )
 from PIL import Image, ImageColor
@@ -25,12 +22,9 @@ from PIL import Image, ImageColor
 from geodamage.damage.totals import shade
 from geodamage.outputs import palette
 
-SYSTEM_PYTHON = "/usr/bin/python3"
-
 
 @pytest.fixture(scope="module")
 def session(scheduler, clean, tmp_path_factory):
-    require(Path("/usr/lib/python3/dist-packages/qgis").exists(), "python3-qgis")
     folder = tmp_path_factory.mktemp("qgis")
     roads = gpd.read_file(ROADS)
     roads.assign(damage_gra=["Destroyed", *["No visible damage"] * (len(roads) - 1)]).to_file(
@@ -40,20 +34,7 @@ def session(scheduler, clean, tmp_path_factory):
     run("map", *town, "--footprints", BUILDINGS, "--scheduler", scheduler, "-o", folder)
     blocks = layer(folder).assign(shade=shade)  # as first drawn
     edited = clean.index[clean.damage == "slight"][:2]
-    script = [
-        SYSTEM_PYTHON,
-        Path(__file__).with_name("qgis_session.py"),
-        folder,
-        *edited,
-        *COMMAND,
-        "report",
-        folder,
-    ]
-    subprocess.run(
-        script,
-        check=True,
-        env=os.environ | {"QT_QPA_PLATFORM": "offscreen", "HOME": str(folder)},
-    )
+    in_qgis("qgis_session.py", folder, *edited, *COMMAND, "report", folder, home=folder)
     return folder, json.loads((folder / "qgis.json").read_text()) | {"blocks": blocks}, edited
 
 

@@ -10,7 +10,7 @@ import click
 
 from geodamage import __version__
 from geodamage.errors import OutputError
-from geodamage.options import Export
+from geodamage.options import Export, Fetchable
 
 SOURCE = Path(__file__).parents[1] / "qgis_plugin"
 PACKAGE = "geodamage_qgis"  # its folder in QGIS's profile
@@ -38,7 +38,7 @@ def command(output: Path) -> None:
 def write_plugin(path: Path) -> None:
     """Zip the plugin, with the path of this command: QGIS does not know of our environment."""
     script = Path(sysconfig.get_path("scripts"), "geodamage" + sysconfig.get_config_var("EXE"))
-    maker = {"command": str(script), "exports": get_args(Export)}
+    maker = {"command": str(script), "export": get_args(Export), "what": get_args(Fetchable)}
     metadata = (SOURCE / "metadata.txt").read_text("utf-8").format(version=__version__)
     with ZipFile(path, "w", ZIP_DEFLATED) as archive:
         archive.writestr(f"{PACKAGE}/metadata.txt", metadata)

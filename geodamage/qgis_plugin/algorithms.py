@@ -1,109 +1,94 @@
-"""One algorithm a command. Each turns its dialog into arguments, and loads the map afterwards."""
+"""One algorithm for each job. Its docstring is the help that its dialog shows."""
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
-from typing import Any, Dict
 
 from qgis import core
 from qgis.core import QgsProcessingContext as Context
-from qgis.core import QgsProcessingFeedback as Feedback
 
-from .command import MAKER, find_command, run_command, split_words
-from .inputs import image_path, near_images, save_features
-from .loading import GEOPACKAGE, check_saved, show_images, show_map
+from .command import split_words
+from .dialog import KINDS, LAYERS, TEXTS, Command, Values, files_parameter, folder_parameter
+from .inputs import is_file, raster_of
+from .loading import show_fetched, show_images
 
-Values = Dict[str, Any]  # by the parameters' names
-KINDS = core.QgsProcessing.SourceType
-LAST_FOLDER = "geodamage/last_folder"
+PIPELINE = "map.toml"
+LAST_PIPELINE = "geodamage/last_pipeline"
+APPEAL_TEXTS = ("STOREYS", "ORGANISATION", "CONTACT")
 
 
-class Command(core.QgsProcessingAlgorithm):
-    """Runs the command that has the class's name."""
+class Fetch(Command):
+    """Downloads open imagery, roads, footprints and districts for an area, and loads them. This
+    needs the internet. Look at the imagery, and then run "Map what was fetched". Fetching into the
+    same folder again adds only what is new.
+    """
 
-    title: str
-    page = "report.html"  # offered in the results viewer
-    folder: Path
-
-    def name(self) -> str:
-        return type(self).__name__.lower()
-
-    def displayName(self) -> str:
-        return self.title
-
-    def shortHelpString(self) -> str:
-        return " ".join(str(self.__doc__).split())
-
-    def createInstance(self) -> Command:
-        return type(self)()
-
-    def initAlgorithm(self, config: Values | None = None) -> None:
-        self.declare()
-        more = core.QgsProcessingParameterString("MORE", "More options, as on the command line")
-        self.add_optional(more, advanced=True)
-        self.addOutput(core.QgsProcessingOutputFolder("OUTPUT", "Folder of the map"))
-        self.addOutput(core.QgsProcessingOutputHtml("PAGE", self.page))
+    title = "Fetch imagery, roads and footprints"
+    command = "fetch"
+    page = ""
+    texts = ("OVERTURE",)
 
     def declare(self) -> None:
-        """Add the command's own parameters."""
-        raise NotImplementedError
+        self.addParameter(core.QgsProcessingParameterExtent("EXTENT", "Area"))
+        self.addParameter(core.QgsProcessingParameterString("EVENT_DATE", TEXTS["EVENT_DATE"]))
+        self.addParameter(folder_parameter("Folder to fill"))
+        self.add_choices("WHAT", "Fetch only these")
+        label = "Only list the scenes"
+        self.addParameter(core.QgsProcessingParameterBoolean("DRY_RUN", label, False))
+        label = "Other catalogues: names, URLs or paths, with spaces between them"
+        self.add_optional(core.QgsProcessingParameterString("CATALOG", label), advanced=True)
 
-    def chosen_folder(self, values: Values, context: Context) -> Path:
-        """Return the folder of the map."""
-        return Path(self.parameterAsFile(values, "FOLDER", context))
-
-    def arguments(self, values: Values, context: Context, feedback: Feedback) -> list[str]:
-        """Return what follows the command's name."""
-        raise NotImplementedError
-
-    def prepareAlgorithm(self, values: Values, context: Context, feedback: Feedback) -> bool:
-        """Do what needs the project, which only the main thread may touch."""
-        self.command = find_command()
-        self.folder = self.chosen_folder(values, context).resolve()
-        if context.project():
-            check_saved(context.project(), self.folder)
-        return True
-
-    def processAlgorithm(self, values: Values, context: Context, feedback: Feedback) -> Values:
-        more = split_words(self.parameterAsString(values, "MORE", context))
-        arguments = [self.name(), *more, *self.arguments(values, context, feedback)]
-        run_command(self.command, arguments, feedback)
-        return {"OUTPUT": str(self.folder), "PAGE": str(self.folder / self.page)}
-
-    def postProcessAlgorithm(self, context: Context, feedback: Feedback) -> Values:
-        if not (self.folder / GEOPACKAGE).exists():  # after --dry-run
-            return {}
-        core.QgsSettings().setValue(LAST_FOLDER, str(self.folder))
-        if context.project():
-            self.show(context.project())
-        return {}
+    def arguments(self, values: Values, context: Context) -> list[str]:
+        arguments = [f"--output={self.folder}", *self.bbox(values, context)]
+        arguments += self.typed(["EVENT_DATE"], values, context)
+        arguments += self.choices("WHAT", values, context)
+        for catalogue in split_words(self.parameterAsString(values, "CATALOG", context)):
+            arguments.append(f"--catalog={catalogue}")
+        if self.parameterAsBoolean(values, "DRY_RUN", context):
+            arguments.append("--dry-run")
+        return arguments
 
     def show(self, project: core.QgsProject) -> None:
-        show_map(project, self.folder)
+        if (self.folder / PIPELINE).exists():
+            core.QgsSettings().setValue(LAST_PIPELINE, str(self.folder / PIPELINE))
+        show_fetched(project, self.folder)
 
-    def add_optional(self, parameter: Any, advanced: bool = False) -> None:
-        flag = core.QgsProcessingParameterDefinition.Flag
-        parameter.setFlags(parameter.flags() | flag.FlagOptional)
-        if advanced:
-            parameter.setFlags(parameter.flags() | flag.FlagAdvanced)
-        self.addParameter(parameter)
 
-    def add_last_folder(self) -> None:
-        last = core.QgsSettings().value(LAST_FOLDER, "")
-        self.addParameter(_folder_parameter("Folder of the map", last or None))
+class Run(Command):
+    """Maps the scenes and layers that Fetch downloaded, with their dates and credits. This needs no
+    network. To change an option, edit map.toml in a text editor.
+    """
 
-    def add_exports(self) -> None:
-        kinds = core.QgsProcessingParameterEnum("EXPORT", "Also export", MAKER["exports"], True)
-        self.add_optional(kinds)
+    title = "Map what was fetched"
+    command = "run"
+    writes_cover = True
 
-    def exports(self, values: Values, context: Context) -> list[str]:
-        chosen = self.parameterAsEnums(values, "EXPORT", context)
-        return [f"--export={MAKER['exports'][number]}" for number in chosen]
+    def declare(self) -> None:
+        last = core.QgsSettings().value(LAST_PIPELINE, "") or None
+        label = f"{PIPELINE} in the fetched folder"
+        file = core.QgsProcessingParameterFile
+        self.addParameter(file("PIPELINE", label, extension="toml", defaultValue=last))
 
-    def typed(self, names: list[str], values: Values, context: Context) -> list[str]:
-        """Return the option of the same name for each of these parameters that is filled in."""
-        texts = {name: self.parameterAsString(values, name, context) for name in names}
-        return [f"{_flag(name)}={text}" for name, text in texts.items() if text]
+    def chosen_folder(self, values: Values, context: Context) -> Path:
+        self.pipeline = Path(self.parameterAsFile(values, "PIPELINE", context)).resolve()
+        if not self.pipeline.is_file():
+            raise core.QgsProcessingException(f"{self.pipeline}: no such file. Run Fetch first.")
+        # QGIS's Python can be too old to have a reader of TOML.
+        text = self.pipeline.read_text("utf-8", "replace")
+        output = re.search(r"""^\s*output\s*=\s*(["'])(.+?)\1""", text, re.MULTILINE)
+        if not output:
+            raise core.QgsProcessingException(
+                f'{self.pipeline.name}: names no folder for the map. Add a line output = "damage".'
+            )
+        return self.pipeline.parent / output[2]
+
+    def arguments(self, values: Values, context: Context) -> list[str]:
+        return [str(self.pipeline)]
+
+    def show(self, project: core.QgsProject) -> None:
+        show_fetched(project, self.pipeline.parent)
+        super().show(project)
 
 
 class Map(Command):
@@ -113,82 +98,51 @@ class Map(Command):
     """
 
     title = "Map damage"
-    LAYERS = (
-        ("ROADS", "Roads", [KINDS.TypeVectorLine, KINDS.TypeVectorPolygon]),
-        ("ADMIN", "Districts", [KINDS.TypeVectorPolygon]),
-        ("FOOTPRINTS", "Building footprints", [KINDS.TypeVectorPolygon]),
-        ("BLOCKS", "Your own blocks", [KINDS.TypeVectorPolygon]),
-        ("SECTORS", "Sectors that divide the work", [KINDS.TypeVectorPolygon]),
-    )
-    TEXTS = (
-        ("TITLE", "Title: the event and place"),
-        ("ACQUIRED", "Date of the image"),
-        ("CREDIT", "Whose image it is"),
-        ("FOOTPRINT_SHIFT", "Move footprints by EAST,NORTH metres, or 0,0 to leave them"),
-        ("BASE", "Where routes start, as LATITUDE,LONGITUDE"),
-    )
+    command = "map"
+    writes_cover = True
+    layers = tuple(LAYERS)
+    texts = ("TITLE", "EVENT_DATE", "ACQUIRED", "CREDIT", "FOOTPRINT_SHIFT", *APPEAL_TEXTS)
 
     def declare(self) -> None:
         raster = core.QgsProcessingParameterRasterLayer
         self.addParameter(raster("IMAGE", "Image taken after the earthquake"))
-        for name, label, kinds in self.LAYERS:
-            self.add_optional(core.QgsProcessingParameterFeatureSource(name, label, kinds))
+        self.add_layers()
+        self.add_base()
         self.add_optional(core.QgsProcessingParameterExtent("EXTENT", "Only this area"))
         self.add_optional(raster("BEFORE", "Image from before the earthquake"))
-        self.add_optional(_folder_parameter("Output folder, if not beside the image"))
+        self.add_optional(folder_parameter("Output folder, if not beside the image"))
         label = "Reuse nothing from the folder's last map but your labels"
         self.addParameter(core.QgsProcessingParameterBoolean("FORGET", label, False))
         others = core.QgsProcessingParameterMultipleLayers(
             "OTHERS", "Older scenes, for ground that it does not show", KINDS.TypeRaster
         )
         self.add_optional(others, advanced=True)
-        for name, label in self.TEXTS:
-            self.add_optional(core.QgsProcessingParameterString(name, label), advanced=True)
-        self.add_exports()
+        self.add_choices("EXPORT", "Also export")
+
+    def take_images(self, values: Values, context: Context) -> None:
+        others = self.parameterAsLayerList(values, "OTHERS", context)
+        self.images = [self.image("IMAGE", values, context), *others]
+        for image in self.images:
+            self.take_image(image)
+        if values.get("BEFORE"):
+            self.take_image(self.image("BEFORE", values, context), "--before=")
 
     def chosen_folder(self, values: Values, context: Context) -> Path:
         chosen = self.parameterAsFile(values, "FOLDER", context)
-        image = Path(image_path(self.images[0]))
-        if not chosen and not image.exists():
+        address = raster_of(self.images[0]).address
+        if not chosen and not is_file(address):
             raise core.QgsProcessingException("The image is not on this machine. Choose a folder.")
+        image = Path(address)
         return Path(chosen) if chosen else image.with_name(f"{image.stem}_damage")
 
-    def prepareAlgorithm(self, values: Values, context: Context, feedback: Feedback) -> bool:
-        image = self.parameterAsRasterLayer(values, "IMAGE", context)
-        if image is None:
-            raise core.QgsProcessingException(self.invalidRasterError(values, "IMAGE"))
-        self.images = [image, *self.parameterAsLayerList(values, "OTHERS", context)]
-        self.image_arguments = [image_path(image) for image in self.images]
-        if values.get("BEFORE"):
-            before = self.parameterAsRasterLayer(values, "BEFORE", context)
-            if before is None:
-                raise core.QgsProcessingException(self.invalidRasterError(values, "BEFORE"))
-            self.image_arguments.append(f"--before={image_path(before)}")
-        self.sources = {}
-        for name in (name for name, *_ in self.LAYERS if values.get(name)):
-            source = self.parameterAsSource(values, name, context)
-            if source is None:
-                raise core.QgsProcessingException(self.invalidSourceError(values, name))
-            whole = name in ("BLOCKS", "SECTORS")  # every one of them comes back, seen or not
-            request = (
-                core.QgsFeatureRequest() if whole else near_images(self.images, source, context)
-            )
-            self.sources[name] = source, request
-        return super().prepareAlgorithm(values, context, feedback)
+    def ground(self) -> list[core.QgsMapLayer]:
+        return self.images
 
-    def arguments(self, values: Values, context: Context, feedback: Feedback) -> list[str]:
-        arguments = [*self.image_arguments, f"--output={self.folder}"]
-        for name, (source, request) in self.sources.items():
-            arguments.append(f"{_flag(name)}={save_features(source, request, context, feedback)}")
-        if values.get("EXTENT"):
-            degrees = core.QgsCoordinateReferenceSystem("EPSG:4326")
-            box = self.parameterAsExtent(values, "EXTENT", context, degrees)
-            edges = box.xMinimum(), box.yMinimum(), box.xMaximum(), box.yMaximum()
-            arguments.append(f"--bbox={','.join(map(str, edges))}")
+    def arguments(self, values: Values, context: Context) -> list[str]:
+        arguments = [f"--output={self.folder}", *self.bbox(values, context)]
         if self.parameterAsBoolean(values, "FORGET", context):
             arguments.append("--forget=all")
-        texts = self.typed([name for name, _ in self.TEXTS], values, context)
-        return arguments + texts + self.exports(values, context)
+        return arguments + self.base(values, context) + self.choices("EXPORT", values, context)
 
     def show(self, project: core.QgsProject) -> None:
         show_images(project, self.images)
@@ -201,16 +155,23 @@ class Review(Command):
     """
 
     title = "Review: check the map on a sample"
+    command = "review"
     page = "review.html"
 
     def declare(self) -> None:
         number = core.QgsProcessingParameterNumber
         self.add_last_folder()
         self.addParameter(number("SAMPLE", "Questions", number.Type.Integer, 100))
+        label = "The map's image, if it has moved or is online"
+        self.add_optional(core.QgsProcessingParameterRasterLayer("IMAGE", label))
         seed = number("SEED", "Seed, to draw a new sample", number.Type.Integer)
         self.add_optional(seed, advanced=True)
 
-    def arguments(self, values: Values, context: Context, feedback: Feedback) -> list[str]:
+    def take_images(self, values: Values, context: Context) -> None:
+        if values.get("IMAGE"):
+            self.take_image(self.image("IMAGE", values, context), "--image=")
+
+    def arguments(self, values: Values, context: Context) -> list[str]:
         return [str(self.folder), *self.typed(["SAMPLE", "SEED"], values, context)]
 
 
@@ -219,40 +180,81 @@ class TakesLabels(Command):
 
     def declare(self) -> None:
         self.add_last_folder()
-        label = "Files of answers or labels"
-        self.add_optional(
-            core.QgsProcessingParameterMultipleLayers("LABELS", label, KINDS.TypeFile)
-        )
+        self.add_optional(files_parameter("LABELS", "Files of field reports, answers or labels"))
 
-    def arguments(self, values: Values, context: Context, feedback: Feedback) -> list[str]:
-        files = self.parameterAsFileList(values, "LABELS", context)
-        return [str(self.folder), *(f"--labels={file}" for file in files if file)]
+    def arguments(self, values: Values, context: Context) -> list[str]:
+        files = self.files("LABELS", values, context)
+        return [str(self.folder), *(f"--labels={file}" for file in files)]
 
 
 class Refit(TakesLabels):
     """Lets the model learn from your answers and labels, and draws the map anew."""
 
     title = "Refit: learn from your labels"
+    command = "refit"
+    writes_cover = True
 
 
 class Report(TakesLabels):
-    """Rebuilds the map, briefing and exports with your edits and answers. Nothing is regraded."""
+    """Rebuilds the map, briefing, exports and packs with your edits, your answers and the teams'
+    reports. Nothing is regraded. A field report is a row with a site_id, a worksite_id or a
+    position, and a label or a status. The layer reports says what became of each row.
+    """
 
-    title = "Report: take in your corrections"
+    title = "Report: take in field reports and corrections"
+    command = "report"
+    layers = ("POPULATION", "FACILITIES")
+    texts = ("TITLE", *APPEAL_TEXTS)
 
     def declare(self) -> None:
         super().declare()
-        self.add_exports()
+        self.add_layers()
+        self.add_choices("EXPORT", "Also export")
 
-    def arguments(self, values: Values, context: Context, feedback: Feedback) -> list[str]:
-        return super().arguments(values, context, feedback) + self.exports(values, context)
-
-
-def _folder_parameter(label: str, default: str | None = None) -> Any:
-    """Not a destination, whose default is a temporary folder: labels would go when QGIS closes."""
-    file = core.QgsProcessingParameterFile
-    return file("FOLDER", label, file.Behavior.Folder, defaultValue=default)
+    def arguments(self, values: Values, context: Context) -> list[str]:
+        return super().arguments(values, context) + self.choices("EXPORT", values, context)
 
 
-def _flag(name: str) -> str:
-    return f"--{name.lower().replace('_', '-')}"
+class Packs(Command):
+    """Writes a printable sheet, a page for a phone and a GPX file for each sector, into the map's
+    folder sectors. Sites get worksite ids such as C-6. If you choose no sectors, the last ones are
+    used, or else the districts. A pack shows its field reports, which can name people.
+    """
+
+    title = "Packs: task the teams by sector"
+    command = "report"
+    layers = ("SECTORS",)
+
+    def declare(self) -> None:
+        self.add_last_folder()
+        self.add_layers()
+        self.add_base()
+
+    def arguments(self, values: Values, context: Context) -> list[str]:
+        return [str(self.folder), "--export=packs", *self.base(values, context)]
+
+
+class Merge(Command):
+    """Joins the maps of several towns or analysts into one, with one ranked list and one table.
+    Ground that was mapped twice counts once, from the newer scene. The maps do not change.
+    """
+
+    title = "Merge: join several maps"
+    command = "merge"
+    texts = ("TITLE",)
+
+    def declare(self) -> None:
+        self.addParameter(files_parameter("MAPS", "The damage.gpkg of each map, the newest first"))
+        self.addParameter(folder_parameter("Output folder"))
+        self.add_choices("EXPORT", "Also export")
+
+    def folders_read(self, values: Values, context: Context) -> list[Path]:
+        towns = [Path(file).resolve().parent for file in self.files("MAPS", values, context)]
+        return [self.folder, *towns]
+
+    def arguments(self, values: Values, context: Context) -> list[str]:
+        maps = self.files("MAPS", values, context)
+        return [*maps, f"--output={self.folder}", *self.choices("EXPORT", values, context)]
+
+
+ALGORITHMS = (Fetch, Run, Map, Review, Report, Packs, Refit, Merge)

@@ -12,13 +12,14 @@ from qgis.core import QgsProcessingException, QgsProcessingFeedback
 from qgis.PyQt.QtCore import QProcess, QProcessEnvironment
 
 COMMAND_SETTING = "GEODAMAGE_COMMAND"
-# Of the geodamage that made the zip: its command's path, and the exports that it knows.
+# Of the geodamage that made the zip: its command's path, and the choices of its options.
 MAKER = json.loads(Path(__file__).with_name("maker.json").read_text("utf-8"))
 # These point at QGIS's Python, libraries and data, none of which fit the command's.
 QGIS_SETTINGS = (
     r"PYTHON.*|__PYVENV_LAUNCHER__|(DY)?LD_.*|PROJ_(LIB|DATA)|GDAL_(DATA|DRIVER_PATH)|FORCE_COLOR"
 )
 OUR_SETTINGS = {"PYTHONIOENCODING": "utf-8", "PYTHONUNBUFFERED": "1", "COLUMNS": "120"}
+PRIVATE_ARGUMENTS = "GEODAMAGE_ARGUMENTS"
 PROGRESS = re.compile(r"(\w+) (\d+)/(\d+)")
 ERROR = "Error: "
 
@@ -42,17 +43,28 @@ def split_words(text: str) -> list[str]:
     return [word.replace('"', "") for word in re.findall(r'(?:"[^"]*"|\S)+', text)]
 
 
-def run_command(command: str, arguments: list[str], feedback: QgsProcessingFeedback) -> None:
-    """Run it to its end, with its lines in the log. A failure raises the command's own error."""
-    feedback.pushCommandInfo(f"geodamage {arguments[0]}")  # the rest can hold a URL's token
-    process = QProcess()
-    process.setProcessEnvironment(_environment())
-    process.setProcessChannelMode(QProcess.ProcessChannelMode.MergedChannels)
-    process.start(command, arguments)
-    if not process.waitForStarted(-1):
-        raise QgsProcessingException(f"{command} does not start: {process.errorString()}")
+def run_command(
+    program: str,
+    command: str,
+    arguments: list[str],
+    credentials: dict[str, str],
+    feedback: QgsProcessingFeedback,
+) -> None:
+    """Run it to its end, with its lines in the log. A failure raises the command's own error.
 
-    failure = f"{command} stopped early. The log has what it said."
+    The arguments can hold a URL's token. So they travel in the environment, as the credentials do,
+    and show neither in the log nor in the system's list of processes.
+    """
+    feedback.pushCommandInfo(f"geodamage {command}")
+    settings = {**credentials, **OUR_SETTINGS, PRIVATE_ARGUMENTS: json.dumps(arguments)}
+    process = QProcess()
+    process.setProcessEnvironment(_environment(settings))
+    process.setProcessChannelMode(QProcess.ProcessChannelMode.MergedChannels)
+    process.start(program, [command])
+    if not process.waitForStarted(-1):
+        raise QgsProcessingException(f"{program} does not start: {process.errorString()}")
+
+    failures = []
     running = True
     while running:
         if feedback.isCanceled():
@@ -64,20 +76,21 @@ def run_command(command: str, arguments: list[str], feedback: QgsProcessingFeedb
         while process.canReadLine():
             line = bytes(process.readLine()).decode("utf-8", "replace").rstrip()
             if line.startswith(ERROR):
-                failure = line[len(ERROR) :]
+                failures.append(line[len(ERROR) :])
             else:
                 _show(line, feedback)
     if process.exitStatus() != QProcess.ExitStatus.NormalExit or process.exitCode():
-        raise QgsProcessingException(failure)
+        unexplained = f"geodamage {command} failed. The log has what it said."
+        raise QgsProcessingException(" ".join(failures) or unexplained)
 
 
-def _environment() -> QProcessEnvironment:
+def _environment(settings: dict[str, str]) -> QProcessEnvironment:
     environment = QProcessEnvironment.systemEnvironment()
     names = environment.keys()
     for name in names:
         if re.fullmatch(QGIS_SETTINGS, name, re.IGNORECASE):
             environment.remove(name)
-    for name, value in OUR_SETTINGS.items():
+    for name, value in settings.items():
         environment.insert(name, value)
     return environment
 

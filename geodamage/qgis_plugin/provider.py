@@ -5,7 +5,7 @@ from __future__ import annotations
 from processing.core.ProcessingConfig import ProcessingConfig, Setting
 from qgis.core import QgsApplication, QgsProcessingProvider
 
-from .algorithms import Map, Refit, Report, Review
+from .algorithms import ALGORITHMS
 from .command import COMMAND_SETTING
 
 
@@ -28,7 +28,7 @@ class Provider(QgsProcessingProvider):
         ProcessingConfig.removeSetting(COMMAND_SETTING)
 
     def loadAlgorithms(self) -> None:
-        for algorithm in (Map, Review, Report, Refit):
+        for algorithm in ALGORITHMS:
             self.addAlgorithm(algorithm())
 
 
