@@ -54,20 +54,17 @@ class Tiles:
     def to_bytes(self) -> bytes:
         """Return them as a file of plain arrays, so that nothing is ever unpickled."""
         outlines = np.frombuffer(packed(self.outlines), np.uint8)
-        masks = np.frombuffer(zlib.compress(self.masks.tobytes(), level=1), np.uint8)
-        arrays = vars(self) | {"outlines": outlines, "masks": masks}
+        arrays = vars(self) | {"outlines": outlines}
         file = BytesIO()
         for array in arrays.values():
             np.save(file, array)
-        return file.getvalue()
+        return zlib.compress(file.getvalue(), level=1)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Tiles":
         """Read what `to_bytes` returned."""
-        file = BytesIO(content)
+        file = BytesIO(zlib.decompress(content))
         block_ids, windows, masks, vectors, outlines = (np.load(file) for _ in fields(cls))
-        masks = np.frombuffer(zlib.decompress(masks), np.float32)
-        masks = masks.reshape(-1, WINDOW_CELLS, WINDOW_CELLS)
         return cls(block_ids, windows, masks, vectors, unpacked([outlines.tobytes()]))
 
 
@@ -143,7 +140,8 @@ def encode_chunk(
     if known.cover:
         shown = cover.patched(known.cover, wanted & ~missing)
         cover = known.cover.patched(cover, missing)
-    return View(shown, _tiles(chunk, found, vectors.values())), Known(cover, vectors)
+    costly = {key: vector for key, vector in vectors.items() if by_key[key].start not in skipped}
+    return View(shown, _tiles(chunk, found, vectors.values())), Known(cover, costly)
 
 
 def _tiles_key(window: Window, counted: Floats) -> str:
