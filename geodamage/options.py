@@ -86,6 +86,7 @@ EXPORTED_LAYERS = (
 )
 WALL_MAP = "wall_map.pdf"
 PACKS_FOLDER = "sectors"
+DISTRICTS_FOLDER = "districts"  # of the web map's pages, if it has several
 # Overlap gives a dataset more samples.
 MAP_STRIDE = WINDOW_PX
 DATASET_STRIDE = WINDOW_PX // 2

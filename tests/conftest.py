@@ -134,7 +134,7 @@ def browser():
 @pytest.fixture
 def visit(browser):
     """Open a page. No request may leave it, no error be logged, and no user's text run."""
-    context, trouble = browser.new_context(offline=True), []
+    context, trouble = browser.new_context(offline=True, has_touch=True), []
     page = context.new_page()
     page.on(
         "request",
@@ -143,8 +143,8 @@ def visit(browser):
     page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
     page.on("pageerror", trouble.append)
 
-    def open_page(path, width=1300):
-        page.set_viewport_size({"width": width, "height": 800})
+    def open_page(path, width=1300, height=800):
+        page.set_viewport_size({"width": width, "height": height})
         page.goto(path.as_uri())
         return page
 

@@ -76,7 +76,7 @@ def test_the_web_map_tells_them_apart(visit, folder, said, clean, quiet):
     page = visit(folder / "map.html")
     name = page.get_attribute(".folium-map", "id")
     page.add_style_tag(
-        content=".picture { display: none } .folium-map { background: #fff !important }"
+        content=".picture, .site-label { display: none }.folium-map { background: #000 !important }"
     )
 
     box = page.locator(".folium-map").bounding_box()
@@ -110,10 +110,11 @@ def test_the_web_map_tells_them_apart(visit, folder, said, clean, quiet):
         > look_at(shapely.affinity.translate(clouded, 19))[0][..., 0].std()
     )
     beyond = shapely.Point(clean.total_bounds[:2] - 30)
-    assert pixels_at(beyond).max() < 170 < pixels_at(shapely.affinity.translate(clouded, 19)).mean()
+    assert pixels_at(beyond).min() > 100 > pixels_at(shapely.affinity.translate(clouded, 19)).mean()
     seen = [look_at(house, 19) for house in layer(folder, "buildings").centroid]
     assert len({tuple(pixels[6, 6]) for pixels, _ in seen}) == len(STATES)
-    assert any("collapsed; the model gives collapse 90%" in popup for _, popup in seen)
+    _, boldest = max(seen, key=lambda look: np.ptp(look[0][6, 6]))
+    assert "collapsed; the model gives collapse 90%" in boldest
     unseen = clean[clean.damage == "not_assessed"].representative_point().iloc[0]
     assert "Collapse sites\tunknown" in look_at(unseen)[1]
 

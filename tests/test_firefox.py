@@ -34,6 +34,27 @@ def test_firefox_finds_steps_reloads_and_prints(firefox, long_town):
     (text,) = printed("landscape")
     assert all(part in text for part in ("Gölcük earthquake", f"Site {ids[1]}", "Severe: over"))
 
+    def tap(query):
+        finger = firefox.actions.sequence("pointer", "finger", {"pointerType": "touch"})
+        firefox.execute_script("arguments[0].scrollIntoView({block: 'center'})", [find(query)])
+        finger.pointer_move(0, 0, origin=find(query)).pointer_down().pointer_up().perform()
+
+    laptop = firefox.window_rect
+    for width, height in [(450, 800), (780, 440)]:
+        firefox.set_window_rect(width=width, height=height)
+        assert not find("#search").is_displayed()
+        tap("#fold")
+        find("#search").clear()
+        find("#search").send_keys("harbor st" + Keys.ENTER)
+        assert find(".leaflet-popup h2").text == "Harbour Street"
+        tap("#fold")
+        tap("#sites button")
+        tap("#next")
+        assert find(".leaflet-popup h2").text == f"Site {ids[1]}"
+        card = find(".leaflet-popup").rect
+        assert 0 <= card["y"] < card["y"] + card["height"] < find("#panel").rect["y"]
+    firefox.set_window_rect(width=laptop["width"], height=laptop["height"])
+
     firefox.navigate((long_town / "report.html").as_uri())
     assert value(PAGE_WIDTH) <= value("innerWidth")
     check_pages(printed("portrait"))

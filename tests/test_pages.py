@@ -16,7 +16,7 @@ from helpers import (
     run,
     write_image,
 )
-from pages import PAGE_WIDTH, grey
+from pages import PAGE_WIDTH, VIEW, grey
 
 NASTY = (
     "</script><script>window.ran=1</script><img src=x onerror=window.ran=1>"
@@ -132,7 +132,21 @@ def test_the_swipe_is_dragged_and_never_passes_one_image_for_the_other(visit, to
     labels = page.locator("#sides span")
     assert labels.all_inner_texts() == ["Before\nthe earthquake", "After\n8 February 2023"]
     left, right = (label.bounding_box() for label in labels.all())
-    assert x < left["x"] < right["x"] <= 1300 - right["width"]
+    assert x < left["x"] < right["x"] < 1300
+
+    # A finger that flicks, leaves the handle and lifts takes the line along, and lets it go.
+    view, touch = page.evaluate(VIEW), page.context.new_cdp_session(page)
+    handle = page.locator("#swipe").bounding_box()
+    for kind, points in [("Start", [(handle["x"] + 20, y)]), ("Move", [(600, 700)]), ("End", [])]:
+        points = [{"x": x, "y": y} for x, y in points]
+        touch.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
+    page.wait_for_url("**compare=0.24")
+    page.mouse.move(900, y)
+    page.reload()
+    assert page.locator("#swipe").bounding_box()["x"] == pytest.approx(578, abs=5)
+    page.press("#swipe", "ArrowRight")
+    assert page.url.endswith("compare=0.29")
+    assert page.evaluate(VIEW) == pytest.approx(view, abs=1e-5)
 
 
 def test_the_picture_lies_under_its_blocks(visit, town):

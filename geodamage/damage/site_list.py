@@ -28,13 +28,14 @@ def is_open(sites: pd.DataFrame) -> pd.Series:
 def listed_sites(
     sites: gpd.GeoDataFrame, blocks: gpd.GeoDataFrame, roads: gpd.GeoDataFrame | None
 ) -> gpd.GeoDataFrame:
-    """Add `rank`, `street`, `street_access` and `unit`. Only open sites get a rank."""
+    """Add `rank`, `street`, `street_m`, `street_access` and `unit`. Only open sites get a rank."""
     true = sites[is_open(sites)]
     units = blocks.set_index("block_id").unit
     sites = sites.assign(
         rank=_ranks(true),
         street=pd.Series(dtype="str"),
         unit=home_blocks(sites, blocks).map(units).astype("str"),
+        street_m=pd.Series(dtype=float),
         street_access=pd.Series(dtype="str"),
     )
     if roads is not None and not roads.drawn.all():  # a few drawn roads are no network
@@ -90,8 +91,11 @@ def _ranks(sites: gpd.GeoDataFrame) -> pd.Series:
 def _nearest_streets(sites: gpd.GeoDataFrame, roads: gpd.GeoDataFrame) -> pd.DataFrame:
     """Name the street nearest to each site's own position. Its outline may touch several."""
     names = road_names(roads).dropna()
-    site, street = roads.geometry[names.index].sindex.nearest(
-        sites.representative_point(), return_all=False, max_distance=FARTHEST_STREET_M
+    (site, street), away_m = roads.geometry[names.index].sindex.nearest(
+        sites.representative_point(),
+        return_all=False,
+        max_distance=FARTHEST_STREET_M,
+        return_distance=True,
     )
     found = pd.DataFrame({"street": names, "street_access": final_access(roads)[names.index]})
-    return found.iloc[street].set_axis(sites.index[site])
+    return found.iloc[street].set_axis(sites.index[site]).assign(street_m=away_m.round())

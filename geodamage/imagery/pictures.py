@@ -129,13 +129,15 @@ def taken(when: When, pictures: Sequence[Picture]) -> list[Picture]:
 
 
 def read_close_ups(
-    source: Imagery | Sequence[Picture], views: Iterable[tuple[Bounds, float]]
+    source: Imagery | Sequence[Picture],
+    views: Iterable[tuple[Bounds, float]],
+    true_colours: bool = False,
 ) -> Iterator[Pixels]:
     """Yield each view at its pixel size: from the imagery or, where that is gone, from pictures."""
 
     def read(view: tuple[Bounds, float]) -> Pixels:
         if isinstance(source, Imagery):
-            return read_close_up(source, *view)
+            return read_close_up(source, *view, true_colours)
         rgba = np.asarray(picture_mosaic(source, *view))
         valid = rgba[..., 3] > 127
         nowhere = np.zeros_like(valid)

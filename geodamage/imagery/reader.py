@@ -1,7 +1,7 @@
 """The one reader: any imagery as levelled 8-bit RGB on a metric grid, with what is valid in it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -54,7 +54,16 @@ def read_pixels(imagery: Imagery, bounds: Bounds, pixel_m: float = PIXEL_M) -> P
     return _as_chosen(imagery, bounds, pixel_m, read)
 
 
-def read_close_up(imagery: Imagery, bounds: Bounds, pixel_m: float = PIXEL_M) -> Pixels:
+def in_true_colours(pixels: Pixels, delivery: Delivery) -> Pixels:
+    """Undo the levelling. An image of over 8 bits keeps it, having no tones made for a screen."""
+    if pixels.unlevelled is None or any(scene.stretch for scene in delivery.scenes):
+        return pixels
+    return replace(pixels, rgb=np.dstack(list(pixels.unlevelled[:3])))
+
+
+def read_close_up(
+    imagery: Imagery, bounds: Bounds, pixel_m: float = PIXEL_M, true_colours: bool = False
+) -> Pixels:
     """Read a rectangle for the eye: levelled by its own ground alone, and not judged for blur.
 
     The ground that `read_pixels` reads around it would take several times as long.
@@ -69,7 +78,8 @@ def read_close_up(imagery: Imagery, bounds: Bounds, pixel_m: float = PIXEL_M) ->
             (own,) = read_mosaics(delivery.scenes, imagery.crs, [bounds], pixel_m)
         valid = own.layers[3] > 0
         rgb = levelled(own.layers, bounds, alone, delivery.tones)
-        return Pixels(rgb, valid, np.zeros_like(valid), own.unreadable & ~valid)
+        pixels = Pixels(rgb, valid, np.zeros_like(valid), own.unreadable & ~valid, own.layers)
+        return in_true_colours(pixels, delivery) if true_colours else pixels
 
     return _as_chosen(imagery, bounds, pixel_m, read)
 

@@ -18,7 +18,7 @@ from geodamage.imagery.blur import cell_texture
 from geodamage.imagery.deliveries import Delivery
 from geodamage.imagery.mosaic import failure_to_open
 from geodamage.imagery.read_errors import cause_of
-from geodamage.imagery.reader import Imagery, Pixels, overlaid, read_delivery
+from geodamage.imagery.reader import Imagery, Pixels, in_true_colours, overlaid, read_delivery
 from geodamage.inference.cover_raster import UNREADABLE_CELL, CoverMap
 from geodamage.inference.encoding import Tiles, View
 from geodamage.inference.windows import Chunk, own_cells
@@ -146,7 +146,7 @@ class BestView(NamedTuple):
     """The clearest view of a chunk."""
 
     view: View
-    pixels: Pixels
+    pixels: Pixels  # in their true colours, for the pages
     graded: dict[int, shapely.Geometry]  # the ground that each delivery gave, by its number
 
 
@@ -170,7 +170,8 @@ def best_view(
         ((number, delivery),) = reaching.items()
         pixels = read_chunk(delivery, imagery.crs, chunk.bounds)
         view = encode(delivery, chunk, pixels)
-        return BestView(view, pixels, {number: _outline(chunk, (view.cover.valid > 0) & own)})
+        ground = _outline(chunk, (view.cover.valid > 0) & own)
+        return BestView(view, in_true_colours(pixels, delivery), {number: ground})
 
     best = Clarity(*np.zeros((3, *own.shape), np.float32))
     chosen = np.zeros(own.shape, np.int64)  # each cell's view so far
@@ -198,6 +199,7 @@ def best_view(
         chosen[better] = len(views)
         views[number] = view
         taken = better.repeat(CELL_PX, 1).repeat(CELL_PX, 0)
+        pixels = in_true_colours(pixels, delivery)
         joined = overlaid(joined, pixels, taken) if joined else pixels
         if not delivery.remembered:
             unseen_by_given = best.level < SEEN

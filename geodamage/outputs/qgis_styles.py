@@ -23,6 +23,7 @@ ALIASES = {
     "buildings_m2": "Collapsed footprints (m²)",
     "reached": "A clear road reaches it",
     "clear_road_m": "On foot from a clear road (m)",
+    "street_m": "To the nearest street (m)",
     "street_access": "Access on the nearest street",
     "last_street": "Last named street of the route",
     "route_m": "Route (m)",

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import shapely
 
 from geodamage.classes import PIXEL_M
@@ -28,6 +29,8 @@ NUMBERED = 12  # the sites that the briefing shows
 # Of each list in the web map.
 MOST_SITES = 100
 MOST_BLOCKS = 20
+SITES_A_DISTRICT = 10  # so that each district's page opens on sharp pictures
+MOST_OF_DISTRICTS = 400
 PACK_PIXELS = 176  # along each side of a picture in a pack
 
 OpenImagery = Callable[[shapely.Geometry], Imagery | None]
@@ -76,7 +79,7 @@ def _read_views(
     ground = shapely.union_all([shapely.box(*view) for view in missing])
     imagery = open_imagery(ground) if missing else None
     source = imagery or [*taken("after", pictures), *known]
-    read = read_close_ups(source, [(view, pixel_m(view)) for view in missing])
+    read = read_close_ups(source, [(view, pixel_m(view)) for view in missing], true_colours=True)
     # One with a hole where a file failed is not kept, and so is read again.
     passing: dict[Bounds, Picture] = {}
     for view, pixels in zip(missing, read, strict=True):
@@ -96,6 +99,9 @@ def is_sharp(pictures: Sequence[Picture]) -> bool:
 def _wanted(summary: Summary, sharp: bool) -> dict[str, Bounds]:
     """Return a square view of the first sites by id and, unless all is sharp, the first blocks."""
     sites = summary.sites[: NUMBERED if sharp else MOST_SITES]
+    if not sharp:
+        firsts = summary.sites.groupby("district").head(SITES_A_DISTRICT)
+        sites = pd.concat([sites, firsts[:MOST_OF_DISTRICTS]])
     places = dict(zip(sites.site_id, sites.bounds.itertuples(index=False), strict=True))
     for listed in () if sharp else (summary.worst, summary.to_review):
         blocks = listed[~listed.is_empty][:MOST_BLOCKS]

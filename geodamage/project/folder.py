@@ -2,6 +2,7 @@
 
 damage.gpkg           the layers, and the record of results and labels that they are drawn from
 map.html and so on    the other outputs
+districts/            the pages that map.html leads to, if the map is large
 sectors/NAME/         a team's pack
 issues/N/             earlier maps
 model/                the model that `refit` made
@@ -50,7 +51,7 @@ from geodamage.migrations.geopackages import with_old_signatures
 from geodamage.migrations.work_files import old_memory, old_pictures, upgrade_run
 from geodamage.models.folder import CARD, Model, save_model
 from geodamage.notes import note
-from geodamage.options import Export, export_names
+from geodamage.options import DISTRICTS_FOLDER, Export, export_names
 from geodamage.project.geopackage import (
     ABOUT,
     RECORD,
@@ -187,7 +188,14 @@ class Project:
 
     def exported(self, kind: Export) -> list[str]:
         """Return the files that the folder holds under the names of an export."""
-        paths = (path for pattern in export_names(kind) for path in self.path.glob(pattern))
+        return self._matching(export_names(kind))
+
+    def district_pages(self) -> list[str]:
+        """Return the pages that the folder holds beside its map.html."""
+        return self._matching([f"{DISTRICTS_FOLDER}/*.html"])
+
+    def _matching(self, patterns: Sequence[str]) -> list[str]:
+        paths = (path for pattern in patterns for path in self.path.glob(pattern))
         return [path.relative_to(self.path).as_posix() for path in paths]
 
     def memory(self, about: About) -> Memory:
@@ -466,7 +474,8 @@ class Project:
 
     def _keep_issue(self, number: int, geopackage: Path) -> None:
         """Put a copy of the folder's GeoPackage, and its pages, among the earlier issues."""
-        sources = {name: self.path / name for name in KEPT_OF_AN_ISSUE} | {GEOPACKAGE: geopackage}
+        names = [*KEPT_OF_AN_ISSUE, *self.district_pages()]
+        sources = {name: self.path / name for name in names} | {GEOPACKAGE: geopackage}
         for name, source in sources.items():
             if source.exists():
                 with atomic_write(self.path / "issues" / str(int(number)) / name) as partial:

@@ -67,7 +67,7 @@ class Summary:
     blocks: gpd.GeoDataFrame  # with their `shade`
     sites: gpd.GeoDataFrame  # the open ones, by rank: neither false nor cleared
     cleared_sites: gpd.GeoDataFrame  # they have no rank, but count in the totals
-    # These can name victims. Only map.html and the packs may show them, and must say so.
+    # These can name victims. Only the web map and the packs may show them, and must say so.
     reports: gpd.GeoDataFrame | None  # points; `now_site_id` is the site that each is of
     buildings: gpd.GeoDataFrame  # empty without footprints
     roads: gpd.GeoDataFrame  # every segment, with its `street`

@@ -33,6 +33,7 @@ from geodamage.vectors.region import (
     is_broken,
     near_region,
 )
+from geodamage.vectors.tags import mended
 
 Source: TypeAlias = str | Path | gpd.GeoDataFrame
 NAME_ATTRIBUTE = "geodamage_name"  # of a GeoDataFrame that stands for a file
@@ -72,6 +73,8 @@ def read_layer(source: Source, role: Role, region: Region) -> gpd.GeoDataFrame:
     note_left_out(name, is_broken(frame) | (unwanted & ~other), "for a broken or missing geometry")
     note_left_out(name, other, f"for not being {role.kinds}")
     attributes = pd.DataFrame(frame.drop(columns=frame.geometry.name)).apply(storable)
+    for column in attributes.select_dtypes("str"):
+        attributes[column] = mended(attributes[column])
     layer = gpd.GeoDataFrame(attributes, geometry=wanted, crs=region.crs)
     return layer if role.whole else layer[layer.geometry.notna()].reset_index(drop=True)
 

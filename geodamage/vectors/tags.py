@@ -133,7 +133,9 @@ def _unquoted(literal: str) -> str:
 def mended(texts: pd.Series) -> pd.Series:
     """Return a column as text, with that mended which was encoded twice."""
     texts = texts.astype("str")
-    return texts.map({text: fix_encoding(text) for text in texts.dropna().unique()}).astype("str")
+    accented = texts[texts.notna() & ~texts.str.isascii()].unique()
+    cures = {text: cure for text in accented if (cure := fix_encoding(text)) != text}
+    return texts.map(cures).astype("str").fillna(texts) if cures else texts
 
 
 def unit_names(units: pd.DataFrame) -> pd.Series:

@@ -19,7 +19,7 @@ from geodamage.outputs.cover_tif import cover_files
 from geodamage.outputs.exports import export_files
 from geodamage.outputs.qgis_styles import layer_styles
 from geodamage.outputs.tables import summary_csv
-from geodamage.outputs.web_map import web_map
+from geodamage.outputs.web_map import WebMap, web_map_files
 from geodamage.project.close_ups import OpenImagery, close_ups, is_sharp, pack_close_ups
 from geodamage.project.folder import CLOSE_UPS, PACK_CLOSE_UPS, PICTURES, Outputs, Project
 from geodamage.project.history import Adoption
@@ -76,8 +76,9 @@ def _draw(
     pictures = load_pictures(project.kept_file(about, PICTURES))
     close = close_ups(summary, pictures, open_imagery, project.kept_file(about, CLOSE_UPS))
     on_the_map = [] if is_sharp(pictures) else list(close.values())
+    basemap = project.memory(about).basemap
     files = {
-        "map.html": web_map(shown, summary, pictures, on_the_map, project.memory(about).basemap),
+        **web_map_files(WebMap(summary, shown.reference, pictures, on_the_map, basemap)),
         "report.html": briefing(summary, pictures, close).encode(),
         "summary.csv": summary_csv(shown),
         **others,
@@ -95,6 +96,7 @@ def _draw(
     optional = {
         ACCURACY,
         ESTIMATE,
+        *project.district_pages(),
         *(name for kind in about.exports for name in project.exported(kind)),
     }
     return Outputs(layer_styles(shown), files, outdated=optional - files.keys())

@@ -52,8 +52,8 @@
   {% endfor %}
   {% for name, swatch in palette.ROADS.items() %}
   {% set width = 0.9 if name == "rubble" else 0.45 %}
-  {% set casing, dashes = ("#ffffff", "dash") if name == "not_assessed" else ("#000000", "solid") %}
-  {{ rule(swatch.label, "coalesce(" ~ final ~ ", 'not_assessed') = '" ~ name ~ "'", line(casing, width + 0.35) + line(swatch.colour, width, dashes)) }}
+  {% set dashes = "dash" if name == "not_assessed" else "solid" %}
+  {{ rule(swatch.label, "coalesce(" ~ final ~ ", 'not_assessed') = '" ~ name ~ "'", line(palette.ROAD_CASINGS[name], width * 1.6) + line(swatch.colour, width, dashes)) }}
   {% endfor %}
 {% elif style == "buildings" %}
   {% for state, swatch in palette.BUILDINGS.items() %}
@@ -70,7 +70,7 @@
   {{ rule("Facility at a site", "\"state\" = 'at_site'", dot(palette.SITES.confirmed)) }}
   {{ rule("Other facility", "ELSE", dot(palette.Mark("#ffffff", "#000000", ""))) }}
 {% elif layer in ("admin", "totals") %}
-  {{ rule("District", "TRUE", line("#ffffff", 1.1) + line("#000000", 0.5, "dash dot")) }}
+  {{ rule("District", "TRUE", line("#ffffff", 1.1) + line(palette.BORDER.colour, 0.7, "dash dot")) }}
 {% elif layer == "sectors" %}
   {{ rule(palette.SECTOR.label, "TRUE", line("#ffffff", 1.4) + line(palette.SECTOR.colour, 0.8)) }}
 {% elif layer == "labels" %}

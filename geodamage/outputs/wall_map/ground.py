@@ -39,7 +39,7 @@ def draw_ground(page: Page, sheet: Sheet, summary: Summary, pictures: Sequence[P
     symbols.blocks(page, sheet.showing(summary.unseen).geometry, NOT_ASSESSED)
     for state, own in sheet.showing(summary.ruins).groupby("final"):
         symbols.buildings(page, own.geometry, state)
-    symbols.borders(page, sheet.on_paper(summary.borders.to_numpy()))
+    symbols.borders(page, sheet.on_paper(summary.borders.boundary.to_numpy()))
     symbols.sector_borders(page, sheet.on_paper(summary.sectors.boundary.to_numpy()))
     if sheet.legible:
         page.stroke(sheet.showing(summary.sites).geometry, palette.COLLAPSE.colour, 0.12)

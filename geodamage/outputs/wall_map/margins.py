@@ -150,7 +150,7 @@ def legend_rows(page: Page, sheet: Sheet, summary: Summary) -> list[LegendRow]:
             km = roads.length[roads.final == access].sum() / 1000
             rows.append((draw, "line", swatch.label, f"{number(km, 1)} km"))
     if len(summary.borders):
-        rows.append((partial(symbols.borders, page), "line", "District border", ""))
+        rows.append((partial(symbols.borders, page), "line", palette.BORDER.label, ""))
     if len(summary.sectors):
         rows.append((partial(symbols.sector_borders, page), "line", palette.SECTOR.label, ""))
     return [LegendRow(*row) for row in rows]

@@ -16,6 +16,7 @@ from geodamage.outputs import palette
 from geodamage.outputs.wall_map.page import Page, width_of
 
 DAMAGED = (SEVERE, MODERATE, HOLDS_COLLAPSE)  # outlined, as yellow is lost in grey
+ROAD_WIDTHS = {RUBBLE_ON_ROAD: 0.75, NO_RUBBLE_SEEN: 0.5, NOT_ASSESSED: 0.4}
 DOT = 0.9  # the radius of a site's
 REPORT_RADIUS = 2.6
 ID_SIZE = 5.5
@@ -35,22 +36,14 @@ def buildings(page: Page, shapes: Shapes, state: str) -> None:
 
 
 def roads(page: Page, lines: Shapes, access: str) -> None:
-    """Rubble is wide and barred, as red alone is lost on a severe block."""
-    colour = palette.ROADS[access].colour
-    if access == RUBBLE_ON_ROAD:
-        page.stroke(lines, "black", 1.1)
-        page.stroke(lines, colour, 0.7, dashed=True)
-    elif access == NO_RUBBLE_SEEN:
-        page.stroke(lines, "#404040", 0.9)
-        page.stroke(lines, colour, 0.65)
-    else:
-        page.stroke(lines, "white", 0.7)
-        page.stroke(lines, colour, 0.4, dashed=True)
+    width = ROAD_WIDTHS[access]
+    page.stroke(lines, palette.ROAD_CASINGS[access], width + 0.3)
+    page.stroke(lines, palette.ROADS[access].colour, width, dashed=access == NOT_ASSESSED)
 
 
 def borders(page: Page, lines: Shapes) -> None:
     """Wide enough to show beside a road, which a border often follows."""
-    page.stroke(lines, "#7a7ac8", 1.8)
+    page.stroke(lines, palette.BORDER.colour, 1.8)
 
 
 def sector_borders(page: Page, lines: Shapes) -> None:

@@ -3,6 +3,8 @@ const link = (place, text = place.id) => element("button", { className: "link", 
 const gradeOf = (rate) => (rate > 0.7 ? "severe" : rate >= 0.5 ? "moderate" : "slight");
 const GRADES = ["slight", "moderate", "severe"];
 
+const classOf = (block) => (shadeOf(block) === block.shade ? SHADES[block.shade][1] : "A collapse, though no buildings were found");
+
 // As `sentences.way_there`.
 function wayThere(site) {
   const via = site.last_street ? `, by way of ${site.last_street}` : "", walk = site.clear_road_m;
@@ -14,9 +16,19 @@ function wayThere(site) {
 }
 
 // The nearest street is an address. It need not be the way there, nor be clear along all its length.
-function nearestStreet({ street, street_access, last_street }) {
+function nearestStreet({ street, street_m, street_access, last_street }) {
   const state = { rubble: "has rubble", not_assessed: "was not assessed" }[street_access];
-  return street && state ? `${street}: ${street === last_street ? "another" : "the nearest"} section of it ${state}` : street;
+  const section = state && `${street === last_street ? "another" : "the nearest"} section of it ${state}`;
+  return street && joined(": ", `${street}, ${number(street_m)} m from the position`, section);
+}
+
+// A site can lie on another page, and still reach into a block of this one.
+function siteLinks(ids) {
+  const one = (id) => {
+    const site = sites.get(id) ?? clearedSites.get(id);
+    return site ? link(site, site.worksite_id ?? id) : inWholeMap({ site: id }, id);
+  };
+  return ids?.length > 0 && element("span", { className: "links" }, ...ids.map(one));
 }
 
 function sectionFacts(section) {
@@ -34,7 +46,6 @@ function siteFacts(site) {
   const block = blocks.get(site.block_id);
   return [joined(", ", site.worksite_id && `Worksite ${site.worksite_id}`, `Site ${site.id}`), {
     Status: joined(", ", SITES[site.final][2], site.change && "new", site.status),
-    "To check": site.review_reason,
     Position: position(site),
     "Nearest street": nearestStreet(site),
     Sector: site.sector,
@@ -44,9 +55,9 @@ function siteFacts(site) {
     "Collapsed buildings": site.buildings && number(site.buildings),
     "Way there": wayThere(site),
     Route: site.route_m !== null && element("button", { className: "link", onclick: () => showWholeRoute(site) }, "Show all of it"),
-    Rank: site.rank && `${number(site.rank)} of ${number(sites.size)}`,
+    Rank: site.rank && `${number(site.rank)} of ${number(data.siteCount)}`,
     "Before the earthquake": { roofs: "Roofs stood here", rubble: "It looked like rubble too" }[site.before],
-    "Its block": block && link(block, SHADES[block.shade][1]),
+    "Its block": block && link(block, classOf(block)),
   }];
 }
 
@@ -66,14 +77,15 @@ function whyThisClass(block) {
 
 function blockFacts(block) {
   const known = (count) => count ?? "unknown";
-  return [SHADES[block.shade][1], {
-    Streets: block.streets,
-    District: block.district,
-    Middle: position(block),
+  return [classOf(block), {
+    "Collapse sites": String(known(block.collapses)),
+    "Sites that touch it": siteLinks(block.site_ids),
     Damaged: block.damage_rate !== null
       && `${percent(block.damage_rate)} of its buildings, of which ${area(block.building_m2)} was seen`,
     "Why this class": whyThisClass(block),
-    "Collapse sites": String(known(block.collapses)),
+    Streets: block.streets,
+    District: block.district,
+    Middle: position(block),
     Buildings: block.buildings && `${block.buildings}: ${known(block.collapsed_buildings)} collapsed, `
       + `${known(block.possibly_collapsed_buildings)} possibly, `
       + (block.reported_damaged_buildings ? `${block.reported_damaged_buildings} reported damaged, ` : "") + `${block.unseen_buildings} not assessed`,
@@ -81,7 +93,6 @@ function blockFacts(block) {
     Change: block.change && `${CHANGES[block.change][1]}; it was ${plain(block.damage_before ?? "not mapped")}`,
     Seen: block.seen_share < 1 && `${percent(block.seen_share)} of its ground`,
     Confidence: !block.verified && block.confidence !== null && `${percent(block.confidence)} that the class is right`,
-    "To check": block.review_reason,
     Image: block.image && `${block.image}, ${block.acquired ?? "date unknown"}`,
     Block: block.id,
   }];
@@ -90,15 +101,20 @@ function blockFacts(block) {
 function streetFacts(street) {
   const counts = Object.entries(street.stretches).map(([kind, count]) =>
     [ROADS[kind][1], `${number(count)} ${count === 1 ? "section" : "sections"}`]);
-  return [street.id, Object.fromEntries(counts)];
+  const beside = [...sites.values()].filter((site) => eachName(site.street).some((name) => streets.get(nameKey(name)) === street));
+  return [street.id, { Sites: siteLinks(beside.map(({ id }) => id)), ...Object.fromEntries(counts) }];
 }
 
 function pointFacts(place) {
+  const off = offMap(place);
+  const elsewhere = inWholeMap({ point: place.id });
+  if (off) return [position(place), { "Off the map": off.words, "Did you mean": off.meant && link(off.meant, position(off.meant)), Elsewhere: elsewhere }];
   const here = spotOf(place), block = holding(blocks.values(), here);
   const away = (site) => here.distanceTo(spotOf(site));
   const nearest = holding(sites.values(), here) ?? [...sites.values()].sort((a, b) => away(a) - away(b))[0];
   return [position(place), {
-    Block: block ? link(block, SHADES[block.shade][1]) : "Outside the mapped blocks, so it was not graded",
+    Block: block ? link(block, classOf(block)) : elsewhere ? "None of this page" : "Outside the mapped blocks, so it was not graded",
+    Elsewhere: !block && elsewhere,
     Streets: block?.streets,
     "Nearest site": nearest && link(nearest, `${nearest.id}, ${number(away(nearest))} m to its middle`),
   }];
@@ -122,5 +138,6 @@ function popupOf(place, clicked) {
   const rows = (place.kind === "report" ? [...own, ...known, ...reportsAt(place)] : [...known.slice(0, 1), ...reportsAt(place), ...known.slice(1), ...own])
     .filter(([, fact]) => fact)
     .map((cells) => element("tr", {}, ...cells.map((cell) => element("td", {}, cell))));
-  return element("div", {}, element("h2", {}, title), element("table", {}, ...rows));
+  const doubt = place.review_reason ? element("p", { className: "notice" }, `To check: ${place.review_reason}`) : "";
+  return element("div", {}, element("h2", {}, title), doubt, element("table", {}, ...rows));
 }

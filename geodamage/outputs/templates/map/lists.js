@@ -20,7 +20,7 @@ const ROWS = {
   street: (street) => [street.id, "street"],
   section: (section) => [section.street ?? position(section), `opens ${cutOffSites(section)}`],
   report: (report) => [shortened(wordsOf(report)) || report.source, report.outcome],
-  point: (place) => [position(place), "position"],
+  point: (place) => [position(place), offMap(place)?.words ?? "position"],
 };
 
 class List {
@@ -43,7 +43,7 @@ class List {
     this.places.forEach((place, index) => {
       const [name, note] = this.row(place);
       const text = element("span", {}, name, element("small", {}, note));
-      const button = element("button", { value: index }, element("b", {}, index + 1), SWATCHES[place.kind]?.(place) ?? "", text);
+      const button = element("button", { value: index }, element("b", {}, this.id === "sites" ? place.rank : index + 1), SWATCHES[place.kind]?.(place) ?? "", text);
       button.dataset[place.kind] = place.id;
       this.rows.append(element("li", {}, button));
     });

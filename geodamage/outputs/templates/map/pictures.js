@@ -28,8 +28,6 @@ const Picture = L.Layer.extend({
   },
 });
 
-const show = (layer, shown) => (shown ? map.addLayer(layer) : map.removeLayer(layer));
-
 ["after", "close", "before"].forEach((name, i) => (map.createPane(name).style.zIndex = 250 + i));
 data.pictures.forEach((picture) => new Picture(picture, picture.when).addTo(map));
 
@@ -38,8 +36,5 @@ map.on("moveend", () => closeUps.forEach((picture) =>
   show(picture, map.getZoom() >= CLOSE_ZOOM && map.getBounds().intersects(picture.bounds))));
 
 // The user's own tiles are fetched only once they are asked for. They replace the image.
-if (basemapUrl) {
-  map.createPane("basemap").style.zIndex = 260;
-  const basemap = L.tileLayer(basemapUrl, { pane: "basemap", maxNativeZoom: 18, maxZoom: 21 });
-  byId("basemap").onchange = (event) => show(basemap, event.target.checked);
-}
+map.createPane("basemap").style.zIndex = 260;
+const basemap = L.tileLayer(data.basemap, { pane: "basemap", maxNativeZoom: 18, maxZoom: 21 });

@@ -12,10 +12,7 @@ function routeTo(site) {
   return decoded([way])[0];
 }
 
-function showWholeRoute(site) {
-  const padding = { paddingTopLeft: [ROOM_PX.side, popup.getElement().offsetHeight + ROOM_PX.top], paddingBottomRight: [ROOM_PX.side, ROOM_PX.bottom] };
-  map.fitBounds(boundsOf(site).extend(routeTo(site)), { maxZoom: CLOSEST_ZOOM, animate: false, ...padding });
-}
+const showWholeRoute = (site) => bringIntoSight(boundsOf(site).extend(routeTo(site)));
 
 map.on("chosen", () => {
   routeLine.clearLayers();

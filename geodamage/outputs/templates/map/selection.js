@@ -1,45 +1,56 @@
-// The chosen place: its outline, and a popup that points at it.
+// The chosen place: its outline, and a card of its facts. The card keeps to an edge, so that it hides little.
 const CLOSEST_ZOOM = 18.5;
-const ROOM_PX = { side: 16, top: 56, bottom: 80 }; // clear of the buttons on the map
+const ROOM_PX = { side: 16, top: 56, bottom: 64 }; // clear of the buttons on the map
 const chosenPane = newPane("chosen");
 const outline = L.layerGroup().addTo(map);
-const popup = L.popup({ autoPan: false, closeOnClick: false, minWidth: 220, maxWidth: 300 });
+// A link in the card replaces itself, after which Leaflet would take its click for one on the map.
+map.createPane("card", map.getContainer()).onclick = (event) => event.stopPropagation();
+const popup = L.popup({ pane: "card", autoPan: false, closeOnClick: false });
 let chosen = null;
 
 function drawOutline(place) {
   outline.clearLayers();
-  if (place.nowhere) return;
-  for (const style of [{ color: "#000", weight: 7 }, { color: "#fff", weight: 3 }]) {
+  if (!place.lines.length) return;
+  for (const style of [{ color: "#fff", weight: 6 }, { color: CHOSEN, weight: 3 }]) {
     const options = { ...chosenPane, ...style, fill: false };
     outline.addLayer(["point", "report"].includes(place.kind)
-      ? L.circleMarker(topOf(place), { ...options, radius: 9 }) : L.polyline(place.lines, options));
+      ? L.circleMarker(spotOf(place), { ...options, radius: 9 }) : L.polyline(place.lines, options));
   }
 }
 
-// Choose a place where it is, with its popup at some spot on it.
-function mark(place, spot = topOf(place), clicked = {}) {
+// Choose a place without moving the map.
+function mark(place, clicked = {}) {
   chosen = place;
   drawOutline(place);
-  popup.options.maxHeight = map.getSize().y * (phone.matches ? 0.36 : 0.46);
-  popup.setLatLng(spot).setContent(popupOf(place, clicked)).openOn(map);
+  popup.setLatLng(map.getCenter()).setContent(popupOf(place, clicked)).openOn(map);
+  popup.getElement().querySelector(".leaflet-popup-content").scrollTop = 0;
   map.fire("chosen");
 }
 
-// Choose a place, and bring all of it into view under its popup.
-function choose(place, clicked = {}, maxZoom = CLOSEST_ZOOM) {
-  if (!place.lines.length) return mark({ ...place, lines: [[[map.getCenter().lat, map.getCenter().lng]]], nowhere: true });
-  const spot = topOf(place), bounds = boundsOf(place);
-  mark(place, spot, clicked);
-  bounds.extend([spot.lat, 2 * spot.lng - bounds.getWest()]).extend([spot.lat, 2 * spot.lng - bounds.getEast()]);
-  const above = popup.getElement().offsetHeight + ROOM_PX.top + 20;
-  fold(true);
-  map.fitBounds(bounds, { maxZoom, animate: false, paddingTopLeft: [ROOM_PX.side, above], paddingBottomRight: [ROOM_PX.side, ROOM_PX.bottom] });
+// The margins of the part of the map that the card and the buttons leave free.
+function freeRoom() {
+  const [card, frame] = [popup.getElement(), map.getContainer()].map((box) => box.getBoundingClientRect());
+  const below = card.width > 0.7 * frame.width;
+  return {
+    paddingTopLeft: [ROOM_PX.side + (below ? 0 : card.right - frame.left), ROOM_PX.top],
+    paddingBottomRight: [ROOM_PX.side, below ? frame.bottom - card.top + ROOM_PX.side : ROOM_PX.bottom],
+  };
 }
 
-function panToPopup() {
-  const [inner, outer] = [popup.getElement(), map.getContainer()].map((box) => box.getBoundingClientRect());
-  const x = Math.min(0, inner.left - outer.left - ROOM_PX.side) + Math.max(0, inner.right - outer.right + ROOM_PX.side);
-  map.panBy([x, Math.min(0, inner.top - outer.top - ROOM_PX.top)], { animate: false });
+function isInSight(spot) {
+  const { paddingTopLeft, paddingBottomRight } = freeRoom();
+  return L.bounds(paddingTopLeft, map.getSize().subtract(paddingBottomRight)).contains(map.latLngToContainerPoint(spot));
+}
+
+const bringIntoSight = (bounds, maxZoom = CLOSEST_ZOOM) => map.fitBounds(bounds, { maxZoom, animate: false, ...freeRoom() });
+
+// Choose a place, and bring all of it into sight. One far off the map would leave only a blank screen.
+function choose(place) {
+  fold(true);
+  mark(place);
+  if (!place.lines.length) return;
+  const bounds = boundsOf(place);
+  bringIntoSight(isNearMap([bounds.getCenter().lat, bounds.getCenter().lng]) ? bounds : data.areas.flat());
 }
 
 popup.on("remove", () => {
@@ -53,9 +64,7 @@ map.on("click", ({ latlng, layerPoint }) => {
     && layer.getLayers().reverse().find((shape) => shape._containsPoint(layerPoint))?.options.feature;
   const place = under(layers.reports) || under(layers.dots) || under(layers.sites) || under(layers.cleared)
     || holding(blocks.values(), latlng);
-  const clicked = { building: under(layers.buildings), road: under(layers.roads) };
   if (!place) return map.closePopup();
-  if (phone.matches) return choose(place, clicked, Math.max(map.getZoom(), NEAR_ZOOM));
-  mark(place, holding([place], latlng) ? latlng : topOf(place), clicked);
-  panToPopup();
+  mark(place, { building: under(layers.buildings), road: under(layers.roads) });
+  map.panInside(latlng, { animate: false, ...freeRoom() });
 });

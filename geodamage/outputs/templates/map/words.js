@@ -19,3 +19,10 @@ function percent(share) {
   if (share > 0 && whole === 0) return "under 1%";
   return `${[50, 70, 100].includes(whole) ? +(share * 100).toFixed(1) : whole}%`;
 }
+
+const nothingFound = (text) => (/https?:/.test(text)
+  ? "This link holds no position. If it is a short one, open it and copy the long address" : "Nothing found");
+
+// On one page of several, a link that asks the overview where something is.
+const inWholeMap = (asked, text = " Look in the whole map") =>
+  (data.overview ? element("a", { href: `${data.overview}#${new URLSearchParams(asked)}` }, text) : "");
