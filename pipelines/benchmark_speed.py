@@ -91,10 +91,11 @@ class Bench:
         figures = timed(self.checkout, "map", image, "--roads", roads, *options, "-o", folder)
         km2 = area_km2(image)
         folder_mb = sum(path.stat().st_size for path in folder.rglob("*")) / 1e6
+        pages = [folder / "map.html", *folder.glob("districts/*.html")]
         disk = {
             "folder_mb": folder_mb,
             "folder_mb_a_km2": folder_mb / km2,
-            "map_html_mb": (folder / "map.html").stat().st_size / 1e6,
+            "map_html_mb": sum(page.stat().st_size for page in pages) / 1e6,
         }
         return {"km2": km2} | figures | disk, folder
 

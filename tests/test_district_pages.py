@@ -122,7 +122,7 @@ def test_with_no_districts_a_heavy_page_is_halved_and_stale_pages_go(folder, mon
         patch.setattr(f"{LIMITS}.LARGEST_PAGE", limit)
         set_results(folder, undivided)
     pages = pages_of(folder)
-    assert len(pages) > 1 and all(page.stem.startswith("The map") for page in pages)
+    assert len(pages) > 1 and all(page.stem.startswith("Map part") for page in pages)
     assert max(page.stat().st_size for page in [*pages, folder / "map.html"]) <= limit
     check_all_is_on_one_page(folder)
 

@@ -11,7 +11,7 @@ from geodamage.damage.consequences import OUTSIDE_DISTRICTS
 from geodamage.damage.totals import block_counts, home_blocks
 from geodamage.project.summary import Summary
 
-WHOLE_MAP = "The map"  # the name of the one district of a map that has none
+WHOLE_MAP = "Map"  # the name of the one district of a map that has none
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def _fitting(
 ) -> Iterator[tuple[str, Summary, bytes]]:
     """Yield the name, map and page of some blocks, or else of their halves, as parts 1 and 2."""
     if len(blocks) <= MOST_BLOCKS:
-        name = f"{district}, part {number}" if number else district
+        name = f"{district} part {number}" if number else district
         part = homes.part(blocks)
         page = town_page(web_map, part, name)
         if _is_final(page, part):
@@ -56,7 +56,7 @@ def _fitting(
             return
         del page
     for count, half in enumerate(halves(blocks), 1):
-        yield from _fitting(web_map, homes, district, half, f"{number}.{count}".lstrip("."))
+        yield from _fitting(web_map, homes, district, half, f"{number}-{count}".lstrip("-"))
 
 
 def _is_final(page: bytes, summary: Summary) -> bool:
