@@ -30,10 +30,6 @@ from geodamage.options import Options
 from geodamage.urls import file_name, is_remote
 from geodamage.vectors.reading import NAME_ATTRIBUTE, source_name
 
-LAYER_OPTIONS = (
-    *("roads", "admin", "blocks", "footprints", "reference"),
-    *("sectors", "population", "facilities"),
-)
 PLAIN_OPTIONS = (
     "model",
     "stride",
@@ -64,6 +60,7 @@ IN_THE_MAP = {
     "population": ("population", []),
     "facilities": ("facilities", []),
 }
+LAYER_OPTIONS = tuple(IN_THE_MAP)
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 
