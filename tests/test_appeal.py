@@ -273,6 +273,14 @@ def test_a_block_under_cloud_keeps_its_people():
     assert list(people_in_blocks(zones, blocks)) == pytest.approx([40, 40])
 
 
+def test_no_people_are_lost_in_the_streets_between_a_users_own_blocks():
+    west, south = (np.mgrid[:3, :3] * 100).reshape(2, -1)
+    plots = shapely.box(west, south, west + 80, south + 80)
+    blocks = gpd.GeoDataFrame(geometry=plots).assign(building_m2=3000, seen_share=1)
+    zones = gpd.GeoDataFrame({"people": [900]}, geometry=[shapely.box(0, 0, 560, 280)])
+    assert people_in_blocks(zones, blocks, own_blocks=True).sum() == pytest.approx(450)
+
+
 def test_bad_inputs_are_refused_with_their_cure_and_change_nothing(folder, clean, tmp_path):
     province = gpd.GeoDataFrame(geometry=[clean.union_all().buffer(9000)], crs=clean.crs)
     province.assign(population=500_000).to_file(tmp_path / "province.gpkg")

@@ -88,7 +88,7 @@ def _block_figures(
     final = final_class(blocks)
     figures = _ground(blocks, shown.unseen)
     if shown.population is not None:
-        people = people_in_blocks(shown.population, blocks)
+        people = people_in_blocks(shown.population, blocks, "blocks" in shown.about.inputs)
         figures["people"] = people
         figures["people_in_damaged_blocks"] = people * final.isin([MODERATE, SEVERE])
         figures["people_not_assessed"] = people * (final == NOT_ASSESSED)
