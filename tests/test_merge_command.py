@@ -142,6 +142,28 @@ def test_towns_in_two_crss_make_one_list_and_one_table(folder, clean, next_zone,
     assert len(layer(both, "reports")) == 5 and (both / "collapses.gpx").exists()
 
 
+def test_a_town_gets_no_figure_from_another_towns_inputs(
+    scheduler, folder, next_zone, tmp_path, visit
+):
+    houses = gpd.read_file(BUILDINGS)[["geometry"]].assign(amenity="school")
+    houses.to_file(footprints := tmp_path / "houses.gpkg")
+    inputs = "--footprints", footprints, "--storeys", 4, "--credit-for", "roads=The city"
+    run("map", ORTHO, *inputs, "--scheduler", scheduler, "-o", folder)
+    run("merge", folder, "-o", both := tmp_path / "both")
+    run("report", both, "--forget", "storeys")
+    east = copy_of(next_zone, tmp_path / "east")
+    run("report", east, "--credit-for", "roads=The province")
+    run("merge", folder, east, "-o", both)
+
+    table = pd.read_csv(both / "summary.csv").set_index("unit")
+    assert table.likely_sites["east"] and "debris_t_low" not in table
+    counts = table[["collapsed_buildings", "facilities_at_sites"]]
+    assert counts.loc["east"].isna().all() and counts.drop("east").notna().all(axis=None)
+    row = visit(both / "report.html").inner_text("#consequences tr:has-text('east')")
+    assert row.count("none mapped") == 2
+    assert about(both)["credits"]["roads"] == "The city; The province"
+
+
 def test_copies_count_once_and_a_new_merge_keeps_what_was_typed(sample, clean, tmp_path):
     ali, eva = (copy_of(sample, tmp_path / name / "town") for name in ("ali", "eva"))
     first, second, third = clean.index[clean.damage == "slight"][:3]

@@ -25,6 +25,8 @@ from geodamage.damage.totals import (
     final_class,
     home_blocks,
     sum_by_unit,
+    unknown_if_unseen,
+    unknown_without_input,
     with_totals,
 )
 from geodamage.geometry import multipolygons
@@ -70,7 +72,7 @@ def with_consequences(shown: DamageMap) -> DamageMap:
         with_totals(units, counts, members).join(_summed(figures, units, members))
         for units, members in _rows_of_totals(shown)
     ]
-    of_blocks = _unknown_if_unseen(figures).filter(OF_A_BLOCK).round(2)
+    of_blocks = unknown_if_unseen(figures.filter(OF_A_BLOCK), FOUND, ~counts.seen_blocks).round(2)
     return replace(
         shown,
         about=replace(shown.about, usual_storeys=storeys),
@@ -162,15 +164,11 @@ def _rows_of_totals(shown: DamageMap) -> list[tuple[gpd.GeoDataFrame, Members]]:
 
 def _summed(figures: pd.DataFrame, units: gpd.GeoDataFrame, members: Members) -> pd.DataFrame:
     """Add up the blocks' figures in each unit, and round them."""
-    sums = _unknown_if_unseen(sum_by_unit(figures, units, members)).filter(list(DECIMALS))
+    sums = sum_by_unit(figures, units, members).astype(float)
+    sums = unknown_if_unseen(sums, FOUND, sums.seen_blocks == 0)
+    sums = unknown_without_input(sums).filter(list(DECIMALS))
     sums = sums.assign(**sums.filter(DEBRIS).map(_three_digits)).round(DECIMALS)
     return sums.astype({name: "Int64" for name in sums if DECIMALS[name] == 0})
-
-
-def _unknown_if_unseen(figures: pd.DataFrame) -> pd.DataFrame:
-    found = figures.filter(FOUND).astype(float)
-    unknown = found.eq(0).mul(figures.seen_blocks == 0, axis=0).astype(bool)
-    return figures.assign(**found.mask(unknown))
 
 
 def _three_digits(tonnes: float) -> float:

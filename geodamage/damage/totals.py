@@ -37,6 +37,12 @@ COUNTED = ["building_m2", "damaged_m2", "buildings", *STATES.values()]
 SITE_COUNTS = ["collapses", *(f"{kind}_sites" for kind in SITE_KINDS)]
 # Of ground that was not seen, these are unknown and not 0.
 FOUND = [*SITE_COUNTS, STATES[COLLAPSED], STATES[POSSIBLY_COLLAPSED]]
+COUNTED_AMONG = {
+    STATES[COLLAPSED]: "buildings",
+    STATES[POSSIBLY_COLLAPSED]: "buildings",
+    "road_km_rubble": "road_km",
+    "facilities_at_sites": "facilities",
+}
 RUINS = ["collapses", STATES[COLLAPSED], STATES[POSSIBLY_COLLAPSED]]
 COLUMNS = [
     *("unit", "unit_km2", "assessed_km2", "assessed_share", "blocks", *BLOCK_CLASSES),
@@ -96,15 +102,20 @@ def recount(
         sums = pd.DataFrame({"buildings": 1, **counted}).groupby(buildings.block_id).sum()
         counts |= dict(sums.reindex(blocks.block_id, fill_value=0).set_axis(blocks.index).items())
     unseen = (blocks.damage == NOT_ASSESSED) | (final_class(blocks) == NOT_ASSESSED)
-    return blocks.assign(**unknown_if_unseen(pd.DataFrame(counts), unseen))
+    return blocks.assign(**unknown_if_unseen(pd.DataFrame(counts).astype("Int64"), FOUND, unseen))
 
 
-def unknown_if_unseen(counts: pd.DataFrame, unseen: pd.Series) -> pd.DataFrame:
-    """Make null each count of nothing found, in the rows whose ground was not seen."""
-    counts = counts.astype("Int64")
-    found = counts.filter(FOUND)
+def unknown_if_unseen(figures: pd.DataFrame, columns: list[str], unseen: pd.Series) -> pd.DataFrame:
+    """Make null each 0 in some columns, in the rows whose ground was not seen."""
+    found = figures.filter(columns)
     unknown = found.eq(0).mul(unseen, axis=0).astype(bool)
-    return counts.assign(**found.mask(unknown))
+    return figures.assign(**found.mask(unknown))
+
+
+def unknown_without_input(sums: pd.DataFrame) -> pd.DataFrame:
+    """Make null what is counted among footprints, roads or facilities, in a unit that has none."""
+    parts = [part for part in COUNTED_AMONG if part in sums]
+    return sums.assign(**{part: sums[part].mask(sums[COUNTED_AMONG[part]] == 0) for part in parts})
 
 
 def block_counts(blocks: gpd.GeoDataFrame, sites: gpd.GeoDataFrame) -> pd.DataFrame:
@@ -165,6 +176,7 @@ def with_totals(
     units: gpd.GeoDataFrame, counts: pd.DataFrame, members: Members
 ) -> gpd.GeoDataFrame:
     """Add to some units the sums of their blocks' `block_counts`."""
-    sums = sum_by_unit(counts.fillna(0), units, members)
-    found = unknown_if_unseen(sums.filter(FOUND), sums.seen_blocks == 0)
-    return units.assign(**sums.round(4).assign(**found).filter(COLUMNS))
+    sums = sum_by_unit(counts.fillna(0), units, members).round(4)
+    sums = sums.astype(dict.fromkeys(sums.filter(FOUND), "Int64"))
+    sums = unknown_if_unseen(sums, FOUND, sums.seen_blocks == 0)
+    return units.assign(**unknown_without_input(sums).filter(COLUMNS))

@@ -66,6 +66,8 @@ def name_of(row: Row) -> str:
 
 
 def _part(row: Row, part: str, whole: str, digits: int = 0) -> Cell:
+    if row[part] is None and row[whole] == 0:
+        return Cell(UNKNOWN, "none mapped")
     if row[part] is None:
         return Cell(UNKNOWN, f"of {number(row[whole], digits)}" if row[whole] else "")
     return Cell(number(row[part], digits), f"of {number(row[whole], digits)}")

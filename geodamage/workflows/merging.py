@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -129,23 +130,23 @@ def _about(towns: Sequence[Town], last: LastMap | None, title: str | None) -> Ab
     def agreed(name: str) -> Any:
         if (kept := getattr(own, name, None)) or not (values := each(name)):
             return kept
+        if name == "storeys":  # one town's are no measure of another's debris
+            values = list({about.storeys for about in abouts})
         if len(values) > 1 and name != "event_date":
             note(f"--{name}", "differs between the folders, so none is used. Give it to report.")
         return values[0] if len(values) == 1 else None
 
-    def joined(name: str) -> dict[str, str]:
-        keys = dict.fromkeys(key for facts in each(name) for key in facts)
-        return {
-            key: short_list(list(dict.fromkeys(one[key] for one in each(name) if key in one)))
-            for key in keys
-        }
-
+    inputs = each("inputs")
+    files = {
+        option: short_list(list(dict.fromkeys(one[option] for one in inputs if option in one)))
+        for option in chain.from_iterable(inputs)
+    }
     titles = {about.title for about in abouts}
     return About(
         geodamage=__version__,
         run=uuid4().hex[:12],
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        inputs=joined("inputs"),
+        inputs=files,
         image_id="",
         model=short_list(each("model")),
         settings=abouts[0].settings,
@@ -154,12 +155,24 @@ def _about(towns: Sequence[Town], last: LastMap | None, title: str | None) -> Ab
         predating=short_list(each("predating")) or None,
         notes=[f"{town.name}: {line}" for town in towns for line in town.results.about.notes],
         title=title or (own and own.title) or (titles.pop() if len(titles) == 1 else None),
-        credits=joined("credits") | (own.credits if own else {}),
+        credits=_credits(abouts, own),
         model_terms=" ".join(each("model_terms")) or None,
         learned_blocks=[block for blocks in each("learned_blocks") for block in blocks],
         towns=[town.name for town in towns],
         **{name: agreed(name) for name in FACTS},
     )
+
+
+def _credits(towns: Sequence[About], own: About | None) -> dict[str, str]:
+    """Add to the merged folder's credits each town's that they lack, as licences ask for all."""
+    credits = dict(own.credits) if own else {}
+    replaced = own.own_layers if own else ()
+    for town in towns:
+        for option, text in town.credits.items():
+            known = credits.get(option, "")
+            if option not in replaced and text not in known:
+                credits[option] = f"{known}; {text}" if known else text
+    return credits
 
 
 def _check_dates(towns: Sequence[Town], about: About) -> None:
