@@ -221,6 +221,7 @@ class Options:
 
 
 OPTIONS = {declared.name: declared for declared in fields(Options)}
+LAYER_OPTIONS = [name for name, declared in OPTIONS.items() if declared.type == Layer]
 
 
 def export_names(kind: Export) -> list[str]:

@@ -26,7 +26,7 @@ from geodamage.imagery.opening import open_scenes
 from geodamage.imagery.scene import REMEMBERED, Scene, matching_pairs
 from geodamage.models.folder import bundled_names
 from geodamage.notes import note, short_list
-from geodamage.options import Options
+from geodamage.options import LAYER_OPTIONS, Options
 from geodamage.urls import file_name, is_remote
 from geodamage.vectors.reading import NAME_ATTRIBUTE, source_name
 
@@ -60,7 +60,6 @@ IN_THE_MAP = {
     "population": ("population", []),
     "facilities": ("facilities", []),
 }
-LAYER_OPTIONS = tuple(IN_THE_MAP)
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 

@@ -11,13 +11,13 @@ from geodamage.errors import InputError
 from geodamage.imagery.discovery import image_name
 from geodamage.notes import short_list
 from geodamage.options import (
+    LAYER_OPTIONS,
     OPTIONS,
     Device,
     Export,
     Exports,
     Forgotten,
     Images,
-    Layer,
     Options,
     Remembered,
     Rules,
@@ -28,7 +28,6 @@ from geodamage.options import (
 from geodamage.vectors.reading import source_name
 from geodamage.vectors.region import MARGIN_M
 
-LAYERS = [name for name, option in OPTIONS.items() if option.type == Layer]
 LISTS = [name for name, option in OPTIONS.items() if option.type in (Images, Exports, Forgotten)]
 
 
@@ -78,7 +77,7 @@ class Request(Options):
     def names(self) -> dict[str, str]:
         """The inputs' file names, which is all that the outputs say of them."""
         images = {"image": self.images, "before": self.before}
-        layers = {name: getattr(self, name) for name in LAYERS}
+        layers = {name: getattr(self, name) for name in LAYER_OPTIONS}
         of_images = {
             name: short_list(list(map(image_name, paths)))
             for name, paths in images.items()
