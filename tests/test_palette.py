@@ -3,10 +3,12 @@
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import ImageColor
 from skimage.color import deltaE_ciede2000, rgb2lab
 
+from geodamage.damage.totals import shade
 from geodamage.outputs import palette
 
 # For linear RGB. The dichromats' are from Machado, Oliveira and Fernandes (2009).
@@ -61,3 +63,9 @@ def test_worse_is_darker_on_paper(eye):
     for scale in ([palette.SHADES[name] for name in GRADES], rates):
         lightness = [seen(swatch.colour, eye, swatch.opacity)[0] for swatch in scale]
         assert (np.diff(lightness) > 2).all()
+
+
+def test_a_block_with_a_ruin_never_looks_empty():
+    classes = {"damage": "no_buildings", "verified": None, "damage_rate": None}
+    blocks = pd.DataFrame({"collapses": [0, 2], **classes}).astype({"damage_rate": float})
+    assert shade(blocks).tolist() == ["no_buildings", "holds_collapse"]

@@ -319,6 +319,7 @@ def test_what_would_never_end_is_refused_or_cut_down(tmp_path):
         return tmp_path / "a.tif", "--dry-run", "--bbox", ",".join(map(str, BOUNDS))
 
     assert "0.02 km²" in run("map", *sparse(400_000))
-    whole = run("map", *sparse(199_000)[:2], "--roads", ROADS)
-    assert "19,900.00 km²" in whole and "not cut" in whole and "1,589,091 windows" in whole
+    whole = run("map", *sparse(99_000)[:2], "--roads", ROADS)
+    assert "9,900.00 km²" in whole and "not cut" in whole and "791,451 windows" in whole
+    assert "one run takes 10,000" in refusal("map", *sparse(101_000)[:2])
     assert "spans 1,100 km" in refusal("map", *sparse(2_200_000))

@@ -13,6 +13,7 @@ from geodamage.classes import (
     HOLDS_COLLAPSE,
     LIKELY,
     MODERATE_FROM,
+    NO_BUILDINGS,
     NO_COLLAPSE_SEEN,
     NOT_ASSESSED,
     POSSIBLE,
@@ -67,11 +68,13 @@ def shade(blocks: pd.DataFrame) -> pd.Series:
     """Return the final class, with `slight` split by whether a block holds even a possible ruin.
 
     Rubble can be too faint to make a site, so much measured damage counts too, until the analyst
-    sets the class.
+    sets the class. A block with a ruin and no building left to find must not look empty either.
     """
     final = final_class(blocks)
     much_damage = (blocks.damage_rate >= MUCH_DAMAGE) & ~blocks.verified.isin(BLOCK_CLASSES)
-    holds = (blocks.filter(RUINS).sum(axis=1) > 0) | much_damage
+    ruined = blocks.filter(RUINS).sum(axis=1) > 0
+    holds = ruined | much_damage
+    final = final.mask((final == NO_BUILDINGS) & ruined, HOLDS_COLLAPSE)
     return final.mask(final == SLIGHT, holds.map({True: HOLDS_COLLAPSE, False: NO_COLLAPSE_SEEN}))
 
 
@@ -127,7 +130,7 @@ def block_counts(blocks: gpd.GeoDataFrame, sites: gpd.GeoDataFrame) -> pd.DataFr
     assessed = blocks.seen_share.mask(seen_by_analyst, 1) * (final != NOT_ASSESSED)
     counts = {"assessed_km2": blocks.area.fillna(0) * assessed / 1e6, "blocks": 1}
     counts |= {name: final == name for name in BLOCK_CLASSES}
-    counts |= {name: shades == name for name in SLIGHT_KINDS}
+    counts |= {name: (shades == name) & (final == SLIGHT) for name in SLIGHT_KINDS}
     counts |= {"verified_blocks": verified, "review_blocks": blocks.review}
     counts |= {"seen_blocks": blocks.damage != NOT_ASSESSED}
 

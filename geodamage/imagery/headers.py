@@ -20,6 +20,7 @@ from rasterio.windows import Window
 from geodamage.errors import InputError
 from geodamage.imagery.bands import COLOURS, LETTERS, band_colours, colour_in, picture_bands
 from geodamage.imagery.dates import in_iso
+from geodamage.imagery.nodata import LEAST_VALUE
 from geodamage.imagery.read_errors import skipping_damaged_parts
 from geodamage.imagery.sources import Source
 from geodamage.urls import file_name, is_remote
@@ -126,7 +127,7 @@ def _varied_patches(dataset: DatasetReader) -> list[NDArray[np.float64]]:
         window = Window(int(column * dataset.width), int(row * dataset.height), PATCH_PX, PATCH_PX)
         with skipping_damaged_parts(dataset):
             values = dataset.read(1, window=window, masked=True).astype(float)
-            patches.append(values.filled(np.nan))
+            patches.append(np.where(values.filled(LEAST_VALUE) > LEAST_VALUE, values, np.nan))
     return [patch for patch in patches if len(np.unique(patch[np.isfinite(patch)])) > 1]
 
 

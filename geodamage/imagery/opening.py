@@ -126,10 +126,10 @@ def _open_scene(
         x = dataset.width // 2
         y = dataset.height // 2
         centre = placed(shapely.box(x, y, x + 1, y + 1))
-        _check_position(name, centre)
         crs = crs or metric_crs(name, centre)
         pixel_m = float(centre.to_crs(crs).area.iloc[0] ** 0.5)
         _check_size(name, size, pixel_m, whole)
+        _check_position(name, centre)
         chosen = colour_bands(name, dataset, bands or header.bands)
         source = with_quick_copy(header.source, dataset)
 

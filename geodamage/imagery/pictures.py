@@ -7,9 +7,8 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-import geopandas as gpd
 import numpy as np
 import shapely
 from numpy.typing import NDArray
@@ -24,6 +23,9 @@ from geodamage.files import atomic_write
 from geodamage.geometry import Bounds
 from geodamage.grid import shape_of
 from geodamage.imagery.reader import Imagery, Pixels, read_close_up
+
+if TYPE_CHECKING:  # a worker starts sooner without it
+    import geopandas as gpd
 
 When = Literal["after", "before"]
 QUALITY = 66
@@ -92,7 +94,7 @@ def load_pictures(path: Path) -> list[Picture]:
         ]
 
 
-def moved_pictures(pictures: Sequence[Picture], crs: CRS, hidden: gpd.GeoSeries) -> list[Picture]:
+def moved_pictures(pictures: Sequence[Picture], crs: CRS, hidden: "gpd.GeoSeries") -> list[Picture]:
     """Warp pictures from their CRS to that of some ground, and make them clear on that ground."""
     moved = []
     for item in pictures:

@@ -11,9 +11,15 @@
   {# As `damage.totals.shade`, but here so that an edit shows at once. #}
   {% set ruined = "coalesce(\"" ~ ruins|join("\", 0) + coalesce(\"") ~ "\", 0) > 0" %}
   {% set holds = "(" ~ ruined ~ " OR coalesce(\"damage_rate\", 0) >= " ~ much_damage ~ " AND \"verified\" IS NOT 'slight')" %}
-  {% set slight = {"holds_collapse": "'slight' AND " ~ holds, "no_collapse_seen": "'slight' AND NOT " ~ holds} %}
+  {% set slight = final ~ " = 'slight' AND " %}
+  {% set empty = final ~ " = 'no_buildings' AND " %}
+  {% set split = {
+    "holds_collapse": "(" ~ slight ~ holds ~ ") OR (" ~ empty ~ ruined ~ ")",
+    "no_collapse_seen": slight ~ "NOT " ~ holds,
+    "no_buildings": empty ~ "NOT (" ~ ruined ~ ")",
+  } %}
   {% for name, swatch in palette.SHADES.items() %}
-  {{ rule(swatch.label, final ~ " = " ~ slight.get(name, "'" ~ name ~ "'"), class_fill(name, swatch)) }}
+  {{ rule(swatch.label, split.get(name, final ~ " = '" ~ name ~ "'"), class_fill(name, swatch)) }}
   {% endfor %}
 {% elif style == "blocks by damage rate" %}
   {% for end, swatch in palette.RATES %}

@@ -15,7 +15,6 @@ from pyproj import Proj
 from geodamage.classes import COLLAPSED, DAMAGED, POSSIBLY_COLLAPSED
 from geodamage.damage.routes import REACH_RULE
 from geodamage.damage.site_list import RANK_RULE
-from geodamage.damage.totals import shade
 from geodamage.outputs import locator, palette, sentences
 from geodamage.outputs.rendering import number
 from geodamage.outputs.wall_map import symbols
@@ -128,13 +127,12 @@ def draw_legend_row(page: Page, x: float, y: float, row: LegendRow, size: float)
 
 def legend_rows(page: Page, sheet: Sheet, summary: Summary) -> list[LegendRow]:
     """Return a row for each kind of thing that a sheet can show."""
-    shades = shade(summary.blocks)
     sites = summary.sites
     roads = summary.roads
     rows: list[tuple[Callable[[Any], None], str, str, str]] = []
     for name, swatch in palette.SHADES.items():
         draw = partial(symbols.blocks, page, shade=name)
-        rows.append((draw, "area", swatch.label, number((shades == name).sum())))
+        rows.append((draw, "area", swatch.label, number(summary.totals[name])))
     for state in filter(summary.states.get, (COLLAPSED, POSSIBLY_COLLAPSED, DAMAGED)):
         draw = partial(symbols.buildings, page, state=state)
         rows.append((draw, "area", palette.BUILDINGS[state].label, number(summary.states[state])))

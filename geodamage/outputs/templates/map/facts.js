@@ -3,7 +3,7 @@ const link = (place, text = place.id) => element("button", { className: "link", 
 const gradeOf = (rate) => (rate > 0.7 ? "severe" : rate >= 0.5 ? "moderate" : "slight");
 const GRADES = ["slight", "moderate", "severe"];
 
-const classOf = (block) => (shadeOf(block) === block.shade ? SHADES[block.shade][1] : "A collapse, though no buildings were found");
+const classOf = (block) => (block.final === "no_buildings" && block.shade === "holds_collapse" ? "A collapse, though no buildings were found" : SHADES[block.shade][1]);
 
 // As `sentences.way_there`.
 function wayThere(site) {

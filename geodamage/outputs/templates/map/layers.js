@@ -3,14 +3,11 @@
 const FAR_ZOOM = 14, NEAR_ZOOM = 17, OUTLINE_ZOOM = 17.75;
 const [blockPane, edgePane, roadPane, buildingPane, markPane] = ["blocks", "edge", "roads", "buildings", "marks"].map(newPane);
 
-// Where a collapse left no building to be found, the block must not look empty.
-const shadeOf = (block) => (block.shade === "no_buildings" && block.collapses ? "holds_collapse" : block.shade);
-
 function blockSwatch(block, colour) {
   if (colour === "change") return block.change ? CHANGES[block.change] : UNCHANGED;
   if (block.shade === "not_assessed") return UNCHANGED; // its hatching lies under it
   const byRate = colour === "rate" && !block.verified && block.damage_rate !== null;
-  return byRate ? RATES.find(([end]) => block.damage_rate < end)[1] : SHADES[shadeOf(block)];
+  return byRate ? RATES.find(([end]) => block.damage_rate < end)[1] : SHADES[block.shade];
 }
 
 // A fill is strong from afar, and fades as the map comes near, so that the rubble shows.
@@ -22,11 +19,11 @@ function fillStrength(zoom) {
 // A damaged block keeps its class's edge whatever its fill, so that it never looks like one with no collapse.
 function blockStyle(block, view) {
   const [colour, , opacity] = blockSwatch(block, view.colour);
-  const damaged = ["severe", "moderate", "holds_collapse"].includes(shadeOf(block));
-  const quiet = view.colour === "class" && !view.far ? QUIETER[shadeOf(block)] ?? 1 : 1;
+  const damaged = ["severe", "moderate", "holds_collapse"].includes(block.shade);
+  const quiet = view.colour === "class" && !view.far ? QUIETER[block.shade] ?? 1 : 1;
   const fill = { fillColor: colour, fillOpacity: Math.min(1, opacity * view.opacity * view.strength * quiet) };
   if (view.review && block.review_reason !== null) return { ...fill, color: REVIEW, weight: 2.5, opacity: 1 };
-  if (damaged) return { ...fill, color: SHADES[shadeOf(block)][0], weight: view.near ? 2 : view.dot / 4.5, opacity: 0.9 };
+  if (damaged) return { ...fill, color: SHADES[block.shade][0], weight: view.near ? 2 : view.dot / 4.5, opacity: 0.9 };
   return { ...fill, color: "#fff", weight: 0.6, opacity: view.far ? 0.15 : 0.45 };
 }
 const QUIETER = { holds_collapse: 0.5, no_collapse_seen: 0.3 }; // they are most of a town
