@@ -131,7 +131,9 @@ class Options:
     before: Images = option(
         (), "An image from before the earthquake, to find the roofs that are gone."
     )
-    output: Folder = option(None, "[default: <ortho name>_damage]", flags=("-o", "--output"))
+    output: Folder = option(
+        None, "The folder to write.  [default: <ortho name>_damage]", flags=("-o", "--output")
+    )
     model: NameOrFolder = option(
         None, f"cct, ms-slca-vit, or a folder from train or refit.  [default: {DEFAULT_MODEL}]"
     )
@@ -157,9 +159,9 @@ class Options:
         None, f"Share of building area above which a tile is kept.  [default: {THRESHOLD}]"
     )
     rules: Rules | None = option(
-        None, "paper: footprints in the whole window, and an unweighted vote."
+        None, "With paper, tiles are kept and vote exactly as in the published method."
     )
-    workers: Count = option(None, "[default: one a core]")
+    workers: Count = option(None, "How many processes grade at once.  [default: one for each core]")
     scheduler: str | None = option(
         None, "Use this Dask cluster instead of starting one.", "ADDRESS"
     )
@@ -207,7 +209,7 @@ class Options:
         "Hospitals, schools and the like, to name those at sites.  [default: by tags]",
     )
     storeys: float | None = option(
-        None, "Of a usual building, for the debris, where footprints do not say.", "N"
+        None, "The storeys of a usual building, for the debris, where footprints do not say.", "N"
     )
     organisation: str | None = option(None, "Who publishes the briefing and the wall map.", "TEXT")
     contact: str | None = option(None, "Where readers can ask, as an email address.", "TEXT")

@@ -2,7 +2,7 @@
 
     python pipelines/benchmark_review.py $GEODAMAGE_DATA runs/review [--only TABLE]
 
-It prints the figures of docs/checking.md. A second run reuses the chunks of its maps.
+It prints figures for docs/accuracy.md. A second run reuses the chunks of its maps.
 """
 
 import argparse

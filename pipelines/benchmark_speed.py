@@ -7,6 +7,8 @@ and roads.gpkg. Its folders province100 and province900 are mostly countryside, 
 roads.gpkg and admin.gpkg. GEODAMAGE_DATA names the real data. Without a ROW, all are measured.
 CHECKOUT is another version of this repository, which is then timed too. SCRIPT prints JSON with
 dinov2_windows_per_s.
+
+Row `province` sets 900 km² against 100, and `province_label` is `report` on the 900.
 """
 
 import argparse

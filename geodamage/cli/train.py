@@ -34,7 +34,7 @@ from geodamage.options import Device
     metavar="N",
     help="At most; it stops when validation stalls.  [default: 20]",
 )
-@click.option("--seed", type=click.IntRange(0), metavar="N")
+@click.option("--seed", type=click.IntRange(0), metavar="N", help="Sets the random draws.")
 @click.option(
     "--unfreeze", is_flag=True, help="With --init cct, train every layer. For large datasets."
 )

@@ -1,6 +1,10 @@
 """An image from before the earthquake as evidence: roofs that are gone, and rubble that is old.
 
 The same network reads each image by itself, so season and sensor need not match.
+
+Its cover map is moved to fit each window. Where either image is unseen, nothing follows. A roof
+that is gone is a possible site, and counts as damaged. Old rubble does not add to a site's chance,
+but the site is never dropped. Nothing here lowers a rate or a class.
 """
 
 from collections.abc import Iterable

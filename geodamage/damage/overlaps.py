@@ -2,6 +2,11 @@
 
 The newer scene does, but only where it saw the ground. Each table here holds the rows of all the
 maps, with the number of each row's `MAP`, and the `ORDER` of its scene, from 0 for the newest.
+
+A block that both have stays whole, and takes the worse class if the older saw much of what the
+newer did not. Different blocks are cut where the other speaks. A cut block keeps its class, and its
+building area shrinks in proportion. If under half of the rest was seen, slight becomes not
+assessed.
 """
 
 from collections.abc import Callable

@@ -1,6 +1,10 @@
 """Road segments from junction to junction, and which of them have rubble.
 
 No road is called open, because an image cannot show everything that closes one.
+
+A site's outline is generous, so a segment is judged by the thick rubble on its centre line. What a
+possible site has on a street is nearly always dust or shadow, so it counts only once confirmed.
+Roofs that are gone since an earlier image put no rubble on a road.
 """
 
 from typing import NamedTuple

@@ -1,4 +1,9 @@
-"""Sites: heaps of rubble, wherever they lie and whatever class the blocks under them take."""
+"""Sites: heaps of rubble, wherever they lie and whatever class the blocks under them take.
+
+Rubble is divided between its peaks by a watershed, so that sites meet along gaps and streets. A
+footprint is never divided, and neither is an even heap. A site's id is a letter and two digits of
+its latitude, and then of its longitude, so ids repeat after 0.24 degrees.
+"""
 
 import geopandas as gpd
 import numpy as np

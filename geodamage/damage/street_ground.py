@@ -2,6 +2,10 @@
 
 Rubble falls across a street, and a tall building leans over it in the image, so a river or the
 strip between two carriageways can show some of either. Tents on a roundabout can pass for both.
+
+So these hold no buildings: a narrow strip, unless a quarter of it is built on; one between the
+carriageways of one street, unless a quarter of it is standing roof; a roundabout, unless half of it
+is built on; and a river or verge, which is sparsely built on, and only near its streets.
 """
 
 import geopandas as gpd

@@ -1,4 +1,8 @@
-"""From tiles to blocks: the majority vote."""
+"""From tiles to blocks: the majority vote.
+
+Part of a block can show that it is ruined, but never that it is sound. So a block that is under
+half seen is graded only if that part is moderate or severe, and holds a likely site.
+"""
 
 import geopandas as gpd
 import numpy as np

@@ -1,4 +1,8 @@
-"""Deliveries: files that were cut from one picture, and so must be treated alike."""
+"""Deliveries: files that were cut from one picture, and so must be treated alike.
+
+They touch, and share a CRS, pixel size, type, bands and date. A file that overlaps another widely,
+and shows other pixels there, is a second view, and is levelled by itself.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,7 @@
-"""From the images that a user names to sources. An image is a file, a URL or a folder."""
+"""From the images that a user names to sources. An image is a file, a URL or a folder.
+
+GDAL ignores a .prj beside a world file, so it is read here.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace

@@ -1,6 +1,10 @@
 """Which pixels show ground, and which are no-data or collar, tagged or not.
 
 A gap that passed for ground could hide a collapse.
+
+GDAL's own mask heeds only one of no-data, alpha and a mask band, so each is read here. A collar is
+blank ground that runs along the image's edge. Elsewhere, shadows and roofs can look like gaps, so
+size decides. Untagged white is left to the model, which takes wide white ground for cloud.
 """
 
 from itertools import product

@@ -1,4 +1,7 @@
-"""Reads that fail: finding them, retrying them, and naming their cause."""
+"""Reads that fail: finding them, retrying them, and naming their cause.
+
+GDAL only warns of a spoilt JPEG tile in a GeoTIFF, and makes up its pixels.
+"""
 
 import logging
 import re

@@ -1,4 +1,15 @@
-"""The best view: each cell comes from the first delivery that sees it clearly."""
+"""The best view: each cell comes from the first delivery that sees it clearly.
+
+A later delivery is taken where the cell so far is unseen, lies in wide dark ground that the later
+shows brighter, or lies near cloud, which thins out and dims the levels around it. It is also taken
+over a hazy one if it is not hazy and has more fine detail. The network looks at it only in the
+windows where it could do better.
+
+It never replaces a likely site with less rubble. A poor view also shows faint rubble on sound
+roofs. A later delivery overrules that, and haze, only if it shows some of the rubble on the same
+ground, as it might otherwise be from before the earthquake. A tile's class comes from the delivery
+that shows most of its buildings.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence

@@ -1,4 +1,7 @@
-"""What a Dask worker does. It imports little, so that workers start quickly and stay small."""
+"""What a Dask worker does. It imports little, so that workers start quickly and stay small.
+
+In Dask, an error that chains one of GDAL's loses its type on the way to the client.
+"""
 
 import gc
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,8 @@
-"""Targets for a cover map: the labels' claims, completed by the starting model's own answer."""
+"""Targets for a cover map: the labels' claims, completed by the starting model's own answer.
+
+A list of ruins does not prove the rest intact. So where the labels claim nothing, and wherever the
+starting model sees cloud, its answer is the target. Near a ruin, only its rubble is believed.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""Fine-tuning a model's cover map, and checking on held-out windows that it did not get worse."""
+"""Fine-tuning a model's cover map, and checking on held-out windows that it did not get worse.
+
+The new map is refused if it finds less labelled rubble, takes more standing roof for rubble than it
+gains, loses the starting model's unlabelled rubble, leaves less drawn cloud unseen, or has no lower
+loss.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,10 @@
-"""The count of collapsed buildings, from a map's sample and its answers."""
+"""The count of collapsed buildings, from a map's sample and its answers.
+
+The questions are in random order, so those from the top are a smaller sample. "Cannot tell" is
+taken to be like its stratum, and the interval allows from no collapse to twice as many. Where
+people disagree, the count takes their mean. A district gets each stratum's mean for its own share
+of that stratum, corrected by its own answers.
+"""
 
 from dataclasses import replace
 

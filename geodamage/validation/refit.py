@@ -1,4 +1,9 @@
-"""Refitting: update a model from labels, if that helps on the labels left out of the fit."""
+"""Refitting: update a model from labels, if that helps on the labels left out of the fit.
+
+The result is used only if no score fell, and the labels have become clearly likelier. Failing that,
+the head alone is tried. With only false sites or standing buildings, the likely sites that were
+left stand for the other side, so that what resembles the false ones is lowered most.
+"""
 
 import math
 from dataclasses import dataclass, replace

@@ -2,6 +2,9 @@
 
 The frame is every footprint, or every square of ground where there are none. The model's scores
 only sort it into strata. So a wrong model makes the count less precise, but never biased.
+
+The strata are cut so that an equal number of questions in each is near Neyman's allocation. Marked
+outlines have strata to themselves.
 """
 
 import math

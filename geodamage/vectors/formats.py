@@ -1,6 +1,9 @@
 """Vector files and archives: choosing a layer, and reading its part near the image.
 
 GDAL reads most formats. Arrow reads Parquet, which pyogrio's GDAL does not.
+
+GDAL files OpenStreetMap's `destroyed:building` ways under `lines`, and its spatial filter drops the
+features that have no geometry.
 """
 
 import gzip

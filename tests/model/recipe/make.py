@@ -2,8 +2,8 @@
 
     python tests/model/recipe/make.py
 
-It needs runs/drawn and runs/0.2.0, as in docs/training.md. The tests depend on it, so do this only
-if the format of a model changes.
+It needs runs/drawn and runs/0.2.0, as in pipelines/README.md. The tests depend on it, so do
+this only if the format of a model changes.
 """
 
 from dataclasses import replace
