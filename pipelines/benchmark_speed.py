@@ -8,6 +8,7 @@ roads.gpkg and admin.gpkg. GEODAMAGE_DATA names the real data. Without a ROW, al
 CHECKOUT is another version of this repository, which is then timed too. SCRIPT prints JSON with
 dinov2_windows_per_s.
 
+The built-up ground is Kahramanmaraş, repeated. A province has that town amid each scene of 25 km².
 Row `province` sets 900 km² against 100, and `province_label` is `report` on the 900.
 """
 
