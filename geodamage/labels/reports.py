@@ -162,7 +162,7 @@ def _as_text(source: Given) -> pd.DataFrame:
     if table is None and (table := read_table(path, PLACE)) is None:
         raise InputError(
             f"{path.name}: no header found. Name a column site_id, worksite_id or block_id, or "
-            "two longitude and latitude."
+            "two longitude and latitude, and add one for the label or status."
         )
     if table.empty:
         raise InputError(f"{path.name}: has no rows under its header. Fill some in.")
