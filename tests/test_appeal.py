@@ -187,7 +187,7 @@ def test_gdal_finds_a_site_on_the_wall_map_by_its_position(town):
     x, y, _ = np.array(said.split(), float).reshape(-1, 3).astype(int).T
     assert (y * 25.4 / 144 < HEIGHT - FRAME[1]).all()
     red, green, blue = np.asarray(PdfDocument(path)[0].render(2).to_pil().convert("RGB"))[y, x].T
-    assert ((red > 200) & (green < 60) & (blue > 200)).mean() > 0.8  # the dots of the sites
+    assert ((red > 200) & (green < 60) & (blue < 60)).mean() > 0.8  # the red dots of the sites
 
 
 def test_the_folder_remembers_it_all_follows_corrections_and_forgets(town, scheduler, tmp_path):

@@ -346,7 +346,7 @@ def test_a_shapefile_that_states_no_encoding(tmp_path, caplog):
         assert is_right == (encoding == "UTF-8") != ("encoding is not stated" in caplog.text)
 
 
-def test_attributes_come_back_unchanged_and_notes_are_printed(scheduler, tmp_path):
+def test_attributes_keep_their_types_names_are_mended_and_notes_are_printed(scheduler, tmp_path):
     twice = "Atatürk".encode().decode("latin-1")
     own = {"name": twice, "people": pd.array([7, None]), "coastal": pd.array([None, True])}
     admin = saved(districts.assign(**own), tmp_path / "admin.gpkg")
@@ -356,7 +356,7 @@ def test_attributes_come_back_unchanged_and_notes_are_printed(scheduler, tmp_pat
     assert "roads.gpkg: 1 of 17 features left out" in said
     blocks, units = layer(tmp_path / "out"), layer(tmp_path / "out", "admin")
     assert set(blocks.streets) == {"Atatürk"} and set(blocks.unit) == {"Atatürk", "Atatürk (2)"}
-    assert set(layer(tmp_path / "out", "roads").name) == set(units.name) == {twice}
+    assert set(layer(tmp_path / "out", "roads").name) == set(units.name) == {"Atatürk"}
     info = pyogrio.read_info(tmp_path / "out/damage.gpkg", layer="admin")
     types = dict(zip(info["fields"], info["dtypes"], strict=True))
     assert (types["input_people"], types["coastal"]) == ("int64", "bool")

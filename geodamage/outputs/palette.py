@@ -51,7 +51,7 @@ class Mark(NamedTuple):
 # Nothing is green, as under 50% damaged is not safe. Each fill lets the rubble show through.
 CLASSES = {
     SEVERE: Swatch("#6b0f2b", "Severe: over 70% damaged", 0.55),
-    MODERATE: Swatch("#ef932b", "Moderate: 50-70% damaged", 0.5),
+    MODERATE: Swatch("#e8821e", "Moderate: 50-70% damaged", 0.5),
     SLIGHT: Swatch("#ffe699", "Slight: under 50% damaged", 0.45),
     NO_BUILDINGS: Swatch("#a9c4dc", "No buildings", 0.25),
     NOT_ASSESSED: Swatch("#303030", "Not assessed: not seen", 0.9),  # always hatched

@@ -23,6 +23,7 @@ from geodamage.damage.damage_map import FORMAT, LAYERS, PRIVATE, About
 from geodamage.errors import OutputError
 from geodamage.labels.subjects import SUBJECTS
 from geodamage.vectors.formats import check_path
+from geodamage.vectors.geoparquet import read_geoparquet
 
 ABOUT = "about"
 STYLES = "layer_styles"
@@ -123,7 +124,7 @@ def read_record(path: Path, names: Collection[str] | None = None) -> dict[str, g
             )
         rows = database.execute(f"SELECT name, parquet FROM {RECORD}")
         return {
-            name: gpd.read_parquet(io.BytesIO(content))
+            name: read_geoparquet(io.BytesIO(content))
             for name, content in rows
             if names is None or name in names
         }

@@ -20,6 +20,7 @@ from geodamage.inference.store import CoverIndex, CoverStore
 from geodamage.models.card import Calibration
 from geodamage.models.folder import Model, cover_of, load_model, save_model
 from geodamage.validation.cell_update import KeptCover
+from geodamage.vectors.geoparquet import read_geoparquet
 from geodamage.vectors.layout import Layout, load_layout, save_layout
 
 MODEL = "model"
@@ -75,7 +76,7 @@ class RunStore:
         return Measurements(
             blocks=blocks,
             counts=count_on_blocks(blocks, results.collapses, results.buildings, no_street_ground),
-            tiles=gpd.read_parquet(self.folder / TILES),
+            tiles=read_geoparquet(self.folder / TILES),
             vectors=np.load(self.folder / VECTORS),
             collapses=results.collapses,
             buildings=results.buildings,

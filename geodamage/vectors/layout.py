@@ -10,6 +10,7 @@ import shapely
 
 from geodamage.classes import CELL_M, WINDOW_CELLS
 from geodamage.geometry import Shapes
+from geodamage.vectors.geoparquet import read_geoparquet
 
 MARGIN_CELLS = WINDOW_CELLS  # more than the calibration reaches
 
@@ -64,7 +65,7 @@ def save_layout(layout: Layout, folder: Path) -> None:
 
 def load_layout(folder: Path) -> Layout:
     """Read what `save_layout` wrote."""
-    tables = {path.stem: gpd.read_parquet(path) for path in folder.glob("*.parquet")}
+    tables = {path.stem: read_geoparquet(path) for path in folder.glob("*.parquet")}
     area, image = tables["extent"].geometry
     streets = tables["streets"].geometry.to_numpy()
     names = tables["street_names"].geometry
