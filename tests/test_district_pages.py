@@ -5,9 +5,15 @@ import re
 import shutil
 from dataclasses import replace
 
+import geopandas as gpd
+import numpy as np
+import pandas as pd
 import pytest
-from helpers import TOWN, files_holding, layer, run
+import shapely
+from helpers import ROADS, TOWN, files_holding, layer, read_image, run, verify, write_image
 from pages import MAP, set_results
+
+from geodamage.workflows import Request, map_damage
 
 LIMITS = "geodamage.outputs.web_map"
 
@@ -143,3 +149,45 @@ def test_a_huge_district_is_cut_and_an_earlier_issue_keeps_its_pages(
     map_town(*TOWN, "--bbox", f"{west},{south},{west + 150},{north}")
     assert [page.name for page in pages_of(folder / "issues/1")] == names
     assert not (folder / "districts").exists()
+
+
+def test_a_label_rewrites_only_the_page_of_its_district(folder, clean, monkeypatch):
+    def written():
+        return {path.name: path.stat().st_ino for path in [*pages_of(folder), folder / "cover.tif"]}
+
+    monkeypatch.setattr(f"{LIMITS}.LARGEST_TOWN_KM2", 0.1)
+    run("report", folder)
+    before = written()
+    verify(folder, {clean.query("unit == 'Hillside' and damage == 'slight'").index[0]: "severe"})
+    run("report", folder)
+    assert [name for name, file in written().items() if file != before[name]] == ["Hillside.html"]
+
+
+def test_a_finished_district_opens_while_the_rest_run(scheduler, tmp_path, monkeypatch, visit):
+    pixels, place = read_image()
+    image = write_image(tmp_path / "a.tif", np.tile(pixels[:, :448], (1, 1, 8)), **place)
+    west, north = place["transform"] * (0, 0)
+    halves = shapely.box([west, west + 400], north - 224, [west + 400, west + 9000], north)
+    admin = gpd.GeoDataFrame({"name": ["West/1", "East"]}, geometry=halves, crs=place["crs"])
+    output = tmp_path / "out"
+    looks = {}
+
+    def look(done, total):
+        for page in output.glob("geodamage_work/first_looks/*/map.html"):
+            looks.setdefault(page.parent.name, (done < total, shutil.copy(page, tmp_path)))
+
+    monkeypatch.setattr(f"{LIMITS}.LARGEST_TOWN_KM2", 0.1)
+    map_damage(Request([image], roads=ROADS, admin=admin, output=output, scheduler=scheduler), look)
+    assert looks == {"West_1": (True, str(tmp_path / "map.html"))}
+    assert not (output / "geodamage_work/first_looks").exists()
+
+    early = data_of(tmp_path / "map.html")
+    final = data_of(output / "districts/West_1.html")
+    for name, columns in {"blocks": ["block_id", "final"], "sites": ["latitude", "final"]}.items():
+        first, last = (
+            pd.DataFrame(data[name]["rows"], columns=data[name]["columns"])[columns]
+            for data in (early, final)
+        )
+        assert len(last) and sorted(first.values.tolist()) == sorted(last.values.tolist())
+    assert not set(column(early["sites"], "site_id")) & set(layer(output, "collapses").site_id)
+    assert "A first look" in visit(tmp_path / "map.html").inner_text("#panel")

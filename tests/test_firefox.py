@@ -3,7 +3,7 @@
 import base64
 
 import pytest
-from helpers import layer, wait_for
+from helpers import layer
 from marionette_driver import By, Keys
 from pages import PAGE_WIDTH, VIEW, check_pages, page_texts
 
@@ -34,12 +34,17 @@ def test_firefox_finds_steps_reloads_and_prints(firefox, long_town):
     (text,) = printed("landscape")
     assert all(part in text for part in ("Gölcük earthquake", f"Site {ids[1]}", "Severe: over"))
 
+    def painted():
+        firefox.execute_async_script(
+            "requestAnimationFrame(() => requestAnimationFrame(() => arguments[0]()))"
+        )
+
     def tap(query):
         finger = firefox.actions.sequence("pointer", "finger", {"pointerType": "touch"})
         firefox.execute_script("arguments[0].scrollIntoView({block: 'center'})", [find(query)])
-        value("(window.tapped = false, addEventListener('click', () => (tapped = true), true))")
+        painted()  # Firefox aims a touch by the last frame that it drew
         finger.pointer_move(0, 0, origin=find(query)).pointer_down().pointer_up().perform()
-        wait_for(lambda: value("window.tapped"))  # Firefox sends the click a little later
+        painted()
 
     laptop = firefox.window_rect
     for width, height in [(450, 800), (780, 440)]:

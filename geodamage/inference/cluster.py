@@ -213,23 +213,23 @@ def _check_dask(name: str, versions: Any) -> None:
 
 def run_job(
     cluster: Cluster, job: Job, chunks: Iterator[Chunk], store: CoverStore
-) -> Generator[Outcome | None, None, None]:
-    """Yield each chunk's outcome once its files are stored, or None if no scene reaches it."""
+) -> Generator[tuple[str, Outcome | None], None, None]:
+    """Yield each chunk's place and outcome once it is stored. It is None off the imagery."""
     client = cluster.started()
     name = f"geodamage-{uuid4().hex}"
     paths = store.scene_files_by_place()
 
-    def task(run: list[Chunk]) -> Callable[[], list[Outcome | None]]:
+    def task(run: list[Chunk]) -> Callable[[], dict[str, Outcome | None]]:
         stored = store.undamaged(path for chunk in run for path in paths[chunk.place])
         return partial(work_on, name, run, stored)
 
     client.register_plugin(JobPlugin(job, cluster.threads), name)
     try:
         for _, outcomes in _results(client, task, chunks, LONGEST_RUN):
-            for outcome in outcomes:
+            for place, outcome in outcomes.items():
                 for path, content in outcome.new_files.items() if outcome else ():
                     store.save(path, content)
-                yield outcome
+                yield place, outcome
     finally:
         with suppress(OSError):  # a scheduler that is gone has nothing to clear
             client.unregister_worker_plugin(name)

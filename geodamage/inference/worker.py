@@ -18,7 +18,7 @@ from safetensors.numpy import load, save
 from xxhash import xxh3_64
 
 from geodamage import __version__
-from geodamage.classes import PIXEL_M
+from geodamage.classes import PIXEL_M, RUBBLE
 from geodamage.errors import GpuError
 from geodamage.grid import dilated
 from geodamage.imagery.deliveries import Delivery
@@ -75,6 +75,7 @@ class Outcome(NamedTuple):
     reused: bool  # the store had all of the answers
     has_tiles: bool
     unreadable_m2: float
+    rubble_cells: int  # by the network alone, with no calibration
     graded: dict[int, shapely.Geometry]  # the ground that each delivery gave, by its number
     pictures: list[Picture]
     gpu_fault: str | None  # why the processor did the work of a GPU
@@ -134,12 +135,12 @@ def job_encoder(models: Sequence[Model], threads: int, gpu: int | None = None) -
 
 def work_on(
     plugin_name: str, run: Sequence[Chunk], stored: Mapping[str, bytes]
-) -> list[Outcome | None]:
+) -> dict[str, Outcome | None]:
     """Find the clearest view of some neighbouring chunks, given what is stored for them."""
     plugin = get_worker().plugins[plugin_name]
     assert isinstance(plugin, JobPlugin)
     with keeping_open():
-        return [_outcome_on_device(plugin, chunk, stored) for chunk in run]
+        return {chunk.place: _outcome_on_device(plugin, chunk, stored) for chunk in run}
 
 
 def _outcome_on_device(
@@ -189,6 +190,7 @@ def _outcome(
         reused=files.reused,
         has_tiles=len(after.view.tiles.masks) > 0,
         unreadable_m2=int(np.count_nonzero(after.pixels.unreadable)) * PIXEL_M**2,
+        rubble_cells=int(np.count_nonzero(after.view.cover.probabilities[RUBBLE] > 0.5)),
         graded=after.graded,
         pictures=[item for item in pictures if item],
         gpu_fault=plugin.gpu_fault,

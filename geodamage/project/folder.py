@@ -11,12 +11,9 @@ geodamage_work/       the cover raster and the like. It is safe to delete
 """
 
 import json
-import os
-import re
-import shutil
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -31,8 +28,6 @@ from geodamage.damage.damage_map import FORMAT, About, DamageMap
 from geodamage.errors import OutputError
 from geodamage.files import (
     atomic_write,
-    digest_of,
-    file_digest,
     free_name,
     keep_only,
     rename,
@@ -50,48 +45,24 @@ from geodamage.labels.site_ids import no_sites
 from geodamage.migrations.geopackages import with_old_signatures
 from geodamage.migrations.work_files import old_memory, old_pictures, upgrade_run
 from geodamage.models.folder import CARD, Model, save_model
-from geodamage.notes import note
-from geodamage.options import DISTRICTS_FOLDER, Export, export_names
+from geodamage.options import Export, export_names
 from geodamage.project.geopackage import (
-    ABOUT,
-    RECORD,
-    STYLES,
     LockedError,
-    layer_names,
     read_facts,
-    write_facts,
-    write_map_layers,
-    write_record,
 )
 from geodamage.project.history import Adoption, Edition, gather_history, next_edition
 from geodamage.project.inputs import LastMap, Memory, SceneFiles, recognised, reopen_scenes
-from geodamage.project.own_columns import mark_as_copies, with_own_styles
 from geodamage.project.run_store import RunStore
-from geodamage.project.safe_replace import WatchedGeoPackage
+from geodamage.project.saving import DISTRICT_PAGES, GEOPACKAGE, Outputs, geopackages_in, save_map
 from geodamage.project.stored_map import History, StoredMap, is_map, open_map, read_colleagues_log
 from geodamage.vectors.formats import check_path
 from geodamage.vectors.region import Region
 from geodamage.vectors.vocabulary import Vocabulary
 
-GEOPACKAGE = "damage.gpkg"
-KEPT_OF_AN_ISSUE = ("map.html", "report.html", "summary.csv", "estimate.json")
 MEMORY = "inputs.json"
 PICTURES = "pictures.zip"
 CLOSE_UPS = "close_ups.zip"
 PACK_CLOSE_UPS = "pack_close_ups.zip"
-
-
-@dataclass(frozen=True)
-class Outputs:
-    """What is drawn of a map, beside its layers."""
-
-    styles: pd.DataFrame  # for QGIS, as table `layer_styles`
-    files: Mapping[str, bytes]  # by name
-    outdated: Collection[str]  # the names of files that the map no longer has
-
-
-Draw = Callable[[DamageMap], Outputs]
-Write = Callable[[Path, Sequence[StoredMap]], tuple[DamageMap, Outputs]]
 
 
 @dataclass(frozen=True)
@@ -192,7 +163,7 @@ class Project:
 
     def district_pages(self) -> list[str]:
         """Return the pages that the folder holds beside its map.html."""
-        return self._matching([f"{DISTRICTS_FOLDER}/*.html"])
+        return self._matching([DISTRICT_PAGES])
 
     def _matching(self, patterns: Sequence[str]) -> list[str]:
         paths = (path for pattern in patterns for path in self.path.glob(pattern))
@@ -284,14 +255,12 @@ class Project:
     def save(
         self,
         results: DamageMap,
-        draw: Draw,
+        draw: Callable[[DamageMap], Outputs],
         imagery: Imagery | None,
         given: Log | None = None,
         adoption: Adoption | None = None,
     ) -> DamageMap:
         """Apply the folder's history to the results, write every output, and return the map.
-
-        Each file is made whole beside its place, and then moved in.
 
         Args:
             results: The model's.
@@ -301,24 +270,23 @@ class Project:
             adoption: What else a merged folder takes from its towns.
         """
 
-        def write(path: Path, maps: Sequence[StoredMap]) -> tuple[DamageMap, Outputs]:
+        def compose(maps: Sequence[StoredMap]) -> tuple[Edition, Outputs]:
             history = gather_history(maps, results, lambda: imagery or self.imagery(results), given)
             edition = next_edition(results, history, maps, adoption)
-            outputs = draw(edition.shown)
-            return self._write_geopackage(path, edition, outputs, maps), outputs
+            return edition, draw(edition.shown)
 
         with self._staging() as staged:
-            try:
-                while not (shown := self._try_to_save(write, staged)):
-                    pass  # the analyst saved an edit meanwhile
-            except LockedError as error:
-                raise LockedError(
-                    f"{self.geopackage}: locked by another program, so the result is in "
-                    f"{self._stand_in(write, staged).name} for now. Close that program and run "
-                    "the same command, which will be quick."
-                ) from error
+            shown = save_map(self.path, staged, compose)
         self._tidy(shown.about)
         return shown
+
+    def save_first_look(self, name: str, files: Mapping[str, bytes]) -> Path:
+        """Write a district's pages, which last until the map is saved. Returns their folder."""
+        folder = self._work / "first_looks" / name
+        for file, content in files.items():
+            with atomic_write(folder / file) as partial:
+                partial.write_bytes(content)
+        return folder
 
     def save_model(self, model: Model) -> None:
         """Make a model from `refit` the folder's own. No other that has learned is deleted."""
@@ -340,14 +308,9 @@ class Project:
         return self.path / "geodamage_work"
 
     @property
-    def _stand_ins(self) -> list[Path]:
-        """Results that could not go into a locked GeoPackage, oldest first."""
-        return sorted(self.path.glob("damage.new*.gpkg"), key=lambda path: (len(path.name), path))
-
-    @property
     def geopackages(self) -> list[Path]:
         """Every file that can hold the analyst's labels."""
-        return [path for path in (self.geopackage, *self._stand_ins) if path.exists()]
+        return geopackages_in(self.path)
 
     def _is_refitted(self, about: About) -> bool:
         """Say whether a map was graded again by the model that `refit` saved in this folder."""
@@ -378,109 +341,6 @@ class Project:
             upgrade_run(self.run(about), facts, blocks.crs)
             self.remember(about, old_memory(self.path, about))
 
-    def _try_to_save(self, write: Write, staged: Path) -> DamageMap | None:
-        """Write and move in the outputs, unless a GeoPackage changes while that is done."""
-        new = staged / "new.gpkg"
-        with ExitStack() as stack:
-            watched = {
-                path: stack.enter_context(closing(WatchedGeoPackage(path)))
-                for path in self.geopackages
-            }
-            # Only copies are read: GDAL has its own SQLite, which would drop our locks.
-            maps = [
-                stack.enter_context(open_map(path, copy=file.copy_to(staged / path.name)))
-                for path, file in watched.items()
-            ]
-            taken_in = [
-                path for path, stored in zip(watched, maps, strict=True) if _is_all_ours(stored)
-            ]
-            main = watched.pop(self.geopackage, None)
-            new.unlink(missing_ok=True)
-            if main:
-                shutil.copyfile(maps[0].path, new)
-            shown, outputs = write(new, maps)
-            for name, content in outputs.files.items():
-                with atomic_write(staged / name) as partial:
-                    partial.write_bytes(content)
-
-            if main and maps[0].about.issue < shown.about.issue:
-                self._keep_issue(maps[0].about.issue, staged / GEOPACKAGE)
-            if main is None:
-                rename(new, self.geopackage)
-            elif not main.overwrite(new):
-                return None
-            spent = [path for path in watched if path in taken_in and not watched[path].changed]
-            if maps:
-                _note_renamed_layers(maps[0])
-        # A write-ahead log that is still there belongs to a program that has the file open.
-        closed = [path for path in spent if not path.with_suffix(".gpkg-wal").exists()]
-        self._move_in(staged, outputs, shown.about, closed)
-        return shown
-
-    def _write_geopackage(
-        self, path: Path, edition: Edition, outputs: Outputs, maps: Sequence[StoredMap]
-    ) -> DamageMap:
-        """Write an edition into a copy of the folder's GeoPackage, or into a new file."""
-        shown = edition.shown
-        styles = with_own_styles(outputs.styles, path)
-        layers = {**shown.layers, **edition.waiting_notes, STYLES: styles}
-        digests = dict(maps[0].about.files) if maps else {}
-        for name, content in outputs.files.items():
-            # The file there stays ours too, in case it cannot be replaced.
-            there = set(digests.get(name, [])) & {file_digest(self.path / name)}
-            digests[name] = sorted({*there, digest_of(content)})
-        about = replace(shown.about, layers=list(layers), files=digests)
-        write_map_layers(path, layers, about, ours=maps[0].about.layers if maps else [])
-        write_record(path, edition.record)
-        write_facts(path, asdict(about))
-        return replace(shown, about=about)
-
-    def _move_in(self, staged: Path, outputs: Outputs, about: About, spent: Sequence[Path]) -> None:
-        """Move files in, and delete the outdated. Each is tried, even if Excel holds another."""
-
-        def is_ours(name: str) -> bool:
-            return file_digest(self.path / name) in about.files.get(name, [])
-
-        def move_in(name: str) -> None:
-            target = self.path / name
-            if target.exists() and not is_ours(name):
-                kept = free_name(target.with_name(f"own{n}_{target.name}") for n in count(1))
-                rename(target, kept)
-                note(name, f"was not as geodamage wrote it, and is kept as {kept.name}.")
-            target.parent.mkdir(parents=True, exist_ok=True)
-            rename(staged / name, target)
-
-        def delete(path: Path) -> None:
-            path.unlink(missing_ok=True)
-            with suppress(OSError):  # a pack's folder stays if anything else is in it
-                os.removedirs(path.parent)
-
-        outdated = [self.path / name for name in outputs.outdated if is_ours(name)]
-        with ExitStack() as steps:
-            for name in outputs.files:
-                steps.callback(move_in, name)
-            for path in [*spent, *outdated]:
-                steps.callback(delete, path)
-
-    def _stand_in(self, write: Write, staged: Path) -> Path:
-        """Keep the result beside a locked GeoPackage. The next rewrite takes in its labels."""
-        new = staged / "new.gpkg"
-        if not new.exists():  # it was locked even against reading
-            write(new, [])
-        with open_map(new) as stored:
-            mark_as_copies(stored)
-        numbers = [int("0" + re.sub(r"\D", "", path.name)) for path in self._stand_ins]
-        return rename(new, self.path / f"damage.new{max(numbers) + 1 if numbers else ''}.gpkg")
-
-    def _keep_issue(self, number: int, geopackage: Path) -> None:
-        """Put a copy of the folder's GeoPackage, and its pages, among the earlier issues."""
-        names = [*KEPT_OF_AN_ISSUE, *self.district_pages()]
-        sources = {name: self.path / name for name in names} | {GEOPACKAGE: geopackage}
-        for name, source in sources.items():
-            if source.exists():
-                with atomic_write(self.path / "issues" / str(int(number)) / name) as partial:
-                    shutil.copyfile(source, partial)
-
     def _tidy(self, about: About) -> None:
         """Delete what the saved map does not rest on."""
         run = self.run(about)
@@ -491,20 +351,6 @@ class Project:
 
 def _run_name(about: About) -> str:
     return f"run-{int(about.run, 16):x}"  # as a number, it cannot name another folder
-
-
-def _is_all_ours(stored: StoredMap) -> bool:
-    return set(layer_names(stored.path)) <= {*stored.about.layers, ABOUT, RECORD}
-
-
-def _note_renamed_layers(stored: StoredMap) -> None:
-    for ours, renamed in stored.layer_names().items():
-        if renamed != ours:
-            note(
-                GEOPACKAGE,
-                f"took in the edits to `{renamed}`, which was `{ours}`. That layer is now yours "
-                f"alone: make further edits in the new `{ours}`.",
-            )
 
 
 def _refit_facts(model_folder: Path) -> dict[str, Any] | None:

@@ -8,6 +8,7 @@ import pandas as pd
 import shapely
 
 from geodamage.damage.consequences import OUTSIDE_DISTRICTS
+from geodamage.damage.damage_map import notice
 from geodamage.damage.totals import block_counts, home_blocks
 from geodamage.project.summary import Summary
 
@@ -54,6 +55,7 @@ class Homes:
         return replace(
             whole,
             **own,
+            about=replace(whole.about, notice=notice(whole.estimate, blocks)),
             blocks=blocks,
             roads=_touching(whole.roads, blocks),
             unseen=unseen.set_geometry(unseen.clip_by_rect(*blocks.total_bounds)),

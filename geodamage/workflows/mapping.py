@@ -1,30 +1,20 @@
 """`map`: from imagery to graded blocks. `map_damage` is the whole method."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
-from datetime import UTC, datetime
-from uuid import uuid4
+from dataclasses import replace
 
-from geodamage import __version__
-from geodamage.damage.assessment import Assessment, Measurements, grade, join_findings
+from geodamage.damage.assessment import grade, join_findings
 from geodamage.damage.damage_map import About, DamageMap
-from geodamage.damage.roads import road_network, road_segments
-from geodamage.damage.scenes import scene_table
-from geodamage.imagery.discovery import image_name
 from geodamage.imagery.pictures import save_pictures
-from geodamage.imagery.scene import REMEMBERED, Scene
-from geodamage.labels.images import image_id_of
-from geodamage.labels.reference import compare_with_reference
 from geodamage.memory import release_freed_memory
 from geodamage.models.folder import Model, load_damage_model
-from geodamage.notes import Progress, collect_notes, short_list, silent
-from geodamage.options import DEFAULT_MODEL, Images, tile_url
+from geodamage.notes import Progress, collect_notes, silent
+from geodamage.options import DEFAULT_MODEL, tile_url
 from geodamage.project.folder import PICTURES, Project
 from geodamage.project.inputs import Memory, scene_files, storable_options
 from geodamage.validation.learned_ground import with_learned_blocks
 from geodamage.vectors.layout import Layout
-from geodamage.workflows.imprint import open_data_credits
+from geodamage.workflows.first_looks import FirstLooks
 from geodamage.workflows.network_pass import (
     NetworkPass,
     check_not_swapped,
@@ -35,6 +25,7 @@ from geodamage.workflows.network_pass import (
 )
 from geodamage.workflows.publishing import publish
 from geodamage.workflows.request import Request
+from geodamage.workflows.results import describe_run, map_results
 from geodamage.workflows.study_area import StudyArea, cut_into_blocks, read_inputs
 
 
@@ -60,7 +51,8 @@ def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
             area = cut_into_blocks(inputs)
             held.enter_context(project.lock())
             # The network gives a cover raster of the best view, and a vector for each tile.
-            seen = run_network(area, model, cluster, project.cover_store, progress)
+            looks = FirstLooks(area, model, cluster, project)
+            seen = run_network(area, model, cluster, project.cover_store, progress, looks.offer)
             with collect_notes() as notes:
                 check_not_swapped(area, seen, model, cluster)
                 layout = place_footprints(area, seen, model)
@@ -73,81 +65,14 @@ def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
         assessment = grade(measured, model, request.settings)
 
         model = replace(model, card=with_learned_blocks(model.card, layout.blocks))
-        about = _about(area, seen, measured, model, notes)
-        results = _results(about, area, seen, measured, assessment)
+        about = describe_run(area, seen, measured, model, notes)
+        results = map_results(about, area, seen, measured, assessment)
         _keep_run(project, about, area, seen, layout, model)
         imagery = seen.imagery
-        del inputs, area, seen, layout, measured, assessment  # to make room for the outputs
+        del inputs, area, looks, seen, layout, measured, assessment  # to make room for the outputs
         release_freed_memory()
         # The folder's labels are applied, and every output is drawn.
         return publish(project, results, imagery, exports=request.export)
-
-
-def _about(
-    area: StudyArea, seen: NetworkPass, measured: Measurements, model: Model, notes: list[str]
-) -> About:
-    request = area.request
-    used = [scene for scene in seen.imagery.scenes if scene.graded is None or scene.graded.area]
-    names = request.names | {"image": _image_names(request.images, used)}
-    if area.before and (earlier := _image_names(request.before, area.before.scenes)):
-        names["before"] = earlier
-    layers = {name: getattr(area, name) for name in ("roads", "admin", "footprints", "facilities")}
-    return About(
-        geodamage=__version__,
-        run=uuid4().hex[:12],
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
-        inputs=names,
-        image_id=image_id_of(area.imagery.scenes, measured.thumbnails),
-        model=model.card.name,
-        settings=asdict(request.settings),
-        chunks=len(seen.index.cover),
-        reused_chunks=seen.reused_chunks,
-        encoded_windows=seen.encoded_windows,
-        unreadable_m2=round(seen.unreadable_m2),
-        images=len(request.images),
-        event_date=request.event_date,
-        predating=short_list(area.predating) or None,
-        notes=area.notes + notes,
-        title=request.title,
-        organisation=request.organisation,
-        contact=request.contact,
-        logo=area.imprint.logo,
-        credits=open_data_credits(layers) | area.imprint.credits,
-        model_terms=model.card.training.get("terms"),
-        storeys=request.storeys,
-        base=request.base,
-        learned_blocks=model.card.learned_blocks,
-    )
-
-
-def _image_names(given: Images, scenes: Sequence[Scene]) -> str:
-    remembered = dict.fromkeys(scene.name for scene in scenes if scene.position == REMEMBERED)
-    return short_list([*map(image_name, given), *remembered])
-
-
-def _results(
-    about: About, area: StudyArea, seen: NetworkPass, measured: Measurements, found: Assessment
-) -> DamageMap:
-    """Add to an assessment the layers that come from the user's own."""
-    roads = None
-    if area.roads is not None:
-        roads = road_segments(road_network(area.roads), area.layout.area, found.unseen)
-    reference = None
-    if area.reference is not None:
-        reference = compare_with_reference(area.reference, found.blocks, about.learned_blocks)
-    return DamageMap(
-        about,
-        **vars(found),
-        admin=area.units,
-        roads=roads,
-        reference=reference,
-        sectors=area.sectors,
-        population=area.population,
-        facilities=area.facilities,
-        scenes=scene_table(seen.imagery),
-        earlier_scenes=scene_table(area.before) if area.before else None,
-        thumbnails=measured.thumbnails,
-    )
 
 
 def _keep_run(

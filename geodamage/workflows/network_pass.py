@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -39,6 +39,7 @@ OVERVIEW_PIXELS = 14e6  # keeps the web map's pictures to a few megabytes, whate
 LONGEST_BATCH = 12  # partitions. Each batch reads the chunks around it too
 
 T = TypeVar("T")
+Outcomes = Mapping[str, Outcome | None]  # by place. None where no scene reaches the chunk
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,17 @@ def cluster_for(ground: shapely.Geometry, request: Request) -> AbstractContextMa
 
 
 def run_network(
-    area: StudyArea, model: Model, cluster: Cluster, store: CoverStore, progress: Progress
+    area: StudyArea,
+    model: Model,
+    cluster: Cluster,
+    store: CoverStore,
+    progress: Progress,
+    meanwhile: Callable[[Outcomes], None] = lambda outcomes: None,
 ) -> NetworkPass:
-    """Make the cover raster and the tiles' vectors, as far as the store lacks them."""
+    """Make the cover raster and the tiles' vectors, as far as the store lacks them.
+
+    After each chunk, `meanwhile` is given the outcomes so far.
+    """
     request = area.request
     stride = request.settings.stride
     job = Job(
@@ -80,22 +89,17 @@ def run_network(
     progress(0, total)
     release_freed_memory()  # for the workers
 
-    outcomes = []
+    outcomes: dict[str, Outcome | None] = {}
     faults: set[str | None] = {None}
     with closing(run_job(cluster, job, pieces, store)) as arriving:
-        for done, outcome in enumerate(arriving, 1):
-            if outcome:
-                outcomes.append(outcome._replace(new_files={}))
-                if outcome.gpu_fault not in faults:
-                    faults.add(outcome.gpu_fault)
-                    note("--device cuda", f"{outcome.gpu_fault}. The processor does the work.")
-            progress(done, total)
-    if not any(outcome.has_tiles for outcome in outcomes):
-        raise InputError(
-            f"{request.names['image']}: no block lies on a readable part of it. Check the file and "
-            "the layers' extent."
-        )
-    return _gathered(sorted(outcomes, key=lambda outcome: outcome.place), area, store)
+        for place, outcome in arriving:
+            outcomes[place] = outcome and outcome._replace(new_files={})
+            if outcome and outcome.gpu_fault not in faults:
+                faults.add(outcome.gpu_fault)
+                note("--device cuda", f"{outcome.gpu_fault}. The processor does the work.")
+            progress(len(outcomes), total)
+            meanwhile(outcomes)
+    return gather_pass(outcomes, area, store)
 
 
 def find_damage(
@@ -156,7 +160,14 @@ def _has_footprints(layout: Layout, stride: int, corner: Corner) -> bool:
     return len(layout.footprints.sindex.query(ground, "dwithin", distance=REACH_M)) > 0
 
 
-def _gathered(outcomes: Sequence[Outcome], area: StudyArea, store: CoverStore) -> NetworkPass:
+def gather_pass(by_place: Outcomes, area: StudyArea, store: CoverStore) -> NetworkPass:
+    """Join the outcomes of the chunks that an area needs."""
+    outcomes = list(filter(None, map(by_place.get, sorted(by_place))))
+    if not any(outcome.has_tiles for outcome in outcomes):
+        raise InputError(
+            f"{area.request.names['image']}: no block lies on a readable part of it. Check the "
+            "file and the layers' extent."
+        )
     index = CoverIndex(
         stride=area.request.settings.stride,
         cover={outcome.place: outcome.cover for outcome in outcomes},

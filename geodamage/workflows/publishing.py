@@ -21,9 +21,10 @@ from geodamage.outputs.qgis_styles import layer_styles
 from geodamage.outputs.tables import summary_csv
 from geodamage.outputs.web_map import WebMap, web_map_files
 from geodamage.project.close_ups import OpenImagery, close_ups, is_sharp, pack_close_ups
-from geodamage.project.folder import CLOSE_UPS, PACK_CLOSE_UPS, PICTURES, Outputs, Project
+from geodamage.project.folder import CLOSE_UPS, PACK_CLOSE_UPS, PICTURES, Project
 from geodamage.project.history import Adoption
 from geodamage.project.packs import team_packs
+from geodamage.project.saving import Outputs
 from geodamage.project.summary import Summary, summarise
 
 ACCURACY = "accuracy.json"

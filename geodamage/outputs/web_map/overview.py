@@ -1,6 +1,7 @@
 """The first page of a map that has several: its districts by damage, and an index of places."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import geopandas as gpd
@@ -8,12 +9,12 @@ import pandas as pd
 import shapely
 
 from geodamage.classes import HOLDS_COLLAPSE, MODERATE, NOT_ASSESSED, SEVERE
-from geodamage.geometry import Bounds
+from geodamage.geometry import THREADS, Bounds
 from geodamage.imagery.pictures import Picture, picture, read_close_ups, taken
 from geodamage.options import DISTRICTS_FOLDER
 from geodamage.outputs import palette
 from geodamage.outputs.rendering import area, counted, percent
-from geodamage.outputs.web_map.page import Degrees, html_page
+from geodamage.outputs.web_map.page import html_page
 from geodamage.outputs.web_map.town import WebMap
 from geodamage.project.summary import Summary, records
 from geodamage.vectors.blocks import positions
@@ -38,10 +39,11 @@ class Listed(NamedTuple):
 def overview_page(web_map: WebMap, pages: Sequence[Listed]) -> bytes:
     """Return the page. It holds no field reports."""
     summary = web_map.summary
-    degrees = Degrees.of(summary.blocks)
+    degrees = web_map.degrees
     bounds = tuple(summary.blocks.total_bounds)
     pixel_m = max(bounds[2] - bounds[0], bounds[3] - bounds[1]) / PIXELS
-    ground = [page.summary.blocks.union_all() for page in pages]
+    with ThreadPoolExecutor(THREADS) as threads:
+        ground = list(threads.map(lambda page: page.summary.blocks.union_all(), pages))
     table = gpd.GeoDataFrame(list(map(_row, pages)), geometry=ground, crs=summary.blocks.crs)
     table = table.assign(**positions(table.geometry))
     table = table.sort_values(["sure", "damaged_m2", "collapses"], ascending=False, kind="stable")

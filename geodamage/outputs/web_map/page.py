@@ -75,7 +75,9 @@ def html_page(
     root.header.add_child(_Verbatim(head))
     root.html.add_child(_Verbatim(render(panel, **values)))
     root.script.add_child(_Verbatim(script))
-    before, after = str(root.render()).encode().split(mark.encode())
+    # Folium names the map at random, and a page that shows nothing new should be the same file.
+    html = str(root.render()).replace(page.get_name(), "damage_map")
+    before, after = html.encode().split(mark.encode())
     return b"".join([before, b"{", b",".join(starmap(_json_member, data)), b"}", after])
 
 

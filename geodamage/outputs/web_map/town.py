@@ -60,13 +60,17 @@ class WebMap:
     basemap: str | None
 
     @cached_property
+    def degrees(self) -> Degrees:
+        return Degrees.of(self.summary.blocks)
+
+    @cached_property
     def says(self) -> dict[str, str]:
         return sentences.of_map(self.summary) | {"sources": sentences.sources(self.summary.about)}
 
 
 def town_page(web_map: WebMap, summary: Summary, part: str | None = None) -> bytes:
     """Return the page of the whole map, or of the part of it that has this summary and name."""
-    degrees = Degrees.of(summary.blocks)
+    degrees = web_map.degrees
     blocks = summary.blocks
     pictures = _showing(web_map.pictures, blocks) if part else web_map.pictures
     wrong = _disagreeing(web_map.reference, blocks)
