@@ -5,6 +5,7 @@ import pytest
 from helpers import ORTHO, TOWN, layer, read_image, write_image
 from imagery_forms import CLOSE, EXACT, padded
 from rasterio.transform import from_origin
+from rasterio.warp import Resampling, reproject
 
 from geodamage.imagery.mosaic import read_mosaics
 from geodamage.imagery.opening import open_imagery
@@ -55,6 +56,30 @@ def test_three_centimetre_pixels_are_averaged_not_picked(tmp_path):
     assert found.valid.shape == (90, 90) and found.valid.all()
     (unlevelled,) = read_mosaics(imagery.scenes, imagery.crs, [imagery.outline.bounds])
     assert np.abs(unlevelled.layers[:3].astype(int) - 120).max() <= 4
+
+
+@pytest.mark.parametrize("pixel_m", [0.305, 0.4, 0.49])
+def test_finer_pixels_are_reduced_as_gdal_would(tmp_path, pixel_m):
+    pixels, place = read_image()
+    west, north = place["transform"] * (0.3, 0.7)
+    grid = from_origin(west, north, pixel_m, pixel_m)
+    path = write_image(tmp_path / "a.tif", pixels, crs=place["crs"], transform=grid)
+    imagery = open_imagery([path])
+    bounds = west - 10.15, north - 199.65, west + 199.85, north + 10.35
+    (found,) = read_mosaics(imagery.scenes, imagery.crs, [bounds])
+    wanted, _ = reproject(
+        pixels,
+        np.zeros((3, 420, 420), "uint8"),
+        grid,
+        src_crs=place["crs"],
+        dst_transform=from_origin(bounds[0], bounds[3], 0.5, 0.5),
+        dst_crs=place["crs"],
+        resampling=Resampling.cubic,
+        XSCALE=pixel_m / 0.5,
+        YSCALE=pixel_m / 0.5,
+    )
+    assert np.array_equal(found.layers[3], wanted.any(0))
+    assert np.abs(found.layers[:3].astype(int) - wanted).mean() < 0.3
 
 
 def test_panchromatic_is_mapped(map_town, clean, tmp_path):

@@ -10,6 +10,7 @@ import numpy as np
 import rasterio
 import shapely
 from numpy.typing import NDArray
+from PIL import Image
 from rasterio.crs import CRS
 from rasterio.enums import Resampling
 from rasterio.errors import RasterioError
@@ -104,24 +105,43 @@ def _warp(
     shrunk = np.array([rows, columns]) / shrink
     reach = np.array([shrunk.min(1) - KERNEL_PX, shrunk.max(1) + KERNEL_PX]).astype(int) * shrink
     first, last = np.clip(reach, 0, source.shape)
-    if (last > first).all():
-        read = _layers(source, scene, first, last, shrink)
-        steps = ((last - first) / read.shape[1:])[::-1]
-        # Left to GDAL, the kernel's width would depend on how much of the scene is in view.
-        scale = min(1, scene.pixel_m * shrink / grid.a)
-        layers[:] = reproject(
-            read,
-            np.zeros_like(layers),
-            source.transform * Affine.translation(*first[::-1]) * Affine.scale(*steps),
-            src_crs=scene.crs,
-            dst_transform=grid,
-            dst_crs=crs,
-            src_alpha=4,
-            dst_alpha=4,
-            resampling=resampling,
-            XSCALE=scale,
-            YSCALE=scale,
-        )[0]
+    if not (last > first).all():
+        return
+    read = _layers(source, scene, first, last, shrink)
+    steps = ((last - first) / read.shape[1:])[::-1]
+    read_grid = source.transform * Affine.translation(*first[::-1]) * Affine.scale(*steps)
+    to_read = ~read_grid * grid
+    if scene.crs == crs and to_read.is_rectilinear and min(to_read.a, to_read.e) > 1:
+        layers[:] = _reduced(read, to_read, width, height)
+        return
+    # Left to GDAL, the kernel's width would depend on how much of the scene is in view.
+    scale = min(1, scene.pixel_m * shrink / grid.a)
+    layers[:] = reproject(
+        read,
+        np.zeros_like(layers),
+        read_grid,
+        src_crs=scene.crs,
+        dst_transform=grid,
+        dst_crs=crs,
+        src_alpha=4,
+        dst_alpha=4,
+        resampling=resampling,
+        XSCALE=scale,
+        YSCALE=scale,
+    )[0]
+
+
+def _reduced(read: Layers, to_read: Affine, width: int, height: int) -> Layers:
+    """Do what a cubic warp to larger pixels would, one axis at a time, which is far faster."""
+    left, top = to_read * (0, 0)
+    right, bottom = to_read * (width, height)
+    x, y = (int(edge) - KERNEL_PX for edge in (left, top))
+    image = Image.merge("RGBA", list(map(Image.fromarray, read)))
+    # Cropping pads with gaps, where the rectangle reaches past the scene.
+    padded = image.crop((x, y, int(right) + KERNEL_PX, int(bottom) + KERNEL_PX))
+    box = left - x, top - y, right - x, bottom - y
+    reduced = padded.resize((width, height), Image.Resampling.BICUBIC, box)
+    return np.stack([np.asarray(band) for band in reduced.split()])
 
 
 def _layers(

@@ -211,7 +211,8 @@ def _sample(
     def ground_at(row: float, column: float) -> Sample:
         window = Window(int(column * dataset.width), int(row * dataset.height), PATCH_PX, PATCH_PX)
         values, shown = read_shown(dataset, bands, pixel_m, window=window)
-        return values[:, shown & ~black_or_white(values)][:, ::step].astype(np.float32)
+        ground = values[:, shown & ~black_or_white(values)]
+        return np.ascontiguousarray(ground[:, ::step], np.float32)  # each band is sorted later
 
     patches = []
     overlooked = skipping_damaged_parts(dataset)
