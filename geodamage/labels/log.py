@@ -149,6 +149,8 @@ class Log:
 
         One with no id stated no time. It is given now, unless it repeats its author's last word.
         """
+        if labels.empty:
+            return self
         labels = labels.to_crs(self.labels.crs)
         known = pd.concat([self.labels, labels[labels.label_id.notna()]], ignore_index=True)
         known = known.drop_duplicates("label_id")
@@ -164,6 +166,8 @@ class Log:
 
     def with_questions(self, questions: gpd.GeoDataFrame) -> "Log":
         """Append the questions that are not there yet."""
+        if questions.empty:
+            return self
         old, new = (table.to_crs(self.labels.crs) for table in (self.questions, questions))
         return replace(self, questions=joined_questions(old, new))
 

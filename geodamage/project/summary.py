@@ -243,8 +243,8 @@ def _unseen_m2(
 
 def plain_rows(frame: pd.DataFrame) -> list[list[Any]]:
     """Return rows as lists of plain values, with None for every kind of gap."""
-    columns = (column.to_numpy(object, na_value=None).tolist() for _, column in frame.items())
-    return list(map(list, zip(*columns, strict=True)))
+    rows: list[list[Any]] = frame.to_numpy(object, na_value=None).tolist()
+    return rows
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
