@@ -5,7 +5,7 @@ The Python API is in `geodamage.workflows`.
 
 import os
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # ONNX Runtime reports to Microsoft unless this is set before it loads, in every worker too.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
