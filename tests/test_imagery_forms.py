@@ -82,6 +82,15 @@ def test_finer_pixels_are_reduced_as_gdal_would(tmp_path, pixel_m):
     assert np.abs(found.layers[:3].astype(int) - wanted).mean() < 0.3
 
 
+def test_a_sliver_of_a_very_fine_scene_is_read(tmp_path):
+    pixels = np.random.default_rng(0).integers(60, 200, (3, 1601, 1601), "uint8")
+    grid = from_origin(500_000, 4_000_000, 0.03, 0.03)
+    imagery = open_imagery([write_image(tmp_path / "a.tif", pixels, crs=32634, transform=grid)])
+    bounds = 499_603, 3_999_501, 500_499, 4_000_397  # its last part reaches one pixel of the scene
+    (found,) = read_mosaics(imagery.scenes, imagery.crs, [bounds])
+    assert found.layers[3].sum() == 96 * 96
+
+
 def test_panchromatic_is_mapped(map_town, clean, tmp_path):
     pixels, place = read_image()
     grey = (pixels.mean(0, keepdims=True) * 8).astype("uint16")

@@ -33,6 +33,7 @@ Corner = NDArray[np.int64]  # a row and a column of a file
 PART_PX = 896  # warped at a time, which bounds memory
 NO_OVERVIEWS = {"GDAL_OVERVIEW_OVERSAMPLING_THRESHOLD": "0"}  # reaches the files of a VRT too
 KERNEL_PX = 6  # read beyond a part, for the resampling kernel
+MOST_REDUCED = 3  # times. Only a sliver at a scene's edge is finer, and padding it would be costly
 
 
 def read_layers(
@@ -111,7 +112,8 @@ def _warp(
     steps = ((last - first) / read.shape[1:])[::-1]
     read_grid = source.transform * Affine.translation(*first[::-1]) * Affine.scale(*steps)
     to_read = ~read_grid * grid
-    if scene.crs == crs and to_read.is_rectilinear and min(to_read.a, to_read.e) > 1:
+    is_finer = all(1 < step < MOST_REDUCED for step in (to_read.a, to_read.e))
+    if is_finer and to_read.is_rectilinear and scene.crs == crs:
         layers[:] = _reduced(read, to_read, width, height)
         return
     # Left to GDAL, the kernel's width would depend on how much of the scene is in view.
