@@ -13,6 +13,7 @@ import shapely
 from helpers import ROADS, TOWN, files_holding, layer, read_image, run, verify, write_image
 from pages import MAP, set_results
 
+from geodamage.errors import InputError
 from geodamage.workflows import Request, map_damage
 
 LIMITS = "geodamage.outputs.web_map"
@@ -163,21 +164,27 @@ def test_a_label_rewrites_only_the_page_of_its_district(folder, clean, monkeypat
     assert [name for name, file in written().items() if file != before[name]] == ["Hillside.html"]
 
 
-def test_a_finished_district_opens_while_the_rest_run(scheduler, tmp_path, monkeypatch, visit):
+@pytest.fixture
+def two_districts(scheduler, tmp_path, monkeypatch):
+    """The request for a map whose small western district is finished long before the other."""
     pixels, place = read_image()
     image = write_image(tmp_path / "a.tif", np.tile(pixels[:, :448], (1, 1, 8)), **place)
     west, north = place["transform"] * (0, 0)
     halves = shapely.box([west, west + 400], north - 224, [west + 400, west + 9000], north)
     admin = gpd.GeoDataFrame({"name": ["West/1", "East"]}, geometry=halves, crs=place["crs"])
-    output = tmp_path / "out"
+    monkeypatch.setattr(f"{LIMITS}.LARGEST_TOWN_KM2", 0.1)
+    return Request([image], roads=ROADS, admin=admin, output=tmp_path / "out", scheduler=scheduler)
+
+
+def test_a_finished_district_opens_while_the_rest_run(two_districts, tmp_path, visit):
+    output = two_districts.folder
     looks = {}
 
     def look(done, total):
         for page in output.glob("geodamage_work/first_looks/*/map.html"):
             looks.setdefault(page.parent.name, (done < total, shutil.copy(page, tmp_path)))
 
-    monkeypatch.setattr(f"{LIMITS}.LARGEST_TOWN_KM2", 0.1)
-    map_damage(Request([image], roads=ROADS, admin=admin, output=output, scheduler=scheduler), look)
+    map_damage(two_districts, look)
     assert looks == {"West_1": (True, str(tmp_path / "map.html"))}
     assert not (output / "geodamage_work/first_looks").exists()
 
@@ -191,3 +198,19 @@ def test_a_finished_district_opens_while_the_rest_run(scheduler, tmp_path, monke
         assert len(last) and sorted(first.values.tolist()) == sorted(last.values.tolist())
     assert not set(column(early["sites"], "site_id")) & set(layer(output, "collapses").site_id)
     assert "A first look" in visit(tmp_path / "map.html").inner_text("#panel")
+
+
+def test_each_part_of_a_first_look_warns_and_goes_when_the_run_fails(two_districts, monkeypatch):
+    looks = two_districts.folder / "geodamage_work/first_looks"
+    parts = []
+
+    def fail_after_a_look(done, total):
+        parts.extend(page.read_text("utf-8") for page in looks.glob("*/districts/*.html"))
+        if parts:
+            raise InputError("refused")
+
+    monkeypatch.setattr(f"{LIMITS}.MOST_BLOCKS", 10)
+    with pytest.raises(InputError, match="refused"):
+        map_damage(two_districts, fail_after_a_look)
+    assert len(parts) > 1 and all("its site numbers do not last" in part for part in parts)
+    assert not looks.exists()

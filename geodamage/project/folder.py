@@ -11,6 +11,7 @@ geodamage_work/       the cover raster and the like. It is safe to delete
 """
 
 import json
+import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -46,10 +47,7 @@ from geodamage.migrations.geopackages import with_old_signatures
 from geodamage.migrations.work_files import old_memory, old_pictures, upgrade_run
 from geodamage.models.folder import CARD, Model, save_model
 from geodamage.options import Export, export_names
-from geodamage.project.geopackage import (
-    LockedError,
-    read_facts,
-)
+from geodamage.project.geopackage import LockedError, read_facts
 from geodamage.project.history import Adoption, Edition, gather_history, next_edition
 from geodamage.project.inputs import LastMap, Memory, SceneFiles, recognised, reopen_scenes
 from geodamage.project.run_store import RunStore
@@ -60,6 +58,7 @@ from geodamage.vectors.region import Region
 from geodamage.vectors.vocabulary import Vocabulary
 
 MEMORY = "inputs.json"
+FIRST_LOOKS = "first_looks"
 PICTURES = "pictures.zip"
 CLOSE_UPS = "close_ups.zip"
 PACK_CLOSE_UPS = "pack_close_ups.zip"
@@ -281,12 +280,16 @@ class Project:
         return shown
 
     def save_first_look(self, name: str, files: Mapping[str, bytes]) -> Path:
-        """Write a district's pages, which last until the map is saved. Returns their folder."""
-        folder = self._work / "first_looks" / name
+        """Write a district's pages, which last until the run ends. Returns their folder."""
+        folder = self._work / FIRST_LOOKS / name
         for file, content in files.items():
             with atomic_write(folder / file) as partial:
                 partial.write_bytes(content)
         return folder
+
+    def remove_first_looks(self) -> None:
+        """Delete those pages. A run that was refused may have drawn them from the wrong image."""
+        shutil.rmtree(self._work / FIRST_LOOKS, ignore_errors=True)
 
     def save_model(self, model: Model) -> None:
         """Make a model from `refit` the folder's own. No other that has learned is deleted."""

@@ -52,10 +52,11 @@ class Homes:
         totals |= {"mapped_km2": blocks.area.sum() / 1e6, "false_sites": 0}
         states = own["buildings"].final.value_counts()
         unseen = _touching(whole.unseen, blocks)
+        of_whole, of_part = (notice(whole.estimate, shown) for shown in (whole.blocks, blocks))
         return replace(
             whole,
             **own,
-            about=replace(whole.about, notice=notice(whole.estimate, blocks)),
+            about=replace(whole.about, notice=whole.about.notice.replace(of_whole, of_part)),
             blocks=blocks,
             roads=_touching(whole.roads, blocks),
             unseen=unseen.set_geometry(unseen.clip_by_rect(*blocks.total_bounds)),

@@ -4,7 +4,6 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
 import shapely
 
 from geodamage.damage.assessment import grade, join_findings
@@ -26,7 +25,6 @@ from geodamage.workflows.network_pass import (
     check_not_swapped,
     find_damage,
     gather_pass,
-    place_footprints,
 )
 from geodamage.workflows.results import describe_run, map_results
 from geodamage.workflows.study_area import StudyArea
@@ -94,13 +92,12 @@ def _rubble_cells(outcomes: Outcomes) -> int:
 
 
 def _district_of(area: StudyArea, name: str) -> StudyArea:
-    """Cut a district out, without the layers whose figures are of the whole map."""
+    """Cut a district out, without the layers whose figures are of the whole map.
+
+    It has no footprints either, as its own may be too few to show that they lie off their roofs.
+    """
     blocks = area.layout.blocks[area.layout.blocks.unit == name].reset_index(drop=True)
     ground = blocks.union_all()
-    footprints = area.layout.footprints
-    if footprints is not None:
-        own = footprints.iloc[np.sort(footprints.sindex.query(ground, "intersects"))]
-        footprints = own.reset_index(drop=True) if len(own) else None
     roads = area.roads
     if roads is not None:
         near = roads[roads.intersects(ground)]
@@ -108,7 +105,7 @@ def _district_of(area: StudyArea, name: str) -> StudyArea:
     return replace(
         area,
         request=replace(area.request, base=None),
-        layout=replace(area.layout, blocks=blocks, area=ground, footprints=footprints),
+        layout=replace(area.layout, blocks=blocks, area=ground, footprints=None),
         units=area.units[area.units.unit == name].reset_index(drop=True),
         roads=roads,
         reference=None,
@@ -121,7 +118,7 @@ def _district_of(area: StudyArea, name: str) -> StudyArea:
 def _map_of(district: StudyArea, seen: NetworkPass, model: Model, cluster: Cluster) -> DamageMap:
     """Take the steps of `map_damage`, and save nothing."""
     check_not_swapped(district, seen, model, cluster)
-    layout = place_footprints(district, seen, model)
+    layout = district.layout
     measured = join_findings(find_damage(seen, layout, model, cluster), layout)
     assessment = grade(measured, model, district.request.settings)
     # The whole map may give a site's id to its twin in another district, so these are plainly none.

@@ -50,6 +50,7 @@ def map_damage(request: Request, progress: Progress = silent) -> DamageMap:
             # Roads and borders cut the ground into blocks, while the workers start.
             area = cut_into_blocks(inputs)
             held.enter_context(project.lock())
+            held.callback(project.remove_first_looks)
             # The network gives a cover raster of the best view, and a vector for each tile.
             looks = FirstLooks(area, model, cluster, project)
             seen = run_network(area, model, cluster, project.cover_store, progress, looks.offer)
