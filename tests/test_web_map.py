@@ -59,6 +59,7 @@ def is_in_sight(page, place):
 
 
 @pytest.mark.parametrize("size", PHONES.values(), ids=PHONES)
+@pytest.mark.slow(but=["upright"])
 def test_on_a_phone_next_shows_every_place_and_its_reason_for_review(
     visit, sample, clean, sites, size
 ):
@@ -181,7 +182,7 @@ def test_the_image_has_its_own_colours_and_no_hatching_beyond_it(visit, map_town
     page = visit(folder / "map.html")
     for typed, street in {"33004 sokak": "33004", "sehit sk": "Şehit Sokağı"}.items():
         page.fill("#search", typed)
-        rows = page.locator("#found [data-street]").all_inner_texts()
+        rows = page.locator("#found [data-street]").all_text_contents()
         assert len(rows) == 1 and street in rows[0]
     page.uncheck("#show-roads")
     unseen = layer(folder, "unseen").query("cause == 'outside the image'")

@@ -243,7 +243,8 @@ def _unseen_m2(
 
 def plain_rows(frame: pd.DataFrame) -> list[list[Any]]:
     """Return rows as lists of plain values, with None for every kind of gap."""
-    rows: list[list[Any]] = frame.to_numpy(object, na_value=None).tolist()
+    values = frame.to_numpy(object)  # its `na_value` fails on dates
+    rows: list[list[Any]] = np.where(pd.isna(values), None, values).tolist()
     return rows
 
 
