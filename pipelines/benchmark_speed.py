@@ -35,9 +35,12 @@ import pyogrio
 import rasterio
 import rasterio.shutil
 from distributed import Client
+from rasterio.enums import Resampling
+from rasterio.transform import Affine
 
 HERE = Path(__file__).resolve().parents[1]
 WINDOW_M = 112
+FINE_PIXEL_M = 0.305
 SAMPLE_S = 0.2  # between looks at memory; more of them would slow the run
 SHORT_RUNS = 3  # of which the quickest counts
 CLUSTER_WORKERS = 3
@@ -223,6 +226,24 @@ def pictures(bench):
     return found
 
 
+def fine(bench):
+    """Map the 11 km² with the pixels of a usual satellite delivery, which must be resampled."""
+    town = bench.towns / "11"
+    image = bench.scratch / "fine.tif"
+    with rasterio.open(town / "ortho.tif") as source:
+        scale = FINE_PIXEL_M / source.res[0]
+        height, width = (int(side / scale) for side in source.shape)
+        grid = {
+            "height": height,
+            "width": width,
+            "transform": source.transform * Affine.scale(scale),
+        }
+        with rasterio.open(image, "w", **source.profile | grid) as copy:
+            copy.write(source.read(out_shape=(height, width), resampling=Resampling.lanczos))
+    figures, _ = bench.map("fine", image, town / "roads.gpkg")
+    return figures
+
+
 def label(bench):
     """Time `report` on the city, after one block was labelled as in QGIS."""
     _, folder = mapped(bench, 100)
@@ -300,7 +321,7 @@ def say(name, figures):
 
 
 ROWS = {row.__name__: row for row in (kahramanmaras, city, label, reports, growth, pictures)}
-ROWS |= {row.__name__: row for row in (province, province_label, cluster)}
+ROWS |= {row.__name__: row for row in (fine, province, province_label, cluster)}
 
 
 def main():
