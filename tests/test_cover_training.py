@@ -60,6 +60,7 @@ def ruins(scheduler, tmp_path_factory):
     return folder / "set"
 
 
+@pytest.mark.slow
 def test_footprints_teach_a_model_that_maps(
     dataset, scheduler, map_town, sample, tmp_path, monkeypatch
 ):

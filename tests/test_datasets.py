@@ -88,6 +88,7 @@ def test_a_few_damaged_blocks_reach_every_split():
     assert all(whole)
 
 
+@pytest.mark.slow
 def test_other_labels_and_balancing(scheduler, folder, clean, tmp_path):
     def build(name, labels, **options):
         return build_dataset(
@@ -120,6 +121,7 @@ def test_a_truncated_image_gives_samples_of_the_rest(dataset, tmp_path):
     assert "cannot be read" in refusal("explain", image, "-o", tmp_path / "a.png")
 
 
+@pytest.mark.slow
 def test_python_and_the_command_line_cut_the_same_samples(dataset, scheduler, tmp_path):
     request = Request([ORTHO], output=tmp_path / "set", scheduler=scheduler)
     by_command = gpd.read_file(dataset / "manifest.gpkg", layer="samples")

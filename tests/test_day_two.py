@@ -78,6 +78,7 @@ def test_a_new_scene_is_laid_over_day_one(map_again, folder, clean, corner):
     assert about(folder)["issue"] == 2 and about(folder)["encoded_windows"] == 0
 
 
+@pytest.mark.slow
 def test_each_thing_can_be_forgotten(map_again, folder, clean, corner):
     map_again(ORTHO, "--threshold", 0.4, "--title", "Day one", "--event-date", "2023-02-06")
     said = map_again(ORTHO, "--forget", "admin", "--forget", "title")
@@ -188,6 +189,7 @@ def test_answers_on_unchanged_ground_go_on_counting(map_again, folder, corner, t
     assert (found["answers"], found["cannot_tell"]) == (60, 0)
 
 
+@pytest.mark.slow
 def test_every_id_ever_given_can_be_looked_up(map_again, folder, corner, tmp_path):
     pixels, place = read_image()
     blurred = write_image(tmp_path / "b.tif", ndimage.gaussian_filter(pixels, (0, 1, 1)), **place)

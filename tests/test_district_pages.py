@@ -200,6 +200,7 @@ def test_a_finished_district_opens_while_the_rest_run(two_districts, tmp_path, v
     assert "A first look" in visit(tmp_path / "map.html").inner_text("#panel")
 
 
+@pytest.mark.slow
 def test_each_part_of_a_first_look_warns_and_goes_when_the_run_fails(two_districts, monkeypatch):
     looks = two_districts.folder / "geodamage_work/first_looks"
     parts = []

@@ -497,6 +497,7 @@ def test_maxars_real_item_is_read(real_data, out):
     assert "after 2024-12-14 18:53 103001010A705C00 0.58 m 28° 0% 100%" in said
 
 
+@pytest.mark.slow
 def test_kahramanmaras_from_a_box_and_a_time(real_data, site, out, scheduler, map_town):
     town = real_data / "towns/kahramanmaras"
     ground = outline(town / "ortho.tif")

@@ -61,6 +61,7 @@ def assert_all_is_there(folder, labels):
 
 
 @pytest.mark.parametrize("work", ["kept", "deleted"])
+@pytest.mark.slow(but=["kept"])
 def test_report_keeps_the_results_labels_and_pictures(old, labels, work):
     def pictures():
         return re.findall(r"data:image/(?:jpeg|webp)[^\"]*", (old / "map.html").read_text())
@@ -83,6 +84,7 @@ def test_report_keeps_the_results_labels_and_pictures(old, labels, work):
 
 
 @pytest.mark.parametrize("reported", [False, True])
+@pytest.mark.slow(but=["False"])
 def test_labels_hold_when_the_same_image_is_mapped_again(map_town, old, labels, reported):
     if hashlib.sha256(read_image()[0]).hexdigest()[:12] != DECODED:
         pytest.skip("this GDAL decodes JPEG otherwise; the next test covers that")

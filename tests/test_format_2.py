@@ -55,6 +55,7 @@ def assert_all_is_there(folder):
 
 
 @pytest.mark.parametrize("command", [["report"], ["review", "--sample", 20], ["refit"]])
+@pytest.mark.slow(but=["command0"])
 def test_its_results_stay_as_they_are(old, command):
     blocks, sites = layer(old), layer(old, "collapses")
     for _ in range(2):

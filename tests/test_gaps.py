@@ -65,6 +65,7 @@ def assert_gap(valid, gap_m):
 
 
 @pytest.mark.parametrize("grid", GRIDS)
+@pytest.mark.slow(but=["copied", "warped"])
 def test_every_marked_gap_is_unseen(tmp_path, grid):
     for number, form in enumerate(FORMS):
         path = scene(tmp_path / f"{number}.tif", *form, GRIDS[grid])

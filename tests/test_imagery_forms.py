@@ -13,6 +13,14 @@ from geodamage.imagery.reader import read_pixels
 
 
 @pytest.mark.parametrize("form", EXACT)
+@pytest.mark.slow(
+    but=[
+        "cloud_optimised",
+        "png_with_a_world_file",
+        "overlapping_scenes_with_collars",
+        "eight_bands",
+    ]
+)
 def test_lossless_forms(form, map_town, clean, tmp_path):
     blocks = layer(map_town(*EXACT[form](ORTHO, tmp_path), *TOWN[1:]))
     assert blocks.damage.to_dict() == clean.damage.to_dict()
@@ -20,6 +28,7 @@ def test_lossless_forms(form, map_town, clean, tmp_path):
 
 
 @pytest.mark.parametrize("form", CLOSE)
+@pytest.mark.slow(but=["eleven_bits_in_sixteen", "rotated", "finer_with_overviews", "degrees"])
 def test_resampled_and_stretched_forms(form, map_town, clean, tmp_path):
     blocks = layer(map_town(*CLOSE[form](ORTHO, tmp_path), *TOWN[1:]))
     assert blocks.crs == clean.crs and blocks.index.equals(clean.index)

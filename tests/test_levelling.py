@@ -79,6 +79,7 @@ def cloud(shape, billows, noise):
 
 
 @pytest.mark.parametrize("form", TONES)
+@pytest.mark.slow(but=["haze", "dark"])
 def test_tones_do_not_change_the_map(form, map_town, clean, tmp_path):
     pixels, place = read_image()
     path = write_image(tmp_path / "a.tif", TONES[form](pixels).round().astype("uint8"), **place)
@@ -118,6 +119,7 @@ def test_a_pixel_is_the_same_in_any_rectangle(whole, top, left, height, width):
 
 
 @pytest.mark.parametrize(("billows", "noise"), [(40, 15), (400, 15), (400, 0)])
+@pytest.mark.slow(but=["400-15"])
 def test_sixteen_bits_of_cloud_are_not_graded(map_town, tmp_path, billows, noise):
     pixels, place = read_image()
     white = cloud(pixels.shape[1:], billows, noise).astype("uint16")

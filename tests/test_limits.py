@@ -67,6 +67,7 @@ def test_lines_whose_crossings_would_not_fit_in_memory(tmp_path):
     assert "too many for roads" in line
 
 
+@pytest.mark.slow
 def test_a_model_too_large_to_load_or_to_build(tmp_path):
     model = shutil.copytree(BUNDLED / "cct", tmp_path / "model")
     card = json.loads((model / "card.json").read_text())

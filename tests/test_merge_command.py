@@ -142,6 +142,7 @@ def test_towns_in_two_crss_make_one_list_and_one_table(folder, clean, next_zone,
     assert len(layer(both, "reports")) == 5 and (both / "collapses.gpx").exists()
 
 
+@pytest.mark.slow
 def test_a_town_gets_no_figure_from_another_towns_inputs(
     scheduler, folder, next_zone, tmp_path, visit
 ):
@@ -164,6 +165,7 @@ def test_a_town_gets_no_figure_from_another_towns_inputs(
     assert about(both)["credits"]["roads"] == "The city; The province"
 
 
+@pytest.mark.slow
 def test_copies_count_once_and_a_new_merge_keeps_what_was_typed(sample, clean, tmp_path):
     ali, eva = (copy_of(sample, tmp_path / name / "town") for name in ("ali", "eva"))
     first, second, third = clean.index[clean.damage == "slight"][:3]
@@ -271,6 +273,7 @@ def test_folders_of_earlier_releases_bring_all_that_was_typed(tmp_path):
     assert digests(*olds) == before
 
 
+@pytest.mark.slow
 def test_a_batch_ends_with_the_merge_of_two_districts(scheduler, sample, clean, tmp_path):
     districts = gpd.read_file(DISTRICTS)
     for number in range(2):

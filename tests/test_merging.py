@@ -127,6 +127,7 @@ def test_rows_that_name_no_author_do_not_correct_each_other(folder, block, sheet
     assert verified(folder) == {block.block_id: "severe"}
 
 
+@pytest.mark.slow
 def test_a_file_corrects_itself_but_not_its_namesake(folder, block, sheet):
     def after(word, name):
         run("report", folder, *sheet("block_id,damage", f"{block.block_id},{word}", name=name))
@@ -139,6 +140,7 @@ def test_a_file_corrects_itself_but_not_its_namesake(folder, block, sheet):
 
 
 @pytest.mark.parametrize("reported", [False, True])
+@pytest.mark.slow(but=["True"])
 def test_colleagues_maps_are_merged_and_a_conflict_settled(folder, block, tmp_path, reported):
     """Both have the same login, and the milder label is the later."""
     first, second = (shutil.copytree(folder, tmp_path / name) for name in "ab")

@@ -149,6 +149,7 @@ def test_every_weight_gets_a_gradient(name):
 @pytest.mark.parametrize(
     "name", ["cct", "cct-paper", "ms-slca-vit", "resnet", "efficientnet", "vit"]
 )
+@pytest.mark.slow
 def test_each_can_overfit_a_small_batch(name):
     network, windows, labels = build(name), torch.tensor(town_windows()), torch.tensor([0, 1])
     optimiser = torch.optim.Adam(network.parameters(), 3e-3)
@@ -208,6 +209,7 @@ def test_a_wrong_setting_is_named():
 
 
 @pytest.mark.parametrize("optimiser", ["adamw", "muon"])
+@pytest.mark.slow(but=["muon"])
 def test_training_resumes_to_the_same_weights_and_stops_early(tmp_path, optimiser):
     windows = town_windows()
     schedule = Schedule(3, epoch_windows=4, batch=2, optimiser=optimiser, averaging=0.5)

@@ -42,6 +42,7 @@ def later(tmp_path):
 
 
 @pytest.mark.parametrize("behind", [[], [ORTHO]], ids=["alone", "over the first"])
+@pytest.mark.slow(but=["over the first"])
 def test_a_milder_label_waits_and_a_worse_one_stands(map_town, folder, clean, ruin, later, behind):
     intact = clean.index[clean.damage == "slight"][0]
     verify(folder, {ruin: "slight", intact: "severe"})

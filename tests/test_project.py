@@ -42,6 +42,7 @@ LAYERS = [
     ("name", "said"),
     [("map_in_python", "a collapse inside"), ("learn_from_labels", "Label these next: N")],
 )
+@pytest.mark.slow
 def test_examples(tmp_path, name, said):
     assert said in subprocess.check_output(
         [sys.executable, ROOT / f"examples/{name}.py"], cwd=tmp_path, text=True
@@ -77,6 +78,7 @@ def test_the_wheel_maps_by_itself(plain_install, clean):
     assert layer(folder / "ortho_damage").damage.equals(clean.damage)
 
 
+@pytest.mark.slow
 def test_only_training_needs_the_extra_and_it_says_so(plain_install, folder, scheduler):
     home, python = plain_install
     commands = [

@@ -74,11 +74,13 @@ def assert_no_ruin_is_drawn_as_safe(antakya, map_town, *image):
 
 
 @pytest.mark.parametrize("form", ["eleven_bits_in_sixteen", "web_mercator", "rotated"])
+@pytest.mark.slow(but=["web_mercator"])
 def test_resampled_and_stretched_forms(antakya, map_town, tmp_path, form):
     image = CLOSE[form](antakya[0] / "ortho.tif", tmp_path)
     assert_no_ruin_is_drawn_as_safe(antakya, map_town, *image)
 
 
+@pytest.mark.slow
 def test_pixels_of_a_metre(antakya, map_town, tmp_path):
     image = coarser(antakya[0] / "ortho.tif", tmp_path / "a.tif", 1)
     assert_no_ruin_is_drawn_as_safe(antakya, map_town, image)
@@ -173,6 +175,7 @@ def test_publishers_roads(real_data):
     assert osm.highway.notna().all() and 50 < len(centre_lines(osm)) < len(osm)
 
 
+@pytest.mark.slow
 def test_a_citys_first_page_is_one_page_and_agrees_with_its_layers(real_data, map_town, visit):
     town = real_data / "towns/kahramanmaras"
     layers = "--roads", town / "roads.shp", "--admin", town / "admin.geojson"

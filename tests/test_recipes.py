@@ -90,6 +90,7 @@ def run_recipe(tmp_path_factory):
         yield run_named
 
 
+@pytest.mark.slow
 def test_a_recipe_runs_from_labelled_ground_to_a_model(run_recipe):
     small = "architecture = 'ms-slca-vit'\nsettings = { depth = 1, width = 32 }\n"
     _, folder = run_recipe("toy", f"{small}init = '{DEFAULT_MODEL}'\nleave_out = ['east']")

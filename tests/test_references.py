@@ -44,6 +44,7 @@ def expected(sample):
         (buildings, "destroyed:building", "yes", "no"),
     ],
 )
+@pytest.mark.slow(but=["shapes0", "shapes5"])
 def test_graded_buildings_are_counted_into_blocks(
     evaluated, expected, shapes, column, destroyed, intact
 ):
@@ -89,6 +90,7 @@ def test_own_words_that_differ_only_in_signs(evaluated, expected, words):
 
 
 @pytest.mark.parametrize("ending", ["ly damaged", " damage"])
+@pytest.mark.slow(but=["ly damaged"])
 def test_the_papers_words_grade_blocks(evaluated, expected, ending):
     said = reference.assign(damage=reference.damage.str.title() + ending)
     assert evaluated(said.set_geometry(said.representative_point()))["confusion"] == expected
@@ -96,6 +98,7 @@ def test_the_papers_words_grade_blocks(evaluated, expected, ending):
 
 
 @pytest.mark.parametrize("shapes", [points, buildings])
+@pytest.mark.slow(but=["shapes0"])
 def test_one_slightly_damaged_house_grades_no_block(evaluated, expected, folder, tmp_path, shapes):
     words = shapes.damage.map({"destroyed": "Collapsed", "no-damage": "Slightly damaged"})
     shapes.assign(damage=words).to_parquet(path := tmp_path / "survey.parquet")
@@ -138,6 +141,7 @@ def test_an_id_names_a_whole_block_however_small(map_town, tmp_path, word):
     [(",", ".", "utf-8-sig"), (";", ",", "cp1254"), ("\t", ",", "utf-16")],
 )
 @pytest.mark.parametrize("key", [["block_id"], ["longitude", "latitude"]])
+@pytest.mark.slow(but=["key0-;", "key1-,"])
 def test_csv_as_excel_saves_it(
     evaluated, expected, clean, tmp_path, key, separator, decimal, encoding
 ):

@@ -62,6 +62,7 @@ def test_noise_does_not_pass_cross_validation(folder, clean, harsh):
     assert layer(folder).damage.equals(clean.damage)
 
 
+@pytest.mark.slow
 def test_a_refit_that_fails_keeps_the_model_that_learned(folder, harsh, monkeypatch):
     def card():
         return (folder / "model/card.json").read_text()
@@ -137,6 +138,7 @@ def test_a_refit_that_learns_nothing_leaves_every_result(map_town):
     pd.testing.assert_frame_equal(layer(folder)[results], blocks[results])
 
 
+@pytest.mark.slow
 def test_a_few_graded_buildings_move_sites_rates_buildings_and_classes(map_town, folder, tmp_path):
     def found():
         blocks, buildings = layer(folder), layer(folder, "buildings")

@@ -194,6 +194,7 @@ def test_bad_answers_are_refused(reviewed, tmp_path, text, cause):
     assert cause in refusal("report", reviewed, "--labels", path)
 
 
+@pytest.mark.slow
 def test_footprints_are_answered_in_a_browser(map_town, visit, tmp_path):
     pixels, place = read_image()
     before = write_image(tmp_path / "before.tif", np.flip(pixels, 1), **place)

@@ -117,6 +117,7 @@ def test_shares_overlap_merge_in_any_order_and_can_be_undone(phone, reviewed, tm
     assert found[0] == found[1] and found[0]["second_opinions"] > 0
 
 
+@pytest.mark.slow
 def test_firefox_takes_touches_and_keys_both_ways_up(firefox, reviewed):
     def find(query):
         return firefox.find_element(By.CSS_SELECTOR, query)

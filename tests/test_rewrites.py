@@ -155,6 +155,7 @@ def test_no_edit_slips_in_between_the_check_and_the_copy(folder, clean, monkeypa
 
 
 @pytest.mark.parametrize("command", ["refit", "report"])
+@pytest.mark.slow(but=["report"])
 def test_labels_given_while_the_file_is_locked_are_kept(
     folder, clean, monkeypatch, tmp_path, command
 ):
@@ -192,6 +193,7 @@ def test_of_a_file_and_its_stand_in_the_newer_edit_stands(folder, clean, monkeyp
     assert verified(folder) == {second: "severe"}
 
 
+@pytest.mark.slow
 def test_a_refit_that_dies_leaves_no_half_of_a_model(folder, labels, monkeypatch):
     def die_at_the_card(path):
         if path.name == "card.json":
@@ -234,6 +236,7 @@ def test_results_are_never_read_from_the_layers(folder, labels):
 
 
 @pytest.mark.parametrize("overview_pixels", [14e6, 5e4], ids=["a town", "a large area"])
+@pytest.mark.slow(but=["a town"])
 def test_the_pages_keep_their_pictures_without_the_work_folder(
     map_town, monkeypatch, tmp_path, overview_pixels
 ):
@@ -360,6 +363,7 @@ def test_projects_rasters_and_column_types_survive(map_town, folder, clean):
 
 
 @pytest.mark.parametrize("name", ["blocks", "collapses"])
+@pytest.mark.slow(but=["blocks"])
 def test_labels_and_notes_in_a_renamed_layer_are_taken_in(folder, name):
     word = "severe" if name == "blocks" else "false"
     edit(folder, f"ALTER TABLE {name} ADD COLUMN team TEXT")

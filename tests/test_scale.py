@@ -108,6 +108,7 @@ def test_jobs_on_a_finished_map_start_without_dask():
 
 
 @pytest.mark.parametrize("stop", [kill, ctrl_c])
+@pytest.mark.slow(but=["kill"])
 def test_a_killed_run_leaves_outputs_whole_and_resumes(strip, map_town, folder, stop):
     image, whole = strip
     alone = image, "--forget", "all"
@@ -137,6 +138,7 @@ def test_a_killed_worker_costs_time_only(strip, tmp_path):
     pd.testing.assert_frame_equal(layer(tmp_path), whole)
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_while_it_assesses_costs_time_only(strip, tmp_path, monkeypatch):
     image, whole = strip
     batches = count()
@@ -157,6 +159,7 @@ def test_a_worker_that_dies_while_it_assesses_costs_time_only(strip, tmp_path, m
 
 
 @pytest.mark.parametrize(("part", "said"), [("worker", "no worker"), ("scheduler", "is gone")])
+@pytest.mark.slow(but=["worker-no worker"])
 def test_a_cluster_that_is_lost_halfway_is_reported(strip, tmp_path, monkeypatch, part, said):
     monkeypatch.setattr("geodamage.inference.cluster.WORKER_WAIT_S", 1)
     monkeypatch.setattr("geodamage.inference.cluster.CONNECT_WAIT_S", 3)

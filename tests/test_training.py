@@ -67,6 +67,7 @@ def test_only_labels_that_deny_the_rubble_lift_the_rate_floor(dataset):
     assert rates_hold(load_model(), Images(paths[:3], [0] * 3, 4))
 
 
+@pytest.mark.slow
 def test_any_class_folders_train_but_do_not_map(chips, tmp_path):
     (tmp_path / "tiny.toml").write_text(TINY)
     run("train", chips, "--recipe", tmp_path / "tiny.toml", "--epochs", 6, "-o", tmp_path / "model")
@@ -121,6 +122,7 @@ def test_class_folders_as_people_have_them(tmp_path):
     assert "moderate: holds no PNG" in refused()
 
 
+@pytest.mark.slow
 def test_slight_samples_alone_choose_no_epoch(dataset, tmp_path):
     shutil.copytree(dataset, tmp_path / "set")
     for image in tmp_path.glob("set/validation/*e/*.png"):  # moderate and severe
@@ -162,6 +164,7 @@ def test_a_model_without_a_cover_map_borrows_the_defaults(map_town, clean, tmp_p
     assert set(blocks.damage[blocks.damage_rate > 0.7]) == {"severe"}
 
 
+@pytest.mark.slow
 def test_test_images_of_one_class_give_no_accuracy(chips, tmp_path):
     for split, names in {"train": ["<b>kırmızı", "$blue$"], "test": ["$blue$"]}.items():
         for name in names:

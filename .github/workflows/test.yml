@@ -22,6 +22,7 @@ jobs:
       - uses: actions/checkout@v4
       - run: .ci/run
         env:
+          PYTEST_ADDOPTS: --slow
           PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
 
   # What a user does, from a plain install. Then the tests of files, where systems differ most.
