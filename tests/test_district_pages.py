@@ -68,7 +68,7 @@ def test_links_and_searches_reach_the_right_page(visit, province, clean):
     one, other = sites.drop_duplicates("unit").itertuples()
     page = visit(province / "map.html")
     sure = sites[sites.certainty == "likely"].unit.value_counts()
-    rows = page.locator("#pages li").all_inner_texts()
+    rows = page.locator("#pages li").all_text_contents()
     assert [re.search(r"(\d+) likely", row)[1] for row in rows] == list(map(str, sure))
 
     def shows(site):
