@@ -243,8 +243,9 @@ def _unseen_m2(
 
 def plain_rows(frame: pd.DataFrame) -> list[list[Any]]:
     """Return rows as lists of plain values, with None for every kind of gap."""
-    values = frame.to_numpy(object)  # its `na_value` fails on dates
-    rows: list[list[Any]] = np.where(pd.isna(values), None, values).tolist()
+    values = frame.to_numpy(object, copy=True)  # its `na_value` fails on dates
+    values[pd.isna(values)] = None
+    rows: list[list[Any]] = values.tolist()
     return rows
 
 
